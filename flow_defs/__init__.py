@@ -1,0 +1,1 @@
+"""YAML ingestion pipelines for Dagster."""

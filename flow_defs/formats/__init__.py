@@ -1,0 +1,1 @@
+"""Bytes to batches of text, with line numbers."""

@@ -1,0 +1,1 @@
+"""The load protocol: plan, stage, decide, commit, finish."""

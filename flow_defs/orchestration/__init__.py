@@ -1,0 +1,1 @@
+"""Pipelines as Dagster assets, jobs, sensors, schedules and checks."""

@@ -1,0 +1,1 @@
+"""The batch and error types that stages share."""

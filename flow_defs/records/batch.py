@@ -1,0 +1,66 @@
+"""Records on their way from a format to the transform."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import polars as pl
+
+from flow_defs.spec.problems import FlowError
+
+# A part is one file, offset range or request of a load; its index in the load is also its order.
+PART = "__part"
+# The physical line where a record starts, from 1; for a message, its offset.
+LINE = "__line"
+PLACE_SCHEMA = pl.Schema({PART: pl.Int32, LINE: pl.Int64})
+DAMAGED_SCHEMA = pl.Schema({**PLACE_SCHEMA, "code": pl.String, "message": pl.String, "record": pl.String})
+# `row` indexes the batch. A message never quotes a value, because messages reach logs.
+FAULT_SCHEMA = pl.Schema({"row": pl.UInt32, "field": pl.String, "code": pl.String, "message": pl.String})
+
+
+class FileFault(FlowError):
+    """A file cannot be read at all. The message names the cause and the setting that mends it, but not the file."""
+
+
+@dataclass(frozen=True)
+class TextBatch:
+    """Records as text, in the order in which they were read."""
+
+    # A String column for each schema field that the source has, under the field's name, untrimmed.
+    values: pl.DataFrame
+    # PLACE_SCHEMA, one row for each record.
+    places: pl.DataFrame
+    # Row indexes to those records as read: JSON objects under the source's own names, extra columns included.
+    originals: Callable[[pl.Series], pl.Series]
+    # Records that could not be split into fields. `record` is their raw text as a JSON string.
+    damaged: pl.DataFrame = field(default_factory=DAMAGED_SCHEMA.to_frame)
+    # For optional fields that only some records lack: true where a record does.
+    absent: dict[str, pl.Series] = field(default_factory=dict)
+    # True where a value had a type of its own (a JSON number, a date cell) and so is spelt the ISO way,
+    # whatever the field's `format` or `decimal_mark`.
+    native: dict[str, pl.Series] = field(default_factory=dict)
+    # In a file separated by semicolons, `1.250` has two readings.
+    semicolons: bool = False
+    # Columns that the schema lacks, for each part.
+    extra_columns: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    # What the format needs, as JSON, to read `originals` and `damaged` again. It is kept with error records.
+    reading: str = "{}"
+
+
+class Chunk(Protocol):
+    """Whole records of one part, cut but not yet parsed. Cutting is sequential; parsing need not be."""
+
+    @property
+    def part(self) -> int: ...
+
+    @property
+    def size(self) -> int:
+        """Bytes of input."""
+
+    @property
+    def records(self) -> int:
+        """Sound and damaged records, without blank rows."""
+
+    @property
+    def layout(self) -> Hashable:
+        """Chunks with equal layouts can be parsed together, so that small files cost little."""

@@ -1,0 +1,1 @@
+"""Error records, their outbox and their destinations."""

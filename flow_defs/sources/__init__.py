@@ -1,0 +1,1 @@
+"""Files, tables, topics, requests and replays: what is new, and its records."""

@@ -1,0 +1,48 @@
+"""flow.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from flow_defs.spec.model import Identifier, Model
+from flow_defs.spec.systems import PostgresUrl, S3Options, System
+from flow_defs.spec.targets import Target
+
+
+def _location(url: str) -> str:
+    if not url or ("://" in url and not url.startswith(("s3://", "file://"))):
+        raise ValueError("give a folder or s3://bucket/prefix")
+    return url
+
+
+Location = Annotated[str, AfterValidator(_location)]
+
+
+class Execution(Model):
+    """Where the work of one run is done. A bare name is short for `{executor: name}`."""
+
+    executor: Literal["in_process", "multiprocess", "celery", "k8s"] = Field(
+        "in_process", description="in_process uses every core of one machine, through threads."
+    )
+    config: dict[str, Any] = Field({}, repr=False, description="The Dagster executor's own config.")
+    unit_megabytes: float = Field(256, gt=0, description="Input for each runner. A smaller load stays with one.")
+
+    @classmethod
+    def expand_shorthand(cls, data: Any) -> Any:
+        return {"executor": data} if isinstance(data, str) else data
+
+
+class Settings(Model):
+    """A project's systems and targets. `${VAR}` and `${VAR:-default}` work in every value."""
+
+    environment: str = Field("production", description="Only `development` allows deleting a target's rows.")
+    warehouse: Location = Field("warehouse", description="Where Delta tables lie: a folder or s3://bucket/prefix.")
+    error_store: Location = Field("errors", description="Where error records lie: a folder or s3://bucket/prefix.")
+    staging: Location = Field(".flow/staging", description="Where work waits for its commit: a folder or s3://...")
+    s3: S3Options = Field(default_factory=S3Options, description="For the three locations above.")
+    state: PostgresUrl | None = Field(None, repr=False, description="The ledger's database. SQLite in .flow/ if unset.")
+    lease_seconds: float = Field(15, ge=1, description="A run that is silent this long loses its turn to the next.")
+    execution: Execution = Field(default_factory=Execution, description="Where the work of one run is done.")
+    admins: tuple[str, ...] = Field((), description="Users and group:names who own every pipeline under flow serve.")
+    systems: dict[Identifier, System] = Field({}, description="Folders, buckets, databases and brokers, by name.")
+    targets: dict[Identifier, Target] = Field({}, description="Tables, by name.")

@@ -1,0 +1,1 @@
+"""Delta Lake and PostgreSQL behind one interface."""

@@ -1,0 +1,1 @@
+"""Exact conversion, rules, steps and outputs."""
