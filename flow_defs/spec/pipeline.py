@@ -144,7 +144,9 @@ class Output(Model):
     map: dict[str, Expression] | None = Field(
         None, min_length=1, description="An expression for each column. If unset, fields go to columns of their name."
     )
-    partition_columns: Annotated[tuple[str, ...], OneOrMany] = Field((), description="What makes a dataset's partition.")
+    partition_columns: Annotated[tuple[str, ...], OneOrMany] = Field(
+        (), description="What makes a dataset's partition."
+    )
     dependents: Literal["fail", "clear"] = Field(
         "fail", description="When entities go: clear deletes their link rows and nulls foreign keys to them."
     )

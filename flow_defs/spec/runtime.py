@@ -169,7 +169,9 @@ class Batch(Model):
     )
     max_records_per_second: float | None = Field(None, gt=0, description="Slows reading to this rate.")
     max_runners: int = Field(0, ge=0, description="Most runners at once. 0 is as many as work and machine allow.")
-    idle_seconds: int = Field(-1, ge=-1, description="A quiet topic pipeline runs an empty batch this often. -1: never.")
+    idle_seconds: int = Field(
+        -1, ge=-1, description="A quiet topic pipeline runs an empty batch this often. -1: never."
+    )
 
 
 class Destination(Model):

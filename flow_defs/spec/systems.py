@@ -28,7 +28,9 @@ class FilesSystem(S3Options):
     """A folder or a bucket."""
 
     type: Literal["files"]
-    url: str = Field(min_length=1, description="A folder, s3://bucket/prefix or, for error records, gs://bucket/prefix.")
+    url: str = Field(
+        min_length=1, description="A folder, s3://bucket/prefix or, for error records, gs://bucket/prefix."
+    )
 
 
 class PostgresSystem(Model):

@@ -1,0 +1,152 @@
+"""A project: flow.yaml and the pipeline files beside it."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from flow_defs.spec import pipeline_rules, settings_rules
+from flow_defs.spec.document import Document, read_document
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import DefinitionError, Problem, UsageError, suggest
+from flow_defs.spec.settings import Settings
+from flow_defs.spec.validation import validate
+from flow_defs.spec.variables import Secrets, substitute
+
+SETTINGS_FILE = "flow.yaml"
+PIPELINES_FOLDER = "pipelines"
+
+
+@dataclass(frozen=True)
+class PipelineFile:
+    document: Document
+    # None if the file does not even fit the model.
+    pipeline: Pipeline | None
+    problems: tuple[Problem, ...]
+
+    @property
+    def name(self) -> str:
+        """Also for a broken file, so that it can be found by the name that its author meant."""
+        declared = self.document.data.get("name") if isinstance(self.document.data, dict) else None
+        return declared if isinstance(declared, str) and declared else Path(self.document.file).stem
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return Path(self.document.file).parts[1:-1]
+
+    def with_problems(self, problems: list[Problem]) -> "PipelineFile":
+        return replace(self, problems=tuple(sorted({*self.problems, *problems}, key=_place)))
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: Settings
+    document: Document
+    secrets: Secrets
+    files: tuple[PipelineFile, ...]
+
+    @property
+    def state_folder(self) -> Path:
+        return self.root / ".flow"
+
+    @property
+    def pipelines(self) -> dict[str, Pipeline]:
+        """The sound ones."""
+        return {file.name: file.pipeline for file in self.files if file.pipeline and not file.problems}
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [problem for file in self.files for problem in file.problems]
+
+    def file(self, name: str) -> PipelineFile:
+        for file in self.files:
+            if file.name == name:
+                return file
+        raise UsageError(f"There is no pipeline '{name}'. {suggest(name, [file.name for file in self.files])}")
+
+    def pipeline(self, name: str) -> Pipeline:
+        file = self.file(name)
+        if file.pipeline is None or file.problems:
+            raise DefinitionError(file.problems)
+        return file.pipeline
+
+    def writers(self, target: str) -> list[str]:
+        """The pipelines that write a target, broken ones included where that can be told."""
+        return [file.name for file in self.files if file.pipeline and target in file.pipeline.target_names]
+
+
+def find_project(folder: Path | str | None = None) -> Path:
+    chosen = folder or os.environ.get("FLOW_PROJECT")
+    if chosen:
+        root = Path(chosen).expanduser().resolve()
+        if not (root / SETTINGS_FILE).is_file():
+            raise UsageError(f"{chosen} has no {SETTINGS_FILE}. Start a project there with: flow init {chosen}")
+        return root
+    for root in (Path.cwd(), *Path.cwd().parents):
+        if (root / SETTINGS_FILE).is_file():
+            return root
+    raise UsageError(f"There is no {SETTINGS_FILE} here or above. Use --project DIR, or start one with: flow init DIR")
+
+
+def read_project(root: Path) -> Project:
+    """Checks everything but expressions. A fault in flow.yaml raises; a broken pipeline is kept with its problems."""
+    files = [_read_pipeline(path, path.relative_to(root).as_posix()) for path in _pipeline_paths(root)]
+    try:
+        settings, document, secrets = _read_settings(root)
+    except DefinitionError as error:
+        raise DefinitionError([*error.problems, *(p for file in files for p in file.problems)]) from None
+    names = Counter(file.name for file in files if file.pipeline)
+    for index, file in enumerate(files):
+        found = list(pipeline_rules.check(file.pipeline, settings, root)) if file.pipeline else []
+        if file.pipeline and names[file.name] > 1:
+            others = [other.document.file for other in files if other.name == file.name and other is not file]
+            found.append((("name",), f"'{file.name}' is also the name in {', '.join(others)}"))
+        files[index] = file.with_problems([file.document.problem(key, message) for key, message in found])
+    return Project(root, settings, document, secrets, tuple(files))
+
+
+def _read_settings(root: Path) -> tuple[Settings, Document, Secrets]:
+    document, problems = read_document(root / SETTINGS_FILE, SETTINGS_FILE)
+    secrets, unset = substitute(document)
+    settings, invalid = validate(Settings, {} if document.data is None else document.data, document)
+    problems += unset + [problem for problem in invalid if problem.line not in {p.line for p in unset}]
+    if settings:
+        problems += [document.problem(key, message) for key, message in settings_rules.check(settings)]
+    if settings is None or problems:
+        raise DefinitionError([replace(p, message=secrets.redact(p.message)) for p in sorted(problems, key=_place)])
+    return settings, document, secrets
+
+
+def _pipeline_paths(root: Path) -> list[Path]:
+    folder = root / PIPELINES_FOLDER
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in (".yaml", ".yml")
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def _read_pipeline(path: Path, file: str) -> PipelineFile:
+    try:
+        document, problems = read_document(path, file)
+    except DefinitionError as error:
+        return PipelineFile(Document(file), None, error.problems)
+    data = {} if document.data is None else document.data
+    pipeline, invalid = validate(Pipeline, data, document)
+    if pipeline is None and isinstance(data, dict):
+        pipeline = _without_faulty_extras(data, document)
+    return PipelineFile(document, pipeline, ()).with_problems(problems + invalid)
+
+
+def _without_faulty_extras(data: dict[str, Any], document: Document) -> Pipeline | None:
+    """The flow of a broken file, if that part is sound, so that its other problems are reported in the same pass."""
+    core = {key: data[key] for key in ("name", "source", "steps", "outputs") if key in data}
+    with_runtime = core | {"runtime": data.get("runtime", {})}
+    return validate(Pipeline, with_runtime, document)[0] or validate(Pipeline, core, document)[0]
+
+
+def _place(problem: Problem) -> tuple[int, str]:
+    return problem.line or 0, problem.message

@@ -1,0 +1,168 @@
+"""A folder on this machine."""
+
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from flow_defs.spec.problems import OutageError
+from flow_defs.storage.store import ChangedError, Entry, Store
+
+_NO_HARD_LINKS = (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.EMLINK)
+
+
+class LocalStore(Store):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.url = str(root)
+
+    def list(self, folder: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
+        waiting: list[tuple[str, tuple[str, ...]]] = [(f"{folder}/" if folder else "", ())]
+        with self._outages("list", folder):
+            while waiting:
+                prefix, ancestors = waiting.pop()
+                real = os.path.realpath(self.locate(prefix))
+                if real in ancestors or not Path(real).is_dir():
+                    continue
+                with os.scandir(real) as children:
+                    for child in children:
+                        try:
+                            if child.is_file():
+                                yield _entry(prefix + child.name, child.stat())
+                            elif child.is_dir() and (enter is None or enter(prefix + child.name)):
+                                waiting.append((f"{prefix}{child.name}/", (*ancestors, real)))
+                        except FileNotFoundError:
+                            continue
+
+    def entry(self, path: str) -> Entry | None:
+        with self._outages("read", path), suppress(FileNotFoundError, NotADirectoryError):
+            return _entry(path, (self.root / path).stat())
+        return None
+
+    @contextmanager
+    def open(self, path: str, version: str | None = None) -> Iterator[BinaryIO]:
+        with self._outages("read", path):
+            try:
+                stream = open(self.locate(path), "rb")  # noqa: SIM115, PTH123
+            except FileNotFoundError:
+                raise ChangedError(f"{path} is no longer there.") from None
+
+        def require_version() -> None:
+            if version is not None and _entry(path, os.fstat(stream.fileno())).version != version:
+                raise ChangedError(f"{path} changed while it was being read.")
+
+        with stream:
+            require_version()
+            try:
+                yield stream
+            except Exception:
+                # A fault in half-written bytes is not the file's.
+                require_version()
+                raise
+            require_version()
+
+    @contextmanager
+    def writing(self, path: str, *, replace: bool = True) -> Iterator[Path]:
+        final = self.root / path
+        draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
+        with self._outages("write", path):
+            _make_folder(final.parent)
+            try:
+                yield draft
+                _flush(draft)
+                if replace:
+                    draft.replace(final)
+                else:
+                    _publish_new(draft, final)
+                _flush(final.parent)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def adopt(self, source: Store, source_path: str, path: str) -> None:
+        with self.writing(path) as draft:
+            if isinstance(source, LocalStore):
+                try:
+                    draft.hardlink_to(source.locate(source_path))
+                    return
+                except OSError as error:
+                    if error.errno not in (*_NO_HARD_LINKS, errno.ENOENT):
+                        raise
+            with source.open(source_path) as stream, draft.open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+
+    def delete(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with self._outages("delete", path):
+                (self.root / path).unlink(missing_ok=True)
+
+    def delete_folder(self, folder: str) -> None:
+        shutil.rmtree(self.root / folder, ignore_errors=True)
+
+    def delete_version(self, path: str, version: str) -> None:
+        # Checking and then deleting would lose a file that arrives in between, so it is moved aside first.
+        file = self.root / path
+        aside = file.with_name(f".flow-{uuid.uuid5(uuid.NAMESPACE_URL, file.name).hex}")
+        with self._outages("delete", path):
+            if not aside.exists():
+                found = self.entry(path)
+                if found is None or found.version != version:
+                    raise ChangedError(f"{path} changed after it was read.")
+                file.rename(aside)
+            # Renaming sets the change time, which is the version's last part.
+            if _entry(path, aside.stat()).version.rpartition(":")[0] == version.rpartition(":")[0]:
+                aside.unlink()
+                return
+            try:
+                _publish_new(aside, file)
+            except FileExistsError:
+                aside.rename(file.with_stem(f"{file.stem}.{uuid.uuid4().hex[:8]}"))
+            aside.unlink(missing_ok=True)
+        raise ChangedError(f"{path} changed after it was read.")
+
+    def read_range(self, path: str, start: int, end: int) -> bytes:
+        with self.open(path) as stream:
+            return os.pread(stream.fileno(), end - start, start)
+
+    @contextmanager
+    def _outages(self, action: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except FileExistsError:
+            raise
+        except OSError as error:
+            raise OutageError(f"Could not {action} {self.locate(path)}: {error.strerror or error}.") from None
+
+
+def _entry(path: str, stat: os.stat_result) -> Entry:
+    version = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ino}:{stat.st_ctime_ns}"
+    return Entry(path, stat.st_size, stat.st_mtime, stat.st_ctime, version)
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError:
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR)) from None
+
+
+def _publish_new(draft: Path, final: Path) -> None:
+    try:
+        final.hardlink_to(draft)
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        if final.exists():
+            raise FileExistsError(final) from None
+        draft.rename(final)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

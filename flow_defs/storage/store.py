@@ -1,0 +1,76 @@
+"""A folder or a prefix in a bucket. Paths are relative to it, with forward slashes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from flow_defs.spec.problems import FlowError
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    # Seconds since 1970. A sender can set `modified` to anything; `changed` is the store's own clock.
+    modified: float
+    changed: float
+    # Differs whenever the bytes may differ.
+    version: str
+
+
+class ChangedError(FlowError):
+    """The file is gone, or is no longer the version that was asked for."""
+
+
+class Store(ABC):
+    """Every method raises OutageError if the disk or the server fails."""
+
+    url: str
+
+    @abstractmethod
+    def list(self, folder: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
+        """Every file below a folder. `enter` may spare the store from sub-folders that do not matter."""
+
+    @abstractmethod
+    def entry(self, path: str) -> Entry | None: ...
+
+    @abstractmethod
+    def open(self, path: str, version: str | None = None) -> AbstractContextManager[BinaryIO]:
+        """A forward-only stream. With `version`, raises ChangedError unless every byte was of that version."""
+
+    @abstractmethod
+    def writing(self, path: str, *, replace: bool = True) -> AbstractContextManager[Path]:
+        """A local file to fill. It appears at `path` whole and durable when the block ends, or not at all.
+
+        Without `replace`, raises FileExistsError if the path is taken.
+        """
+
+    @abstractmethod
+    def adopt(self, source: "Store", source_path: str, path: str) -> None:
+        """Makes another store's immutable file appear here too, without copying it where that can be done."""
+
+    @abstractmethod
+    def delete(self, paths: Iterable[str]) -> None:
+        """Missing files are no fault."""
+
+    @abstractmethod
+    def delete_version(self, path: str, version: str) -> None:
+        """Raises ChangedError, and keeps the file, if it is another version."""
+
+    @abstractmethod
+    def read_range(self, path: str, start: int, end: int) -> bytes: ...
+
+    def locate(self, path: str) -> str:
+        return f"{self.url}/{path}"
+
+    def read(self, path: str) -> bytes:
+        with self.open(path) as stream:
+            return stream.read()
+
+    def write(self, path: str, content: bytes) -> None:
+        with self.writing(path) as draft:
+            draft.write_bytes(content)
+
+    def delete_folder(self, folder: str) -> None:
+        self.delete([entry.path for entry in self.list(folder)])

@@ -1,0 +1,21 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+from flow_defs_tests.servers.aws import bucket, moto  # noqa: F401
+from flow_defs_tests.servers.postgres import database_url, postgres  # noqa: F401
+
+# No client may look for credentials or report usage beyond this machine.
+os.environ.update(
+    AWS_ACCESS_KEY_ID="test",
+    AWS_SECRET_ACCESS_KEY="test",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    DAGSTER_DISABLE_TELEMETRY="1",
+)
+for name in ("DAGSTER_HOME", "FLOW_PROJECT", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
