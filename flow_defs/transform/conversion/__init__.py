@@ -1,0 +1,1 @@
+"""Exact conversion of text to the schema's types."""
