@@ -3,6 +3,7 @@ import os
 from hypothesis import HealthCheck, settings
 
 from flow_defs_tests.servers.aws import bucket, moto  # noqa: F401
+from flow_defs_tests.servers.kafka import kafka  # noqa: F401
 from flow_defs_tests.servers.postgres import database_url, postgres  # noqa: F401
 
 # No client may look for credentials or report usage beyond this machine.

@@ -1,8 +1,42 @@
 """How a pipeline is run, and by whom."""
 
-from pydantic import Field
+import re
+from typing import Annotated
 
-from flow_defs.spec.model import Model
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pydantic import AfterValidator, Field
+
+from flow_defs.spec.model import Model, repeated
+
+_PIN = re.compile(r"[\w.-]+(\[[\w., -]+\])? *== *(?P<version>[\w.!+-]+)", re.ASCII)
+
+
+def normalized_pin(pin: str) -> str:
+    """One spelling for each pin. The error does not quote it, because a URL may hold a password."""
+    try:
+        match, requirement = _PIN.fullmatch(pin), Requirement(pin)
+    except InvalidRequirement:
+        match = None
+    if not match:
+        raise ValueError("write name==version or name[extras]==version; no range, wildcard, marker, URL, path or flag")
+    extras = ",".join(sorted(map(canonicalize_name, requirement.extras)))
+    return f"{canonicalize_name(requirement.name)}{extras and f'[{extras}]'}=={Version(match['version'])}"
+
+
+def _pin(pin: str) -> str:
+    normalized_pin(pin)
+    return pin
+
+
+def _each_once(pins: tuple[str, ...]) -> tuple[str, ...]:
+    if again := repeated([canonicalize_name(Requirement(pin).name) for pin in pins]):
+        raise ValueError(f"'{again[0]}' is pinned more than once")
+    return pins
+
+
+Pins = Annotated[tuple[Annotated[str, AfterValidator(_pin)], ...], AfterValidator(_each_once)]
 
 
 class Retry(Model):
@@ -23,7 +57,7 @@ class Options(Model):
     """The surroundings of a run."""
 
     timeout_seconds: float | None = Field(None, gt=0, description="Past this, no later step starts and the run fails.")
-    packages: tuple[str, ...] = Field((), description="Pins such as name==1.0, for the pipeline's Python code.")
+    packages: Pins = Field((), description="Pins such as name==1.0, for the pipeline's Python code.")
     image: str | None = Field(None, description="The image for Dagster's Kubernetes and Docker launchers.")
 
 

@@ -1,0 +1,121 @@
+"""Python values as Arrow arrays and as JSON, unchanged."""
+
+import datetime as dt
+import json
+import math
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+# In this order, because a bool is an int and a datetime is a date.
+_KINDS: dict[str, Any] = {
+    "bool": bool | np.bool_,
+    "int": int | np.integer,
+    "float": float | np.floating,
+    "decimal": Decimal,
+    "text": str,
+    "timestamp": dt.datetime,
+    "date": dt.date,
+    "time": dt.time,
+    "duration": dt.timedelta,
+    "bytes": bytes,
+    "uuid": UUID,
+    "nested": Mapping | list | tuple | np.ndarray,
+}
+_NOT_SCALAR = ("uuid", "nested")
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class Unconvertible(Exception):
+    """The message says what was found, by type and never by value."""
+
+
+def is_null(value: Any) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, Decimal) and value.is_nan())
+
+
+def scalar_array(values: Iterable[Any]) -> pa.Array:
+    """Left to itself, Arrow would cut a timestamp that follows a date, and read True among floats as 1."""
+    items = [None if is_null(value) else value for value in values]
+    kinds = _kinds(items)
+    if kinds == {"int", "decimal"}:
+        items = [Decimal(int(item)) if isinstance(item, _KINDS["int"]) else item for item in items]
+    elif len(kinds) > 1 and kinds != {"int", "float"}:
+        raise Unconvertible(f"a mix of {' and '.join(sorted(kinds))} values")
+    elif not kinds <= _KINDS.keys() - _NOT_SCALAR:
+        raise Unconvertible(f"{kinds.pop()} values")
+    nanoseconds = kinds == {"timestamp"} and any(getattr(item, "nanosecond", 0) for item in items)
+    if nanoseconds:
+        raise Unconvertible("timestamps finer than a microsecond")
+    if kinds == {"timestamp"} and len({item.tzinfo is None for item in items if item is not None}) > 1:
+        raise Unconvertible("a mix of timestamps with and without a time zone")
+    try:
+        return pa.array([item.item() if isinstance(item, np.generic) else item for item in items])
+    except (pa.ArrowException, OverflowError, ValueError, TypeError):
+        raise Unconvertible(f"{' and '.join(sorted(kinds))} values that no one type can hold exactly") from None
+
+
+def column_array(values: list[Any]) -> pa.Array:
+    """Dicts and lists become JSON text: as structs they would gain each other's keys."""
+    present = [value for value in values if not is_null(value)]
+    kinds = _kinds(present)
+    if "nested" in kinds:
+        return pa.array([None if is_null(value) else to_json(value) for value in values], pa.string())
+    if kinds == {"uuid"} or (kinds == {"int"} and not all(-(2**63) <= int(value) < 2**63 for value in present)):
+        return pa.array([None if is_null(value) else str(value) for value in values], pa.string())
+    return scalar_array(values)
+
+
+def to_json(value: Any) -> str:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError):
+        pass
+    try:
+        return _spell(value)
+    except RecursionError:
+        raise Unconvertible("a value that contains itself") from None
+
+
+def _spell(value: Any) -> str:
+    if is_null(value):
+        return "null"
+    if isinstance(value, str | int):
+        return _encode(value)
+    if isinstance(value, float | np.floating | Decimal):
+        # JSON has no infinity. As text it is a bad record, not a lost value.
+        finite = value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)
+        text = format(value, "f") if isinstance(value, Decimal) else str(value)
+        return text if finite else _encode(text)
+    if isinstance(value, dt.date | dt.time):
+        return _encode(value.isoformat())
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{_key(key)}:{_spell(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple | np.ndarray):
+        return "[" + ",".join(map(_spell, value)) + "]"
+    if isinstance(value, np.datetime64):
+        return "null" if np.isnat(value) else _encode(str(value))
+    if isinstance(value, np.bool_ | np.integer) and not isinstance(value, np.timedelta64):
+        return _encode(value.item())
+    if isinstance(value, UUID):
+        return _encode(str(value))
+    raise Unconvertible(f"{type(value).__name__} values")
+
+
+def _key(key: Any) -> str:
+    text = _spell(key)
+    return text if text.startswith('"') else _encode(text)
+
+
+def _kinds(values: list[Any]) -> set[str]:
+    return {
+        next((kind for kind, base in _KINDS.items() if issubclass(found, base)), found.__name__)
+        for found in set(map(type, values)) - {type(None)}
+    }
