@@ -1,8 +1,9 @@
 """The systems that a project reads from and writes to."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from flow_defs.spec.model import Model
 
@@ -14,13 +15,29 @@ def _postgres_url(url: str) -> str:
     return f"postgresql://{rest}"
 
 
+def _url_of(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        try:
+            parts = urlsplit(url)
+            sound = parts.scheme in schemes and parts.hostname and parts.port != 0 and not parts.query + parts.fragment
+        except ValueError:
+            sound = False
+        if not sound:
+            raise ValueError(f"give a URL such as {' or '.join(f'{scheme}://host:port' for scheme in schemes)}")
+        return url
+
+    return AfterValidator(check)
+
+
 PostgresUrl = Annotated[str, AfterValidator(_postgres_url)]
+HttpUrl = Annotated[str, _url_of("https", "http")]
+MqttUrl = Annotated[str, _url_of("mqtts", "mqtt")]
 
 
 class S3Options(Model):
     """How to reach S3. Credentials come from the usual AWS variables, files and roles."""
 
-    endpoint_url: str | None = Field(None, description="For an S3-compatible server.")
+    endpoint_url: str | None = Field(None, description="For an S3-compatible server, or a Cloud Storage emulator.")
     region: str | None = Field(None, description="The bucket's region.")
 
 
@@ -49,4 +66,119 @@ class KafkaSystem(Model):
     options: dict[str, str] = Field({}, repr=False, description="Passed to the client, for SASL and TLS.")
 
 
-System = Annotated[FilesSystem | PostgresSystem | KafkaSystem, Field(discriminator="type")]
+class EventHubSystem(Model):
+    """An Azure Event Hubs namespace, reached through its Kafka endpoint. It receives error records."""
+
+    type: Literal["eventhub"]
+    connection_string: str = Field(repr=False, description="Endpoint=sb://...;SharedAccessKeyName=...;...")
+    bootstrap_servers: str | None = Field(None, description="host:port. Unset: the namespace, on port 9093.")
+    options: dict[str, str] = Field({}, repr=False, description="Passed to the Kafka client, over the defaults.")
+
+    @model_validator(mode="after")
+    def _names_a_namespace(self) -> Self:
+        if not self.namespace:
+            raise ValueError("`connection_string` must hold Endpoint=sb://NAMESPACE/, as the Azure portal gives it")
+        return self
+
+    def part(self, name: str) -> str:
+        parts = (part.partition("=") for part in self.connection_string.split(";"))
+        return next((value.strip() for key, _, value in parts if key.strip().lower() == name.lower()), "")
+
+    @property
+    def namespace(self) -> str | None:
+        return urlsplit(self.part("Endpoint")).hostname
+
+
+class KinesisSystem(Model):
+    """Amazon Kinesis Data Streams. It receives error records. Credentials come from the usual AWS places."""
+
+    type: Literal["kinesis"]
+    endpoint_url: HttpUrl | None = Field(None, description="For an emulator or a private endpoint.")
+    region: str | None = Field(None, description="The stream's region.")
+
+
+class MqttSystem(Model):
+    """An MQTT broker. It receives error records."""
+
+    type: Literal["mqtt"]
+    url: MqttUrl | None = Field(None, repr=False, description="mqtt://host:port, or mqtts:// for TLS.")
+    host: str | None = Field(None, min_length=1, description="The broker, in place of url.")
+    port: int | None = Field(None, ge=1, le=65535, description="With host. Unset: 1883, or 8883 with TLS.")
+    tls: bool = Field(False, description="With host: connect over TLS.")
+    ca_file: str | None = Field(None, description="The certificate that signed the broker's, if it is a private one.")
+    username: str | None = Field(None, description="The user to log in as.")
+    password: str | None = Field(None, repr=False, description="The user's password.")
+    protocol: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = Field(
+        "5", description="Under 3.1.1 a broker cannot say that it refused a record."
+    )
+    max_record_bytes: int = Field(
+        1_000_000, ge=1024, le=256_000_000, description="A larger record goes as a pointer to the stored one."
+    )
+
+    @property
+    def encrypted(self) -> bool:
+        return self.tls or urlsplit(self.url or "").scheme == "mqtts"
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        if (self.url is None) == (self.host is None) or (self.url and (self.port or self.tls)):
+            raise ValueError("give either `url`, or `host` with `port` and `tls`")
+        if urlsplit(self.url or "").path.strip("/"):
+            raise ValueError("`url` takes no path; the topic goes in `errors.to`")
+        if self.ca_file and not self.encrypted:
+            raise ValueError("`ca_file` needs TLS: use mqtts:// or `tls: true`")
+        _check_login(self.url, self.username, self.password)
+        return self
+
+
+class PubSubSystem(Model):
+    """Google Cloud Pub/Sub. It receives error records. Credentials are the Application Default Credentials."""
+
+    type: Literal["pubsub"]
+    project: str = Field(pattern=r"^[^/\s]+$", description="The id of the Google Cloud project that has the topic.")
+    endpoint: str | None = Field(
+        None,
+        description="host:port. Loopback or http://host:port means an emulator, as PUBSUB_EMULATOR_HOST does.",
+    )
+
+
+class ElasticsearchSystem(Model):
+    """An Elasticsearch or OpenSearch cluster. It receives error records."""
+
+    type: Literal["elasticsearch"]
+    url: HttpUrl = Field(repr=False, description="https://host:port")
+    api_key: str | None = Field(None, repr=False, description="An API key, in its encoded form.")
+    username: str | None = Field(None, description="The user to log in as, in place of an API key.")
+    password: str | None = Field(None, repr=False, description="The user's password.")
+    ca_file: str | None = Field(None, description="The certificate that signed the cluster's, if it is a private one.")
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        if self.api_key and (self.username or urlsplit(self.url).username):
+            raise ValueError("give either `api_key` or a user name and password")
+        if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):
+            raise ValueError("`api_key` must be the key's encoded form, on one line")
+        if self.ca_file and urlsplit(self.url).scheme != "https":
+            raise ValueError("`ca_file` needs an https:// URL")
+        _check_login(self.url, self.username, self.password)
+        return self
+
+
+def _check_login(url: str | None, username: str | None, password: str | None) -> None:
+    if password and not username:
+        raise ValueError("`password` needs `username`")
+    if username and urlsplit(url or "").username:
+        raise ValueError("give the user either in `url` or as `username`")
+
+
+System = Annotated[
+    FilesSystem
+    | PostgresSystem
+    | KafkaSystem
+    | EventHubSystem
+    | KinesisSystem
+    | MqttSystem
+    | PubSubSystem
+    | ElasticsearchSystem,
+    Field(discriminator="type"),
+]

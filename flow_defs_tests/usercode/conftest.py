@@ -23,7 +23,7 @@ def build_wheel(folder, name, version):
 def wheels(tmp_path_factory, monkeypatch):
     """The installer sees these wheels and no network."""
     folder = tmp_path_factory.mktemp("wheels")
-    for name, version in [("greeting", "1.0"), ("greeting", "2.0"), ("pydantic", "0.1")]:
+    for name, version in [("greeting", "1.0"), ("greeting", "2.0"), ("pydantic", "0.1"), ("pandas", "0.1")]:
         build_wheel(folder, name, version)
     monkeypatch.setenv("UV_FIND_LINKS", str(folder))
     monkeypatch.setenv("UV_OFFLINE", "1")

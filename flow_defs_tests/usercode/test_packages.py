@@ -62,6 +62,11 @@ def test_two_sets_pin_different_versions_and_win_over_ours(write, tmp_path):
         row(UserCode(tmp_path, []))
 
 
+def test_a_pinned_pandas_wins_even_if_it_cannot_work(tmp_path):
+    with pytest.raises(FlowError, match="pandas and pyarrow do not import with the pins"):
+        row(UserCode(tmp_path, ["pandas==0.1"]))
+
+
 def test_a_set_is_installed_once_however_it_is_spelt_and_whoever_races(tmp_path, installs):
     sets = [["greeting==1.0", "pydantic==0.1"], ["pydantic == 0.1", "Greeting==1.0"]] * 2
     with ThreadPoolExecutor(4) as pool:

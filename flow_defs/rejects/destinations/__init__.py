@@ -1,0 +1,1 @@
+"""The systems to which error records are sent: one module for each."""

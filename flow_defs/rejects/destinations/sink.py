@@ -1,0 +1,32 @@
+"""What every destination does."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from flow_defs.spec.problems import FlowError, plural
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    id: str
+    # One error record as JSON, on one line.
+    body: bytes = field(repr=False)
+
+
+class TooLarge(FlowError):
+    """The server refused these records for their size. It has acknowledged all the others."""
+
+    def __init__(self, ids: Iterable[str]) -> None:
+        self.ids = tuple(ids)
+        super().__init__(f"The destination refused {plural(len(self.ids), 'error record')} as too large.")
+
+
+class Sink(Protocol):
+    max_record_bytes: int | None
+
+    def send(self, batch: str, records: Sequence[Outgoing]) -> None:
+        """Returns once every record is acknowledged. Otherwise raises TooLarge or OutageError.
+
+        `batch` is a relative path that names these records on every try. Each call makes its own connection.
+        """
