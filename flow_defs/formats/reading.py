@@ -1,76 +1,63 @@
-"""Bytes to batches of text."""
+"""Bytes to batches of text. Cutting is sequential and raises every fault of a file; parsing can run on any thread."""
 
-import csv
-import io
-import json
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, cast
 
-import polars as pl
+from flow_defs.formats.compression import extension, spooled, unpacked
+from flow_defs.formats.delimited.reader import read_delimited
+from flow_defs.formats.messages import parse_messages
+from flow_defs.formats.objects.reader import read_json, read_json_lines
+from flow_defs.formats.options import Layout, ReadOptions
+from flow_defs.formats.stored import parse_stored
+from flow_defs.records.batch import Chunk, FileFault, TextBatch
 
-from flow_defs.records.batch import DAMAGED_SCHEMA, PLACE_SCHEMA, Chunk, FileFault, TextBatch
-from flow_defs.spec.fields import SchemaField
-from flow_defs.spec.runtime import Runtime
+__all__ = ["ReadOptions", "format_of", "parse_chunks", "parse_messages", "parse_stored", "read_chunks"]
+
+_BY_EXTENSION = {
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "json",
+    "parquet": "parquet",
+    "pq": "parquet",
+    "xlsx": "xlsx",
+    "xlsm": "xlsx",
+}
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    fields: Mapping[str, SchemaField]
-    runtime: Runtime
-    user_reader: Callable[[Path], Iterator[bytes]] | None = None
-
-
-@dataclass(frozen=True)
-class _Rows:
-    part: int
-    size: int
-    records: int
-    layout: Hashable
-    rows: list[tuple[int, list[str]]]
+def format_of(name: str) -> str:
+    """Delimited text goes by many names (.tsv, .txt, .dat), so it is whatever is nothing else."""
+    if extension(name) in ("xls", "xlsb", "ods", "numbers"):
+        raise FileFault("this kind of spreadsheet is not read. Save it as .xlsx or .csv, or set serialization.reader.")
+    return _BY_EXTENSION.get(extension(name), "csv")
 
 
 def read_chunks(stream: BinaryIO, name: str, part: int, options: ReadOptions) -> Iterator[Chunk]:
-    data = b"".join(iter(lambda: stream.read(1 << 20), b""))
-    if not data:
-        raise FileFault("the file is empty (zero bytes).")
-    reader = csv.reader(io.StringIO(data.decode("utf-8-sig"), newline=""))
-    header = tuple(next(reader))
-    for field, settings in options.fields.items():
-        if not settings.optional and field.casefold() not in map(str.casefold, header):
-            raise FileFault(f"the column {field} is missing.")
-    rows = [(reader.line_num, row) for row in reader if row]
-    step = options.runtime.chunking.records
-    for start in range(0, len(rows), step):
-        some = rows[start : start + step]
-        yield _Rows(part, len(data) * len(some) // len(rows), len(some), header, some)
+    """Only calls `stream.read(n)`, and lets its errors through. A FileFault may come after some chunks."""
+    runtime = options.runtime
+    with unpacked(stream, name, runtime.content.compression) as (blocks, inner):
+        if options.user_reader:
+            with spooled(blocks, inner) as path:
+                yield from read_json_lines(options.user_reader(path), "utf-8", part, options)
+            return
+        kind = runtime.serialization.format or format_of(inner)
+        if kind == "csv":
+            yield from read_delimited(blocks, extension(inner), part, options)
+        elif kind == "jsonl" and not runtime.serialization.record_path:
+            yield from read_json_lines(blocks, runtime.content.encoding, part, options)
+        elif kind in ("json", "jsonl"):
+            yield from read_json(blocks, part, options)
+        elif kind == "parquet":
+            from flow_defs.formats.parquet.reader import read_parquet
+
+            with spooled(blocks, "table.parquet") as path:
+                yield from read_parquet(path, part, options)
+        else:
+            from flow_defs.formats.workbook.reader import read_workbook
+
+            with spooled(blocks, "workbook.xlsx") as path:
+                yield from read_workbook(path, part, options)
 
 
-def parse_chunks(chunks: Sequence[Any], options: ReadOptions) -> TextBatch:
-    header = chunks[0].layout
-    rows = [(c.part, line, row) for c in chunks for line, row in c.rows]
-    sound = [r for r in rows if len(r[2]) == len(header)]
-    bad = [(*r[:2], "field_count", "wrong count", json.dumps(",".join(r[2]))) for r in rows if len(r[2]) != len(header)]
-    table = pl.DataFrame([r[2] for r in sound], schema=dict.fromkeys(header, pl.String), orient="row")
-    return _batch(table, pl.DataFrame([r[:2] for r in sound], PLACE_SCHEMA, orient="row"), bad, options)
-
-
-def _batch(table: pl.DataFrame, places: pl.DataFrame, bad: list[Any], options: ReadOptions) -> TextBatch:
-    names = {name.casefold(): name for name in table.columns}
-    values = table.select(pl.col(names[f.casefold()]).alias(f) for f in options.fields if f.casefold() in names)
-    return TextBatch(
-        values,
-        places,
-        lambda rows: table[rows].to_struct().struct.json_encode(),
-        pl.DataFrame(bad, DAMAGED_SCHEMA, orient="row"),
-    )
-
-
-def parse_messages(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
-    rows = [json.loads(value, parse_int=str, parse_float=str) for value in messages["value"]]
-    return _batch(pl.DataFrame(rows).cast(pl.String), messages.select(PLACE_SCHEMA.names()), [], options)
-
-
-def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> TextBatch:
-    return parse_messages(records.rename({"record": "value"}), options)
+def parse_chunks(chunks: Sequence[Chunk], options: ReadOptions) -> TextBatch:
+    """The chunks have equal layouts and are in order."""
+    return cast(Layout, chunks[0].layout).parse(chunks, options)

@@ -39,6 +39,8 @@ class TextBatch:
     # True where a value had a type of its own (a JSON number, a date cell) and so is spelt the ISO way,
     # whatever the field's `format` or `decimal_mark`.
     native: dict[str, pl.Series] = field(default_factory=dict)
+    # FAULT_SCHEMA: values that the format knows to be unusable, such as a spreadsheet's #REF!.
+    unreadable: pl.DataFrame = field(default_factory=FAULT_SCHEMA.to_frame)
     # In a file separated by semicolons, `1.250` has two readings.
     semicolons: bool = False
     # Columns that the schema lacks, for each part.

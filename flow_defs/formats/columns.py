@@ -1,0 +1,116 @@
+"""Which column of a table holds which field."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from flow_defs.formats.limits import check_columns
+from flow_defs.records.batch import FileFault
+from flow_defs.spec.fields import SchemaField
+from flow_defs.spec.problems import some
+
+
+def fold(name: str) -> str:
+    """Names match whatever their letter case, outer spaces and way of storing accents."""
+    return unicodedata.normalize("NFC", name.lstrip("\ufeff").strip().casefold())
+
+
+@dataclass(frozen=True)
+class Binding:
+    """One header, resolved."""
+
+    # As in the file, but none empty and none repeated, so that they can be a JSON object's keys.
+    names: tuple[str, ...]
+    positions: tuple[tuple[str, int], ...]
+    extra: tuple[str, ...]
+    # Left by a trailing separator or a margin. They count as extra only if they hold values.
+    nameless: tuple[int, ...]
+
+
+class Matcher:
+    def __init__(self, fields: Mapping[str, SchemaField], refuses_extra: bool) -> None:
+        self.fields = fields
+        self.refuses_extra = refuses_extra
+        self.needed = [name for name, field in fields.items() if not field.optional]
+        self._by_spelling: dict[str, list[str]] = {}
+        for name, field in fields.items():
+            for spelling in dict.fromkeys(map(fold, (field.path or name, *field.aliases))):
+                self._by_spelling.setdefault(spelling, []).append(name)
+        # A flat table may hold a nested field under the field's own name.
+        self._by_own_name = {fold(name): name for name, field in fields.items() if field.path}
+
+    def find(self, names: Sequence[str]) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        flattened: dict[str, list[int]] = {}
+        for position, name in enumerate(map(fold, names)):
+            for field in self._by_spelling.get(name, ()):
+                found.setdefault(field, []).append(position)
+            if name in self._by_own_name and name not in self._by_spelling:
+                flattened.setdefault(self._by_own_name[name], []).append(position)
+        return flattened | found
+
+    def missing(self, found: Iterable[str]) -> list[str]:
+        present = set(found)
+        return [name for name in self.needed if name not in present]
+
+    def bind(self, names: Sequence[str]) -> Binding:
+        check_columns(len(names))
+        found = self.find(names)
+        if self.missing(found):
+            raise FileFault(self.describe_missing(names))
+        for field, positions in found.items():
+            if len(positions) > 1:
+                columns = some([f"'{names[position]}' (column {position + 1})" for position in positions])
+                raise FileFault(
+                    f"the columns {columns} all match the field {field}. "
+                    "Rename one, or name the columns by position with csv.header_override."
+                )
+        used = {positions[0] for positions in found.values()}
+        keys = distinct_names(names)
+        extra = tuple(name.strip() for position, name in enumerate(names) if name.strip() and position not in used)
+        self.check_extra(extra)
+        by_field = tuple((field, found[field][0]) for field in self.fields if field in found)
+        return Binding(
+            keys, by_field, extra, tuple(position for position, name in enumerate(names) if not name.strip())
+        )
+
+    def check_extra(self, extra: Sequence[str]) -> None:
+        if extra and self.refuses_extra:
+            raise FileFault(describe_extra(extra))
+
+    def describe_missing(self, names: Sequence[str]) -> str:
+        found = self.find(names)
+        used = {position for positions in found.values() for position in positions}
+        return describe_missing(self.missing(found), [name for at, name in enumerate(names) if at not in used])
+
+
+def describe_missing(missing: Sequence[str], others: Iterable[str] = ()) -> str:
+    """Only a near miss among the other names is quoted: they might be a record's values."""
+    by_folded = {fold(name): name.strip() for name in others if len(name) < 256}
+    shown = list(missing)
+    for index, name in enumerate(missing[:10]):
+        if near := difflib.get_close_matches(fold(name), by_folded, n=1, cutoff=0.75):
+            shown[index] = f"{name} (is it '{by_folded[near[0]]}'?)"
+    subject = f"the column {shown[0]} is" if len(shown) == 1 else f"the columns {some(shown, 10)} are"
+    return f"{subject} missing. Give the field `aliases` if it has another name, or `optional: true`."
+
+
+def describe_extra(extra: Sequence[str]) -> str:
+    return f"the schema lacks these columns: {some(extra, 10)}. Add them, or set content.extra_columns to ignore."
+
+
+def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
+    keys: dict[str, None] = {}
+    for position, name in enumerate(names, 1):
+        key = name if name.strip() else f"column {position}"
+        while key in keys:
+            key = f"{key} ({position})"
+        keys[key] = None
+    return tuple(keys)
+
+
+def is_nameless(key: str) -> bool:
+    """Whether `distinct_names` made the key up."""
+    return re.fullmatch(r"column [0-9]+", key) is not None

@@ -1,0 +1,29 @@
+"""What a file may hold. Each limit is far above real exports, and keeps time and memory bounded."""
+
+from flow_defs.records.batch import FileFault
+
+MEGABYTE = 1 << 20
+MAX_RECORD_BYTES = 32 * MEGABYTE
+MAX_COLUMNS = 10_000
+MAX_NESTING = 200
+HEADER_SEARCH_LINES = 1_000
+# Compressed input may expand freely up to this size, and past it by at most this factor.
+FREE_EXPANSION_BYTES = 256 * MEGABYTE
+MAX_EXPANSION = 500
+# A sheet is held in memory whole.
+MAX_WORKBOOK_BYTES = 2048 * MEGABYTE
+MAX_SHEET_CELLS = 50_000_000
+
+RECORD_LIMIT = f"the limit of {MAX_RECORD_BYTES // MEGABYTE} MB"
+
+
+def check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise FileFault(f"the file has more columns than the limit of {MAX_COLUMNS:,}.")
+
+
+def check_expansion(packed: int, unpacked: int) -> None:
+    if unpacked > max(FREE_EXPANSION_BYTES, packed * MAX_EXPANSION):
+        raise FileFault(
+            f"the file expands past the limit of {MAX_EXPANSION} times its size. If it is sound, deliver it unpacked."
+        )

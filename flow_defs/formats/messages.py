@@ -1,0 +1,61 @@
+"""Messages from a topic: each is one record."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from flow_defs.formats.cutting import damaged_frame, in_order
+from flow_defs.formats.delimited.heading import dialects
+from flow_defs.formats.delimited.parsing import DelimitedLayout
+from flow_defs.formats.delimited.reader import parse_rows
+from flow_defs.formats.header import bind_by_position
+from flow_defs.formats.objects.parsing import parse_objects
+from flow_defs.formats.options import ReadOptions
+from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, PART, FileFault, TextBatch
+from flow_defs.spec.problems import UsageError
+
+# Stands for bytes that are not text in a damaged record, so that replaying it uncorrected is refused again.
+UNDECODABLE = "\ufffd"
+
+
+def parse_messages(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
+    """From the columns PART, LINE and `value`."""
+    serialization = options.runtime.serialization
+    if serialization.record_path:
+        raise UsageError("A message is one record, so serialization.record_path does not apply. Use `path` on fields.")
+    texts, undecodable = _decode(messages.select(PART, LINE, "value"), options.runtime.content.encoding)
+    if serialization.format == "csv":
+        batch = parse_rows(texts.iter_rows(), _row_layout(options), options)
+    else:
+        batch = parse_objects(texts["value"], texts.select(PART, LINE), options)
+    return replace(batch, damaged=in_order(batch.damaged, undecodable))
+
+
+def _row_layout(options: ReadOptions) -> DelimitedLayout:
+    # One message is too little to tell the separator from, so it is a comma unless set.
+    try:
+        binding = bind_by_position(options.runtime.csv.header_override, options.matcher)
+    except FileFault as fault:
+        raise UsageError(str(fault)) from None
+    return DelimitedLayout(dialects(options.runtime)[0], binding)
+
+
+def _decode(messages: pl.DataFrame, encoding: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+    if encoding == "utf-8":
+        try:
+            texts = messages["value"].cast(pl.String).str.strip_prefix("\ufeff")
+        except pl.exceptions.ComputeError:
+            pass
+        else:
+            return messages.with_columns(texts), DAMAGED_SCHEMA.to_frame()
+    message = f"the message is not {encoding} text. Check content.encoding."
+    decoded: list[str | None] = []
+    damaged = []
+    for row, value in enumerate(messages["value"].to_list()):
+        try:
+            decoded.append(value.decode(encoding).encode().decode("utf-8-sig"))
+        except UnicodeError:
+            decoded.append(None)
+            text = value.decode("utf-8", "backslashreplace")
+            damaged.append((messages[PART][row], messages[LINE][row], "wrong_encoding", message, UNDECODABLE + text))
+    return messages.with_columns(value=pl.Series(decoded, dtype=pl.String)).drop_nulls("value"), damaged_frame(damaged)

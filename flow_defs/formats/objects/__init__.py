@@ -1,0 +1,1 @@
+"""JSON objects: lines, documents and messages."""

@@ -1,0 +1,168 @@
+"""Streams the records out of a JSON document, holding one at a time."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from flow_defs.formats.columns import fold
+from flow_defs.formats.cutting import Run
+from flow_defs.formats.limits import MAX_RECORD_BYTES, RECORD_LIMIT
+from flow_defs.formats.objects.routes import steps_of
+from flow_defs.formats.objects.syntax import SKIPPER, TOO_DEEP
+from flow_defs.records.batch import FileFault
+
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+# No string holds a raw line break, so this only touches layout.
+_INDENT = re.compile(r"[\r\n][ \t\r\n]*")
+# A token cut off by the end of the buffer fails within this many characters of it.
+_MARGIN = 16
+
+
+class Document:
+    """The file may hold several values one after another, so JSON Lines named .json reads too."""
+
+    def __init__(self, blocks: Iterator[str], record_path: str | None) -> None:
+        self._blocks = blocks
+        self._record_path = record_path
+        self._text = ""
+        self._position = 0
+        self._counted = 0
+        self._line = 1
+        self._last_record = 0
+        self._reached = False
+
+    def records(self) -> Iterator[Run]:
+        steps = [fold(step) for step in steps_of(self._record_path or "")]
+        if not self._peek():
+            raise FileFault("the file holds no JSON.")
+        while self._peek():
+            self._reached = False
+            yield from self._walk(steps)
+            if not self._reached:
+                raise FileFault(
+                    f"nothing lies at {self._record_path} in the JSON that ends on line {self._current_line()}. "
+                    "Check serialization.record_path."
+                )
+
+    def _walk(self, steps: Sequence[str]) -> Iterator[Run]:
+        opening = self._peek()
+        if not steps:
+            self._reached = True
+            if opening == "[":
+                yield from (self._record() for _ in self._items("]"))
+            elif opening == "n" and self._record_path:
+                self._value()  # Many services write an empty list as null.
+            else:
+                yield self._record()
+        elif opening == "{":
+            for _ in self._items("}"):
+                if self._peek() != '"':
+                    raise self._invalid("Expecting property name enclosed in double quotes")
+                key = self._value()[0]
+                self._expect(":")
+                if fold(key) == steps[0]:
+                    yield from self._walk(steps[1:])
+                else:
+                    self._value()
+        elif opening == "[":
+            # A step that is no index applies to every element, as in a list of pages.
+            self._reached = True
+            for index, _ in enumerate(self._items("]")):
+                if steps[0] in ("*", str(index)):
+                    yield from self._walk_element(steps[1:])
+                elif not steps[0].isdigit() and self._peek() == "{":
+                    yield from self._walk_element(steps)
+                else:
+                    self._reached = self._reached and steps[0].isdigit()
+                    self._value()
+        else:
+            self._value()
+
+    def _walk_element(self, steps: Sequence[str]) -> Iterator[Run]:
+        others, self._reached = self._reached, False
+        yield from self._walk(steps)
+        self._reached = self._reached and others
+
+    def _items(self, closing: str) -> Iterator[None]:
+        self._position += 1
+        if self._peek() == closing:
+            self._position += 1
+            return
+        yield None
+        while self._expect("," + closing) == ",":
+            yield None
+
+    def _record(self) -> Run:
+        self._peek()
+        # A line identifies a record, so those that share one take the next free numbers.
+        self._last_record = max(self._current_line(), self._last_record + 1)
+        raw = self._value()[1]
+        if "\n" in raw or "\r" in raw:
+            raw = _INDENT.sub("", raw)
+        return Run(self._last_record, 1, raw.encode() + b"\n")
+
+    def _value(self) -> tuple[Any, str]:
+        self._peek()
+        while True:
+            try:
+                value, end = SKIPPER.raw_decode(self._text, self._position)
+            except RecursionError:
+                raise self._invalid(TOO_DEEP) from None
+            except json.JSONDecodeError as error:
+                cut_off = error.pos > len(self._text) - _MARGIN or error.msg.startswith("Unterminated string")
+                if cut_off and self._read_more():
+                    continue
+                self._position = error.pos
+                raise self._invalid(error.msg.removesuffix(" at").removesuffix(" starting")) from None
+            if end < len(self._text) - _MARGIN or not self._read_more():
+                raw, self._position = self._text[self._position : end], end
+                return value, raw
+
+    def _expect(self, marks: str) -> str:
+        found = self._peek()
+        if not found or found not in marks:
+            raise self._invalid(f"Expecting {' or '.join(map(repr, marks))}")
+        self._position += 1
+        return found
+
+    def _peek(self) -> str:
+        while not (found := _NOT_SPACE.search(self._text, self._position)):
+            self._position = len(self._text)
+            if not self._read_more():
+                return ""
+        self._position = found.start()
+        return found[0]
+
+    def _read_more(self) -> bool:
+        """Doubles what is held, so that a long value is not scanned again and again."""
+        held = len(self._text) - self._position
+        if held > MAX_RECORD_BYTES:
+            raise FileFault(
+                f"the JSON value on line {self._current_line()} is larger than {RECORD_LIMIT}. "
+                "If it holds the list of records, set serialization.record_path."
+            )
+        blocks, size = [], 0
+        while size <= min(held, MAX_RECORD_BYTES - held) and (block := next(self._blocks, None)) is not None:
+            blocks.append(block)
+            size += len(block)
+        if blocks:
+            self._current_line()
+            # The last character stays, in case it is the first half of a line end.
+            start = max(self._position - 1, 0)
+            self._text = "".join([self._text[start:], *blocks])
+            self._position = self._counted = self._position - start
+        return bool(blocks)
+
+    def _current_line(self) -> int:
+        text, start, end = self._text, self._counted, self._position
+        self._line += text.count("\n", start, end) + text.count("\r", start, end)
+        self._line -= text.count("\r\n", max(start - 1, 0), end)
+        self._counted = end
+        return self._line
+
+    def _invalid(self, reason: str) -> FileFault:
+        return FileFault(
+            f"the file is not valid JSON, or is cut short, at line {self._current_line()}: {reason}. "
+            "If each line is a record, set serialization.format to jsonl, so that only bad lines are rejected."
+        )

@@ -1,0 +1,163 @@
+"""JSON objects to a batch of text."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from flow_defs.formats.columns import describe_extra
+from flow_defs.formats.cutting import damaged_frame
+from flow_defs.formats.limits import MAX_COLUMNS, MAX_RECORD_BYTES
+from flow_defs.formats.objects.routes import BadRecord, Route, read_record
+from flow_defs.formats.objects.shapes import shape_of
+from flow_defs.formats.options import ReadOptions
+from flow_defs.records.batch import PART, TextBatch
+
+READING = json.dumps({"format": "json"})
+_ROW = "__row"
+# Below this, learning a pattern costs more than it saves.
+_FEW_RECORDS = 200
+_MOST_SHAPES = 64
+_MOST_MISSES = 4
+
+
+@dataclass
+class Extraction:
+    """What was found in some records. Rows index those records."""
+
+    fields: Collection[str]
+    frames: list[pl.DataFrame] = field(default_factory=list)
+    extra: list[tuple[tuple[str, ...], pl.Series]] = field(default_factory=list)
+    refused: dict[int, tuple[str, str]] = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)
+
+    def add(self, rows: pl.Series, tokens: Mapping[str, pl.Series]) -> None:
+        absent = pl.Series(dtype=pl.String).clear(len(rows))
+        columns = [tokens.get(name, absent).alias(name) for name in self.fields]
+        self.frames.append(pl.DataFrame([rows.alias(_ROW), *columns]))
+
+    def add_records(self, records: Mapping[int, tuple[dict[str, str], list[str]]]) -> None:
+        by_extra: dict[tuple[str, ...], list[int]] = {}
+        for row, (tokens, extra) in records.items():
+            self.seen.update(tokens)
+            if extra:
+                by_extra.setdefault(tuple(extra), []).append(row)
+        self.extra += [(keys, pl.Series(rows, dtype=pl.UInt32)) for keys, rows in by_extra.items()]
+        columns = {name: [tokens.get(name) for tokens, _ in records.values()] for name in self.fields}
+        self.add(
+            pl.Series(list(records), dtype=pl.UInt32),
+            {name: pl.Series(column, dtype=pl.String) for name, column in columns.items()},
+        )
+
+    def tokens(self) -> pl.DataFrame:
+        """Raw JSON for each field, or null where a record lacks it."""
+        frames = [frame for frame in self.frames if frame.height] or self.frames[:1]
+        return frames[0] if len(frames) == 1 else pl.concat(frames).sort(_ROW)
+
+
+def extract(texts: pl.Series, options: ReadOptions) -> Extraction:
+    root = options.routes
+    found = Extraction(options.fields)
+    rest = _extract_by_shapes(texts.to_frame("text").with_row_index(_ROW), root, found)
+    records = {}
+    for row, text in rest.iter_rows():
+        try:
+            records[row] = read_record(text, root)
+        except BadRecord as error:
+            found.refused[row] = error.args
+    found.add_records(records)
+    return found
+
+
+def _extract_by_shapes(rest: pl.DataFrame, root: Route, found: Extraction) -> pl.DataFrame:
+    if (rest["text"].str.len_bytes() > MAX_RECORD_BYTES).any():
+        return rest
+    misses = 0
+    for attempt in range(_MOST_SHAPES):
+        if rest.height < _FEW_RECORDS or misses == _MOST_MISSES:
+            break
+        before = rest.height
+        if shape := shape_of(rest["text"][(attempt * 7919) % before], root):
+            try:
+                fits = shape.matches(rest["text"])
+                taken = rest if fits.all() else rest.filter(fits)
+                tokens = shape.tokens(taken["text"])
+            except pl.exceptions.ComputeError:
+                break  # Too large a pattern for the regex engine.
+            found.add(taken[_ROW], tokens)
+            found.seen.update(tokens if taken.height else ())
+            if shape.extra and taken.height:
+                found.extra.append((shape.extra, taken[_ROW]))
+            rest = rest.filter(~fits)
+        misses += before - rest.height < max(before // 100, _FEW_RECORDS // 10)
+    return rest
+
+
+def parse_objects(texts: pl.Series, places: pl.DataFrame, options: ReadOptions) -> TextBatch:
+    return batch_of(extract(texts, options), texts, places, options)
+
+
+def batch_of(found: Extraction, texts: pl.Series, places: pl.DataFrame, options: ReadOptions) -> TextBatch:
+    tokens = found.tokens()
+    refused = _unrelated(tokens, options) | _with_extra(found, options) | found.refused
+    extra_columns = _extra_by_part(found, places[PART])
+    rows = sorted(refused)
+    damaged = damaged_frame(
+        (part, line, *refused[row], text)
+        for row, (part, line), text in zip(rows, places[rows].iter_rows(), texts.gather(rows), strict=True)
+    )
+    if rows:
+        tokens = tokens.filter(~pl.col(_ROW).is_in(rows))
+        texts, places = texts.gather(tokens[_ROW]), places[tokens[_ROW]]
+    fields = options.fields
+    read = {name: text_of(tokens[name], settings.type == "json") for name, settings in fields.items()}
+    return TextBatch(
+        values=pl.DataFrame([text for text, _ in read.values()]),
+        places=places,
+        originals=lambda chosen: texts.gather(chosen).str.strip_chars().str.strip_prefix("\ufeff"),
+        damaged=damaged,
+        absent={name: tokens[name].is_null() for name in fields if fields[name].optional and tokens[name].has_nulls()},
+        native={name: native for name, (_, native) in read.items() if native.any()},
+        extra_columns=extra_columns,
+        reading=READING,
+    )
+
+
+def _unrelated(tokens: pl.DataFrame, options: ReadOptions) -> dict[int, tuple[str, str]]:
+    """A key that is left out means null, but a record with none of the keys is something else altogether."""
+    if not options.matcher.needed or not all(tokens[name].has_nulls() for name in options.fields):
+        return {}
+    rows = tokens.filter(pl.all_horizontal(pl.exclude(_ROW).is_null()))[_ROW]
+    return dict.fromkeys(rows, ("no_fields", "the record has none of the schema's fields. Check `path` and `aliases`."))
+
+
+def _with_extra(found: Extraction, options: ReadOptions) -> dict[int, tuple[str, str]]:
+    if not options.matcher.refuses_extra:
+        return {}
+    return {row: ("extra_column", describe_extra(keys)) for keys, rows in found.extra for row in rows}
+
+
+def _extra_by_part(found: Extraction, parts: pl.Series) -> dict[int, tuple[str, ...]]:
+    by_part: dict[int, set[str]] = {}
+    for keys, rows in found.extra:
+        for part in [parts[rows[0]]] if len(rows) == 1 else parts.gather(rows).unique():
+            by_part.setdefault(part, set()).update(keys)
+    return {part: tuple(sorted(keys)[:MAX_COLUMNS]) for part, keys in by_part.items()}
+
+
+def text_of(tokens: pl.Series, as_json: bool) -> tuple[pl.Series, pl.Series]:
+    """The values, and which of them had a type of their own."""
+    nulls = tokens == "null"
+    tokens = tokens.set(nulls, None) if nulls.any() else tokens
+    if as_json:
+        return tokens, tokens.is_not_null()
+    quoted = tokens.str.starts_with('"')
+    native = (~quoted).fill_null(False)
+    if not quoted.any():
+        return tokens, native
+    text = tokens.str.strip_prefix('"').str.strip_suffix('"')
+    escaped = (quoted & tokens.str.contains("\\", literal=True)).arg_true()
+    if len(escaped):
+        text = text.scatter(escaped, tokens.gather(escaped).str.json_decode(pl.String))
+    return text, native

@@ -1,0 +1,89 @@
+"""Files of JSON Lines, JSON documents and the output of a user's reader."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from flow_defs.formats.columns import describe_missing
+from flow_defs.formats.cutting import LineChunk, Run, cut, joined, places_of
+from flow_defs.formats.objects.document import Document
+from flow_defs.formats.objects.parsing import extract, parse_objects
+from flow_defs.formats.objects.routes import BadRecord, read_record
+from flow_defs.formats.options import ReadOptions
+from flow_defs.formats.text import decoded, utf8_lines
+from flow_defs.records.batch import FileFault, TextBatch
+
+_MAYBE_BLANK = re.compile(rb"\n[ \t\x1a]*+\n")
+_RECORD_LINES = re.compile(rb"(?:[ \t\x1a]*+[^\n]++\n)++")
+_BLANK_LINES = re.compile(rb"(?:[ \t\x1a]*+\n)*+")
+
+
+@dataclass(frozen=True)
+class ObjectLayout:
+    def parse(self, chunks: Sequence[LineChunk], options: ReadOptions) -> TextBatch:
+        return parse_objects(_texts(chunks), places_of(chunks), options)
+
+
+def _texts(chunks: Sequence[LineChunk]) -> pl.Series:
+    return pl.read_lines(joined(b"{}\n", chunks)).to_series().slice(1)
+
+
+def read_json_lines(blocks: Iterable[bytes], encoding: str, part: int, options: ReadOptions) -> Iterator[LineChunk]:
+    chunks = cut(_runs(utf8_lines(blocks, encoding)), part, ObjectLayout(), options.runtime.chunking)
+    return _with_columns_checked(chunks, options, "")
+
+
+def read_json(blocks: Iterable[bytes], part: int, options: ReadOptions) -> Iterator[LineChunk]:
+    runtime = options.runtime
+    document = Document(decoded(blocks, runtime.content.encoding), runtime.serialization.record_path)
+    chunks = cut(document.records(), part, ObjectLayout(), runtime.chunking)
+    return _with_columns_checked(chunks, options, " If the records lie in a list, set serialization.record_path.")
+
+
+def _runs(blocks: Iterable[bytes]) -> Iterator[Run]:
+    line = 1
+    for block in blocks:
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        position = 0
+        has_blanks = _MAYBE_BLANK.search(block)
+        while position < len(block):
+            blank = _BLANK_LINES.match(block, position)
+            start = blank.end() if blank else position
+            line += block.count(b"\n", position, start)
+            records = _RECORD_LINES.match(block, start) if has_blanks else None
+            position = records.end() if records else len(block)
+            if count := block.count(b"\n", start, position):
+                yield Run(line, count, block[start:position])
+                line += count
+
+
+def _with_columns_checked(chunks: Iterable[LineChunk], options: ReadOptions, advice: str) -> Iterator[LineChunk]:
+    """A record may leave a key out, but a key that no record of the file has is a missing column."""
+    matcher = options.matcher
+    missing = set(matcher.needed)
+    others: set[str] = set()
+    has_objects = False
+    for chunk in chunks:
+        # The first record nearly always settles it.
+        if missing:
+            missing -= _fields_of_first(chunk, options)
+        if missing or matcher.refuses_extra:
+            found = extract(_texts([chunk]), options)
+            missing -= found.seen
+            has_objects |= len(found.refused) < chunk.records
+            others = others or {key for keys, _ in found.extra[:100] for key in keys}
+            matcher.check_extra(sorted(others))
+        yield chunk
+    if missing and has_objects:
+        raise FileFault(describe_missing([name for name in matcher.needed if name in missing], others) + advice)
+
+
+def _fields_of_first(chunk: LineChunk, options: ReadOptions) -> set[str]:
+    data = chunk.runs[0].data
+    try:
+        return set(read_record(data[: data.index(b"\n")].decode(), options.routes)[0])
+    except BadRecord:
+        return set()

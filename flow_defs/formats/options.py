@@ -1,0 +1,41 @@
+"""What every format needs to know."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from flow_defs.formats.columns import Matcher
+from flow_defs.formats.objects.routes import Route, routes_of
+from flow_defs.records.batch import TextBatch
+from flow_defs.spec.fields import SchemaField
+from flow_defs.spec.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Make one for a load, not one for each file: it remembers the headers that it has resolved."""
+
+    fields: Mapping[str, SchemaField]
+    runtime: Runtime
+    # Takes a local, decompressed copy of the file and yields blocks of whole JSON Lines.
+    user_reader: Callable[[Path], Iterator[bytes]] | None = None
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.fields, self.runtime.content.extra_columns == "fail")
+
+    @cached_property
+    def routes(self) -> Route:
+        return routes_of(self.fields)
+
+    @cached_property
+    def known_headers(self) -> dict[Hashable, Any]:
+        return {}
+
+
+class Layout(Hashable, Protocol):
+    """How a chunk is laid out, and so how it is parsed."""
+
+    def parse(self, chunks: Sequence[Any], options: ReadOptions) -> TextBatch: ...

@@ -1,0 +1,130 @@
+"""Sends columns down the quick path together, and only the values that miss it down the thorough one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from flow_defs.spec.column_types import kind_of
+from flow_defs.spec.fields import SchemaField
+from flow_defs.transform.conversion.booleans import BOOLEANS
+from flow_defs.transform.conversion.documents import DOCUMENTS
+from flow_defs.transform.conversion.moments import MOMENTS
+from flow_defs.transform.conversion.numbers import NUMBERS
+from flow_defs.transform.conversion.outcome import Spelling
+
+_CONVERTERS = {
+    **dict.fromkeys(("int", "float", "decimal"), NUMBERS),
+    **dict.fromkeys(("date", "timestamp"), MOMENTS),
+    "bool": BOOLEANS,
+    "json": DOCUMENTS,
+}
+# A column's values, and its faults in frames of FAULT_SCHEMA.
+Reading = tuple[pl.Series, list[pl.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Column:
+    text: pl.Series
+    spelling: Spelling
+    # True where the value had a type of its own, and so is spelt the ISO way.
+    native: pl.Series | None = None
+
+
+@dataclass(frozen=True)
+class Tidying:
+    trim: bool
+    null_values: tuple[str, ...]
+    # Whether people wrote the text. If not, even an empty text is a value, and not the lack of one.
+    by_hand: bool = True
+
+    def is_null(self, text: pl.Expr) -> pl.Expr:
+        words = [word.strip() if self.trim else word for word in self.null_values]
+        return text == words[0] if len(words) == 1 else text.is_in(pl.Series(words, dtype=pl.String).implode())
+
+    def tidy(self, text: pl.Expr) -> pl.Expr:
+        text = text.str.strip_chars() if self.trim else text
+        return pl.when(~self.is_null(text)).then(text) if self.null_values else text
+
+
+def spelling_of(field: SchemaField, semicolons: bool = False) -> Spelling:
+    return Spelling(field.type, field.format, field.timezone, field.decimal_mark, semicolons)
+
+
+def iso(spelling: Spelling) -> Spelling:
+    return Spelling(spelling.type, timezone=spelling.timezone, decimal_mark=".")
+
+
+def faults_at(rows: pl.Series, field: str, code: str, message: str) -> pl.DataFrame:
+    return rows.to_frame("row").with_columns(field=pl.lit(field), code=pl.lit(code), message=pl.lit(message))
+
+
+def read_columns(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
+    split = [_by_spelling(column) for column in columns]
+    readings = iter(_read([part for parts in split for part in parts], tidying))
+    merged = []
+    for parts in split:
+        values, faults = next(readings)
+        for _ in parts[1:]:
+            more_values, more_faults = next(readings)
+            values, faults = values.fill_null(more_values), faults + more_faults
+        merged.append((values, faults))
+    return merged
+
+
+def _by_spelling(column: Column) -> list[Column]:
+    text, spelling, native = column.text, column.spelling, column.native
+    if native is None or not (spelling.format or spelling.decimal_mark == "," or spelling.semicolons):
+        return [column]
+    if spelling.format:
+        # A number is no date, so it is for `format` to say what 20260131 or 1769817600 means.
+        native = native & ~text.str.contains(r"^-?[0-9.]+$").fill_null(False)
+    return [Column(text.set(native, None), spelling), Column(text.set(~native, None), iso(spelling))]
+
+
+def _read(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
+    """One call for all columns, so that Polars spreads them over its threads while Python is free."""
+    texts = pl.DataFrame([column.text.alias(str(at)) for at, column in enumerate(columns)])
+    quick = texts.select(_quick(pl.col(str(at)), column, tidying).alias(str(at)) for at, column in enumerate(columns))
+    return [
+        _mend(values.alias(column.text.name), column, tidying) for column, values in zip(columns, quick, strict=True)
+    ]
+
+
+def _quick(text: pl.Expr, column: Column, tidying: Tidying) -> pl.Expr:
+    spelling = column.spelling
+    if spelling.type == "string":
+        return tidying.tidy(text)
+    if spelling.type == "json" and column.native is not None and column.native.sum() == column.text.count():
+        value = text  # The format has checked it.
+    else:
+        samples = sorted(filter(None, column.text.head(64).to_list()), key=lambda sample: sample[0].isdigit())
+        value = _CONVERTERS[kind_of(spelling.type)].quick(text, samples[len(samples) // 2] if samples else "", spelling)
+    # A text that means null may also be a sound value, such as -999.
+    return pl.when(~tidying.is_null(text)).then(value) if any(tidying.null_values) else value
+
+
+def _mend(values: pl.Series, column: Column, tidying: Tidying) -> Reading:
+    spelling, name = column.spelling, column.text.name
+    if spelling.type == "string" or values.null_count() == column.text.null_count():
+        return values, []
+    text = pl.col("text")
+    missed = pl.DataFrame({"text": column.text, "value": values}).with_row_index("row")
+    missed = missed.filter(pl.col("value").is_null() & (text != "" if tidying.by_hand else text.is_not_null()))
+    missed = missed.select("row", tidying.tidy(text)).drop_nulls()
+    if tidying.by_hand:
+        # Spaces are never part of a number or a date, and an empty cell is not one, whatever `trim` and `null_values`.
+        missed = missed.with_columns(text.str.strip_chars()).filter(text != "")
+    if missed.is_empty():
+        return values, []
+    converter = _CONVERTERS[kind_of(spelling.type)]
+    distinct = missed["text"].unique()
+    outcomes = converter.thorough(distinct, spelling).with_columns(distinct)
+    missed = missed.join(outcomes, on="text", maintain_order="left")
+    if outcomes["value"].count():
+        values = values.clone().scatter(missed["row"], missed["value"])
+    messages = {code: converter.message(code, spelling) for code in outcomes["code"].drop_nulls().unique()}
+    if not messages:
+        return values, []
+    message = pl.col("code").replace_strict(messages).alias("message")
+    return values, [missed.drop_nulls("code").select("row", pl.lit(name).alias("field"), "code", message)]

@@ -1,0 +1,52 @@
+"""Applies `min`, `max`, `pattern` and `values`."""
+
+from functools import lru_cache
+
+import polars as pl
+
+from flow_defs.spec.fields import SchemaField
+from flow_defs.spec.problems import UsageError, some
+from flow_defs.transform.conversion.columns import Column, Tidying, faults_at, iso, read_columns, spelling_of
+from flow_defs.transform.conversion.outcome import TEXT
+
+
+@lru_cache(maxsize=1024)
+def typed_setting(texts: tuple[str, ...], field: SchemaField) -> pl.Series:
+    """A setting's values in the field's type. They are written the ISO way, or else as the field's own are."""
+    spelling = spelling_of(field)
+    text = pl.Series(texts, dtype=pl.String)
+    columns = [Column(text, iso(spelling)), Column(text, spelling)]
+    if field.decimal_mark == ",":
+        # Or 1,250 would be a thousand and more.
+        columns[0] = Column(text.set(text.str.contains(",", literal=True), None), iso(spelling))
+    (by_iso, _), (by_field, _) = read_columns(columns, Tidying(trim=False, null_values=(), by_hand=False))
+    values = by_iso.fill_null(by_field)
+    if values.has_nulls():
+        raise UsageError(f"'{texts[values.is_null().arg_true()[0]]}' is not a value of the type {field.type}")
+    return values
+
+
+def whole_match(pattern: str) -> str:
+    return f"^(?:{pattern})$"
+
+
+def violations(values: pl.Series, text: pl.Series, field: SchemaField, tidying: Tidying) -> list[pl.DataFrame]:
+    broken = []
+    if field.min is not None:
+        below = values < typed_setting((field.min,), field)
+        below = below | values.is_nan() if field.type == "float" else below
+        broken.append((below, "below_min", f"the value is less than the field's `min`, {field.min}."))
+    if field.max is not None:
+        above = values > typed_setting((field.max,), field)
+        broken.append((above, "above_max", f"the value is greater than the field's `max`, {field.max}."))
+    if field.pattern is not None:
+        fits = text.to_frame("text").select(tidying.tidy(TEXT).str.contains(whole_match(field.pattern))).to_series()
+        broken.append(
+            (~fits & values.is_not_null(), "pattern_mismatch", "the value does not match the field's `pattern`.")
+        )
+    if field.values is not None:
+        listed = values.is_in(typed_setting(field.values, field).implode())
+        broken.append(
+            (~listed, "not_allowed", f"the value is not among the field's `values`: {some(field.values, 10)}.")
+        )
+    return [faults_at(bad.arg_true(), values.name, code, message) for bad, code, message in broken if bad.any()]

@@ -1,0 +1,135 @@
+"""Whole numbers, decimals and floats. Nothing is ever rounded to fit."""
+
+from decimal import Decimal
+
+import polars as pl
+
+from flow_defs.records.dtypes import polars_type
+from flow_defs.spec.column_types import decimal_digits, kind_of
+from flow_defs.transform.conversion.outcome import TEXT, Converter, Spelling, first_code, in_ascii, only_sound
+
+_EXPONENT = "(?:[eE][+-]?[0-9]+)?"
+# The dot could as well group thousands.
+_GROUP_OR_FRACTION = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
+_NOT_FINITE = r"^(?i:[+-]?(?:nan|inf|infinity))$"
+_INT_DIGITS = 19
+_LARGEST_EXACT_FLOAT = 2.0**53
+
+
+def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
+    if spelling.type == "int":
+        return text.cast(pl.Int64, strict=False)
+    comma = spelling.decimal_mark == "," or (spelling.decimal_mark is None and "," in sample)
+    mark = "," if comma else r"\."
+    if spelling.type == "float":
+        whole, most = "[0-9]{1,15}", 30
+    else:
+        whole, most = "[0-9]+", decimal_digits(spelling.type)[1]
+    sure = text.str.contains(f"^-?{whole}(?:{mark}[0-9]{{1,{most}}})?$" if most else f"^-?{whole}$")
+    dotted = text.str.replace(",", ".", literal=True) if comma else text
+    if spelling.decimal_mark is None and most >= 3 and (comma or spelling.semicolons):
+        sure &= ~dotted.str.contains(_GROUP_OR_FRACTION)
+    return pl.when(sure).then(dotted.cast(polars_type(spelling.type), strict=False))
+
+
+def _written_with(mark: str, group: str) -> str:
+    groupings = [rf"[1-9][0-9]{{0,2}}(?:[{separator}][0-9]{{3}})+" for separator in (group, " ", "'")]
+    if group == ",":
+        groupings.append("[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")  # Lakhs and crores.
+    fraction = f"(?:[{mark}][0-9]*)?"
+    return f"^[+-]?(?:(?:[0-9]+{fraction}|[{mark}][0-9]+){_EXPONENT}|(?:{'|'.join(groupings)}){fraction})$"
+
+
+def _thorough(texts: pl.Series, spelling: Spelling) -> pl.DataFrame:
+    frame = _with_dot(texts.to_frame("text"), spelling)
+    frame = _floats(frame) if spelling.type == "float" else _exact(frame, spelling.type)
+    return only_sound(frame)
+
+
+def _with_dot(frame: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
+    """Adds `plain`: the number without grouping and with a dot, or null and a `code`."""
+    frame = frame.select(in_ascii(TEXT))
+    # Ledgers put a negative number in brackets, and mainframes put the sign last.
+    if frame["text"].str.contains(r"[)+-]$").any():
+        frame = frame.select(
+            TEXT.str.replace(r"^\(([0-9.,][^()]*)\)$", "-$1").str.replace(r"^([0-9.,].*)([+-])$", "$2$1")
+        )
+    dot, comma = pl.col("dot"), pl.col("comma")
+    frame = frame.with_columns(
+        dot=TEXT.str.contains(_written_with(".", ",")) & (spelling.decimal_mark != ","),
+        comma=TEXT.str.contains(_written_with(",", ".")) & (spelling.decimal_mark != "."),
+    )
+    in_doubt = dot & comma & TEXT.str.contains("[,.]" if spelling.semicolons else ",")
+    by_dot = TEXT.str.replace_many({",": "", " ": "", "'": ""})
+    by_comma = TEXT.str.replace_many({".": "", " ": "", "'": "", ",": "."})
+    return frame.select(
+        "text",
+        first_code((~dot & ~comma, "invalid_number"), (in_doubt, "ambiguous_number")),
+        plain=pl.when(dot).then(by_dot).when(comma).then(by_comma),
+    )
+
+
+def _floats(frame: pl.DataFrame) -> pl.DataFrame:
+    plain, value = pl.col("plain"), pl.col("value")
+    named = TEXT.str.contains(_NOT_FINITE)
+    frame = frame.with_columns(
+        value=pl.when(named).then(TEXT).otherwise(plain).cast(pl.Float64, strict=False),
+        code=pl.when(~named).then("code"),
+    )
+    # A fraction is read as the nearest float, but a long whole number is often an id, and must keep its digits.
+    long = frame.filter(
+        (value.abs() >= _LARGEST_EXACT_FLOAT) & value.is_finite() & plain.str.contains(r"^[^.eE]+\.?0*$")
+    )
+    changed = [
+        text for text, near in long.select(plain, value).iter_rows() if Decimal(text) not in (near, Decimal(repr(near)))
+    ]
+    lost = value.is_infinite() | ((value == 0) & plain.str.contains("^[^eE]*[1-9]"))
+    checks = first_code(
+        (lost & ~named, "out_of_range"), (plain.is_in(pl.Series(changed, dtype=pl.String).implode()), "inexact")
+    )
+    return frame.with_columns(pl.coalesce("code", checks))
+
+
+def _exact(frame: pl.DataFrame, column_type: str) -> pl.DataFrame:
+    """Works on the digits as text, since every cast rounds."""
+    precision, scale = (_INT_DIGITS, 0) if column_type == "int" else decimal_digits(column_type)
+    parts = pl.col("plain").str.extract_groups(
+        r"^(?P<sign>[+-]?)(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*))?(?:[eE](?P<exponent>[+-]?[0-9]+))?$"
+    )
+    fraction, digits, zeros = pl.col("fraction").fill_null(""), pl.col("digits"), pl.col("zeros")
+    exponent = pl.col("exponent").cast(pl.Float64).fill_null(0).clip(-1e9, 1e9).cast(pl.Int64)
+    padded = (pl.col("whole") + fraction).str.strip_chars_start("0")
+    length = digits.str.len_bytes().cast(pl.Int64)
+    frame = (
+        frame.select("code", parts.struct.unnest())
+        .with_columns(digits=padded.str.strip_chars_end("0"), padded=padded.str.len_bytes())
+        .with_columns(
+            # The number, in units of its type's last place, is `digits` followed by this many zeros.
+            zeros=pl.when(length == 0)
+            .then(0)
+            .otherwise(exponent + scale + pl.col("padded") - length - fraction.str.len_bytes())
+        )
+    )
+    checks = first_code((zeros < 0, "inexact"), (length + zeros > precision, "out_of_range"))
+    units = digits.str.pad_end((length + zeros).clip(0, precision), "0").str.zfill(scale + 1)
+    spelt = pl.col("sign") + (units.str.head(-scale) + "." + units.str.tail(scale) if scale else units)
+    frame = frame.select(pl.coalesce("code", checks), value=spelt.cast(polars_type(column_type), strict=False))
+    return frame.with_columns(pl.coalesce("code", first_code((pl.col("value").is_null(), "out_of_range"))))
+
+
+def _message(code: str, spelling: Spelling) -> str:
+    kind = kind_of(spelling.type)
+    if code == "ambiguous_number":
+        return 'the mark could start a fraction or group thousands. Set `decimal_mark` on the field to "." or ",".'
+    if code == "out_of_range":
+        return f"the number does not fit {spelling.type}. Give the field a wider `type`."
+    if code == "inexact" and kind == "float":
+        return "a float cannot hold all the digits of this whole number. Give the field the `type` int or decimal."
+    if code == "inexact":
+        places = "a fraction" if kind == "int" else "more decimal places"
+        return f"the number has {places}, which {spelling.type} would lose. Give the field a `type` that holds it."
+    written = f" written with the field's decimal_mark '{spelling.decimal_mark}'" if spelling.decimal_mark else ""
+    return f"this is not a number{written}. If it means no value, list it in content.null_values."
+
+
+NUMBERS = Converter(_quick, _thorough, _message)

@@ -1,0 +1,87 @@
+"""Reads bytes as a load would, and gives the outcome as plain Python values."""
+
+import io
+import json
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import polars as pl
+import pytest
+
+from flow_defs.formats.reading import ReadOptions, parse_chunks, parse_stored, read_chunks
+from flow_defs.records.batch import LINE, PART, FileFault
+from flow_defs.spec.fields import SchemaField
+from flow_defs.spec.runtime import Runtime
+from flow_defs.transform.conversion.convert import convert
+
+
+class Trickle:
+    """A forward-only stream that gives at most `step` bytes at a time."""
+
+    def __init__(self, data, step):
+        self._stream, self._step = io.BytesIO(data), step
+
+    def read(self, size):
+        return self._stream.read(min(size, self._step))
+
+
+@dataclass
+class Outcome:
+    rows: list = field(default_factory=list)
+    lines: list = field(default_factory=list)
+    originals: list = field(default_factory=list)
+    damaged: list = field(default_factory=list)
+    raw: list = field(default_factory=list)
+    faults: list = field(default_factory=list)
+    absent: list = field(default_factory=list)
+    extra: set = field(default_factory=set)
+    reading: str = field(default="", compare=False)
+
+    def add(self, batch, options):
+        converted = convert(batch, options.fields, options.runtime.content)
+        lines = batch.places[LINE].to_list()
+        self.rows += converted.values.rows()
+        self.lines += lines
+        self.originals += batch.originals(pl.Series(range(len(lines)), dtype=pl.UInt32)).to_list()
+        self.damaged += batch.damaged.select(LINE, "code").rows()
+        self.raw += [json.loads(record) for record in batch.damaged["record"]]
+        self.faults += [(lines[row], name, code) for row, name, code, _ in converted.faults.rows()]
+        self.absent += sorted((lines[row], name) for name, flags in batch.absent.items() for row in flags.arg_true())
+        self.extra.update(*batch.extra_columns.values())
+        self.reading = batch.reading
+        return self
+
+
+def options_for(schema, user_reader=None, **runtime):
+    fields = {name: SchemaField.model_validate(settings) for name, settings in schema.items()}
+    return ReadOptions(fields, Runtime.model_validate(runtime), user_reader)
+
+
+def load(data, schema, name="a.csv", step=1 << 30, together=False, **runtime):
+    options = options_for(schema, **runtime)
+    data = data.encode() if isinstance(data, str) else data
+    chunks = list(read_chunks(Trickle(data, step), name, 0, options))
+    assert all(chunk.records <= options.runtime.chunking.records for chunk in chunks)
+    groups = [list(same) for _, same in groupby(chunks, lambda c: c.layout)] if together else [[c] for c in chunks]
+    outcome = Outcome()
+    for group in groups:
+        outcome.add(parse_chunks(group, options), options)
+    assert sum(chunk.records for chunk in chunks) == len(outcome.rows) + len(outcome.damaged)
+    return outcome
+
+
+def refusal(data, schema, name="a.csv", **runtime):
+    data = data.encode() if isinstance(data, str) else data
+    with pytest.raises(FileFault) as caught:
+        list(read_chunks(io.BytesIO(data), name, 0, options_for(schema, **runtime)))
+    return str(caught.value)
+
+
+def placed(column, values, dtype):
+    places = {PART: pl.Series([0] * len(values), dtype=pl.Int32), LINE: pl.Series(range(len(values)), dtype=pl.Int64)}
+    return pl.DataFrame({**places, column: pl.Series(values, dtype=dtype)})
+
+
+def replay(records, reading, schema, **runtime):
+    options = options_for(schema, **runtime)
+    return Outcome().add(parse_stored(placed("record", records, pl.String), reading, options), options)
