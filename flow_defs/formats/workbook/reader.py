@@ -97,7 +97,7 @@ class SheetLayout:
 def opened(path: Path) -> Iterator[CalamineWorkbook]:
     check_size(path)
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=True) as workbook:
+        with CalamineWorkbook.from_path(path) as workbook:
             yield workbook
     except CalamineError:
         raise not_a_workbook() from None
@@ -122,7 +122,7 @@ def sheet_names(workbook: CalamineWorkbook, chosen: str | None) -> list[str]:
 def sheet_rows(workbook: CalamineWorkbook, path: Path, name: str) -> list[Row]:
     """The rows that are not blank."""
     uncomputed = survey(path, name)
-    sheet = workbook.get_sheet_by_name(name)
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
     grid: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     width = max([len(grid[0]) if grid else 0, *(column + 1 for _, column in uncomputed)])
     grid += [[] for _ in range(len(grid), max((row + 1 for row, _ in uncomputed), default=0))]
