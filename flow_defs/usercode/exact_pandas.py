@@ -13,10 +13,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from flow_defs.usercode.exact_array import FIRST_INEXACT, ExactArray
 from flow_defs.usercode.values import Unconvertible, is_null, scalar_array
 
-# From here on a float cannot tell one integer from the next.
-FIRST_INEXACT = 2**53
 _WIDEST_DECIMAL = 76
 
 
@@ -53,6 +52,24 @@ class Series(pd.Series):  # type: ignore[misc]
             return _frame(results, self.index)
         return _series(results, self.index, self.name)
 
+    def fillna(self, *args: Any, **options: Any) -> Any:
+        return self._widening(pd.Series.fillna, args, options)
+
+    def where(self, *args: Any, **options: Any) -> Any:
+        return self._widening(pd.Series.where, args, options)
+
+    def mask(self, *args: Any, **options: Any) -> Any:
+        return self._widening(pd.Series.mask, args, options)
+
+    def _widening(self, method: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """If the new values do not fit the type, such as a mean among integers, the result gets one that they do."""
+        try:
+            return method(self, *args, **options)
+        except (TypeError, pa.ArrowInvalid):
+            if options.get("inplace"):
+                raise
+        return _series(method(self.astype(object), *args, **options).tolist(), self.index, self.name)
+
     def to_numpy(self, dtype: Any = None, *args: Any, **options: Any) -> Any:
         return super().to_numpy(object if dtype is None and self._floats_would_round() else dtype, *args, **options)
 
@@ -69,7 +86,7 @@ class Series(pd.Series):  # type: ignore[misc]
         try:
             return super()._arith_method(other, op)
         except (NotImplementedError, TypeError, pa.ArrowInvalid) as error:
-            if isinstance(error, pa.ArrowInvalid) and "precision" not in str(error):
+            if "divmod" in op.__name__ or (isinstance(error, pa.ArrowInvalid) and "precision" not in str(error)):
                 raise
         left, right = self.align(other) if isinstance(other, pd.Series) else (self, pd.Series(other, self.index))
         with localcontext(prec=_WIDEST_DECIMAL if "div" not in op.__name__ else 38):
@@ -87,7 +104,8 @@ class DataFrame(pd.DataFrame):  # type: ignore[misc]
         return Series
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(value, list) and isinstance(key, str) and len(value) == len(self) > 0:
+        is_column = isinstance(value, list) and isinstance(key, str) and len(value) == len(self)
+        if is_column and any(map(pd.api.types.is_integer, value)) and not all(map(pd.api.types.is_integer, value)):
             value = _series(value, self.index).array
         super().__setitem__(key, value)
 
@@ -117,7 +135,7 @@ def _series(values: list[Any], index: pd.Index, name: Any = None) -> Series:
     with suppress(Unconvertible):
         array = scalar_array(values)
         if array.null_count < len(array):
-            return Series(pd.arrays.ArrowExtensionArray(array), index, name=name)
+            return Series(ExactArray(array), index, name=name)
     return Series(np.fromiter(values, dtype=object, count=len(values)), index, dtype=object, name=name)
 
 

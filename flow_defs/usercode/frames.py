@@ -9,8 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flow_defs.usercode.exact_pandas import FIRST_INEXACT, DataFrame
+from flow_defs.usercode.exact_array import FIRST_INEXACT, ExactArray
+from flow_defs.usercode.exact_pandas import DataFrame
 from flow_defs.usercode.values import Unconvertible, column_array
+from flow_defs.usercode.wire import in_common_types
 
 RECORD = "_record"
 # What reset_index, and a merge after it, make of the index.
@@ -18,16 +20,10 @@ _RECORD_COLUMNS = {RECORD, f"{RECORD}_x", f"{RECORD}_y"}
 
 
 def to_frame(table: pa.Table, index_name: str | None = None) -> pd.DataFrame:
-    """Copies nothing. Arrow's memory is immutable, so a change to the frame never reaches the table."""
-    columns = {name: pd.arrays.ArrowExtensionArray(_for_pandas(table[name])) for name in table.column_names}
+    """Arrow's memory is immutable, so a change to the frame never reaches the table."""
+    table = in_common_types(table)
+    columns = {name: ExactArray(table[name]) for name in table.column_names}
     return DataFrame(columns, index=pd.RangeIndex(table.num_rows, name=index_name), copy=False)
-
-
-def _for_pandas(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    # Polars hands over string views, on which `.str` and most of Arrow's functions fail.
-    if str(column.type) == "string_view":
-        return column.cast(pa.large_string())
-    return column.cast(column.type.storage_type) if isinstance(column.type, pa.BaseExtensionType) else column
 
 
 def origins_of(result: pd.DataFrame, records: int) -> pa.Array | None:

@@ -45,8 +45,8 @@ def scalar_array(values: Iterable[Any]) -> pa.Array:
     """Left to itself, Arrow would cut a timestamp that follows a date, and read True among floats as 1."""
     items = [None if is_null(value) else value for value in values]
     kinds = _kinds(items)
-    if kinds == {"int", "decimal"}:
-        items = [Decimal(int(item)) if isinstance(item, _KINDS["int"]) else item for item in items]
+    if {"decimal"} < kinds <= {"int", "float", "decimal"}:
+        items = [None if item is None else Decimal(str(item)) for item in items]
     elif len(kinds) > 1 and kinds != {"int", "float"}:
         raise Unconvertible(f"a mix of {' and '.join(sorted(kinds))} values")
     elif not kinds <= _KINDS.keys() - _NOT_SCALAR:

@@ -22,7 +22,8 @@ def serve(root: Path, connection: Connection) -> None:
         from flow_defs.usercode.host import Host
         from flow_defs.usercode.wire import pack, unpack
     except Exception as error:
-        connection.send(FlowError(f"pandas and pyarrow do not import with the pins in options.packages: {error}"))
+        reason = f"pandas and pyarrow do not import with the pins in options.packages: {error}"
+        connection.send(FlowError(f"{reason}. Pin versions of them that suit the others."))
         return
     host = Host(root)
     lookups: dict[str, pa.Table] = {}

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from flow_defs.spec.problems import FlowError
+from flow_defs.usercode.runner import StepRaised
 
 BIG = 2**53 + 1
 MOMENT = dt.datetime(2026, 1, 31, 1, 2, 3, 4, dt.UTC)
@@ -68,6 +69,14 @@ def test_values_survive_being_taken_apart(run, expression):
         ("df.id + 1", [BIG + 1, None, 4]),
         ("df.id % 10", [3, None, 3]),
         ("df.n + df.flag", [BIG + 1, None, 3]),
+        ("df.id[1:].fillna(0.5)", [None, 0.5, 3.0]),
+        ("df.n.where(df.n < 9, Decimal('0.5'))", [D("0.5"), D(2), D(3)]),
+        ("df.amount.mask(df.n == 3, Decimal('0.125'))", [D("1.1"), None, D("0.125")]),
+        ("df.name.map({'NA': 1}).fillna(0.5)", [1.0, 0.5, 0.5]),
+        ("df.id.fillna(2.0)", [BIG, 2, 3]),
+        ("df.moment.dt.strftime('%H:%M:%S')", ["01:02:03", None, "01:02:03"]),
+        ("df.amount.fillna(0.1)", [D("1.1"), D("0.1"), D("2.25")]),
+        ("df.id.shift()", [None, BIG, None]),
         ("df.id // 2", [BIG // 2, None, 1]),
         ("df.id.map(str, na_action='ignore')", [str(BIG), None, "3"]),
         ("df.id.map(lambda v: None if pd.isna(v) else v)", [BIG, None, 3]),
@@ -131,6 +140,23 @@ def test_integers_that_became_floats_are_refused(run, expression):
     with pytest.raises(FlowError, match=r"column 'id' with floats beyond 2\^53.*Int64") as refusal:
         run(expression)
     assert "9007" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "df.loc[0, 'id'] = 0.5",
+        "df.loc[:, 'id'] = [1, 2, Decimal('2.5')]",
+        "df.loc[0, 'day'] = dt.datetime(2026, 1, 1, 12)",
+        "df = df[['id']].fillna(0.5)",
+        "df.merge(df[['n']]).sort_values('n').id.replace(3, 0.5)",
+        "df.id.shift(fill_value=0.5)",
+    ],
+)
+def test_a_value_is_never_cut_to_fit_its_column(write, code, statement):
+    write(f"def step(df): {statement}; return df")
+    with pytest.raises(StepRaised, match="TypeError"):
+        code.call("steps.py:step", TABLE, {})
 
 
 def test_large_floats_pass_where_no_integer_could_have_been_rounded(write, code):
