@@ -113,7 +113,8 @@ def damage_of(chunks: Sequence[LineChunk]) -> pl.DataFrame:
 
 def damaged_frame(rows: Iterable[tuple[int, int, str, str, str]]) -> pl.DataFrame:
     """From part, line, code, message and raw text."""
-    encoded = [(*row[:4], json.dumps(row[4], ensure_ascii=False)) for row in rows]
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    encoded = [(*row[:4], encode(row[4])) for row in rows]
     return pl.DataFrame(encoded, DAMAGED_SCHEMA, orient="row")
 
 

@@ -76,7 +76,9 @@ class Scanner:
         self._grammar = grammar_of(dialect)
         self._width = width
         self._passes_through = dialect.plain == (dialect.delimiter, dialect.quote)
-        self._quote = dialect.quote.encode()
+        self._delimiter, self._quote = dialect.delimiter.encode(), dialect.quote.encode()
+        special = re.escape((dialect.quote + dialect.escape).encode())
+        self._bare_line = re.compile(rb"([^\r\n%s]*+)(?:\r\n?|\n)" % special)
         marks = f"{dialect.delimiter}{dialect.quote}{dialect.escape}\n".encode()
         self._text_bytes = bytes(set(range(256)) - set(marks))
         self._skeleton = (dialect.delimiter * (width - 1) + "\n").encode()
@@ -132,6 +134,12 @@ class Scanner:
 
     def next_record(self, lines: Lines) -> Run | Damage:
         line = lines.line
+        if self._passes_through and (bare := self._match(self._bare_line, lines)):
+            lines.position, lines.line = bare.end(), line + 1
+            count = bare[1].count(self._delimiter) + 1
+            if count == self._width:
+                return Run(line, 1, bare[1] + b"\n")
+            return Damage(line, *self._wrong_count(str(count)), bare[1])
         if self._passes_through and (plain := self._match(self._plain_record, lines)):
             lines.take(plain.end())
             return Run(line, 1, plain[1] + b"\n")

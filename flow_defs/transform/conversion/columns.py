@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import polars as pl
 
@@ -19,6 +20,7 @@ _CONVERTERS = {
     "bool": BOOLEANS,
     "json": DOCUMENTS,
 }
+_FEW_TEXTS = 32
 # A column's values, and its faults in frames of FAULT_SCHEMA.
 Reading = tuple[pl.Series, list[pl.DataFrame]]
 
@@ -85,7 +87,8 @@ def _by_spelling(column: Column) -> list[Column]:
 def _read(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
     """One call for all columns, so that Polars spreads them over its threads while Python is free."""
     texts = pl.DataFrame([column.text.alias(str(at)) for at, column in enumerate(columns)])
-    quick = texts.select(_quick(pl.col(str(at)), column, tidying).alias(str(at)) for at, column in enumerate(columns))
+    expressions = [_quick(pl.col(str(at)), column, tidying).alias(str(at)) for at, column in enumerate(columns)]
+    quick = texts.lazy().select(expressions).collect(engine="in-memory")
     return [
         _mend(values.alias(column.text.name), column, tidying) for column, values in zip(columns, quick, strict=True)
     ]
@@ -98,10 +101,30 @@ def _quick(text: pl.Expr, column: Column, tidying: Tidying) -> pl.Expr:
     if spelling.type == "json" and column.native is not None and column.native.sum() == column.text.count():
         value = text  # The format has checked it.
     else:
-        samples = sorted(filter(None, column.text.head(64).to_list()), key=lambda sample: sample[0].isdigit())
-        value = _CONVERTERS[kind_of(spelling.type)].quick(text, samples[len(samples) // 2] if samples else "", spelling)
+        sample = _sample_of(column.text)
+        bare = text
+        if tidying.by_hand and sample != sample.strip():
+            bare, sample = text.str.strip_chars(), sample.strip()
+            text = bare if tidying.trim else text
+        value = _CONVERTERS[kind_of(spelling.type)].quick(bare, sample, spelling)
     # A text that means null may also be a sound value, such as -999.
     return pl.when(~tidying.is_null(text)).then(value) if any(tidying.null_values) else value
+
+
+def _sample_of(text: pl.Series) -> str:
+    """A typical value: one of middling length, which passes over the odd blank or word."""
+    samples = sorted(filter(None, text.head(64).to_list()), key=len)
+    return str(samples[len(samples) // 2]) if samples else ""
+
+
+def _outcomes(texts: pl.Series, spelling: Spelling) -> pl.DataFrame:
+    return _CONVERTERS[kind_of(spelling.type)].thorough(texts, spelling).with_columns(text=texts)
+
+
+@lru_cache(maxsize=256)
+def _outcomes_of_few(texts: frozenset[str], spelling: Spelling) -> pl.DataFrame:
+    """The same few words, such as "unknown", come back in every chunk, and the thorough path is slow to set up."""
+    return _outcomes(pl.Series(list(texts), dtype=pl.String), spelling)
 
 
 def _mend(values: pl.Series, column: Column, tidying: Tidying) -> Reading:
@@ -119,7 +142,10 @@ def _mend(values: pl.Series, column: Column, tidying: Tidying) -> Reading:
         return values, []
     converter = _CONVERTERS[kind_of(spelling.type)]
     distinct = missed["text"].unique()
-    outcomes = converter.thorough(distinct, spelling).with_columns(distinct)
+    if len(distinct) <= _FEW_TEXTS and distinct.str.len_bytes().sum() <= _FEW_TEXTS * 64:
+        outcomes = _outcomes_of_few(frozenset(distinct), spelling)
+    else:
+        outcomes = _outcomes(distinct, spelling)
     missed = missed.join(outcomes, on="text", maintain_order="left")
     if outcomes["value"].count():
         values = values.clone().scatter(missed["row"], missed["value"])

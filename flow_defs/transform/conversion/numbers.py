@@ -17,18 +17,20 @@ _LARGEST_EXACT_FLOAT = 2.0**53
 
 
 def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
-    if spelling.type == "int":
+    if spelling.type == "int" and "." not in sample and "," not in sample:
         return text.cast(pl.Int64, strict=False)
     comma = spelling.decimal_mark == "," or (spelling.decimal_mark is None and "," in sample)
-    mark = "," if comma else r"\."
     if spelling.type == "float":
-        whole, most = "[0-9]{1,15}", 30
+        whole, fraction = "[0-9]{1,15}", "[0-9]{1,30}"
     else:
-        whole, most = "[0-9]+", decimal_digits(spelling.type)[1]
-    sure = text.str.contains(f"^-?{whole}(?:{mark}[0-9]{{1,{most}}})?$" if most else f"^-?{whole}$")
+        scale = 0 if spelling.type == "int" else decimal_digits(spelling.type)[1]
+        whole, fraction = "[0-9]{1,38}", f"[0-9]{{1,{scale}}}0{{0,9}}" if scale else "0{1,9}"
+    sure = text.str.contains(f"^-?{whole}(?:[{',' if comma else '.'}]{fraction})?$")
     dotted = text.str.replace(",", ".", literal=True) if comma else text
-    if spelling.decimal_mark is None and most >= 3 and (comma or spelling.semicolons):
+    if spelling.decimal_mark is None and (comma or spelling.semicolons):
         sure &= ~dotted.str.contains(_GROUP_OR_FRACTION)
+    if spelling.type == "int":
+        dotted = dotted.str.split_exact(".", 0).struct[0]
     return pl.when(sure).then(dotted.cast(polars_type(spelling.type), strict=False))
 
 
