@@ -6,7 +6,7 @@ from typing import BinaryIO, cast
 from flow_defs.formats.compression import extension, spooled, unpacked
 from flow_defs.formats.delimited.reader import read_delimited
 from flow_defs.formats.messages import parse_messages
-from flow_defs.formats.objects.reader import read_json, read_json_lines
+from flow_defs.formats.objects.reader import is_one_list, read_json, read_json_lines
 from flow_defs.formats.options import Layout, ReadOptions
 from flow_defs.formats.stored import parse_stored
 from flow_defs.records.batch import Chunk, FileFault, TextBatch
@@ -40,6 +40,9 @@ def read_chunks(stream: BinaryIO, name: str, part: int, options: ReadOptions) ->
                 yield from read_json_lines(options.user_reader(path), "utf-8", part, options)
             return
         kind = runtime.serialization.format or format_of(inner)
+        if kind == "jsonl" and not runtime.serialization.format:
+            listed, blocks = is_one_list(blocks, runtime.content.encoding)
+            kind = "json" if listed else kind
         if kind == "csv":
             yield from read_delimited(blocks, extension(inner), part, options)
         elif kind == "jsonl" and not runtime.serialization.record_path:

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from flow_defs.formats.columns import describe_missing, fold, is_nameless
+from flow_defs.formats.columns import describe_missing, distinct_names, fold, is_nameless
 from flow_defs.formats.cutting import Damage
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.delimited.reader import scan_row
@@ -17,6 +17,7 @@ from flow_defs.formats.objects.routes import BadRecord, Route, read_record
 from flow_defs.formats.objects.syntax import flaw_in, members
 from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import LINE, PART, TextBatch
+from flow_defs.spec.runtime import Csv
 
 _ISO_MOMENT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[0-9.:+Z-]*)?$"
 
@@ -54,13 +55,22 @@ def _container_in(raw: str) -> str:
     return raw
 
 
+def _as_set_now(dialect: Dialect, csv: Csv) -> Dialect:
+    """Quoting that was set since may mend a row. A default is no reason to undo what that run was told."""
+    quote = dialect.quote if csv.quote == Csv().quote else csv.quote
+    escape = csv.escape or dialect.escape
+    return replace(dialect, quote=quote, escape="" if escape == quote else escape)
+
+
 class _StoredReader:
     def __init__(self, reading: dict[str, Any], options: ReadOptions) -> None:
         self._options = options
         self._format = reading.get("format", "json")
         self._flat = self._format in ("csv", "xlsx")
         self._columns: list[str] = reading.get("columns", [])
-        self._dialect = Dialect(**reading["dialect"]) if "dialect" in reading else None
+        self._dialect = (
+            _as_set_now(Dialect(**reading["dialect"]), options.runtime.csv) if "dialect" in reading else None
+        )
         self._json_fields = {name for name, field in options.fields.items() if field.type == "json"}
         self._by_folded = {fold(name): name for name in options.fields}
         self.semicolons = bool(self._dialect and self._dialect.delimiter == ";")
@@ -71,39 +81,29 @@ class _StoredReader:
             raise BadRecord("wrong_encoding", "the record is not text. Correct it, and remove the mark at its start.")
         if self._dialect is None or (text.startswith("{") and not flaw_in(text)):
             return text
-        piece = scan_row(text, 1, self._dialect, len(self._columns))
+        columns = self._columns
+        piece = scan_row(text, 1, self._dialect, len(columns))
+        csv = self._options.runtime.csv
+        if isinstance(piece, Damage) and (csv.header_override or not csv.header):
+            # The row may have been rejected for a column that has since been named.
+            columns = list(distinct_names(csv.header_override or list(self._options.fields)))
+            piece = scan_row(text, 1, self._dialect, len(columns))
         if isinstance(piece, Damage):
             raise BadRecord(piece.code, piece.message)
         cells = [cell.decode() for cell in grammar_of(self._dialect).split(text.encode().rstrip(b"\r\n") + b"\n")]
-        if [fold(cell) for cell in cells] == [fold(name) for name in self._columns] and len(cells) > 1:
+        if [fold(cell) for cell in cells] == [fold(name) for name in columns] and len(cells) > 1:
             raise BadRecord(*REPEATED_HEADER)
-        return json.dumps(dict(zip(self._columns, cells, strict=True)), ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(dict(zip(columns, cells, strict=True)), ensure_ascii=False, separators=(",", ":"))
 
     def read(self, text: str) -> tuple[dict[str, str], list[str]]:
         read_record(text, Route())
         pairs = list(members(text.strip().removeprefix("\ufeff").strip()))
-        extra: list[str]
-        if self._is_current(pairs):
-            tokens, extra = {key: raw for key, raw in pairs if key in self._options.fields}, []
-        else:
-            tokens, extra = self._by_routes(pairs)
+        tokens, extra = self._by_routes(pairs)
         for name in self._json_fields.intersection(tokens):
             tokens[name] = self._json_value(tokens[name])
         if self._format != "json" and (missing := self._options.matcher.missing(tokens)):
             raise BadRecord("missing_column", describe_missing(missing, extra))
         return tokens, extra
-
-    def _is_current(self, pairs: list[tuple[str, str]]) -> bool:
-        """Whether the keys are the fields' own names, as `errors.record: current` stores them."""
-        fields, routes = self._options.fields, self._options.routes
-        keys = {key for key, _ in pairs}
-        if len(keys) < len(pairs) or not keys.issuperset(self._options.matcher.needed):
-            return False
-        if any(raw[0] == "{" and (route := routes.child(key)) and route.children for key, raw in pairs):
-            return False
-        # Steps and metadata add fields of their own to a current record.
-        stores_current = self._options.runtime.errors.record == "current"
-        return all(key in fields or key.startswith("_") or (stores_current and not routes.child(key)) for key in keys)
 
     def _by_routes(self, pairs: list[tuple[str, str]]) -> tuple[dict[str, str], list[str]]:
         routes = self._options.routes
@@ -113,7 +113,9 @@ class _StoredReader:
         ]
         tokens, extra = read_record("{" + ",".join(f"{json.dumps(key)}:{raw}" for key, raw in pairs) + "}", routes)
         # In nested data, a key with a field's own name may mean something else: an order's id is not customer.id.
-        if self._format != "json" or self._options.runtime.errors.record == "current":
+        # So there it counts only in a record that is keyed by field names throughout.
+        by_name = {key for key, _ in pairs if not key.startswith("_")}
+        if self._format != "json" or set(self._options.matcher.needed) <= by_name <= self._options.fields.keys():
             for key, raw in pairs:
                 if key in extra and (name := self._by_folded.get(fold(key))) and name not in tokens:
                     tokens[name] = raw
@@ -133,9 +135,9 @@ class _StoredReader:
         return text.strip()
 
     def with_iso_moments(self, batch: TextBatch) -> dict[str, pl.Series]:
-        """Date cells and converted values were stored the ISO way, whatever the field's `format`."""
+        """Typed dates were stored the ISO way, whatever the field's `format`."""
         native = dict(batch.native)
-        if self._format in ("csv", "json") and self._options.runtime.errors.record != "current":
+        if self._format in ("csv", "json"):
             return native
         for name, field in self._options.fields.items():
             if field.format and not field.format.startswith("%Y-%d"):

@@ -116,6 +116,10 @@ def test_file_faults(text, name, runtime, words):
     assert "Secret" not in message
 
 
+def test_a_list_named_as_json_lines_is_read():
+    assert lines('[\n{"id":1,"name":"a"},\n{"id":2}]', step=1).rows == [(1, "a"), (2, None)]
+
+
 def test_an_empty_list_is_no_records():
     assert load("[]", PEOPLE, "a.json").rows == []
 

@@ -32,12 +32,13 @@ def test_json_values_that_a_spreadsheet_made_strings():
     assert outcome.damaged == [(2, "invalid_json"), (3, "not_an_object"), (4, "empty_record")]
 
 
-def test_current_records_are_keyed_by_field_name():
-    schema = {
-        "order": {"type": "int", "path": "id"},
-        "id": {"type": "int", "path": "customer.id"},
-        "day": {"type": "date", "format": "%d/%m/%Y"},
-    }
-    current = '{"order":1,"id":7,"day":"2026-02-01","total":3}'
-    assert replay([current], JSON, schema, errors={"record": "current"}).rows == [(1, 7, date(2026, 2, 1))]
-    assert replay(['{"order":1,"id":7,"day":null}', '{"id":1}'], JSON, schema).rows == [(1, 7, None), (1, None, None)]
+def test_a_field_s_own_name_matches_only_in_a_record_keyed_by_field_names():
+    schema = {"id": {"type": "int", "path": "customer.id"}, "total": "int"}
+    records = ['{"id":7,"total":3,"_source_line":2}', '{"id":1,"total":3,"note":"an order without a customer"}']
+    assert replay(records, JSON, schema).rows == [(7, 3), (None, 3)]
+
+
+def test_settings_made_since_mend_a_damaged_row():
+    first = load('1,"a\\"b",x\n2,b\n', {"id": "int", "name": "string"}, csv={"header": False})
+    schema, csv = {"id": "int", "name": "string", "more": "string"}, {"header": False, "escape": "\\"}
+    assert replay([json.dumps(first.raw[0])], first.reading, schema, csv=csv).rows == [(1, 'a"b', "x")]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import polars as pl
 
@@ -15,6 +16,8 @@ from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.text import decoded, utf8_lines
 from flow_defs.records.batch import FileFault, TextBatch
 
+_OPENING_BYTES = 256
+_OPENS_LIST = re.compile(r"\ufeff?\s*\[\s*(?:\{|\]\s*$)")
 _MAYBE_BLANK = re.compile(rb"\n[ \t\x1a]*+\n")
 _RECORD_LINES = re.compile(rb"(?:[ \t\x1a]*+[^\n]++\n)++")
 _BLANK_LINES = re.compile(rb"(?:[ \t\x1a]*+\n)*+")
@@ -33,6 +36,15 @@ def _texts(chunks: Sequence[LineChunk]) -> pl.Series:
 def read_json_lines(blocks: Iterable[bytes], encoding: str, part: int, options: ReadOptions) -> Iterator[LineChunk]:
     chunks = cut(_runs(utf8_lines(blocks, encoding)), part, ObjectLayout(), options.runtime.chunking)
     return _with_columns_checked(chunks, options, "")
+
+
+def is_one_list(blocks: Iterator[bytes], encoding: str) -> tuple[bool, Iterator[bytes]]:
+    """Whether what is called JSON Lines opens a list of records instead; and the blocks again."""
+    head = b""
+    while len(head) < _OPENING_BYTES and (block := next(blocks, None)) is not None:
+        head += block
+    opening = head[:_OPENING_BYTES].decode(encoding, "ignore")
+    return _OPENS_LIST.match(opening) is not None, chain([head], blocks)
 
 
 def read_json(blocks: Iterable[bytes], part: int, options: ReadOptions) -> Iterator[LineChunk]:

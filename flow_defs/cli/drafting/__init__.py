@@ -1,0 +1,1 @@
+"""Drafts a pipeline from a sample file."""

@@ -1,0 +1,137 @@
+"""The type that reads all of a column's values. In doubt it is string, which loses nothing."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from flow_defs.spec.column_types import MAX_PRECISION
+from flow_defs.spec.fields import SchemaField
+from flow_defs.transform.conversion.columns import Column, Tidying, read_columns, spelling_of
+
+_CODE_NAMES = re.compile(
+    r"(?:^|_)(?:zip|zipcode|postcode|postal|plz|phone|fax|mobile|ssn|iban|code|sku|ean|upc)(?:_|$)"
+)
+_NULL_WORDS = ["na", "n/a", "#n/a", "null", "none", "nan", "-", "?", ".", "unknown", "\\n"]
+_NUMBER = r"^-?(?:[0-9.,]*[0-9](?:[eE][+-]?[0-9]+)?|[0-9][0-9 \u{a0}\u{202f}']*[.,][0-9]+)$"
+_DAY_AND_MONTH = re.compile(
+    r"[0-9]{1,2}([-/.])[0-9]{1,2}\1([0-9]{4}|[0-9]{2})( [0-9]{1,2}:[0-9]{2}(:[0-9]{2})?( [AP]M)?)?"
+)
+_MOST_DECIMAL_PLACES = 8
+_USUAL_PRECISION = 18
+
+
+@dataclass(frozen=True)
+class Guess:
+    settings: dict[str, Any]
+    # What could not be decided, to follow the field's name.
+    doubt: str | None = None
+
+
+@dataclass(frozen=True)
+class Values:
+    """A column's distinct values, trimmed and without nulls."""
+
+    text: pl.Series
+    native: pl.Series
+    semicolons: bool
+
+    def all_match(self, pattern: str) -> bool:
+        return bool(self.text.str.contains(pattern).all())
+
+    def any_match(self, pattern: str) -> bool:
+        return bool(self.text.str.contains(pattern).any())
+
+    def fit(self, **settings: Any) -> bool:
+        spelling = spelling_of(SchemaField(**settings), self.semicolons)
+        native = None if settings["type"] == "json" else self.native
+        # Most wrong guesses fail on the first few.
+        for size in sorted({min(50, len(self.text)), len(self.text)}):
+            column = Column(self.text.head(size), spelling, None if native is None else native.head(size))
+            if read_columns([column], Tidying(trim=True, null_values=()))[0][1]:
+                return False
+        return True
+
+
+def guess_field(name: str, values: Values, file_format: str) -> Guess:
+    if values.text.is_empty():
+        return Guess({"type": "string"}, "has no values in the sample, so it is a string.")
+    if guess := _typed(name, values, file_format):
+        return guess
+    is_word = values.text.str.to_lowercase().is_in(_NULL_WORDS)
+    if is_word.any() and not is_word.all():
+        rest = Values(values.text.filter(~is_word), values.native.filter(~is_word), values.semicolons)
+        if (guess := _typed(name, rest, file_format)) and guess.settings["type"] != "string":
+            words = " and ".join(f"'{word}'" for word in values.text.filter(is_word).sort())
+            doubt = f"is a string, but would be {guess.settings['type']} with {words} in content.null_values."
+            return Guess({"type": "string"}, doubt)
+    return Guess({"type": "string"})
+
+
+def _typed(name: str, values: Values, file_format: str) -> Guess | None:
+    # Where numbers can be written as numbers, digits in quotes are meant as text.
+    has_types = file_format in ("json", "jsonl", "parquet")
+    if values.all_match(r"^[\[{]") and (values.native.all() or not has_types) and values.fit(type="json"):
+        return Guess({"type": "json"}, "is kept whole, as json." + " `path` takes one value out of it." * has_types)
+    if values.all_match("^(?i:true|false|yes|no)$") and not values.all_match("^NO$"):
+        return Guess({"type": "bool"})
+    if values.all_match(_NUMBER):
+        if values.any_match("^-?0[0-9]") and values.all_match("^[0-9]+$"):
+            return Guess({"type": "string"})
+        if values.all_match("^-?[0-9]+$"):
+            is_text = not values.native.all() and (has_types or values.any_match("^-?0[0-9]|[0-9]{16}"))
+            is_code = _CODE_NAMES.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
+            return Guess({"type": "string" if is_text or is_code or not values.fit(type="int") else "int"})
+        if not values.any_match("^-?0[0-9]") and (guess := _fractional(values)):
+            return guess
+    if values.all_match("^[0-9A-Za-z].{4,40}$") and values.all_match("[0-9]") and not values.any_match("^[0-9]+$"):
+        return _moment(values)
+    return None
+
+
+def _fractional(values: Values) -> Guess | None:
+    marks = [mark for mark in ".," if values.fit(type="float", decimal_mark=mark)]
+    if len(marks) == 2 and not values.fit(type="float"):
+        return Guess(
+            {"type": "string"}, "is a string, since its numbers have two readings. Set a `type` and `decimal_mark`."
+        )
+    if not marks:
+        return None
+    mark = {"decimal_mark": marks[0]} if marks[0] == "," or values.any_match(",") or values.semicolons else {}
+    written = values.text.zip_with(~values.native, values.text.str.replace(".", marks[0], literal=True))
+    places = int(written.str.extract(f"[{marks[0]}]([0-9]*)$").str.len_bytes().fill_null(0).sort()[-1])
+    # A float keeps 17 digits; more than that were not written from one.
+    exact = places <= _MOST_DECIMAL_PLACES or values.any_match("[1-9](?:[.,]?[0-9]){17}")
+    if exact and not values.any_match("[eE]"):
+        for precision in (_USUAL_PRECISION, MAX_PRECISION):
+            settings = {"type": f"decimal({precision},{max(places, 2)})", **mark}
+            if places <= precision and values.fit(**settings):
+                return Guess(settings)
+        return Guess({"type": "string"})
+    return Guess({"type": "float", **mark})
+
+
+def _moment(values: Values) -> Guess | None:
+    kind = "timestamp" if values.any_match("[0-9]:[0-9]") else "date"
+    doubt = None
+    if kind == "timestamp" and not values.all_match("(?i:z|utc|gmt|:[0-9.]+ ?[+-][0-9:]+)$"):
+        doubt = "has times without an offset, which are read as UTC. Set `timezone` if they are local."
+    written = values.text.filter(~values.native)
+    # Even if each of these dates has one reading, those of the next file may not.
+    if len(written) and (found := _DAY_AND_MONTH.fullmatch(written[0])):
+        time = (
+            "" if not found[3] else f" {'%I' if found[5] else '%H'}:%M{':%S' * bool(found[4])}{' %p' * bool(found[5])}"
+        )
+        year = "%Y" if len(found[2]) == 4 else "%y"
+        formats = [found[1].join([*order, year]) + time for order in (("%d", "%m"), ("%m", "%d"))]
+        fitting = [date_format for date_format in formats if values.fit(type=kind, format=date_format)]
+        if len(fitting) == 1 and year == "%Y":
+            return Guess({"type": kind, "format": fitting[0]}, doubt)
+        if fitting:
+            choices = " or ".join(f'"{date_format}"' for date_format in fitting)
+            doubt = (
+                f"is a string, since its dates have two readings. Set `type: {kind}` and `format`, such as {choices}."
+            )
+            return Guess({"type": "string"}, doubt)
+    return Guess({"type": kind}, doubt) if values.fit(type=kind) else None
