@@ -1,5 +1,6 @@
 """Finds the row that names the schema's columns, in delimited text or a sheet."""
 
+import re
 from collections.abc import Sequence
 
 from flow_defs.formats.columns import Binding, Matcher, describe_missing
@@ -8,6 +9,8 @@ from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.problems import some
 
 REPEATED_HEADER = "repeated_header", "the row repeats the column names, as when files are joined. Remove it."
+# A number or a date; but a year may well name a column.
+LIKE_A_VALUE = re.compile(r"(?!(?:19|20)\d\d$)[-+]?\d[\d.,:/ TZ+-]*")
 _WITH_DIGITS = ("int", "float", "decimal", "date", "timestamp")
 
 
@@ -35,7 +38,7 @@ class HeaderSearch:
 
 def check_above(rows: Sequence[Sequence[str]], binding: Binding, matcher: Matcher, line: int) -> None:
     """Titles above the header are skipped, but records there (a sorted or joined file) must not be lost."""
-    typed = [at for field, at in binding.positions if kind_of(matcher.fields[field].type) in _WITH_DIGITS]
+    typed = _with_digits(binding, matcher)
     # With little to tell a record from a title, it takes several in a row.
     count = 1 if len(typed) > 1 else 3
 
@@ -52,6 +55,20 @@ def check_above(rows: Sequence[Sequence[str]], binding: Binding, matcher: Matche
             f"the header is on line {line}, and the lines above it look like records. "
             f"Move the header to the top, or set csv.skip_rows to {line - 1} if they are not."
         )
+
+
+def check_replaced(cells: Sequence[str], binding: Binding, matcher: Matcher) -> None:
+    """csv.header_override replaces the first line, which would lose a record if the file has no header."""
+    typed = [cells[at].strip() for at in _with_digits(binding, matcher) if cells[at].strip()]
+    if typed and all(map(LIKE_A_VALUE.fullmatch, typed)):
+        raise FileFault(
+            "the line that csv.header_override replaces looks like a record. Set csv.header to false; "
+            "if it is a header after all, also count it in csv.skip_rows."
+        )
+
+
+def _with_digits(binding: Binding, matcher: Matcher) -> list[int]:
+    return [at for field, at in binding.positions if kind_of(matcher.fields[field].type) in _WITH_DIGITS]
 
 
 def bind_by_position(override: Sequence[str], matcher: Matcher) -> Binding:

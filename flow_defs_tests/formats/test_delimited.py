@@ -144,6 +144,7 @@ def test_a_dot_has_two_readings_between_semicolons():
         ("1,Secret\n2,Secret\n3,Secret\nid,name\n4,a\n", {}, "csv.skip_rows"),
         ("1;Secret,5\n", {"csv": {"header": False}}, "csv.delimiter"),
         ("1,Secret,3\n", {"csv": {"header": False}}, "has 3 fields"),
+        ("\n1,Secret\n", {"csv": {"header_override": ["id", "name"]}}, "csv.header to false"),
         ("a,b\n", {"csv": {"header_override": ["id", "x"]}}, "does not name name"),
         ("id,name\n".encode("utf-16"), {}, "content.encoding"),
         ("id,name\n".encode("utf-16-le"), {}, "content.encoding"),

@@ -166,4 +166,6 @@ def test_patterns_read_what_the_parser_reads(texts, cut):
 
 def test_wide_records():
     record = {f"k{number}": number for number in range(40)}
-    assert set(lines((json.dumps(record) + "\n") * 300, dict.fromkeys(record, "int")).rows) == {tuple(range(40))}
+    text = json.dumps(record) + "\n"
+    outcome = lines(text * 300 + text.replace("20,", "20,,") + text.replace("}", "}}"), dict.fromkeys(record, "int"))
+    assert (set(outcome.rows), outcome.damaged) == ({tuple(range(40))}, [(301, "invalid_json"), (302, "invalid_json")])

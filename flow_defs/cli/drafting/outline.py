@@ -11,6 +11,7 @@ from flow_defs.formats.columns import fold
 from flow_defs.formats.compression import extension, spooled, unpacked
 from flow_defs.formats.delimited.heading import cells_at, check_width, dialects, line_starts
 from flow_defs.formats.delimited.scanner import Lines
+from flow_defs.formats.header import LIKE_A_VALUE
 from flow_defs.formats.limits import MEGABYTE, check_columns
 from flow_defs.formats.objects.document import Document
 from flow_defs.formats.objects.reader import is_one_list
@@ -23,8 +24,6 @@ from flow_defs.spec.runtime import Runtime
 
 _ROWS = 100
 _RECORDS = 10_000
-# A number or a date; but a year may well name a column.
-_LIKE_A_VALUE = re.compile(r"(?!(?:19|20)\d\d$)[-+]?\d[\d.,:/ TZ+-]*")
 # A row's line, from 1, and its cells.
 Row = tuple[int, list[str]]
 
@@ -116,7 +115,7 @@ def _outline_table(outline: Outline, rows: list[Row], runtime: Runtime) -> None:
     line, cells = rows[0]
     if csv.header and "skip_rows" not in csv.model_fields_set:
         line, cells = next(row for row in rows if _filled(row[1]) >= max(min(fullest, 2), fullest * 2 / 3))
-    like_a_record = any(_LIKE_A_VALUE.fullmatch(cell.strip()) for cell in cells)
+    like_a_record = any(LIKE_A_VALUE.fullmatch(cell.strip()) for cell in cells)
     has_header = csv.header and ("header" in csv.model_fields_set or not like_a_record)
     outline.names = list(csv.header_override) or (cells if has_header else [""] * len(cells))
     named = [fold(name) for name in outline.names if name.strip()]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.delimited.parsing import DelimitedLayout
 from flow_defs.formats.delimited.scanner import Lines
-from flow_defs.formats.header import HeaderSearch, bind_by_position, check_above
+from flow_defs.formats.header import HeaderSearch, bind_by_position, check_above, check_replaced
 from flow_defs.formats.limits import HEADER_SEARCH_LINES, MEGABYTE, check_columns
 from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import FileFault
@@ -113,6 +113,9 @@ def by_position(lines: Lines, candidates: list[Dialect], header: bool, options: 
         raise FileFault(f"{marks} could each be the separator. Set csv.delimiter.")
     dialect = best[0] if width > 1 else candidates[0]
     if header:
+        if blank := grammar_of(dialect).blank_lines.match(lines.buffer, lines.position):
+            lines.take(blank.end())
+        check_replaced(cells_at(lines, lines.position, dialect)[0] or [""], binding, options.matcher)
         lines.take(samples[dialect][0][1])
     return DelimitedLayout(dialect, binding)
 

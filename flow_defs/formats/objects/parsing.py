@@ -80,11 +80,10 @@ def _extract_by_shapes(rest: pl.DataFrame, root: Route, found: Extraction) -> pl
         before = rest.height
         if shape := shape_of(rest["text"][(attempt * 7919) % before], root):
             try:
-                fits = shape.matches(rest["text"])
-                taken = rest if fits.all() else rest.filter(fits)
-                tokens = shape.tokens(taken["text"])
+                fits, tokens = shape.read(rest["text"])
             except pl.exceptions.ComputeError:
                 break  # Too large a pattern for the regex engine.
+            taken = rest.select(_ROW).filter(fits)
             found.add(taken[_ROW], tokens)
             found.seen.update(tokens if taken.height else ())
             if shape.extra and taken.height:

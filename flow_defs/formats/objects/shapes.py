@@ -5,7 +5,6 @@ records like it and hands over their values as written. It accepts only what `re
 """
 
 import json
-import re
 from dataclasses import dataclass
 
 import polars as pl
@@ -14,10 +13,10 @@ from flow_defs.formats.objects.routes import BadRecord, Route, read_record
 from flow_defs.formats.objects.syntax import SPACE, WHITESPACE, levels_of, members, value_pattern
 
 _MOST_LEVELS = 4
-_LONGEST_PATTERN = 100_000
-# With more groups than this, the regex engine leaves its fast one-pass mode.
-_GROUPS_AT_ONCE = 15
-_GROUP = re.compile(r"\(\?P<g(\d+)>")
+_LONGEST_SEGMENT = 50_000
+# Past these, the regex engine leaves its fast one-pass mode, so a wide record is matched in segments.
+_GROUPS_AT_ONCE = 14
+_SEGMENT_LENGTH = 4_000
 
 
 class _NoPattern(Exception):
@@ -26,44 +25,46 @@ class _NoPattern(Exception):
 
 @dataclass(frozen=True)
 class Shape:
-    pattern: str
+    segments: tuple[str, ...]
     groups: dict[str, int]
     extra: tuple[str, ...]
 
-    def matches(self, texts: pl.Series) -> pl.Series:
-        return texts.str.contains(_GROUP.sub("(?:", self.pattern))
-
-    def tokens(self, texts: pl.Series) -> dict[str, pl.Series]:
-        """For texts that match."""
-        numbers = sorted(set(self.groups.values()))
+    def read(self, texts: pl.Series) -> tuple[pl.Series, dict[str, pl.Series]]:
+        """Which texts have this shape, and for those the raw JSON of each field."""
         found: dict[str, pl.Series] = {}
-        for start in range(0, len(numbers), _GROUPS_AT_ONCE):
-            groups = texts.str.extract_groups(self._capturing(numbers[start : start + _GROUPS_AT_ONCE]))
-            found |= groups.struct.unnest().to_dict()
-        return {name: found[f"g{number}"] for name, number in self.groups.items()}
-
-    def _capturing(self, numbers: list[int]) -> str:
-        return _GROUP.sub(lambda group: group[0] if int(group[1]) in numbers else "(?:", self.pattern)
+        *leading, last = self.segments
+        for segment in leading:
+            found |= texts.str.extract_groups(f"^(?P<all>{segment})").struct.unnest().to_dict()
+            texts = texts.str.strip_prefix(found["all"])
+        found |= texts.str.extract_groups(rf"^{last}(?P<end>\}}){SPACE}$").struct.unnest().to_dict()
+        fits = found["end"].is_not_null()
+        tokens = {name: found[f"g{number}"] for name, number in self.groups.items()}
+        return fits, tokens if fits.all() else {name: column.filter(fits) for name, column in tokens.items()}
 
 
 def shape_of(sample: str, root: Route) -> Shape | None:
     groups: dict[str, int] = {}
     try:
         _, extra = read_record(sample, root)
-        pattern = f"^{SPACE}{_object(sample.strip(WHITESPACE), root, groups)}{SPACE}$"
+        parts = _members(sample.strip(WHITESPACE), root, groups)
     except (BadRecord, _NoPattern):
         return None
-    return Shape(pattern, groups, tuple(extra)) if len(pattern) < _LONGEST_PATTERN else None
+    segments = [rf"{SPACE}\{{{SPACE}"]
+    for index, part in enumerate(parts):
+        longer = segments[-1] + part
+        if index and (longer.count("(?P<") > _GROUPS_AT_ONCE or len(longer) > _SEGMENT_LENGTH):
+            segments.append("")
+        segments[-1] += part + f",{SPACE}" * (index + 1 < len(parts))
+    return Shape(tuple(segments), groups, tuple(extra)) if max(map(len, segments)) < _LONGEST_SEGMENT else None
 
 
-def _object(raw: str, route: Route, groups: dict[str, int]) -> str:
+def _members(raw: str, route: Route, groups: dict[str, int]) -> list[str]:
     if raw[0] != "{":
         raise _NoPattern
-    parts = [
+    return [
         f"{_key(key, raw)}{SPACE}:{SPACE}{_value(value, route.child(key) or Route(), groups)}{SPACE}"
         for key, value in members(raw)
     ]
-    return rf"\{{{SPACE}{f',{SPACE}'.join(parts)}\}}"
 
 
 def _key(key: str, raw: str) -> str:
@@ -79,7 +80,8 @@ def _value(raw: str, route: Route, groups: dict[str, int]) -> str:
     number = len(groups)
     groups.update(dict.fromkeys(takers, number))
     if route.children:
-        pattern = "null" if raw == "null" else _object(raw, route, groups)
+        inside = "" if raw == "null" else f",{SPACE}".join(_members(raw, route, groups))
+        pattern = "null" if raw == "null" else rf"\{{{SPACE}{inside}\}}"
     elif len(levels := levels_of(raw)) <= _MOST_LEVELS:
         pattern = value_pattern(levels)
     else:

@@ -13,7 +13,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from flow_defs.formats.columns import Binding, fold, is_nameless
 from flow_defs.formats.cutting import chunk_limits, damaged_frame
-from flow_defs.formats.header import REPEATED_HEADER, HeaderSearch, bind_by_position, check_above
+from flow_defs.formats.header import REPEATED_HEADER, HeaderSearch, bind_by_position, check_above, check_replaced
 from flow_defs.formats.limits import HEADER_SEARCH_LINES
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.workbook.cells import Uncomputed, cell_flaw, cell_json, cell_text
@@ -176,6 +176,8 @@ def _find_table(workbook: CalamineWorkbook, path: Path, options: ReadOptions) ->
     else:
         binding = bind_by_position(csv.header_override, options.matcher)
         _fit(data, rows[:1] if csv.header else [], len(binding.names))
+        if csv.header:
+            check_replaced(_texts(rows[0][1]), binding, options.matcher)
     layout = SheetLayout(_with_filled_columns(binding, data, options))
     # A header merged down over two rows appears in both.
     return layout, data[1:] if by_name and data and layout.is_header(data[0][1]) else data
