@@ -82,8 +82,7 @@ def _delimited_rows(blocks: Iterator[bytes], suffix: str, runtime: Runtime, outl
         widths = Counter(len(cells) for _, cells in rows)
         width = max(widths, key=lambda width: (widths[width], width > 1, len(rows[0][1]) == width), default=0)
         alike = [row for row in rows if len(row[1]) == width]
-        # Decimal commas can split every row but the header alike, so the earlier start breaks a tie.
-        readings.append(((width > 1, len(alike), -alike[0][0] if alike else 0, width), dialect, alike))
+        readings.append(((width > 1, len(alike), width), dialect, alike))
     _, dialect, rows = max(readings, key=lambda reading: reading[0])
     outline.set("csv", delimiter=dialect.delimiter)
     return rows
