@@ -1,7 +1,9 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
+from flow_defs_tests.sandbox import Sandbox
 from flow_defs_tests.servers.aws import bucket, moto  # noqa: F401
 from flow_defs_tests.servers.gcp import gcs, pubsub  # noqa: F401
 from flow_defs_tests.servers.kafka import kafka  # noqa: F401
@@ -23,3 +25,21 @@ for name in ("DAGSTER_HOME", "FLOW_PROJECT", "AWS_PROFILE", "AWS_SESSION_TOKEN")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def box(tmp_path):
+    return Sandbox(tmp_path / "project")
+
+
+@pytest.fixture(params=["delta", "s3", "postgres"])
+def anywhere(request, box):
+    """A project whose targets lie in each kind of place in turn."""
+    if request.param == "s3":
+        return box.on_s3(request.getfixturevalue("bucket"))
+    return box.on_postgres(request.getfixturevalue("database_url")) if request.param == "postgres" else box
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_ledger(request, box):
+    return box.configure(state=request.getfixturevalue("database_url")) if request.param == "postgres" else box

@@ -2,6 +2,7 @@
 
 import keyword
 import re
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -179,6 +180,15 @@ class Pipeline(Model):
     options: Options = Field(default_factory=Options, description="Timeout, packages and image.")
     access: Access = Field(default_factory=Access, description="Roles under flow serve.")
     runtime: Runtime = Field(default_factory=Runtime, description="This pipeline's default parameters.")
+
+    def fields(self, targets: Mapping[str, Target]) -> dict[str, SchemaField]:
+        if self.source.fields or self.source.table is None:
+            return self.source.fields
+        return {name: SchemaField(type=kind) for name, kind in targets[self.source.table].columns.items()}
+
+    def appends(self, targets: Mapping[str, Target]) -> bool:
+        """Whether loading a record again would double it."""
+        return any(output.write_mode(targets[output.target]) == "append" for output in self.outputs)
 
     @property
     def watches(self) -> bool:

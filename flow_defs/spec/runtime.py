@@ -104,6 +104,13 @@ class Reprocess(Model):
     existing_data: Literal["keep", "delete"] = Field(
         "keep", description="delete replaces the targets' rows with this load and implies reset. Development only."
     )
+    replay: bool = Field(False, description="Load the open error records in place of the source, as flow replay does.")
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if self.replay and self.resets:
+            raise ValueError("a replay does not go with `reset` or `existing_data: delete`")
+        return self
 
     @property
     def resets(self) -> bool:

@@ -30,7 +30,14 @@ _UNUSED = {
     "files": ["batch.idle_seconds"],
     "table": [*_NOT_FOR_STREAMS, "csv", "serialization", "batch.idle_seconds", "batch.max_records"],
     "topics": [*_NOT_FOR_STREAMS, "serialization.sheet", "serialization.reader", "content.compression"],
-    "http": [*_NOT_FOR_STREAMS, "files", "reprocess", "batch.idle_seconds", "batch.max_records"],
+    "http": [
+        *_NOT_FOR_STREAMS,
+        "files",
+        "reprocess.reset",
+        "reprocess.existing_data",
+        "batch.idle_seconds",
+        "batch.max_records",
+    ],
 }
 
 

@@ -47,12 +47,14 @@ class Schedule(Model):
         if self.every == "week":
             return f"{minute} {hour} * * {self._weekday()}"
         day = self._day()
-        if day == 31:
-            return f"{minute} {hour} L * *"
         return f"{minute} {hour} {day if day <= _SHORTEST_MONTH else f'{_SHORTEST_MONTH}-{day}'} * *"
 
+    @property
+    def wakes_early(self) -> bool:
+        return self.every == "month" and self._day() > _SHORTEST_MONTH
+
     def is_due(self, day: int, days_in_month: int) -> bool:
-        return self.every != "month" or day == min(self._day(), days_in_month)
+        return day == min(self._day(), days_in_month)
 
     def _time(self) -> tuple[int, int]:
         if self.at is None:

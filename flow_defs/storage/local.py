@@ -73,12 +73,12 @@ class LocalStore(Store):
             _make_folder(final.parent)
             try:
                 yield draft
-                _flush(draft)
+                flush(draft)
                 if replace:
                     draft.replace(final)
                 else:
                     _publish_new(draft, final)
-                _flush(final.parent)
+                flush(final.parent)
             finally:
                 draft.unlink(missing_ok=True)
 
@@ -98,6 +98,9 @@ class LocalStore(Store):
         for path in paths:
             with self._outages("delete", path):
                 (self.root / path).unlink(missing_ok=True)
+
+    def folders(self, folder: str) -> set[str]:
+        return {child.name for child in (self.root / folder).glob("*/")}
 
     def delete_folder(self, folder: str) -> None:
         shutil.rmtree(self.root / folder, ignore_errors=True)
@@ -160,7 +163,7 @@ def _publish_new(draft: Path, final: Path) -> None:
         draft.rename(final)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

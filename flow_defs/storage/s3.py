@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import boto3
 from boto3.exceptions import Boto3Error
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from flow_defs.spec.problems import OutageError
 from flow_defs.spec.systems import S3Options
@@ -24,9 +24,14 @@ _PART_BYTES = 64 << 20
 
 
 @cache
+def _session(pid: int) -> Any:
+    return boto3.Session()
+
+
+@cache
 def _client(options: S3Options, pid: int) -> Any:
     config = Config(retries={"mode": "standard", "max_attempts": 2}, connect_timeout=10, max_pool_connections=32)
-    return boto3.Session().client("s3", endpoint_url=options.endpoint_url, region_name=options.region, config=config)
+    return _session(pid).client("s3", endpoint_url=options.endpoint_url, region_name=options.region, config=config)
 
 
 class S3Store(Store):
@@ -39,6 +44,13 @@ class S3Store(Store):
     @property
     def client(self) -> Any:
         return _client(self.options, os.getpid())
+
+    def credentials(self) -> Any:
+        with self._outages("sign in to", ""):
+            found = _session(os.getpid()).get_credentials()
+            if found is None:
+                raise NoCredentialsError
+            return found.get_frozen_credentials()
 
     def list(self, folder: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         prefix = self._prefix + (f"{folder}/" if folder else "")

@@ -72,5 +72,10 @@ class Store(ABC):
         with self.writing(path) as draft:
             draft.write_bytes(content)
 
+    def folders(self, folder: str) -> set[str]:
+        """The names of a folder's sub-folders."""
+        below = (entry.path.removeprefix(f"{folder}/") for entry in self.list(folder))
+        return {path.partition("/")[0] for path in below if "/" in path}
+
     def delete_folder(self, folder: str) -> None:
         self.delete([entry.path for entry in self.list(folder)])

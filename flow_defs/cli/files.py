@@ -1,0 +1,104 @@
+"""flow sync, and flow files."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flow_defs.cli import console
+from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
+from flow_defs.spec.document import Document
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import DefinitionError, UsageError
+from flow_defs.spec.project import Project
+from flow_defs.spec.runtime import Files
+from flow_defs.spec.validation import validate
+
+if TYPE_CHECKING:
+    from flow_defs.ledger.database import AnyRow
+
+_STATUSES = ("pending", "processing", "processed", "failed", "missing")
+
+
+def _file_pipeline(project: Project, name: str) -> Pipeline:
+    pipeline = project.pipeline(name)
+    if pipeline.source.kind != "files":
+        raise UsageError(f"{name} does not read files; its source is {pipeline.source.label}.")
+    return pipeline
+
+
+def sync(name: NameArgument, project: ProjectOption = None, as_json: JsonOption = False) -> None:
+    """Refresh a pipeline's file list."""
+    from flow_defs.services import Services
+    from flow_defs.sources.files.sync import sync as refresh
+
+    opened = console.open_project(project)
+    pipeline = _file_pipeline(opened, name)
+    with Services(opened) as services:
+        for note in refresh(services, pipeline, pipeline.runtime):
+            console.remark(note)
+        found = services.ledger.files.counts(name)
+    counts = {status: found.get(status, 0) for status in _STATUSES}
+    if as_json:
+        console.print_json(counts)
+    else:
+        console.say(", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
+
+
+def files(
+    name: NameArgument,
+    paths: Annotated[list[str] | None, typer.Option("--path", metavar="GLOB", help="Relative to the system.")] = None,
+    statuses: Annotated[list[str] | None, typer.Option("--status", help=f"One of {', '.join(_STATUSES)}.")] = None,
+    min_size: Annotated[int | None, typer.Option(metavar="BYTES")] = None,
+    max_size: Annotated[int | None, typer.Option(metavar="BYTES")] = None,
+    modified_after: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 2026-01-31; UTC by default.")
+    ] = None,
+    modified_before: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List a pipeline's files, as of the last sync or run."""
+    from flow_defs.services import Services
+    from flow_defs.sources.files.selection import narrowed
+
+    opened = console.open_project(project)
+    _file_pipeline(opened, name)
+    filters = {"select": paths or (), "status": statuses or (), "min_size": min_size, "max_size": max_size}
+    filters |= {"modified_after": modified_after, "modified_before": modified_before}  # type: ignore[dict-item]
+    wanted, problems = validate(Files, filters, Document("flow files"))
+    if wanted is None:
+        raise DefinitionError(problems)
+    with Services(opened) as services:
+        known = services.ledger.files.where(name) if services.has_ledger else []
+    rows = [_described(row, opened) for row in narrowed(known, wanted)]
+    if as_json:
+        console.print_json(rows)
+    elif not known:
+        console.say(f"No files are known yet. Look for them with: flow sync {name}")
+    else:
+        console.print_table(
+            ["path", "status", "bytes", "modified", "remark"],
+            (
+                [
+                    r["path"],
+                    r["status"],
+                    r["size"],
+                    r["modified"],
+                    r["error"] or r["note"] or (r["archived_to"] and f"Archived to {r['archived_to']}"),
+                ]
+                for r in rows
+            ),
+        )
+
+
+def _described(row: "AnyRow", project: Project) -> dict[str, object]:
+    return {
+        "path": row.path,
+        "size": row.size,
+        "modified": datetime.fromtimestamp(row.modified, UTC).isoformat(timespec="seconds"),
+        "status": row.status,
+        "error": row.error and project.secrets.redact(row.error),
+        "archived_to": row.archived_to,
+        "note": row.note,
+    }

@@ -1,0 +1,42 @@
+"""flow init."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flow_defs.cli import console
+from flow_defs.cli.console import JsonOption
+from flow_defs.spec.problems import UsageError, some
+
+_STARTER = Path(__file__).with_name("starter")
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")] = Path(),
+    as_json: JsonOption = False,
+) -> None:
+    """Start a working project, with sample data."""
+    files = {str(path.relative_to(_STARTER)): path for path in sorted(_STARTER.rglob("*")) if path.is_file()}
+    ignored = files.pop("gitignore")
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file. Name a folder.")
+    if taken := [name for name in files if (folder / name).exists()]:
+        raise UsageError(f"{folder} already has {some(taken)}. Nothing was written.")
+    if not (folder / ".gitignore").exists():
+        files[".gitignore"] = ignored
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
+    if as_json:
+        console.print_json({"project": str(folder.resolve()), "files": list(files)})
+        return
+    steps = [
+        f"cd {shlex.quote(str(folder))}",
+        "flow run load_patients",
+        'flow query "SELECT * FROM patient"',
+        "flow dev",
+    ]
+    console.say(f"Made a project in {folder}. Try it:\n\n" + "\n".join(f"  {step}" for step in steps))

@@ -1,0 +1,57 @@
+"""The `flow` command. Each command imports what it needs when it runs, so that the others stay quick."""
+
+import os
+import sys
+
+import typer
+
+from flow_defs.cli import console, errors, files, init, new, pipelines, preview, query, recover, run, servers
+from flow_defs.spec.problems import DefinitionError, FlowError, OutageError, UsageError, plural
+
+app = typer.Typer(
+    help="YAML ingestion pipelines for Dagster that never lose, double or silently change a record.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for name, command in {
+    "init": init.init,
+    "new": new.new,
+    "validate": pipelines.validate,
+    "list": pipelines.list_pipelines,
+    "show": pipelines.show,
+    "preview": preview.preview,
+    "run": run.run,
+    "sync": files.sync,
+    "files": files.files,
+    "errors": errors.errors,
+    "replay": run.replay,
+    "recover": recover.recover,
+    "maintain": recover.maintain,
+    "query": query.query,
+    "dev": servers.dev,
+}.items():
+    app.command(name)(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (FlowError, OSError) as error:
+        sys.exit(report(error if isinstance(error, FlowError) else OutageError(str(error))))
+
+
+def report(error: FlowError) -> int:
+    """Gives the exit status."""
+    message = console.secrets.redact(str(error))
+    problems = error.problems if isinstance(error, DefinitionError) else ()
+    console.remark(message + (f"\n{plural(len(problems), 'problem')}." if len(problems) > 1 else ""))
+    if "--json" in sys.argv:
+        failure = run.refusal(message) if sys.argv[1] in ("run", "replay") else {"status": "failed", "error": message}
+        console.print_json(failure | {"problems": [vars(problem) for problem in problems]})
+    return 2 if isinstance(error, UsageError) else 1

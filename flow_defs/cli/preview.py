@@ -1,0 +1,78 @@
+"""flow preview."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flow_defs.cli import console
+from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
+from flow_defs.spec.overrides import effective_runtime, parse_assignments
+from flow_defs.spec.problems import UsageError, plural, some
+from flow_defs.spec.project import find_project
+
+_MOST_REJECTS_SHOWN = 20
+
+
+def preview(
+    name: NameArgument,
+    rows: Annotated[int, typer.Option("--rows", "--limit", min=1, help="Rows to show at each stage.")] = 5,
+    file: Annotated[Path | None, typer.Option(help="A sample to read in place of the source.")] = None,
+    assignments: SetOption = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the first rows at each stage, and what would be rejected. It changes nothing."""
+    import polars as pl
+
+    from flow_defs.load.preview import SAMPLE_RECORDS
+    from flow_defs.load.preview import preview as look
+    from flow_defs.orchestration.compiler import check_project
+    from flow_defs.services import Services
+    from flow_defs.sources.source import Request, Run
+
+    overrides = parse_assignments(assignments or ())
+    checked, _ = check_project(find_project(project), only=name, overrides=overrides)
+    pipeline = console.remember_secrets(checked).pipeline(name)
+    runtime = effective_runtime(checked, pipeline, overrides)
+    small = runtime.chunking.model_copy(update={"enabled": True, "records": SAMPLE_RECORDS})
+    if file and not file.is_file():
+        raise UsageError(f"There is no file {file}.")
+    request = Request(file.name, file.read_bytes()) if file else None
+    with Services(checked, leaves_no_trace=True) as services:
+        found = look(
+            Run(services, pipeline, runtime.model_copy(update={"chunking": small}), "preview", request=request)
+        )
+    stages = {stage: pl.concat(frames, how="diagonal_relaxed") for stage, frames in found.stages.items()}
+    if as_json:
+        shown = [
+            {"stage": stage, "records": frame.height, "rows": frame.head(rows).fill_nan(None).to_dicts()}
+            for stage, frame in stages.items()
+        ]
+        console.print_json(
+            {"sources": found.sources, "stages": shown, "rejected": found.rejected, "failed_files": found.file_faults}
+        )
+    else:
+        console.say(
+            f"{plural(found.records, 'record')} from {some(found.sources)}."
+            if found.sources
+            else "There are no records to show."
+        )
+        for stage, frame in stages.items():
+            console.say(f"\n{stage}: {plural(frame.height, 'row')}")
+            console.print_table(frame.columns, frame.head(rows).rows())
+        if found.rejected:
+            outcome = (
+                "would fail the run, in strict mode"
+                if runtime.errors.mode == "strict"
+                else "would be rejected or flagged"
+            )
+            console.say(f"\n{plural(len(found.rejected), 'bad record')} {outcome}:")
+            columns = ["place", "stage", "field", "code", "message"]
+            console.print_table(
+                columns, ([bad[column] for column in columns] for bad in found.rejected[:_MOST_REJECTS_SHOWN])
+            )
+    for fault in found.file_faults:
+        console.remark(fault)
+    if found.file_faults:
+        raise typer.Exit(1)

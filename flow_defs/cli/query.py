@@ -1,0 +1,90 @@
+"""flow query."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flow_defs.cli import console
+from flow_defs.cli.console import JsonOption, ProjectOption
+from flow_defs.spec.problems import UsageError, plural, some
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_SHOWN = 1000
+
+
+def query(
+    statement: Annotated[str, typer.Argument(metavar="SQL", help="A DuckDB query. Each target is a table.")],
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Query the targets by name."""
+    import duckdb
+
+    from flow_defs.load.retries import as_outage
+    from flow_defs.services import Services
+    from flow_defs.storage.sql import quote
+    from flow_defs.transform.syntax import carried, nodes, parse_query
+
+    opened = console.open_project(project)
+    targets = opened.settings.targets
+    with Services(opened, leaves_no_trace=True) as services, services.sql() as sql:
+        tree = parse_query(sql, statement)
+        named = {str(node.get("table_name", "")).strip('"').casefold() for node in nodes(tree)}
+        lists_tables = any(node.get("type") == "SHOW_REF" for node in nodes(tree))
+        try:
+            for name in targets:
+                # Only the tables that the query names are opened, so another's server may be down.
+                frozen = services.warehouse.table(name).freeze(sql) if name.casefold() in named else None
+                if name.casefold() in named or lists_tables:
+                    sql.run(f"CREATE VIEW {quote(name)} AS {services.warehouse.query(sql, name, frozen)}")
+            relation = sql.connection.sql(statement)
+            columns, types = _distinct(relation.columns), [str(kind) for kind in relation.types]
+            values = ", ".join(
+                f"#{index}::{carried(kind)} AS {quote(name)}"
+                for index, (name, kind) in enumerate(zip(columns, types, strict=True), start=1)
+            )
+            shown = relation.project(values) if as_json else relation.project(values).limit(_SHOWN + 1)
+            frames = sql.frames(f"FROM {sql.table_of(shown)}")
+        except duckdb.Error as error:
+            hint = (
+                f"\nThe targets are: {some(list(targets), 30)}." if isinstance(error, duckdb.CatalogException) else ""
+            )
+            raise as_outage(error) or UsageError(f"{error}{hint}") from None
+        if as_json:
+            is_json = [kind == "JSON" for kind in types]
+            console.print_json_items(_as_json(row, columns, is_json) for row in _rows(frames))
+            return
+        rows = list(_rows(frames))
+    console.print_table(columns, rows[:_SHOWN])
+    console.say(plural(len(rows), "row") if len(rows) <= _SHOWN else f"The first {_SHOWN:,} rows. For all, use --json.")
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    names: dict[str, str] = {}
+    for column in columns:
+        candidates = (column if number == 0 else f"{column}_{number}" for number in range(len(columns) + 1))
+        name = next(candidate for candidate in candidates if candidate.casefold() not in names)
+        names[name.casefold()] = name
+    return list(names.values())
+
+
+def _rows(frames: Iterator["pl.DataFrame"]) -> Iterator[tuple[Any, ...]]:
+    return (row for frame in frames for row in frame.iter_rows())
+
+
+def _as_json(row: tuple[Any, ...], columns: list[str], is_json: list[bool]) -> str:
+    members = (
+        f"{json.dumps(name)}: {value if raw and value is not None else json.dumps(_finite(value), default=console.plain)}"
+        for name, value, raw in zip(columns, row, is_json, strict=True)
+    )
+    return f"{{{', '.join(members)}}}"
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or Infinity."""
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,167 @@
+"""flow run, and flow replay."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flow_defs.cli import console
+from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
+from flow_defs.spec.overrides import Overrides, effective_runtime, parse_assignments
+from flow_defs.spec.problems import UsageError, plural
+from flow_defs.spec.project import Project, find_project
+
+if TYPE_CHECKING:
+    from flow_defs.load.result import Result
+    from flow_defs.spec.runtime import Runtime
+
+_MOST_FILES_SHOWN = 20
+
+
+def run(
+    name: NameArgument,
+    assignments: SetOption = None,
+    save: Annotated[bool, typer.Option("--save", help="Also write these --set values to the pipeline's file.")] = False,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a pipeline's Dagster job."""
+    overrides = parse_assignments(assignments or ())
+    if save and "reprocess" in overrides:
+        raise UsageError("reprocess is for one run, so it cannot be saved. Run without --save.")
+    _launch(name, overrides, project, as_json, save=save)
+
+
+def replay(
+    name: NameArgument,
+    export: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A corrected export of flow errors.")] = None,
+    from_file: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="The same as FILE.")] = None,
+    assignments: SetOption = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send open error records through the pipeline as it is now. Each lands once."""
+    overrides = parse_assignments([*(assignments or ()), "reprocess.replay=true"])
+    _launch(name, overrides, project, as_json, export=export or from_file)
+
+
+def refusal(message: str) -> dict[str, Any]:
+    """The JSON of a run that never started."""
+    counts = dict.fromkeys(("records_read", "records_filtered", "records_rejected"), 0)
+    return {"run_id": None, "status": "failed", **counts, "outputs": {}, "files": [], "error": message}
+
+
+def _launch(
+    name: str,
+    overrides: Overrides,
+    folder: Path | None,
+    as_json: bool,
+    *,
+    save: bool = False,
+    export: Path | None = None,
+) -> None:
+    from flow_defs.orchestration.compiler import check_project
+    from flow_defs.orchestration.launch import run_pipeline
+    from flow_defs.services import Services
+
+    root = find_project(folder)
+    project, shapes = check_project(root, only=name, overrides=overrides)
+    pipeline = console.remember_secrets(project).pipeline(name)
+    runtime = effective_runtime(project, pipeline, overrides)
+    if save:
+        _save(project, name, overrides, runtime)
+        project, shapes = check_project(root, only=name)
+        pipeline = project.pipeline(name)
+    corrections = None
+    if export:
+        from flow_defs.sources.replay import stage_corrections
+
+        with Services(project) as services:
+            corrections = stage_corrections(services, name, export)
+    with redirect_stdout(sys.stderr), _progress(name) as tell:
+        result = run_pipeline(project, pipeline, shapes[name], runtime, tell, corrections)
+    if as_json:
+        console.print_json(result.model_dump(mode="json"))
+    else:
+        _print_result(name, result)
+    if result.status == "failed":
+        console.remark(result.error or "")
+        raise typer.Exit(2 if result.fault == "call" else 1)
+
+
+@contextmanager
+def _progress(name: str) -> Iterator[Callable[[str], None]]:
+    from flow_defs.orchestration.reporting import STAGED
+
+    if not sys.stderr.isatty():
+        yield console.remark
+        return
+    from rich.text import Text
+
+    terminal = console.terminal(stderr=True)
+    # Dagster copies the process's output into the run's logs, which would keep every frame of a spinner.
+    with terminal.status(Text(f"Running {name}"), refresh_per_second=2) as status:
+        yield lambda text: status.update(Text(text)) if text.startswith(STAGED) else console.remark(text)
+
+
+def _print_result(name: str, result: "Result") -> None:
+    if result.status == "skipped":
+        console.say(f"{name} skipped: there is nothing new to load.")
+        return
+    counts = [
+        f"{plural(result.records_read, 'record')} read",
+        f"{result.records_filtered:,} filtered",
+        f"{result.records_rejected:,} rejected",
+    ]
+    counts += [f"{result.records_flagged:,} flagged in _errors"] if result.records_flagged else []
+    counts += [plural(result.tombstones, "tombstone")] if result.tombstones else []
+    console.say(f"{name} {result.status}: {', '.join(counts)}." if result.load else f"{name} {result.status}.")
+    if result.outputs:
+        kinds = [
+            "written",
+            *(
+                k
+                for k in ("inserted", "updated", "superseded", "filtered", "deleted", "cleared")
+                if any(c.get(k) for c in result.outputs.values())
+            ),
+        ]
+        console.say()
+        console.print_table(
+            ["target", *kinds], ([target, *(c.get(k, 0) for k in kinds)] for target, c in result.outputs.items())
+        )
+    if result.files:
+        shown = sorted(result.files, key=lambda file: file.status != "failed")[:_MOST_FILES_SHOWN]
+        console.say()
+        console.print_table(
+            ["file", "status", "records", "rejected"], ([f.path, f.status, f.records, f.rejected] for f in shown)
+        )
+        if len(result.files) > len(shown):
+            console.say(f"and {len(result.files) - len(shown):,} more: flow files {name}")
+    if result.reasons:
+        console.say()
+        console.print_table(
+            ["field", "reason", "records", "first at"], ([r.field, r.code, r.records, r.place] for r in result.reasons)
+        )
+    if result.errors_file:
+        console.say(f"\nSee the records with: flow errors {name}")
+    for path, twin in result.identical_files.items():
+        console.remark(f"{path} has the same bytes as {twin}.")
+
+
+def _save(project: Project, name: str, overrides: Overrides, runtime: "Runtime") -> None:
+    from flow_defs.spec.editing import editing, section
+
+    values = runtime.model_dump(mode="json", exclude_none=True)
+    file = project.file(name).document.file
+    with editing(project.root / file) as data:
+        for part, fields in overrides.items():
+            saved = section(section(data, "runtime"), part)
+            for field in fields:
+                if field in values[part]:
+                    saved[field] = values[part][field]
+                else:
+                    saved.pop(field, None)
+    console.remark(f"Saved to {file}.")

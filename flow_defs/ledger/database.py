@@ -1,0 +1,120 @@
+"""The ledger's database: SQLite or PostgreSQL, with one writer at a time on both."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Executable, Row, create_engine, event, insert, inspect, make_url, select
+from sqlalchemy.exc import DBAPIError
+
+from flow_defs.ledger import tables
+from flow_defs.spec.problems import FlowError, OutageError
+
+T = TypeVar("T")
+AnyRow = Row[*tuple[Any, ...]]
+
+_WRITER_LOCK = 0x666C6F77
+_WAIT_SECONDS = 120
+_MOST_PARAMETERS = 5000
+
+
+def in_groups(items: Iterable[T]) -> Iterator[list[T]]:
+    """Pieces that fit one SQL `IN`."""
+    remaining = iter(items)
+    while group := list(islice(remaining, _MOST_PARAMETERS)):
+        yield group
+
+
+class Database:
+    def __init__(self, location: Path | str) -> None:
+        self._is_sqlite = isinstance(location, Path)
+        if isinstance(location, Path):
+            self._engine = create_engine(
+                URL.create("sqlite", database=str(location)),
+                connect_args={"timeout": _WAIT_SECONDS, "isolation_level": None},
+                hide_parameters=True,
+            )
+            event.listen(self._engine, "connect", _set_up_sqlite)
+        else:
+            self._engine = create_engine(
+                make_url(location).set(drivername="postgresql+psycopg"),
+                connect_args={"connect_timeout": 10},
+                pool_pre_ping=True,
+                hide_parameters=True,
+            )
+        self._bring_up_to_date()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def rows(self, query: Executable) -> Sequence[AnyRow]:
+        with self._outages(), self._engine.connect() as connection:
+            return connection.execute(query).all()
+
+    def row(self, query: Executable) -> AnyRow | None:
+        return next(iter(self.rows(query)), None)
+
+    def execute(self, statement: Executable) -> int:
+        with self.transaction() as connection:
+            return connection.execute(statement).rowcount
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self._outages(), self._engine.begin() as connection:
+            if self._is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                # A writer that is paused here must not hold up the others for ever.
+                connection.exec_driver_sql(
+                    "SELECT set_config('idle_in_transaction_session_timeout', '20s', true), "
+                    f"pg_advisory_xact_lock({_WRITER_LOCK})"
+                )
+            yield connection
+
+    @contextmanager
+    def _outages(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            reason = str(error.orig).partition("\n")[0]
+            if getattr(error.orig, "sqlite_errorname", None) in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                mend = "Move .flow/ledger.sqlite* away, then run flow recover for each pipeline."
+                raise FlowError(f"The ledger is damaged: {reason}. {mend}") from None
+            raise OutageError(f"The ledger cannot be used: {reason}") from None
+
+    def _bring_up_to_date(self) -> None:
+        with self._outages(), self._engine.connect() as connection:
+            if _format(connection) == tables.FORMAT:
+                return
+        with self.transaction() as connection:
+            found = _format(connection)
+            if found is None:
+                tables.metadata.create_all(connection)
+                connection.execute(insert(tables.format_version).values(version_num=tables.FORMAT))
+            elif int(found) > int(tables.FORMAT):
+                raise FlowError(f"The ledger has format {found}, from a newer Flow Defs. Upgrade Flow Defs to open it.")
+            elif found != tables.FORMAT:
+                _migrate(connection)
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, record: object) -> None:
+    # The default rollback journal, unlike WAL, leaves the ledger in one file that can be copied or restored.
+    connection.execute("PRAGMA synchronous = FULL")
+
+
+def _format(connection: Connection) -> str | None:
+    if not inspect(connection).has_table(tables.format_version.name):
+        return None
+    return connection.scalar(select(tables.format_version.c.version_num))
+
+
+def _migrate(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "flow_defs.ledger:migrations")
+    command.upgrade(config, "head")

@@ -1,0 +1,120 @@
+"""Runs, and the heartbeat that shows them alive."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, insert, select, update
+
+from flow_defs.ledger.database import AnyRow, Database
+from flow_defs.ledger.tables import runs
+from flow_defs.spec.problems import OutageError
+from flow_defs.storage.scratch import is_running
+
+# Between two steps in different processes nobody may beat: the next step has this many leases to start.
+_HANDOVER_LEASES = 4
+
+
+class Runs:
+    def __init__(self, database: Database, lease_seconds: float) -> None:
+        self._database = database
+        self._lease_seconds = lease_seconds
+
+    def start(
+        self, pipeline: str, run_id: str, definition: str = "", runtime: Any = None, *, hands_over: bool = False
+    ) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(delete(runs).where(_this(pipeline, run_id)))
+            connection.execute(
+                insert(runs).values(
+                    pipeline=pipeline,
+                    run_id=run_id,
+                    started_at=time.time(),
+                    definition=definition,
+                    runtime=runtime,
+                    **self._beat(),
+                    **({} if hands_over else _this_process()),
+                )
+            )
+
+    def end(self, pipeline: str, run_id: str, status: str, result: Any) -> None:
+        """The first ending stands: it has the cause, and later ones only its effects."""
+        still_open = _this(pipeline, run_id) & runs.c.ended_at.is_(None)
+        self._database.execute(
+            update(runs).where(still_open).values(ended_at=time.time(), status=status, result=result)
+        )
+
+    def get(self, pipeline: str, run_id: str) -> AnyRow | None:
+        return self._database.row(select(runs).where(_this(pipeline, run_id)))
+
+    def latest(self, pipeline: str, limit: int) -> Sequence[AnyRow]:
+        newest_first = select(runs).where(runs.c.pipeline == pipeline).order_by(runs.c.started_at.desc())
+        return self._database.rows(newest_first.limit(limit))
+
+    def stop_others(self, pipeline: str, run_id: str) -> None:
+        others = (runs.c.pipeline == pipeline) & (runs.c.run_id != run_id) & runs.c.ended_at.is_(None)
+        self._database.execute(update(runs).where(others).values(stopped=True))
+
+    def is_alive(self, pipeline: str, run_id: str) -> bool:
+        """A wrong "no" costs that run its work but harms nothing, since its later writes are refused."""
+        run = self.get(pipeline, run_id)
+        return run is not None and not run.stopped and shows_life(run)
+
+    def of_run(self, run_id: str) -> Sequence[AnyRow]:
+        """One Dagster run may load several pipelines."""
+        return self._database.rows(select(runs).where(runs.c.run_id == run_id))
+
+    @contextmanager
+    def heartbeat(self, run_id: str, *, hands_over: bool = False) -> Iterator[None]:
+        """`hands_over`: this process is only one step of the run, and the next step may start later, elsewhere."""
+        done = threading.Event()
+
+        def beat(leases: int = 1) -> None:
+            values = self._beat(leases) | ({} if hands_over else _this_process())
+            with suppress(OutageError):
+                self._database.execute(
+                    update(runs).where(runs.c.run_id == run_id, runs.c.ended_at.is_(None)).values(values)
+                )
+
+        def keep_beating() -> None:
+            while not done.wait(self._lease_seconds / 4):
+                beat()
+
+        thread = threading.Thread(target=keep_beating, daemon=True, name="flow-heartbeat")
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            beat(_HANDOVER_LEASES if hands_over else 1)
+
+    def _beat(self, leases: int = 1) -> dict[str, Any]:
+        return {"expires_at": time.time() + leases * self._lease_seconds}
+
+
+def _this_process() -> dict[str, Any]:
+    return {"host": machine(), "pid": os.getpid()}
+
+
+def machine() -> str:
+    """Names the place in which a process id means something. Containers can share a host name."""
+    with suppress(OSError):
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"  # noqa: PTH115
+    return socket.gethostname()
+
+
+def shows_life(run: AnyRow) -> bool:
+    return run.ended_at is None and run.expires_at > time.time() and not is_killed(run)
+
+
+def is_killed(run: AnyRow) -> bool:
+    return run.pid is not None and run.host == machine() and not is_running(run.pid)
+
+
+def _this(pipeline: str, run_id: str) -> ColumnElement[bool]:
+    return (runs.c.pipeline == pipeline) & (runs.c.run_id == run_id)

@@ -1,0 +1,212 @@
+"""The ledger's tables. A change here needs a migration, and a new FORMAT."""
+
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+
+FORMAT = "1"
+
+metadata = MetaData()
+_Json = JSON(none_as_null=True)
+
+
+def _key(name: str, column_type: Any = Text) -> Column[Any]:
+    return Column(name, column_type, primary_key=True, autoincrement=False)
+
+
+def _flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, default=False)
+
+
+# The prefix lets the ledger share a database with Dagster's own tables.
+format_version = Table("flow_ledger_format", metadata, _key("version_num"))
+
+pipelines = Table(
+    "flow_pipelines",
+    metadata,
+    _key("pipeline"),
+    # The lease: the one load that is staging or decided.
+    Column("open_load", BigInteger),
+    Column("last_load", BigInteger, nullable=False, default=0),
+    Column("last_committed", BigInteger),
+    # A digest of where the source lies, to notice a pipeline that was renamed.
+    Column("origin", Text),
+    # How far topics or a table have been read.
+    Column("position", _Json),
+    # After a recovery: stretches to read again, each for some targets only.
+    Column("catch_up", _Json),
+)
+
+runs = Table(
+    "flow_runs",
+    metadata,
+    _key("pipeline"),
+    _key("run_id"),
+    Column("host", Text),
+    Column("pid", BigInteger),
+    Column("started_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("ended_at", Double),
+    _flag("stopped"),
+    Column("status", Text),
+    Column("result", _Json),
+    # A digest of the pipeline's definition, and the run's effective parameters.
+    Column("definition", Text),
+    Column("runtime", _Json),
+    Index("flow_runs_by_time", "pipeline", "started_at"),
+    Index("flow_runs_by_id", "run_id"),
+)
+
+loads = Table(
+    "flow_loads",
+    metadata,
+    _key("pipeline"),
+    _key("load", BigInteger),
+    Column("run_id", Text, nullable=False),
+    # staging, then discarded; or staging, decided, committed.
+    Column("state", Text, nullable=False),
+    Column("plan", Text),
+    Column("decision", Text),
+    # Of a committed load: the targets that it wrote, and the source's position before and after it.
+    Column("targets", _Json),
+    Column("position_before", _Json),
+    Column("position", _Json),
+    Index("flow_loads_by_run", "pipeline", "run_id"),
+)
+
+units = Table(
+    "flow_units", metadata, _key("pipeline"), _key("load", BigInteger), _key("unit", Integer), Column("report", Text)
+)
+
+chunks = Table("flow_chunks", metadata, _key("pipeline"), _key("chunk"), Column("report", Text, nullable=False))
+
+locks = Table(
+    "flow_locks",
+    metadata,
+    _key("target"),
+    Column("pipeline", Text, nullable=False),
+    Column("load", BigInteger, nullable=False),
+)
+
+# What each pipeline last committed to each table.
+marks = Table(
+    "flow_marks",
+    metadata,
+    _key("pipeline"),
+    _key("target"),
+    Column("table_id", Text, nullable=False),
+    Column("load", BigInteger, nullable=False),
+    Column("version", BigInteger, nullable=False),
+)
+
+files = Table(
+    "flow_files",
+    metadata,
+    _key("pipeline"),
+    _key("path"),
+    Column("size", BigInteger, nullable=False),
+    Column("modified", Double, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("changed_at", Double, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("error", Text),
+    Column("note", Text),
+    # No longer in the listing.
+    _flag("gone"),
+    # This version's bytes are in the targets.
+    _flag("loaded"),
+    # The name came back after it was gone, so this is a new delivery and not a change in place.
+    _flag("returned"),
+    # Made pending by a reset, whatever its content.
+    _flag("forced"),
+    # |a|b|: the targets whose change could mend this failed file.
+    Column("waits_on", Text),
+    # The archiving or deleting that is still owed.
+    Column("after", _Json),
+    Column("archived_to", Text),
+    # Syncing takes no lease; it changes a row only if nobody else has since it looked.
+    Column("revision", BigInteger, nullable=False, default=0),
+    Index("flow_files_by_status", "pipeline", "status"),
+)
+
+# Each version of a file that was committed.
+deliveries = Table(
+    "flow_deliveries",
+    metadata,
+    _key("pipeline"),
+    _key("path"),
+    _key("load", BigInteger),
+    Column("digest", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    # Its rows carry _source_file, so they can be replaced.
+    _flag("traced"),
+    # Set by a recovery when only these targets still have its rows.
+    Column("only_in", _Json),
+    Index("flow_deliveries_by_digest", "pipeline", "digest"),
+)
+
+archives = Table(
+    "flow_archives",
+    metadata,
+    _key("pipeline"),
+    _key("url"),
+    _key("path"),
+    Column("version", Text, nullable=False),
+    Column("archived_at", Double, nullable=False),
+)
+
+# The error records of one source in one load. They lie in the error store.
+errors = Table(
+    "flow_errors",
+    metadata,
+    _key("pipeline"),
+    _key("load", BigInteger),
+    _key("source"),
+    Column("blob", Text, nullable=False),
+    Column("count", BigInteger, nullable=False),
+    _flag("committed"),
+)
+
+# The ids that a replay took. They are closed in the error records of earlier loads.
+replays = Table(
+    "flow_replays",
+    metadata,
+    _key("pipeline"),
+    _key("load", BigInteger),
+    Column("blob", Text, nullable=False),
+    Column("only_in", _Json),
+)
+
+outbox = Table(
+    "flow_outbox",
+    metadata,
+    _key("pipeline"),
+    _key("load", BigInteger),
+    _key("destination"),
+    Column("blob", Text, nullable=False),
+    Column("count", BigInteger, nullable=False),
+    Column("sent", BigInteger, nullable=False, default=0),
+    # A pointer to the stored record went out, so the blob has to stay.
+    _flag("pointed_to"),
+    Column("error", Text),
+)
+
+# Which keys or partitions each load wrote, so that a replayed record keeps its place in the order.
+history = Table(
+    "flow_history",
+    metadata,
+    _key("target"),
+    _key("pipeline"),
+    _key("load", BigInteger),
+    Column("entry", Text, nullable=False),
+)
+
+requests = Table(
+    "flow_requests",
+    metadata,
+    _key("pipeline"),
+    _key("key"),
+    Column("digest", Text, nullable=False),
+    Column("load", BigInteger, nullable=False),
+    Column("result", _Json, nullable=False),
+)

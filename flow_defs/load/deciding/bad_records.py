@@ -1,0 +1,100 @@
+"""A load's bad records: their count, their reasons, and whether there are too many."""
+
+from collections.abc import Sequence
+
+from flow_defs.load.reports import Staged
+from flow_defs.load.result import Reason
+from flow_defs.records.batch import LINE, PART
+from flow_defs.records.rejects import DERIVED, IDENTITY, REJECT_SCHEMA
+from flow_defs.records.stored import Part
+from flow_defs.sources.source import Run
+from flow_defs.spec.problems import plural
+from flow_defs.storage.sql import Sql, quoted
+
+_MOST_REASONS = 50
+_FIRST = f"({PART}, {LINE}, {DERIVED})"
+# Only a message's first line is sure to hold no value.
+_FIRST_CAUSE = (
+    f"arg_min(({PART}, CASE WHEN {DERIVED} = 0 THEN {LINE} END, field, split_part(message, chr(10), 1)), {_FIRST})"
+)
+
+
+class BadRecords:
+    def __init__(self, run: Run, sql: Sql, parts: Sequence[Part], staged: Staged, orphans: str | None) -> None:
+        self._run = run
+        self._sql = sql
+        self._parts = parts
+        self._orphans = orphans if orphans and sql.exists(orphans) else None
+        staging, identity = run.services.staging, quoted(IDENTITY)
+        found = [f"FROM {sql.parquet(staging, [blob.path for blob in staged.rejects])}"] if staged.rejects else []
+        if self._orphans:
+            records = sql.parquet(staging, [blob.path for blob in staged.records])
+            one_each = f"QUALIFY kept OR row_number() OVER (PARTITION BY {identity}, kept ORDER BY stage, field) = 1"
+            columns = quoted(REJECT_SCHEMA.names())
+            found.append(
+                "FROM " + sql.table(f"SELECT {columns} FROM {orphans} JOIN {records} USING ({identity}) {one_each}")
+            )
+        self.rejected = self.flagged = self.orphaned = 0
+        self.rejects: str | None = None
+        self._all: str | None = None
+        if not found:
+            return
+        # What was read of a file that then failed says nothing.
+        sound = f"{PART} NOT IN ({', '.join(map(str, staged.faults))})" if staged.faults else "true"
+        everything = sql.view(f"FROM ({' UNION ALL BY NAME '.join(found)}) WHERE {sound}")
+        self.rejects = sql.view(f"FROM {everything} WHERE NOT kept")
+        self._all, self.rejected = self.rejects, sql.count(self.rejects)
+        if run.runtime.errors.mode == "inline":
+            flags = f"FROM {everything} f ANTI JOIN {self.rejects} USING ({identity})"
+            self.flagged = sql.count(f"(SELECT DISTINCT {identity} {flags})")
+            self._all = sql.view(f"FROM {self.rejects} UNION ALL BY NAME SELECT f.* {flags}")
+        if self._orphans:
+            self.orphaned = sql.count(f"(SELECT DISTINCT {identity} FROM {orphans} WHERE NOT kept)")
+
+    def reasons(self) -> list[Reason]:
+        if self._all is None:
+            return []
+        query = (
+            f"SELECT code, count(*), {_FIRST_CAUSE} FROM {self._all} GROUP BY field, code ORDER BY 2 DESC, field, code"
+        )
+        return [
+            Reason(field=field, code=code, records=count, place=self._parts[part].place(line), message=message)
+            for code, count, (part, line, field, message) in self._sql.rows(f"{query} LIMIT {_MOST_REASONS}")
+        ]
+
+    def rejected_by_part(self) -> dict[int, int]:
+        return dict(self._sql.rows(f"SELECT {PART}, count(*) FROM {self.rejects} GROUP BY 1")) if self.rejects else {}
+
+    def excess(self, read: int) -> str | None:
+        """Why these are too many, if they are. The empty string in strict mode, where the records speak for themselves."""
+        errors, bad = self._run.runtime.errors, self.rejected + self.flagged
+        if errors.mode == "strict":
+            return "" if bad else None
+        # A replay is made of bad records, and those that are still bad just stay open.
+        if self._run.is_replay:
+            return None
+        if 0 <= errors.threshold < bad:
+            return f"{plural(bad, 'bad record')} is more than errors.threshold ({errors.threshold:,})."
+        if errors.max_percent is not None and bad * 100 > round(errors.max_percent * read, 6):
+            return f"{bad:,} of {plural(read, 'record')} are bad, which is more than errors.max_percent ({errors.max_percent:g})."
+        return None
+
+    def faults(self) -> dict[int, str]:
+        """For each part with bad records, the first of them."""
+        faults = {}
+        counted = f"count(DISTINCT ({LINE}, {DERIVED}))"
+        query = f"SELECT {counted}, {_FIRST_CAUSE} FROM {self._all} GROUP BY {PART}"
+        for count, (part, line, field, message) in self._sql.rows(query) if self._all else ():
+            more = f" ({plural(count - 1, 'more bad record')} there.)" if count > 1 else ""
+            faults[part] = f"{self._parts[part].place(line)}{f', {field}' if field else ''}: {message}{more}"
+        return faults
+
+    def waits_on(self) -> dict[int, list[str]]:
+        """For each part whose only fault is orphan references, the entities that could mend it."""
+        if self._orphans is None:
+            return {}
+        others = f"FROM {self._all} ANTI JOIN {self._orphans} USING ({quoted(IDENTITY)})"
+        query = (
+            f"SELECT {PART}, list(DISTINCT entity) FROM {self._orphans} ANTI JOIN ({others}) USING ({PART}) GROUP BY 1"
+        )
+        return dict(self._sql.rows(query))

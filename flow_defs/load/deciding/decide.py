@@ -1,0 +1,210 @@
+"""Step 3. Up to the last line of `_record` a load can still be discarded; after it, it only goes forward."""
+
+from sqlalchemy import delete
+
+from flow_defs.ledger import tables
+from flow_defs.ledger.effects import Effects, ErrorBlob, LoadedFile, forget_failed_attempts, open_errors
+from flow_defs.ledger.files import change_files
+from flow_defs.ledger.loads import close
+from flow_defs.load.agreement import check_agreement
+from flow_defs.load.deciding.bad_records import BadRecords
+from flow_defs.load.deciding.changes import Changes, targets_to_lock
+from flow_defs.load.deciding.draft import DataFailure
+from flow_defs.load.deciding.history import errors_may_be_open, note_writes
+from flow_defs.load.deciding.references import find_orphans
+from flow_defs.load.deciding.summary import summarise
+from flow_defs.load.decision import Decision, write_journal
+from flow_defs.load.plan import Plan, check_deadline
+from flow_defs.load.progress import Progress
+from flow_defs.load.reports import Staged, UnitReport
+from flow_defs.load.result import FileOutcome, Result
+from flow_defs.load.turns import lock_targets
+from flow_defs.rejects.store import store_errors
+from flow_defs.sources.source import Run
+from flow_defs.spec.problems import FlowError, plural
+from flow_defs.storage.sql import Sql
+
+_MOST_FAULTS_SHOWN = 20
+
+
+def decide(run: Run, plan: Plan, progress: Progress) -> Decision | Result:
+    """A decision that has been recorded, or the result of a load that failed on its data and has been closed."""
+    services = run.services
+    # An earlier attempt may have lost only the answer to its last write.
+    if (row := services.ledger.loads.get(plan.load)) and row.state == "decided":
+        return Decision.model_validate_json(row.decision)
+    reports = services.ledger.loads.unit_reports(plan.load)
+    lock_targets(services, plan.load, targets_to_lock(run, plan), progress)
+    if len(reports) < len(plan.units):
+        raise FlowError(f"Only {len(reports)} of {len(plan.units)} units were staged, so nothing was committed.")
+    staged = Staged([UnitReport.model_validate_json(reports[unit]) for unit in range(len(plan.units))])
+    if staged.failed_unit is None:
+        check_deadline(run, plan.started_at)
+    # This also rolls back what an earlier attempt rehearsed.
+    services.warehouse.close()
+    check_agreement(run)
+    with services.sql() as sql:
+        return _Decider(run, plan, staged, sql).decide()
+
+
+class _Decider:
+    def __init__(self, run: Run, plan: Plan, staged: Staged, sql: Sql) -> None:
+        self._run = run
+        self._services = run.services
+        self._plan = plan
+        self._staged = staged
+        self._sql = sql
+        self._changes = Changes(run, plan, staged, sql)
+        orphans = find_orphans(
+            sql, self._changes.outputs, self._changes.draft, inline=run.runtime.errors.mode == "inline"
+        )
+        self._bad = BadRecords(run, sql, plan.parts, staged, orphans)
+        self._result = summarise(run, plan, staged, self._bad)
+        self._mixes_parts = len(plan.parts) > 1 and any(step.sees_whole_load for step in run.pipeline.steps)
+
+    def decide(self) -> Decision | Result:
+        parts, staged = self._plan.parts, self._staged
+        faults = {index: f"{parts[index].label}: {fault}" for index, fault in staged.faults.items()}
+        headlines, waits_on = [], {}
+        excess = self._bad.excess(self._result.records_read)
+        if excess is None and self._would_empty_by_accident():
+            excess = "Every record that was not filtered out was rejected, and an overwrite with nothing would empty the table."
+        if excess is not None:
+            headlines.append(excess)
+            faults, waits_on = self._bad.faults() | faults, self._bad.waits_on()
+        try:
+            if staged.failed_unit:
+                where = f"The exception's text is in the error store, in {staged.failed_unit.failure_detail}."
+                raise DataFailure(f"{staged.failed_unit.failure} {where}")
+            self._changes.apply_modes()
+            if not faults and not self._plan.selection.faults:
+                self._changes.keep_references_whole()
+        except DataFailure as failure:
+            headlines.append(str(failure))
+            blamed = failure.faults or dict.fromkeys(range(len(parts)), str(failure))
+            waits_on = {part: targets for part, targets in waits_on.items() if part not in blamed}
+            waits_on |= dict.fromkeys(blamed, failure.waits_on) if failure.waits_on else {}
+            faults = blamed | faults
+        if faults or self._plan.selection.faults:
+            return self._fail(headlines, faults, waits_on)
+        if not self._result.balances:
+            raise FlowError(
+                "The counts of this load do not balance, so it was not committed. This is a bug in Flow Defs."
+            )
+        return self._record()
+
+    def _would_empty_by_accident(self) -> bool:
+        wipes = any(draft.wipe for draft in self._changes.outputs)
+        replaces = self._run.pipeline.overwrites and not self._run.is_replay
+        return (wipes or replaces) and self._result.records_rejected > 0 and self._result.records_passed == 0
+
+    def _store_errors(self) -> ErrorBlob | None:
+        run, selection, routes = self._run, self._plan.selection, self._run.runtime.errors.to
+        # After a recovery, the targets that kept their rows also kept these error records.
+        is_repeat = selection.skip and not run.is_replay
+        if (
+            not self._bad.rejected
+            or self._bad.rejects is None
+            or is_repeat
+            or ("discard" in routes and not run.is_replay)
+        ):
+            return None
+        earlier_ids = None
+        if run.is_replay and selection.input:
+            earlier_ids = self._sql.parquet(self._services.staging, [selection.input.path])
+        blob = store_errors(
+            self._services,
+            self._sql,
+            self._plan.load,
+            run.id,
+            self._bad.rejects,
+            self._plan.parts,
+            of_files=run.pipeline.source.kind == "files",
+            mixes_parts=self._mixes_parts,
+            earlier_ids=earlier_ids,
+        )
+        # An answer must be the same when its request comes again, so `origin` keeps the records too.
+        blob.listed = "file" in routes or "origin" in routes or run.is_replay
+        blob.destinations = sorted({d.model_dump_json(exclude_none=True) for d in run.runtime.errors.destinations})
+        self._result.errors_file = blob.path
+        return blob
+
+    def _fail(self, headlines: list[str], faults: dict[int, str], waits_on: dict[int, list[str]]) -> Result:
+        run, plan, result = self._run, self._plan, self._result
+        early = {path: f"{path}: {reason}" for path, reason in plan.selection.faults.items()}
+        reasons = list(dict.fromkeys([*filter(None, headlines), *early.values(), *(faults[i] for i in sorted(faults))]))
+        more = (
+            [f"And {plural(len(reasons) - _MOST_FAULTS_SHOWN, 'more')}."] if len(reasons) > _MOST_FAULTS_SHOWN else []
+        )
+        result.status, result.fault, result.error = "failed", "data", "\n".join(reasons[:_MOST_FAULTS_SHOWN] + more)
+        failed = {}
+        if run.pipeline.source.kind == "files" and not run.is_replay:
+            for index, outcome in enumerate(result.files):
+                outcome.status, outcome.error = ("failed", faults[index]) if index in faults else ("pending", None)
+            result.files += [FileOutcome(path=path, status="failed", error=reason) for path, reason in early.items()]
+            waiting = {plan.parts[index].source: f"|{'|'.join(targets)}|" for index, targets in waits_on.items()}
+            failed = {
+                outcome.path: {"status": "failed", "error": outcome.error, "waits_on": waiting.get(outcome.path)}
+                for outcome in result.files
+                if outcome.error
+            }
+        # A replay that fails leaves its records open as they were.
+        errors = None if run.is_replay else self._store_errors()
+        with self._services.ledger.loads.fenced(plan.load) as connection:
+            change_files(connection, plan.pipeline, failed)
+            if not run.is_replay:
+                forget_failed_attempts(connection, plan.pipeline, [part.source for part in plan.parts])
+            if errors:
+                open_errors(connection, plan.load, errors.model_copy(update={"listed": True}), committed=False)
+            connection.execute(delete(tables.chunks).where(tables.chunks.c.pipeline == plan.pipeline))
+            close(connection, plan.load, "discarded")
+        return result
+
+    def _record(self) -> Decision:
+        services, plan, result = self._services, self._plan, self._result
+        drafts = self._changes.in_commit_order()
+        result.outputs = {draft.name: dict(draft.counts) for draft in drafts}
+        result.conflicting_keys = [plan.parts[part].label for part in sorted(self._changes.conflicts)]
+        effects = self._effects()
+
+        with services.ledger.loads.fenced(plan.load):
+            pass
+        states = {
+            draft.name: draft.table.ensure(draft.layout, emptied=self._run.wipes and draft in self._changes.outputs)
+            for draft in drafts
+        }
+        changes = [draft.to_change(plan.load, states[draft.name].id) for draft in drafts]
+        effects.changed_targets = [change.target for change in changes if not change.is_empty]
+        known = services.ledger.loads.pipeline(plan.pipeline)
+        decision = Decision(
+            pipeline=plan.pipeline,
+            number=plan.number,
+            previous=known.last_committed if known and not self._run.wipes else None,
+            changes=changes,
+            effects=effects,
+            result=result,
+            write_retries=self._run.runtime.errors.write_retries,
+        )
+        for draft in drafts:
+            draft.table.rehearse(changes, decision.marker)
+        write_journal(services.books, decision)
+        services.ledger.loads.decide(plan.load, decision.model_dump_json(exclude_defaults=True))
+        return decision
+
+    def _effects(self) -> Effects:
+        run, plan, changes = self._run, self._plan, self._changes
+        effects = plan.selection.effects.model_copy(deep=True)
+        effects.targets = run.pipeline.target_names
+        effects.replaced_all = run.wipes
+        effects.errors = self._store_errors()
+        if not run.is_replay:
+            effects.sources = list(dict.fromkeys(part.source for part in plan.parts))
+        if run.pipeline.source.kind == "files" and not run.is_replay:
+            effects.files = [LoadedFile(part=part, digest=self._staged.digests[i]) for i, part in enumerate(plan.parts)]
+        for draft in changes.outputs:
+            if (effects.errors and effects.errors.listed) or errors_may_be_open(self._services, draft.name):
+                if entry := note_writes(self._services, draft, plan.load, plan.parts, changes.incoming.get(draft.name)):
+                    effects.history[draft.name] = entry.model_dump_json()
+        if effects.receipt:
+            effects.receipt.result = self._result.model_dump(mode="json")
+        return effects

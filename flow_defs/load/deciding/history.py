@@ -1,0 +1,127 @@
+"""Keeps a replayed record in its place: whatever was read after it still wins.
+
+While error records are open, each load notes which keys or partitions it wrote, and with which columns. The tables
+themselves carry nothing extra.
+"""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from flow_defs.ledger import tables
+from flow_defs.ledger.loads import LoadId
+from flow_defs.load.deciding.draft import Draft
+from flow_defs.records.batch import LINE, PART
+from flow_defs.records.rejects import ABSENT, DERIVED, ITEM, TOMBSTONE
+from flow_defs.records.stored import Part, Stored
+from flow_defs.rejects.store import parts_table
+from flow_defs.services import Services
+from flow_defs.spec.targets import ADDED_COLUMNS
+from flow_defs.storage.blobs import write_query
+from flow_defs.storage.sql import literal, quote, quoted, same
+
+_ROW = (PART, LINE, DERIVED, ITEM)
+
+
+class Entry(Stored):
+    # The load replaced the whole table.
+    wiped: bool = False
+    # The key or partition columns, and the file that lists their values.
+    columns: tuple[str, ...] = ()
+    blob: str | None = None
+
+
+def errors_may_be_open(services: Services, target: str) -> bool:
+    errors = tables.errors.c
+    query = select(errors.load).where(errors.pipeline.in_(services.project.writers(target)), errors.committed)
+    return services.ledger.database.row(query.limit(1)) is not None
+
+
+def note_writes(
+    services: Services, draft: Draft, load: LoadId, parts: Sequence[Part], incoming: str | None
+) -> Entry | None:
+    """`incoming` has the load's records before the winners were picked."""
+    sql, columns = draft.sql, draft.target.key
+    prefix = f"{load.pipeline}/history/{load.number}-"
+    if columns and incoming:
+        present = sql.types(f"FROM {incoming}")
+        age = f"r.{quote(draft.target.order_by)} AS __age, " if draft.target.order_by else ""
+        query = (
+            f"SELECT {quoted(columns, 'r')}, {age}"
+            f'p.load AS __load, p."order" AS __order, r.{LINE}, {_passed(draft, present)} AS __passed, '
+            f"{f'coalesce({TOMBSTONE}, false)' if TOMBSTONE in present else 'false'} AS {TOMBSTONE} "
+            f"FROM {incoming} r JOIN {parts_table(sql, parts)} p USING ({PART})"
+        )
+        return Entry(wiped=draft.wipe, columns=columns, blob=write_query(sql, services.books, prefix, query).path)
+    if draft.wipe:
+        return Entry(wiped=True)
+    partitions = next((match for match in draft.deletes if match.columns == draft.layout.partition_columns), None)
+    if partitions is None:
+        return None
+    query = f"SELECT {quoted(partitions.columns)}, {load.number} AS __load FROM {partitions.relation}"
+    return Entry(columns=partitions.columns, blob=write_query(sql, services.books, prefix, query).path)
+
+
+def yield_to_later_writes(services: Services, draft: Draft, parts: Sequence[Part]) -> None:
+    """Drops the replayed rows that have been superseded, and silences the columns that have."""
+    sql, history = draft.sql, tables.history.c
+    since = select(tables.history).where(history.target == draft.name, history.load >= min(part.load for part in parts))
+    entries = [(row.load, Entry.model_validate_json(row.entry)) for row in services.ledger.database.rows(since)]
+    if draft.rows is None or not entries:
+        return
+    before = sql.count(draft.rows)
+    wiped_at = max((load for load, entry in entries if entry.wiped), default=0)
+    placed = f'SELECT r.*, p.load AS __load, p."order" AS __order FROM {draft.rows} r JOIN {parts_table(sql, parts)} p USING ({PART})'
+    rows = sql.view(f"FROM ({placed}) WHERE __load >= {wiped_at}")
+    for columns in {entry.columns for _, entry in entries if entry.blob}:
+        later = sql.parquet(services.books, [e.blob for _, e in entries if e.blob and e.columns == columns])
+        if draft.target.key:
+            rows = _silenced(draft, rows, later)
+        else:
+            rows = sql.view(
+                f"FROM {rows} r WHERE NOT EXISTS (FROM {later} h WHERE {same(columns, 'h', 'r')} AND h.__load > r.__load)"
+            )
+    draft.rows = sql.table(f"SELECT * EXCLUDE (__load, __order) FROM {rows}")
+    draft.counts["superseded"] += before - sql.count(draft.rows)
+
+
+def _silenced(draft: Draft, rows: str, later: str) -> str:
+    sql, order_by = draft.sql, draft.target.order_by
+    present = sql.types(f"FROM {rows}")
+    # With different ages, order_by decides and the place does not matter.
+    same_age = (
+        f"h.__age IS NOT DISTINCT FROM r.{quote(order_by)}"
+        if order_by and "__age" in sql.types(f"FROM {later}")
+        else "true"
+    )
+    is_dead = f"coalesce(r.{TOMBSTONE}, false)" if TOMBSTONE in present else "false"
+    overtaken = f"""
+        SELECT {quoted(_ROW, "r")},
+            flatten(list(DISTINCT h.__passed)) AS __later, bool_or(h.{TOMBSTONE} OR {is_dead}) AS __void
+        FROM {rows} r JOIN {later} h ON {same(draft.target.key, "h", "r")}
+        WHERE (h.__load, h.__order, h.{LINE}) > (r.__load, r.__order, r.{LINE}) AND (h.{TOMBSTONE} OR {is_dead} OR {same_age})
+        GROUP BY ALL"""
+    values = [name for name in present if name in draft.columns and name not in (*draft.target.key, order_by)]
+    marks = [
+        f"coalesce(list_contains(__later, {literal(name)}), false)"
+        + (f" OR coalesce({quote(ABSENT + name)}, false)" if ABSENT + name in present else "")
+        + f" AS {quote(ABSENT + name)}"
+        for name in values
+    ]
+    kept = quoted((name for name in present if name.removeprefix(ABSENT) not in values or name in values), "r")
+    own = f"list_filter({_passed(draft, present)}, lambda name: name NOT IN ({', '.join(map(literal, ADDED_COLUMNS))}))"
+    return sql.view(
+        f"SELECT {', '.join([kept, *marks])} FROM {rows} r LEFT JOIN ({overtaken}) o USING ({quoted(_ROW)}) "
+        f"WHERE __later IS NULL OR NOT (__void OR list_has_all(__later, {own}))"
+    )
+
+
+def _passed(draft: Draft, present: dict[str, str]) -> str:
+    """The list of the columns that a record has a value for."""
+    names = [name for name in draft.columns if name in present]
+    items = (
+        f"CASE WHEN r.{quote(ABSENT + n)} THEN NULL ELSE {literal(n)} END" if ABSENT + n in present else literal(n)
+        for n in names
+    )
+    listed = f"[{', '.join(items)}]"
+    return f"list_distinct({listed})" if any(ABSENT + name in present for name in names) else listed

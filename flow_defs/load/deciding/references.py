@@ -1,0 +1,124 @@
+"""References that lead nowhere: those that this load brings, and those that it would leave behind."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+
+from flow_defs.load.deciding.draft import DataFailure, Draft
+from flow_defs.records.rejects import ABSENT, IDENTITY, TOMBSTONE
+from flow_defs.spec.problems import plural
+from flow_defs.spec.runtime import ERRORS_COLUMN
+from flow_defs.spec.targets import Target
+from flow_defs.storage.sql import Sql, literal, quote, quoted
+from flow_defs.targets.change import Match, surviving
+
+ORPHAN = "orphan_reference"
+DraftOf = Callable[[str], Draft]
+
+
+def referrers(targets: Mapping[str, Target], entity: str) -> list[tuple[str, str]]:
+    return [(name, column) for name, t in targets.items() for column, to in t.references.items() if to == entity]
+
+
+def find_orphans(sql: Sql, outputs: Sequence[Draft], draft_of: DraftOf, *, inline: bool) -> str | None:
+    """Takes orphans out of the drafts, or in inline mode nulls them. Gives their identity, cause, `entity` and `kept`."""
+    links = [(d, column, draft_of(entity)) for d in outputs if d.rows for column, entity in d.target.references.items()]
+    if not links:
+        return None
+    identity = quoted(IDENTITY)
+    found = sql.table(
+        f"SELECT {identity}, '' AS stage, '' AS field, '' AS code, '' AS message, '' AS entity, true AS kept "
+        f"FROM {links[0][0].rows} WHERE false"
+    )
+
+    def sound(draft: Draft) -> str:
+        return f"(FROM {draft.rows} ANTI JOIN (FROM {found} WHERE NOT kept) USING ({identity}))"
+
+    stored_keys = {}
+    for draft, column, entity in links:
+        key = quote(entity.target.key[0])
+        wanted = Match(
+            entity.target.key,
+            sql.table(f"SELECT DISTINCT {quote(column)} AS {key} FROM {draft.rows} WHERE {quote(column)} IS NOT NULL"),
+        )
+        stored_keys[draft.name, column] = sql.table(f"SELECT {key} FROM {entity.stored(wanted)}")
+
+    def is_orphan(draft: Draft, column: str, entity: Draft) -> str:
+        key = quote(entity.target.key[0])
+        known = f"SELECT {key} FROM {stored_keys[draft.name, column]}"
+        if entity.rows:
+            alive = f"{TOMBSTONE} IS NULL" if TOMBSTONE in sql.types(f"FROM {entity.rows}") else "true"
+            known += f" UNION ALL SELECT {key} FROM {sound(entity)} WHERE {alive}"
+        return f"r.{quote(column)} IS NOT NULL AND NOT EXISTS (FROM ({known}) k WHERE k.{key} = r.{quote(column)})"
+
+    def note(draft: Draft, column: str, entity: Draft, *, kept: bool) -> int:
+        live = f"{TOMBSTONE} IS NULL" if TOMBSTONE in sql.types(f"FROM {draft.rows}") else "true"
+        cause = (f"output {draft.name}", column, ORPHAN, _message(entity), entity.name)
+        return int(
+            sql.value(
+                f"INSERT INTO {found} SELECT DISTINCT {identity}, {', '.join(map(literal, cause))}, {kept} "
+                f"FROM {sound(draft)} r WHERE {live} AND {is_orphan(draft, column, entity)}"
+            )
+        )
+
+    fatal = [link for link in links if not inline or link[1] in link[0].target.key]
+    # A rejected record takes its own entities with it, and that may make more orphans.
+    while sum(note(*link, kept=False) for link in fatal) and any(entity.rows for *_, entity in fatal):
+        pass
+    for draft, column, entity in links:
+        if (draft, column, entity) not in fatal and note(draft, column, entity, kept=True):
+            draft.rows = _nulled(sql, draft, column, is_orphan(draft, column, entity), _message(entity))
+    for draft in outputs:
+        if draft.rows:
+            draft.rows = sql.view(f"FROM {sound(draft)}")
+    return found
+
+
+def _message(entity: Draft) -> str:
+    return f"No {entity.name} has this key, in the table or in this load."
+
+
+def _nulled(sql: Sql, draft: Draft, column: str, is_orphan: str, message: str) -> str:
+    entry = literal(json.dumps({"field": column, "code": ORPHAN, "message": message}, separators=(",", ":")))
+    errors, mark = quote(ERRORS_COLUMN), quote(ABSENT + column)
+    had_mark = ABSENT + column in sql.types(f"FROM {draft.rows}")
+    return sql.table(
+        f"""SELECT * EXCLUDE (__orphan{f", {mark}" if had_mark else ""}) REPLACE (
+                CASE WHEN NOT __orphan THEN {quote(column)} END AS {quote(column)},
+                CASE WHEN __orphan THEN coalesce(left({errors}, -1) || ',', '[') || {entry} || ']' ELSE {errors} END AS {errors}
+            ), __orphan{f" OR coalesce({mark}, false)" if had_mark else ""} AS {mark}
+            FROM (SELECT *, {is_orphan} AS __orphan FROM {draft.rows} r)"""
+    )
+
+
+def clear_dependents(
+    sql: Sql, targets: Mapping[str, Target], entity: Draft, removed: str, draft_of: DraftOf, *, clear: bool
+) -> None:
+    """`removed` has the keys that this load takes out of the entity."""
+    if not sql.exists(removed):
+        return
+    for name, column in referrers(targets, entity.name):
+        dependent = draft_of(name)
+        match = Match((column,), sql.view(f"SELECT {quote(entity.target.key[0])} AS {quote(column)} FROM {removed}"))
+        dangling = [dependent.remaining(match)]
+        dangling += [sql.view(f"FROM {dependent.rows} s WHERE {match.found('s')}")] if dependent.rows else []
+        stored, incoming = (*map(sql.count, dangling), 0)[:2]
+        if not stored + incoming:
+            continue
+        if not clear:
+            raise DataFailure(
+                f"This load would remove rows of {entity.name} that {plural(stored + incoming, 'row')} of {name} "
+                f"refer to in {column}. Set `dependents: clear` on the output to delete such links and null such keys.",
+                waits_on=[name],
+            )
+        deletes = dependent.target.kind == "relation" or column in dependent.target.key
+        key = quoted(dependent.target.key)
+        lost = sql.table(" UNION ".join(f"SELECT {key} FROM {rows}" for rows in dangling)) if deletes else None
+        (dependent.deletes if deletes else dependent.nulls).append(match)
+        dependent.counts["deleted" if deletes else "cleared"] += stored + incoming
+        if incoming and dependent.rows:
+            present = sql.types(f"FROM {dependent.rows}")
+            if lost:
+                dependent.deletes.append(Match(dependent.target.key, lost))
+            dependent.rows = sql.table(surviving(dependent.rows, present, [match] * deletes, [match] * (not deletes)))
+        if lost and dependent.target.kind == "entity":
+            clear_dependents(sql, targets, dependent, lost, draft_of, clear=True)

@@ -1,0 +1,52 @@
+"""A decision: everything that the commit and the finish need, without YAML or user code."""
+
+from flow_defs.ledger.effects import Effects
+from flow_defs.ledger.loads import LoadId
+from flow_defs.load.result import Result
+from flow_defs.records.stored import Stored
+from flow_defs.spec.problems import FlowError
+from flow_defs.storage.store import Store
+from flow_defs.targets.change import Change, Marker
+
+FORMAT = 1
+
+
+class Decision(Stored):
+    format: int = FORMAT
+    pipeline: str
+    number: int
+    # The pipeline's committed load before this one. Loads that were discarded are not in this chain.
+    previous: int | None
+    # In the order of committing.
+    changes: list[Change]
+    effects: Effects
+    result: Result
+    write_retries: int
+
+    @property
+    def load(self) -> LoadId:
+        return LoadId(self.pipeline, self.number)
+
+    @property
+    def marker(self) -> Marker:
+        return Marker(self.pipeline, self.number)
+
+
+def _journal_path(load: LoadId) -> str:
+    return f"{load.pipeline}/loads/{load.number}.json"
+
+
+def write_journal(books: Store, decision: Decision) -> None:
+    """The copy from which `flow recover` rebuilds a ledger. It is written first, so every commit has one."""
+    brief = decision.model_copy(update={"result": decision.result.model_copy(update={"files": []})})
+    books.write(_journal_path(decision.load), brief.model_dump_json().encode())
+
+
+def read_journal(books: Store, load: LoadId) -> Decision:
+    path = _journal_path(load)
+    if books.entry(path) is None:
+        raise FlowError(f"The journal entry {books.locate(path)} is missing. Restore it, or the ledger, from a backup.")
+    decision = Decision.model_validate_json(books.read(path))
+    if decision.format > FORMAT:
+        raise FlowError(f"The journal entry {books.locate(path)} comes from a newer Flow Defs. Upgrade to read it.")
+    return decision

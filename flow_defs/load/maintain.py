@@ -1,0 +1,86 @@
+"""`flow maintain`: compacts and vacuums each table under its lock, and drops bookkeeping that is no longer needed."""
+
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import delete, select
+
+from flow_defs.ledger import tables
+from flow_defs.load.deciding.history import Entry
+from flow_defs.load.plan import Plan
+from flow_defs.load.progress import Progress
+from flow_defs.load.recover import exclusive
+from flow_defs.load.retries import with_retries
+from flow_defs.rejects.store import open_errors
+from flow_defs.services import Services
+from flow_defs.spec.problems import UsageError, suggest
+from flow_defs.targets.delta.table import DeltaTarget
+from flow_defs.targets.frozen import Frozen
+
+JOB_NAME = "flow_maintain"
+DEFAULT_RETENTION_HOURS = 168
+_RUN_HISTORY_DAYS = 90
+
+
+def maintain(
+    services: Services, targets: Sequence[str], retention_hours: int, progress: Progress
+) -> dict[str, dict[str, int]]:
+    for name in set(targets) - set(services.settings.targets):
+        raise UsageError(f"There is no target '{name}'. {suggest(name, services.settings.targets)}")
+    if retention_hours < 0:
+        raise UsageError("The retention cannot be negative.")
+    done = {}
+    for name in targets or services.settings.targets:
+        with exclusive(services, JOB_NAME, [name], progress):
+            table = services.warehouse.table(name)
+            if table.state() is not None:
+                keep = _still_read(services, name)
+                done[name] = with_retries(3, lambda: table.maintain(keep, retention_hours))  # noqa: B023
+                _prune_history(services, name)
+    _prune_digests(services, retention_hours)
+    ended_long_ago = tables.runs.c.ended_at < time.time() - _RUN_HISTORY_DAYS * 86_400
+    services.ledger.database.execute(delete(tables.runs).where(ended_long_ago))
+    return done
+
+
+def _still_read(services: Services, name: str) -> list[Frozen]:
+    """The versions that a pipeline last read, and those that a load in progress has pinned as a lookup."""
+    table, loads = services.warehouse.table(name), services.ledger.loads
+    state = table.state()
+    if not isinstance(table, DeltaTarget) or state is None:
+        return []
+    versions: set[int] = set()
+    for row in loads.pipelines():
+        positions = [row.position, *(stretch["until"] for stretch in row.catch_up or ())]
+        versions |= {
+            p["version"] for p in positions if p and p.get("table_id") == state.id and p["version"] <= state.version
+        }
+    for row in services.ledger.database.rows(select(tables.loads.c.plan).where(tables.loads.c.state == "staging")):
+        pinned = Plan.model_validate_json(row.plan).lookups.get(name) if row.plan else None
+        versions |= {pinned.version} if pinned else set()
+    return [frozen for version in versions if (frozen := table.frozen_at(version))]
+
+
+def _prune_history(services: Services, target: str) -> None:
+    """Only writes since the oldest open error record can supersede one."""
+    history, errors = tables.history.c, tables.errors.c
+    oldest = float("inf")
+    writers = {row.pipeline for row in services.ledger.database.rows(select(errors.pipeline).distinct())}
+    with services.sql() as sql:
+        for pipeline in writers:
+            if target in services.ledger.loads.marks(pipeline) and (view := open_errors(services, sql, pipeline)):
+                oldest = min(oldest, sql.value(f"SELECT min(part_load) FROM {view} WHERE committed") or oldest)
+    for row in services.ledger.database.rows(select(tables.history).where(history.target == target)):
+        if row.load < oldest:
+            this = (history.target == target) & (history.pipeline == row.pipeline) & (history.load == row.load)
+            services.ledger.database.execute(delete(tables.history).where(this))
+            services.books.delete(filter(None, [Entry.model_validate_json(row.entry).blob]))
+
+
+def _prune_digests(services: Services, retention_hours: int) -> None:
+    for row in services.ledger.loads.pipelines():
+        if row.position and "digests" in row.position and row.open_load is None:
+            needed = {row.position["digests"], *(stretch["until"].get("digests") for stretch in row.catch_up or ())}
+            before = min(time.time() - retention_hours * 3600, row.last_load / 1000)
+            old = [entry.path for entry in services.books.list(f"{row.pipeline}/digests") if entry.changed < before]
+            services.books.delete(set(old) - needed)

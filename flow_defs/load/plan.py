@@ -1,0 +1,135 @@
+"""Step 1: take the lease, finish what was interrupted, claim the input and cut it into units."""
+
+import hashlib
+import math
+import time
+from collections.abc import Sequence
+
+from flow_defs.ledger.loads import LoadId
+from flow_defs.load.agreement import check_agreement, check_not_renamed
+from flow_defs.load.progress import Progress
+from flow_defs.records.stored import Part, Stored
+from flow_defs.sources.registry import source_for
+from flow_defs.sources.source import Run, Selection, Source, Unit
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import FlowError
+from flow_defs.spec.project import Project
+from flow_defs.targets.frozen import Frozen
+from flow_defs.usercode.runner import UserCode
+
+# Parameters that cannot change what a chunk's staged files hold.
+_NOT_IN_A_CHUNK = {"files": True, "reprocess": True, "batch": True, "after": True, "chunking": {"clean_pending"}}
+
+
+class Plan(Stored):
+    pipeline: str
+    number: int
+    started_at: float
+    definition: str
+    selection: Selection
+    units: list[Unit] = []
+    lookups: dict[str, Frozen | None] = {}
+    # Equal for loads in which equal input gives equal staged files.
+    fingerprint: str = ""
+
+    @property
+    def load(self) -> LoadId:
+        return LoadId(self.pipeline, self.number)
+
+    @property
+    def parts(self) -> list[Part]:
+        return self.selection.parts
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.parts and not self.selection.faults
+
+
+def definition_digest(project: Project, pipeline: Pipeline) -> str:
+    """Of everything that decides what becomes of a record: the pipeline, its targets and the user's code."""
+    digest = hashlib.sha256(
+        pipeline.model_dump_json(include={"source", "steps", "outputs", "runtime", "options"}).encode()
+    )
+    for name in filter(None, (*pipeline.target_names, *pipeline.lookup_names, pipeline.source.table)):
+        digest.update(project.settings.targets[name].model_dump_json(exclude={"description"}).encode())
+    references = [step.python for step in pipeline.steps] + [pipeline.runtime.serialization.reader]
+    folders = {(project.root / reference.rpartition(":")[0]).parent for reference in filter(None, references)}
+    for folder in sorted(folders):
+        # With the modules and packages that the step's file can import.
+        packages = [file for init in folder.glob("*/__init__.py") for file in init.parent.rglob("*.py")]
+        for file in sorted([*folder.glob("*.py"), *packages]):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def check_deadline(run: Run, started_at: float) -> None:
+    limit = run.pipeline.options.timeout_seconds
+    if limit is not None and time.time() > started_at + limit:
+        raise FlowError(
+            f"The run is past its timeout of {limit:g} s (options.timeout_seconds), so no more steps start."
+        )
+
+
+def make_plan(run: Run, load: LoadId, progress: Progress) -> Plan:
+    """The caller holds the lease."""
+    services, pipeline, started_at = run.services, run.pipeline, time.time()
+    source = source_for(run)
+    check_agreement(run)
+    check_not_renamed(services, pipeline)
+    earlier = services.ledger.loads.plan_of_run(pipeline.name, run.retry_of) if run.retry_of else None
+    with UserCode(services.project.root, pipeline.options.packages) as code:
+        selection = source.select(load, Plan.model_validate_json(earlier).selection if earlier else None, code)
+        definition = definition_digest(services.project, pipeline)
+        plan = Plan(
+            pipeline=pipeline.name,
+            number=load.number,
+            started_at=started_at,
+            definition=definition,
+            selection=selection,
+        )
+        if plan.is_empty:
+            return plan
+        code.prepare()
+    if run.runtime.chunking.clean_pending or run.runtime.reprocess.resets:
+        services.ledger.loads.forget_chunks(load)
+    if pipeline.lookup_names:
+        with services.sql() as sql:
+            plan.lookups = {n: services.warehouse.table(n).freeze(sql, load.folder) for n in pipeline.lookup_names}
+    plan.units = _units(run, source, selection.parts)
+    plan.fingerprint = _fingerprint(run, plan)
+    services.ledger.loads.save_plan(load, plan.model_dump_json(exclude_defaults=True))
+    progress.planned(plan.parts, len(plan.units))
+    return plan
+
+
+def _fingerprint(run: Run, plan: Plan) -> str:
+    # PostgreSQL's version counts only Flow Defs' own commits, so a copied lookup is never taken to be the same.
+    lookups = [
+        (name, frozen and (frozen.table_id, [f.path for f in frozen.files])) for name, frozen in plan.lookups.items()
+    ]
+    own_id = run.id if "run_id" in run.runtime.metadata.columns else ""
+    parameters = run.runtime.model_dump_json(exclude=_NOT_IN_A_CHUNK)  # type: ignore[arg-type]
+    return hashlib.sha256(
+        repr((plan.definition, parameters, lookups, own_id, plan.selection.skip)).encode()
+    ).hexdigest()[:24]
+
+
+def _units(run: Run, source: Source, parts: Sequence[Part]) -> list[Unit]:
+    if not parts:
+        return []
+    total = sum(part.size for part in parts)
+    wanted = math.ceil(total / (run.services.settings.execution.unit_megabytes * (1 << 20)))
+    count = min(run.runners, run.runtime.batch.max_runners or run.runners, wanted)
+    if count <= 1 or not source.splits_parts or any(step.sees_whole_load for step in run.pipeline.steps):
+        return [Unit(parts=list(range(len(parts))))]
+    share = total / count
+    chunking = run.runtime.chunking
+    # Only a reader from the start knows where records begin, so runners of one large file each cut all of it.
+    if source.splits_chunks and chunking.enabled and max(part.size for part in parts) > 1.5 * share:
+        return [Unit(parts=list(range(len(parts))), stripe=stripe, stripes=count) for stripe in range(count)]
+    groups: dict[int, list[int]] = {}
+    before = 0
+    for index, part in enumerate(parts):
+        groups.setdefault(min(count - 1, int((before + part.size / 2) / share)), []).append(index)
+        before += part.size
+    return [Unit(parts=group) for group in groups.values()]

@@ -1,0 +1,183 @@
+"""The load protocol as three calls, which may happen in different processes: begin, stage and conclude.
+
+Each gives a Result once the run is over, and none raises: whatever goes wrong ends the run with a safe message.
+"""
+
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from flow_defs.ledger.loads import FencedError, LoadId
+from flow_defs.load.commit import carry_out
+from flow_defs.load.deciding.decide import decide
+from flow_defs.load.plan import Plan, definition_digest, make_plan
+from flow_defs.load.progress import Progress
+from flow_defs.load.result import Result
+from flow_defs.load.retries import as_outage, with_retries
+from flow_defs.load.stage import stage_unit
+from flow_defs.load.tidy import tidy
+from flow_defs.load.turns import take_lease
+from flow_defs.rejects.store import keep_failure_detail
+from flow_defs.sources.source import Run
+from flow_defs.spec.problems import FlowError, UsageError
+
+T = TypeVar("T")
+
+
+class Loader:
+    def __init__(self, run: Run, progress: Progress | None = None) -> None:
+        self.run = run
+        self._progress = progress or Progress()
+        self._load: LoadId | None = None
+        self._retried = partial(with_retries, run.runtime.errors.write_retries)
+
+    def run_to_end(self) -> Result:
+        """The whole protocol in this process."""
+        plan = self.begin()
+        if isinstance(plan, Result):
+            return plan
+        for unit in range(len(plan.units)):
+            if failure := self.stage(plan, unit):
+                return failure
+        return self.conclude(plan)
+
+    def begin(self) -> Plan | Result:
+        run = self.run
+
+        def start() -> None:
+            runs = run.services.ledger.runs
+            definition, parameters = (
+                definition_digest(run.services.project, run.pipeline),
+                run.runtime.model_dump(mode="json"),
+            )
+            runs.start(run.pipeline.name, run.id, definition, parameters, hands_over=run.hands_over)
+            if run.runtime.reprocess.resets:
+                runs.stop_others(run.pipeline.name, run.id)
+
+        try:
+            self._retried(start)
+        except Exception as error:
+            return self._fail(error)
+        return self._guarded(self._begin)
+
+    def saved_plan(self) -> Plan | Result:
+        """For a step in another process than the one that planned."""
+
+        def find() -> Plan:
+            run = self.run
+            saved = self._retried(lambda: run.services.ledger.loads.plan_of_run(run.pipeline.name, run.id))
+            if saved is None:
+                raise FlowError(
+                    "This run has no open load. A load cannot be resumed from one step: launch a whole run."
+                )
+            plan = Plan.model_validate_json(saved)
+            self._load = plan.load
+            if plan.definition != definition_digest(run.services.project, run.pipeline):
+                raise FlowError("The pipeline changed during the run, or this runner has another version of it.")
+            return plan
+
+        try:
+            return find()
+        except Exception as error:
+            return self._fail(error)
+
+    def resume(self) -> Result:
+        """Concludes the saved plan, or gives the result of a run that is over already."""
+        run = self.run
+        with suppress(FlowError):
+            if (ended := run.services.ledger.runs.get(run.pipeline.name, run.id)) and ended.result:
+                return Result.model_validate(ended.result)
+        plan = self.saved_plan()
+        return plan if isinstance(plan, Result) else self.conclude(plan)
+
+    def stage(self, plan: Plan, unit: int) -> Result | None:
+        self._load = plan.load
+        return self._guarded(lambda: self._retried(partial(stage_unit, self.run, plan, unit, self._progress)))
+
+    def conclude(self, plan: Plan) -> Result:
+        self._load = plan.load
+
+        def conclude() -> Result:
+            outcome = self._retried(partial(decide, self.run, plan, self._progress))
+            result = outcome if isinstance(outcome, Result) else carry_out(self.run.services, outcome)
+            return self._end(result, plan.load)
+
+        return self._guarded(conclude)
+
+    def _begin(self) -> Plan | Result:
+        run, loads = self.run, self.run.services.ledger.loads
+        load = self._load = take_lease(run.services, run.pipeline.name, run.id, self._progress)
+        plan = make_plan(run, load, self._progress)
+        if not plan.is_empty:
+            return plan
+        loads.discard(load)
+        selection = plan.selection
+        if selection.answered is not None:
+            return self._end(Result.model_validate(selection.answered), None)
+        result = Result(
+            run_id=run.id,
+            status="skipped",
+            notes=selection.notes,
+            lag=selection.lag,
+            identical_files=selection.identical,
+        )
+        if run.automatic and run.pipeline.source.kind == "topics" and run.runtime.batch.idle_seconds >= 0:
+            result.status, result.idle_batches = "succeeded", 1
+        return self._end(result, load)
+
+    def _guarded(self, step: Callable[[], T]) -> T | Result:
+        run = self.run
+        try:
+            with run.services.ledger.runs.heartbeat(run.id, hands_over=run.hands_over):
+                return step()
+        except Exception as error:
+            failure = error
+        except BaseException:
+            self._fail(FlowError("The run was stopped."))
+            raise
+        return self._fail(failure)
+
+    def _end(self, result: Result, load: LoadId | None) -> Result:
+        run = self.run
+        result = result.model_copy(deep=True)
+        if load:
+            tidy(run, load, result)
+        redact = run.services.project.secrets.redact
+        result.error = result.error and redact(result.error)
+        result.warnings = list(map(redact, result.warnings))
+        with suppress(FlowError):
+            run.services.ledger.runs.end(run.pipeline.name, run.id, result.status, result.model_dump(mode="json"))
+        return result
+
+    def _fail(self, error: Exception) -> Result:
+        run = self.run
+        result = Result(run_id=run.id, status="failed", fault="other", error=str(error))
+        if outage := as_outage(error):
+            result.fault, result.error = "outage", str(outage)
+        elif isinstance(error, UsageError):
+            result.fault = "call"
+        elif not isinstance(error, FlowError):
+            result.error = self._describe_unexpected(error)
+        with suppress(FlowError):
+            run.services.warehouse.close()
+            if isinstance(error, FencedError):
+                # The step that failed first has the cause.
+                ended = run.services.ledger.runs.get(run.pipeline.name, run.id)
+                if ended and ended.status == "failed":
+                    return Result.model_validate(ended.result)
+            if self._load:
+                run.services.ledger.loads.discard(self._load)
+                if (row := run.services.ledger.loads.get(self._load)) and row.state == "decided":
+                    result.error = f"{result.error} The load is decided, and the next run finishes it."
+        return self._end(result, None)
+
+    def _describe_unexpected(self, error: Exception) -> str:
+        """A library's message may quote a record, so only its type and place are shown."""
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        summary = f"Unexpected {type(error).__name__} in {frame.name}."
+        with suppress(FlowError):
+            detail = "".join(traceback.format_exception(error))
+            return f"{summary} The details are in the error store, in {keep_failure_detail(self.run.services, self.run.pipeline.name, self.run.id, detail)}."
+        return summary

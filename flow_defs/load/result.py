@@ -1,0 +1,63 @@
+"""What a run reports. It names files, lines, fields and reasons, but never a record's value."""
+
+from typing import Any, Literal
+
+from flow_defs.records.stored import Stored
+
+
+class FileOutcome(Stored):
+    path: str
+    status: str
+    records: int = 0
+    rejected: int = 0
+    error: str | None = None
+
+
+class Reason(Stored):
+    """The bad records that share a field and a code."""
+
+    field: str | None
+    code: str
+    records: int
+    # Of the first of them.
+    place: str
+    message: str
+
+
+class Result(Stored):
+    run_id: str
+    status: Literal["succeeded", "failed", "skipped"]
+    records_read: int = 0
+    records_filtered: int = 0
+    records_rejected: int = 0
+    outputs: dict[str, dict[str, int]] = {}
+    files: list[FileOutcome] = []
+    error: str | None = None
+    # Records that went on in inline mode; that a SQL or Python step made beyond those it was given; that reached
+    # an output. Read and added always equal filtered, rejected and passed.
+    records_flagged: int = 0
+    records_added: int = 0
+    records_passed: int = 0
+    reasons: list[Reason] = []
+    # Why it failed: the `data`, a wrong `call` or definition, an `outage`, or anything `other`.
+    fault: Literal["data", "call", "outage", "other"] | None = None
+    notes: list[str] = []
+    warnings: list[str] = []
+    load: int | None = None
+    chunks: int = 0
+    chunks_reused: int = 0
+    tombstones: int = 0
+    idle_batches: int = 0
+    lag: int | None = None
+    offsets: list[dict[str, Any]] = []
+    extra_columns: dict[str, list[str]] = {}
+    identical_files: dict[str, str] = {}
+    conflicting_keys: list[str] = []
+    undelivered_errors: int = 0
+    # In the error store, if this run set records aside.
+    errors_file: str | None = None
+
+    @property
+    def balances(self) -> bool:
+        accounted = self.records_filtered + self.records_rejected + self.records_passed
+        return self.records_read + self.records_added == accounted

@@ -1,0 +1,41 @@
+"""Trying a write again."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import duckdb
+
+from flow_defs.spec.problems import OutageError
+
+T = TypeVar("T")
+
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 10
+
+
+def with_retries(retries: int, attempt: Callable[[], T]) -> T:
+    """Only an outage is tried again. One that a library reports in its own way becomes an OutageError."""
+    for tried in range(retries + 1):
+        if tried:
+            time.sleep(min(_FIRST_PAUSE_SECONDS * 2 ** min(tried - 1, 10), _LONGEST_PAUSE_SECONDS))
+        try:
+            return attempt()
+        except Exception as error:
+            outage = as_outage(error)
+            if outage is None:
+                raise
+    raise outage from None  # type: ignore[misc]
+
+
+def as_outage(error: Exception) -> OutageError | None:
+    if isinstance(error, OutageError):
+        return error
+    first_line = str(error).partition("\n")[0]
+    # DuckDB and Polars wrap what the operating system, or a store that they called, has raised.
+    wrapped = any(sign in first_line for sign in ("OutageError", "FileNotFoundError", "IO Error", "os error"))
+    if wrapped or isinstance(error, OSError | duckdb.IOException):
+        return OutageError(f"Reading or writing failed: {first_line}")
+    if isinstance(error, MemoryError | duckdb.OutOfMemoryException):
+        return OutageError("There was not enough memory, or not enough disk to spill to.")
+    return None

@@ -1,0 +1,186 @@
+"""Step 2: turn a unit's input into immutable Parquet for each target, and its bad records."""
+
+import os
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from flow_defs.load.plan import Plan, check_deadline
+from flow_defs.load.progress import Progress
+from flow_defs.load.reports import ChunkReport, UnitReport
+from flow_defs.records.arrival import Piece
+from flow_defs.records.batch import LINE, PART
+from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, ITEM, TIME, TOMBSTONE
+from flow_defs.rejects.store import keep_failure_detail
+from flow_defs.sources.registry import source_for
+from flow_defs.sources.source import Findings, Run
+from flow_defs.storage.blobs import write_frame
+from flow_defs.transform.python_step import StepFailure
+from flow_defs.transform.transformer import Parked, Transformer
+from flow_defs.transform.work import Work
+from flow_defs.usercode.runner import UserCode
+
+_MOST_THREADS = 8
+
+
+def checks_references(run: Run) -> bool:
+    return any(run.services.settings.targets[name].references for name in run.pipeline.target_names)
+
+
+def transformer_for(run: Run, plan: Plan, code: UserCode) -> Transformer:
+    services = run.services
+    return Transformer(
+        services.project,
+        run.pipeline,
+        run.runtime,
+        plan.parts,
+        run_id=run.id,
+        started_at=plan.started_at,
+        code=code,
+        lookup=lambda sql, name: services.warehouse.query(sql, name, plan.lookups[name]),
+        scratch=services.scratch,
+        before_step=lambda: check_deadline(run, plan.started_at),
+    )
+
+
+def stage_unit(run: Run, plan: Plan, unit: int, progress: Progress) -> None:
+    with (
+        UserCode(run.services.project.root, run.pipeline.options.packages) as code,
+        transformer_for(run, plan, code) as transformer,
+    ):
+        findings = Findings()
+        stager = _Stager(run, plan, transformer, progress)
+        pieces = source_for(run).read(plan.selection, plan.units[unit], code, findings)
+        report = UnitReport()
+        with closing(pieces):  # type: ignore[type-var]
+            try:
+                stager.stage(pieces, report, findings)
+            except StepFailure as failure:
+                report.failure, report.failure_detail = str(failure), _keep_detail(run, failure.detail)
+    report.digests, report.faults = findings.digests, findings.faults
+    run.services.ledger.loads.save_unit(plan.load, unit, report.model_dump_json(exclude_defaults=True))
+
+
+def _keep_detail(run: Run, detail: str) -> str:
+    return keep_failure_detail(run.services, run.pipeline.name, run.id, detail)
+
+
+@dataclass
+class _Staged:
+    report: ChunkReport = field(default_factory=ChunkReport)
+    parked: list[Parked] = field(default_factory=list)
+
+
+class _Stager:
+    def __init__(self, run: Run, plan: Plan, transformer: Transformer, progress: Progress) -> None:
+        self._run = run
+        self._plan = plan
+        self._transformer = transformer
+        self._progress = progress
+        self._staging = run.services.staging
+        self._loads = run.services.ledger.loads
+        self._finished = self._loads.finished_chunks(plan.pipeline)
+        self._checks_references = checks_references(run)
+        limit = run.runtime.batch.max_runners
+        share = max(1, limit // len(plan.units)) if limit else _MOST_THREADS
+        self._threads = min(share, os.cpu_count() or 1)
+
+    def stage(self, pieces: Iterator[Piece], report: UnitReport, findings: Findings) -> None:
+        parked: list[Parked] = []
+        records = 0
+        for staged in self._in_parallel(self._throttled(pieces)):
+            report.chunks.append(staged.report)
+            parked += staged.parked
+            records += staged.report.counts.get("read", 0)
+            self._progress.staged(records)
+        # A whole-load step must not see part of a file.
+        while parked and not findings.faults:
+            step = min(chunk.work.step for chunk in parked)
+            waiting = [chunk for chunk in parked if chunk.work.step == step]
+            parked = [chunk for chunk in parked if chunk.work.step != step]
+            for work in self._transformer.apply_to_whole_load(waiting):
+                staged = _Staged()
+                self._carry_on(work, staged)
+                self._loads.save_chunk(self._plan.load, None, "")
+                report.chunks.append(staged.report)
+                parked += staged.parked
+
+    def _throttled(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        rate = self._run.runtime.batch.max_records_per_second
+        started, records = time.monotonic(), 0
+        for piece in pieces:
+            records += piece.records
+            while rate and (wait := started + records * len(self._plan.units) / rate - time.monotonic()) > 0:
+                time.sleep(min(wait, 1))
+                check_deadline(self._run, self._plan.started_at)
+                self._loads.save_chunk(self._plan.load, None, "")
+            yield piece
+
+    def _in_parallel(self, pieces: Iterable[Piece]) -> Iterator[_Staged]:
+        """In order, and with few pieces in memory at once."""
+        pending: deque[Future[_Staged]] = deque()
+        with ThreadPoolExecutor(self._threads, thread_name_prefix="flow-stage") as pool:
+            try:
+                for piece in pieces:
+                    check_deadline(self._run, self._plan.started_at)
+                    pending.append(pool.submit(self._stage_piece, piece))
+                    del piece
+                    while pending and (len(pending) > self._threads or pending[0].done()):
+                        yield pending.popleft().result()
+                while pending:
+                    yield pending.popleft().result()
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _stage_piece(self, piece: Piece) -> _Staged:
+        key = piece.key and f"{self._plan.fingerprint}:{piece.key}"
+        if key in self._finished:
+            report = ChunkReport.model_validate_json(self._finished[key])
+            if all(self._staging.entry(blob.path) for blob in report.blobs):
+                return _Staged(report.model_copy(update={"reused": True}))
+        staged = _Staged()
+        staged.report.counts = {"skipped_tombstones": piece.skipped} if piece.skipped else {}
+        for arrival in piece.parse():
+            batch = arrival.batch
+            if batch.places.height:
+                staged.report.begins_at = batch.places.row(0)
+            for places in (batch.places, batch.damaged):
+                for part, count in places[PART].rle().struct.unnest().select("value", "len").iter_rows():
+                    staged.report.read[part] = staged.report.read.get(part, 0) + count
+            staged.report.extra_columns |= {part: list(names) for part, names in batch.extra_columns.items() if names}
+            self._carry_on(self._transformer.begin(arrival), staged)
+        self._loads.save_chunk(
+            self._plan.load, None if staged.parked else key, staged.report.model_dump_json(exclude_defaults=True)
+        )
+        return staged
+
+    def _carry_on(self, work: Work, staged: _Staged) -> None:
+        report, folder = staged.report, self._plan.load.folder
+        if self._transformer.advance(work):
+            for target, rows in self._transformer.finish(work).items():
+                if rows.height and target not in self._plan.selection.skip:
+                    report.rows.setdefault(target, []).append(
+                        write_frame(self._staging, folder, self._trimmed(target, rows))
+                    )
+            if self._checks_references and work.rows.height:
+                # A reference is checked only at the decision, and its error record needs the record.
+                records = work.rows.select(IDENTITY).hstack(work.describe(work.rows))
+                report.records.append(write_frame(self._staging, folder, records))
+        else:
+            staged.parked.append(self._transformer.park(work))
+        if work.rejects:
+            report.rejects.append(write_frame(self._staging, folder, pl.concat(work.rejects)))
+        report.counts = dict(Counter(report.counts) + work.counts)
+
+    def _trimmed(self, name: str, rows: pl.DataFrame) -> pl.DataFrame:
+        """A dataset's file is committed as it is, so it carries nothing more unless the decision needs it."""
+        columns = [column for column in rows.columns if not column.startswith("__")]
+        if self._run.services.settings.targets[name].key:
+            marks = [c for c in rows.columns if c.startswith((ABSENT, TOMBSTONE)) and rows[c].any()]
+            return rows.select(*columns, PART, LINE, DERIVED, ITEM, *marks, *({TIME} & set(rows.columns)))
+        return rows.select(*columns, *([*IDENTITY, ITEM] if self._checks_references or self._run.is_replay else ()))

@@ -1,0 +1,81 @@
+"""Waiting for the lease and for target locks. Whoever finds a dead holder ends its load, one way or the other."""
+
+import time
+from collections.abc import Sequence
+
+from flow_defs.ledger.loads import FencedError, LoadId
+from flow_defs.load.commit import carry_out
+from flow_defs.load.decision import Decision
+from flow_defs.load.progress import Progress
+from flow_defs.load.result import Result
+from flow_defs.services import Services
+from flow_defs.spec.problems import FlowError
+from flow_defs.targets.table import CannotCommitError
+
+_LONGEST_PAUSE_SECONDS = 0.5
+
+
+def take_lease(services: Services, pipeline: str, run_id: str, progress: Progress) -> LoadId:
+    waiting = _Waiting(services, progress, run_id)
+    while True:
+        run = services.ledger.runs.get(pipeline, run_id)
+        if run is None or run.stopped or run.ended_at is not None:
+            raise FencedError
+        load, is_mine = services.ledger.loads.take_lease(pipeline, run_id)
+        if is_mine:
+            return load
+        waiting.for_(load)
+
+
+def lock_targets(services: Services, load: LoadId, targets: Sequence[str], progress: Progress) -> None:
+    waiting = _Waiting(services, progress, None)
+    while holder := services.ledger.loads.lock(load, targets):
+        waiting.for_(holder)
+
+
+class _Waiting:
+    def __init__(self, services: Services, progress: Progress, own_run: str | None) -> None:
+        self._services = services
+        self._progress = progress
+        self._own_run = own_run
+        self._pause = 0.02
+        self._announced: LoadId | None = None
+
+    def for_(self, holder: LoadId) -> None:
+        ledger = self._services.ledger
+        row = ledger.loads.get(holder)
+        if row is None:
+            return
+        # A step that Dagster runs again finds its own earlier attempt.
+        if row.run_id == self._own_run or not ledger.runs.is_alive(holder.pipeline, row.run_id):
+            resolve(self._services, holder, self._progress, self._own_run)
+            return
+        if holder != self._announced:
+            self._progress.note(f"Waiting for run {row.run_id} of {holder.pipeline}.")
+            self._announced = holder
+        time.sleep(self._pause)
+        self._pause = min(self._pause * 1.5, _LONGEST_PAUSE_SECONDS)
+
+
+def resolve(services: Services, load: LoadId, progress: Progress, own_run: str | None = None) -> None:
+    """Before its decision a load is discarded; after it, it only goes forward."""
+    ledger = services.ledger
+    before = ledger.loads.get(load)
+    ledger.loads.discard(load)
+    row = ledger.loads.get(load)
+    if before is None or before.state not in ("staging", "decided"):
+        return
+    if row is None or row.state == "discarded":
+        progress.note(f"Discarded the interrupted load of run {before.run_id}.")
+        ended = Result(run_id=before.run_id, status="failed", fault="outage", error="The run was interrupted.")
+    elif row.state == "decided":
+        try:
+            ended = carry_out(services, Decision.model_validate_json(row.decision))
+        except CannotCommitError as error:
+            raise FlowError(f"An earlier load of {load.pipeline} is still open. {error}") from None
+        progress.note(f"Finished the interrupted load of run {row.run_id}, with {ended.records_read:,} records.")
+        progress.recovered(load.pipeline, ended)
+    else:
+        return
+    if before.run_id != own_run:
+        ledger.runs.end(load.pipeline, before.run_id, "interrupted", ended.model_dump(mode="json", exclude={"files"}))

@@ -1,0 +1,166 @@
+"""The assets of a project: system, collection, schema, transform and target."""
+
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import dagster as dg
+
+from flow_defs.orchestration.names import collection_key, pipeline_key, schema_key, system_key, target_key
+from flow_defs.spec.document import Document
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import plural
+from flow_defs.spec.project import PipelineFile, Project
+from flow_defs.transform.binding import Shape
+
+_MARKDOWN = re.compile(r"([\\`*\[\]<>|#~!&]|(?<![^\W_])_|_(?![^\W_]))")
+_SYSTEM_KINDS = {"files": "file", "kafka": "kafka"}
+
+
+def as_text(text: str) -> str:
+    """Dagster renders descriptions as Markdown."""
+    return _MARKDOWN.sub(r"\\\1", text)
+
+
+def group_of(file: PipelineFile) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", "_".join(file.folders)) or "default"
+
+
+def describe(project: Project, pipeline: Pipeline) -> str:
+    targets = project.settings.targets
+    modes = {output.target: output.write_mode(targets[output.target]) for output in pipeline.outputs}
+    writes = ", ".join(f"{name} ({mode})" for name, mode in modes.items())
+    about = [text for text in (pipeline.alias, pipeline.description) if text]
+    return as_text("\n\n".join([*about, f"Loads {pipeline.source.label}. Affected targets: {writes}."]))
+
+
+def pipeline_spec(project: Project, file: PipelineFile, pipeline: Pipeline, shape: Shape) -> dg.AssetSpec:
+    """The transform, which is the asset that runs."""
+    fields = shape.transformed
+    columns = {name: bound.type or "" for name, bound in (fields or {}).items()} or _written(project, pipeline)
+    lineage = {name: bound.sources for name, bound in (fields or {}).items()}
+    steps = ", ".join(step.kind for step in pipeline.steps) or "no steps"
+    return dg.AssetSpec(
+        pipeline_key(pipeline.name),
+        deps=[
+            schema_key(pipeline),
+            *(target_key(n) for n in pipeline.lookup_names if not _feeds(project, pipeline, n)),
+        ],
+        description=f"{plural(len(columns), 'field')} · {steps}\n\n{describe(project, pipeline)}",
+        group_name=group_of(file),
+        skippable=True,
+        kinds={"python" if any(step.python for step in pipeline.steps) else "duckdb"},
+        tags={re.sub(r"[^A-Za-z0-9_.-]", "_", tag)[:63]: "" for tag in pipeline.tags if tag},
+        owners=[
+            owner
+            for owner in pipeline.access.owners
+            if re.fullmatch(r"[\w.+-]+@[\w-]+(\.[\w-]+)*\.[A-Za-z]{2,7}", owner, re.ASCII)
+        ],
+        metadata=_metadata(project, file.document, ("outputs",), columns) | _lineage(schema_key(pipeline), lineage),
+    )
+
+
+def upstream_specs(project: Project, file: PipelineFile, pipeline: Pipeline, shape: Shape) -> list[dg.AssetSpec]:
+    source, count = pipeline.source, plural(len(shape.schema), "field")
+    origin = system_key(source.system) if source.system else target_key(source.table) if source.table else None
+    what = ", ".join(source.topics) or (f"POST /pipelines/{pipeline.name}" if source.http else source.label)
+    required = sum(field.required for field in source.fields.values())
+    return [
+        dg.AssetSpec(
+            collection_key(pipeline),
+            deps=[origin] if origin else [],
+            description=f"{count} · {as_text(what)}",
+            group_name=group_of(file),
+            metadata=_metadata(project, file.document, ("source",), dict.fromkeys(shape.schema, "text")),
+        ),
+        dg.AssetSpec(
+            schema_key(pipeline),
+            deps=[collection_key(pipeline)],
+            description=f"{count} · {required} required",
+            group_name=group_of(file),
+            metadata=_metadata(project, file.document, ("source", "schema"), shape.schema)
+            | _lineage(collection_key(pipeline), {name: frozenset([name]) for name in shape.schema}),
+        ),
+    ]
+
+
+def shared_specs(project: Project, shapes: Mapping[str, Shape]) -> Iterator[dg.AssetSpec]:
+    """Systems and targets, which belong to no one pipeline."""
+    pipelines = project.pipelines
+    groups = {file.name: group_of(file) for file in project.files}
+    for name, system in project.settings.systems.items():
+        if readers := [pipeline for pipeline in pipelines.values() if pipeline.source.system == name]:
+            count = sum(len(pipeline.source.fields) for pipeline in readers)
+            yield dg.AssetSpec(
+                system_key(name),
+                description=f"{plural(count, 'field')} · {plural(len(readers), 'collection')}",
+                group_name=groups[readers[0].name],
+                kinds={_SYSTEM_KINDS[system.type]},
+                metadata=_metadata(project, project.document, ("systems", name), {}) | {"field_count": count},
+            )
+    for name, target in project.settings.targets.items():
+        writers = [pipeline for pipeline in pipelines.values() if name in pipeline.target_names]
+        columns = target.columns | {c: kind for p in writers for c, kind in p.runtime.added_columns.items()}
+        lineage: dict[str, list[dg.TableColumnDep]] = {}
+        for pipeline in writers:
+            for output, bound in zip(pipeline.outputs, shapes[pipeline.name].outputs, strict=True):
+                for column, value in (bound or {}).items() if output.target == name else ():
+                    sources = [dg.TableColumnDep(schema_key(pipeline), field) for field in sorted(value.sources)]
+                    lineage[column] = list(dict.fromkeys([*lineage.get(column, ()), *sources]))
+        keyed = f", key {', '.join(target.key)}" if target.key else ""
+        how = (
+            f"To load it, materialize {' or '.join(p.name for p in writers)}." if writers else "No pipeline writes it."
+        )
+        about = [f"{plural(len(columns), 'field')} · {target.kind}{keyed}", target.description, how]
+        yield dg.AssetSpec(
+            target_key(name),
+            deps=[pipeline_key(pipeline.name) for pipeline in writers],
+            description=as_text("\n\n".join(filter(None, about))),
+            group_name=groups[writers[0].name] if writers else "default",
+            kinds={"postgres" if target.system else "deltalake"},
+            metadata=_metadata(project, project.document, ("targets", name), columns)
+            | {"dagster/column_lineage": dg.TableColumnLineage(lineage)},
+        )
+
+
+def broken_spec(project: Project, file: PipelineFile) -> dg.AssetSpec:
+    problems = "\n".join(f"- {as_text(str(problem))}" for problem in file.problems)
+    return dg.AssetSpec(
+        dg.AssetKey(["broken", re.sub(r"[^A-Za-z0-9_.-]", "_", file.document.file)]),
+        description=f"Cannot run: {plural(len(file.problems), 'problem')}\n\n{problems}",
+        group_name="broken_pipelines",
+        metadata=_metadata(project, file.document, (), {}),
+    )
+
+
+def _written(project: Project, pipeline: Pipeline) -> dict[str, str]:
+    return {c: kind for name in pipeline.target_names for c, kind in project.settings.targets[name].columns.items()}
+
+
+def _feeds(project: Project, pipeline: Pipeline, target: str) -> bool:
+    """Whether the pipeline's rows reach the target. Such a lookup gets no edge, since Dagster refuses a cycle."""
+    reached, waiting = set(), list(pipeline.target_names)
+    while waiting:
+        if (name := waiting.pop()) not in reached:
+            reached.add(name)
+            readers = (p for p in project.pipelines.values() if name == p.source.table or name in p.lookup_names)
+            waiting += [written for reader in readers for written in reader.target_names]
+    return target in reached
+
+
+def _metadata(project: Project, document: Document, key: tuple[str, ...], columns: Mapping[str, str]) -> dict[str, Any]:
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        link = dg.LocalFileCodeReference(
+            file_path=str(project.root / document.file), line_number=document.line(*key) or 1
+        )
+        metadata: dict[str, Any] = {"dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[link])}
+    if columns:
+        schema = dg.TableSchema([dg.TableColumn(name, kind) for name, kind in columns.items()])
+        metadata |= {"field_count": len(columns), "dagster/column_schema": schema}
+    return metadata
+
+
+def _lineage(upstream: dg.AssetKey, sources: Mapping[str, frozenset[str]]) -> dict[str, Any]:
+    deps = {name: [dg.TableColumnDep(upstream, field) for field in sorted(fields)] for name, fields in sources.items()}
+    return {"dagster/column_lineage": dg.TableColumnLineage(deps)}

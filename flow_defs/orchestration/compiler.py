@@ -1,0 +1,88 @@
+"""From a project to Dagster definitions."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from dagster._utils.schedules import is_valid_cron_string
+
+from flow_defs.orchestration.assets import broken_spec, describe, pipeline_spec, shared_specs, upstream_specs
+from flow_defs.orchestration.checks import check_specs
+from flow_defs.orchestration.executors import executor_for
+from flow_defs.orchestration.names import PIPELINE_TAG
+from flow_defs.orchestration.ops import pipeline_graph
+from flow_defs.orchestration.schedules import schedule_for
+from flow_defs.orchestration.sensors import sensor_for
+from flow_defs.orchestration.upkeep import maintain_job, upkeep_sensor
+from flow_defs.spec.overrides import Overrides, effective_runtime
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.project import PipelineFile, Project, read_project
+from flow_defs.transform.binding import Shape, bind_project
+
+
+def check_project(
+    root: Path, only: str | None = None, overrides: Overrides | None = None
+) -> tuple[Project, dict[str, Shape]]:
+    """The project with every problem that can be found without running it."""
+    project = read_project(root)
+    # A run's parameters can add fields, such as _source_file.
+    is_overridden = only and overrides and not project.file(only).problems
+    runtime = effective_runtime(project, project.pipeline(only or ""), overrides or {}) if is_overridden else None
+    project, shapes = bind_project(project, only, runtime)
+    return replace(project, files=tuple(map(_with_cron_checked, project.files))), shapes
+
+
+def _with_cron_checked(file: PipelineFile) -> PipelineFile:
+    cron = file.pipeline and file.pipeline.schedule and file.pipeline.schedule.cron
+    if not isinstance(cron, str) or is_valid_cron_string(cron):
+        return file
+    message = 'give five cron fields (minute, hour, day, month, weekday), such as "30 2 * * 1-5"'
+    return file.with_problems([file.document.problem(("schedule", "cron"), message)])
+
+
+def pipeline_asset(project: Project, pipeline: Pipeline, shape: Shape) -> dg.AssetsDefinition:
+    spec = pipeline_spec(project, project.file(pipeline.name), pipeline, shape)
+    checks = check_specs(project, pipeline)
+    upstream = {f"upstream_{index}": dep.asset_key for index, dep in enumerate(spec.deps)}
+    return dg.AssetsDefinition(
+        node_def=pipeline_graph(project, pipeline, list(upstream), [check.name for check in checks]),
+        specs=[spec],
+        keys_by_input_name=upstream,
+        keys_by_output_name={"result": spec.key},
+        check_specs_by_output_name={check.name: check for check in checks},
+    )
+
+
+def pipeline_job(
+    project: Project, pipeline: Pipeline, asset: dg.AssetsDefinition, executor: dg.ExecutorDefinition
+) -> Any:
+    return dg.define_asset_job(
+        pipeline.name,
+        selection=dg.AssetSelection.assets(asset.key),
+        description=describe(project, pipeline),
+        tags={PIPELINE_TAG: pipeline.name},
+        executor_def=executor,
+    )
+
+
+def compile_project(project: Project, shapes: dict[str, Shape]) -> dg.Definitions:
+    executor = executor_for(project)
+    assets: list[dg.AssetsDefinition | dg.AssetSpec] = list(shared_specs(project, shapes))
+    jobs, sensors, schedules = {}, [], []
+    for file in project.files:
+        pipeline = file.pipeline
+        if pipeline is None or file.problems:
+            assets.append(broken_spec(project, file))
+            continue
+        asset = pipeline_asset(project, pipeline, shapes[file.name])
+        assets += [asset, *upstream_specs(project, file, pipeline, shapes[file.name])]
+        job = jobs[file.name] = pipeline_job(project, pipeline, asset, executor)
+        sensors.append(sensor_for(project, pipeline, job))
+        schedules.append(schedule_for(pipeline, job))
+    return dg.Definitions(
+        assets=assets,
+        jobs=[*jobs.values(), maintain_job(project)],
+        sensors=[*filter(None, sensors), upkeep_sensor(project, jobs)],
+        schedules=list(filter(None, schedules)),
+    )

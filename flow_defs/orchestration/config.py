@@ -1,0 +1,76 @@
+"""The runtime parameters as Dagster run config.
+
+A pipeline's defaults go in the schema itself, because the asset page launches without the job's config.
+"""
+
+import json
+import types
+from datetime import datetime
+from functools import cache
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import dagster as dg
+from pydantic import BaseModel
+
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.runtime import Destination, Runtime
+from flow_defs.spec.runtime_rules import unused_parameters
+
+_SCALARS: dict[Any, Any] = {str: str, int: int, float: float, bool: bool, datetime: str}
+
+
+def config_schema(pipeline: Pipeline) -> dict[str, dg.Field]:
+    return {name: _section(name, json.dumps(values)) for name, values in _sections(pipeline, pipeline.runtime).items()}
+
+
+def run_config(pipeline: Pipeline, runtime: Runtime) -> dict[str, Any]:
+    return with_parameters(pipeline, _sections(pipeline, runtime))
+
+
+def with_parameters(pipeline: Pipeline, parameters: dict[str, Any]) -> dict[str, Any]:
+    return {"ops": {pipeline.name: {"config": parameters}}}
+
+
+def _sections(pipeline: Pipeline, runtime: Runtime) -> dict[str, Any]:
+    values = runtime.model_dump(mode="json")
+    values["errors"]["to"] = runtime.errors.model_dump(mode="json", exclude_none=True)["to"]
+    return {name: section for name, section in values.items() if name not in unused_parameters(pipeline)}
+
+
+@cache
+def _section(name: str, defaults: str) -> dg.Field:
+    model = Runtime.model_fields[name].annotation
+    assert model is not None and issubclass(model, BaseModel)
+    values = json.loads(defaults)
+    fields = {
+        key: dg.Field(
+            _config_type(f"{name}_{key}", field.annotation), default_value=values[key], description=field.description
+        )
+        for key, field in model.model_fields.items()
+    }
+    return dg.Field(dg.Shape(fields), description=model.__doc__)
+
+
+def _config_type(name: str, annotation: Any) -> Any:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _config_type(name, arguments[0])
+    if origin is Literal:
+        return _enum(name, arguments)
+    if origin is tuple:
+        return dg.Array(_config_type(name, arguments[0]))
+    if origin in (Union, types.UnionType):
+        if types.NoneType in arguments:
+            return dg.Noneable(_config_type(name, arguments[0]))
+        destination = {
+            key: dg.Field(str, is_required=field.is_required(), description=field.description)
+            for key, field in Destination.model_fields.items()
+        }
+        return dg.ScalarUnion(str, dg.Shape(destination))
+    return _SCALARS[annotation]
+
+
+@cache
+def _enum(name: str, values: tuple[str, ...]) -> dg.Enum:
+    # Enum names are global in a code location.
+    return dg.Enum(f"Flow{name.title().replace('_', '')}", [dg.EnumValue(value) for value in values])

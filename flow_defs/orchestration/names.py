@@ -1,0 +1,38 @@
+"""The asset keys and run tags that Flow Defs uses."""
+
+import dagster as dg
+
+from flow_defs.spec.pipeline import Pipeline
+
+PIPELINE_TAG = "flow/pipeline"
+# `sensor` or `schedule`.
+TRIGGER_TAG = "flow/trigger"
+RETRY_OF_TAG = "flow/retry_of"
+ATTEMPT_TAG = "flow/attempt"
+CORRECTIONS_TAG = "flow/corrections"
+# The machine and process of a `flow run`.
+PROCESS_TAG = "flow/process"
+
+_SOURCE_WORDS = {"files": "files", "table": "rows", "topics": "topics", "http": "requests"}
+
+
+def system_key(name: str) -> dg.AssetKey:
+    return dg.AssetKey(["systems", name])
+
+
+# The lineage graph shows only a key's last part, so each names its pipeline there.
+def collection_key(pipeline: Pipeline) -> dg.AssetKey:
+    return dg.AssetKey(["collections", f"{pipeline.name}_{_SOURCE_WORDS[pipeline.source.kind]}"])
+
+
+def schema_key(pipeline: Pipeline) -> dg.AssetKey:
+    return dg.AssetKey(["schemas", f"{pipeline.name}_schema"])
+
+
+def pipeline_key(name: str) -> dg.AssetKey:
+    """The one asset of a pipeline that can be materialized."""
+    return dg.AssetKey(["pipelines", name])
+
+
+def target_key(name: str) -> dg.AssetKey:
+    return dg.AssetKey([name])

@@ -1,0 +1,150 @@
+"""A pipeline as a graph of three ops: plan, stage (one for each unit) and commit.
+
+They pass nothing to each other but their order. The plan and the reports are in the ledger, the rows in staging.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import dagster as dg
+
+from flow_defs.load.plan import Plan
+from flow_defs.load.protocol import Loader
+from flow_defs.load.result import Result
+from flow_defs.orchestration import names
+from flow_defs.orchestration.checks import evaluations
+from flow_defs.orchestration.config import config_schema
+from flow_defs.orchestration.executors import runners_under
+from flow_defs.orchestration.reaping import reap_dead_runs, stop_other_runs
+from flow_defs.orchestration.reporting import LogProgress, file_table, lag_observation, result_metadata, target_events
+from flow_defs.services import Services
+from flow_defs.sources.source import Run
+from flow_defs.spec.overrides import effective_runtime
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import FlowError
+from flow_defs.spec.project import Project
+
+_PARAMETERS = dg.Field(dg.Permissive())
+# For a runner that was lost. A step that fails in an orderly way is never run again.
+_LOST_RUNNER = dg.RetryPolicy(max_retries=3)
+
+
+def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], checks: list[str]) -> dg.GraphDefinition:
+    name = pipeline.name
+    shared: dict[str, Any] = {"config_schema": _PARAMETERS, "retry_policy": _LOST_RUNNER}
+    check_outputs = {check: dg.Out(dg.Nothing, is_required=False) for check in checks}
+    inputs = {key: dg.In(dg.Nothing) for key in upstream}
+
+    @dg.op(name=f"{name}__plan", ins=inputs, out=dg.DynamicOut(dg.Nothing, is_required=False), **shared)
+    def plan(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[None]]:
+        """Takes the lease, finishes an interrupted load and claims what is new."""
+        with _loading(context, project, pipeline) as loader:
+            units = _plan(context, loader)
+        for unit in range(units):
+            yield dg.DynamicOutput(None, mapping_key=str(unit))
+
+    @dg.op(name=f"{name}__stage", ins={"unit": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing), **shared)
+    def stage(context: dg.OpExecutionContext) -> None:
+        """Reads, converts and transforms one unit into staged files."""
+        with _loading(context, project, pipeline) as loader:
+            saved = loader.saved_plan()
+            failure = saved if isinstance(saved, Result) else loader.stage(saved, int(context.get_mapping_key() or 0))
+            if failure:
+                raise _failure(failure)
+
+    outputs = {"result": dg.Out(dg.Nothing, is_required=False), **check_outputs}
+
+    @dg.op(name=f"{name}__commit", ins={"staged": dg.In(dg.Nothing)}, out=outputs, **shared)
+    def commit(context: dg.OpExecutionContext) -> Iterator[Any]:
+        """Checks the whole load, commits each target once and tidies up."""
+        with _loading(context, project, pipeline) as loader:
+            yield from _report(context, loader.run, loader.resume())
+
+    def to_ops(parameters: Mapping[str, Any]) -> dict[str, Any]:
+        return {alias: {"config": parameters} for alias in ("plan", "stage", "commit")}
+
+    @dg.graph
+    def wiring() -> None:
+        commit.alias("commit")(plan.alias("plan")().map(stage.alias("stage")).collect())
+
+    return dg.GraphDefinition(
+        name,
+        description="Plans, stages and commits one load.",
+        node_defs=wiring.node_defs,
+        dependencies=wiring.dependencies,
+        input_mappings=[
+            dg.InputMapping(graph_input_name=key, mapped_node_name="plan", mapped_node_input_name=key) for key in inputs
+        ],
+        output_mappings=[
+            dg.OutputMapping(graph_output_name=key, mapped_node_name="commit", mapped_node_output_name=key)
+            for key in outputs
+        ],
+        config=dg.ConfigMapping(to_ops, config_schema(pipeline)),
+    )
+
+
+@contextmanager
+def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> Iterator[Loader]:
+    tags, parameters = context.run.tags, dict(context.op_config)
+    if names.RETRY_OF_TAG in tags or "dagster/retry_number" in tags:
+        parameters["reprocess"] = {"replay": parameters["reprocess"]["replay"]}
+    with Services(project) as services:
+        try:
+            runners = runners_under(context, project, pipeline)
+            run = Run(
+                services,
+                pipeline,
+                effective_runtime(project, pipeline, parameters),
+                context.run_id,
+                automatic=names.TRIGGER_TAG in tags,
+                retry_of=tags.get(names.RETRY_OF_TAG) or context.run.parent_run_id,
+                corrections=tags.get(names.CORRECTIONS_TAG),
+                runners=runners or 1,
+                hands_over=runners is not None,
+            )
+            yield Loader(run, LogProgress(context, services))
+            return
+        except FlowError as error:
+            message = project.secrets.redact(str(error))
+    raise dg.Failure(message, allow_retries=False)
+
+
+def _plan(context: dg.OpExecutionContext, loader: Loader) -> int:
+    run = loader.run
+    if run.runtime.reprocess.resets:
+        stop_other_runs(context.instance, run.pipeline.name, run.id)
+    plan = loader.begin()
+    with suppress(FlowError):
+        reap_dead_runs(context.instance, run.services, sparing=run.id)
+    if isinstance(plan, Plan):
+        return len(plan.units)
+    if plan.status == "failed":
+        raise _failure(plan)
+    return 0
+
+
+def _report(context: dg.OpExecutionContext, run: Run, result: Result) -> Iterator[Any]:
+    for note in result.notes:
+        context.log.info(note)
+    for warning in result.warnings:
+        context.log.warning(warning)
+    if result.status == "succeeded":
+        parameters = dg.MetadataValue.json(run.runtime.model_dump(mode="json"))
+        yield dg.Output(None, "result", metadata=result_metadata(result) | {"parameters": parameters})
+        yield from target_events(run.services, run.pipeline.name, result)
+    elif result.status == "skipped":
+        context.log.info("Skipped: there is nothing new to load.")
+    with suppress(FlowError):
+        if run.pipeline.source.kind == "files":
+            context.log_event(file_table(run.services, run.pipeline))
+        if result.lag is not None:
+            context.log_event(lag_observation(run.pipeline, result.lag))
+        for evaluation in evaluations(run, result):
+            context.log_event(evaluation)
+    if result.status == "failed":
+        raise _failure(result)
+
+
+def _failure(result: Result) -> dg.Failure:
+    return dg.Failure(result.error, metadata=result_metadata(result) if result.load else {}, allow_retries=False)

@@ -1,0 +1,121 @@
+"""A run's result as Dagster events. They name files, lines, fields and reasons, never values."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import dagster as dg
+
+from flow_defs.load.progress import Progress
+from flow_defs.load.result import Result
+from flow_defs.orchestration.names import collection_key, target_key
+from flow_defs.records.stored import Part
+from flow_defs.services import Services
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import FlowError, plural, some
+
+MOST_ROWS = 200
+STAGED = "Staged"
+_PROGRESS_SECONDS = 2
+
+
+def table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue[Any]:
+    records = [
+        dg.TableRecord({name: "" if value is None else value for name, value in row.items()})
+        for row in rows[:MOST_ROWS]
+    ]
+    schema = dg.TableSchema([dg.TableColumn(name) for name in (rows[0] if rows else ())])
+    return dg.MetadataValue.table(records, schema)
+
+
+class LogProgress(Progress):
+    def __init__(self, context: dg.OpExecutionContext, services: Services) -> None:
+        self._context = context
+        self._services = services
+        self._last_told = time.monotonic()
+
+    def note(self, text: str) -> None:
+        self._context.log.info(text)
+
+    def planned(self, parts: Sequence[Part], units: int) -> None:
+        if parts:
+            runners = f" on {units} runners" if units > 1 else ""
+            self.note(f"Processing{runners}: {some([part.label for part in parts], 20)}.")
+
+    def staged(self, records: int) -> None:
+        if time.monotonic() - self._last_told >= _PROGRESS_SECONDS:
+            self.note(f"{STAGED} {plural(records, 'record')}.")
+            self._last_told = time.monotonic()
+
+    def recovered(self, pipeline: str, result: Result) -> None:
+        for event in target_events(self._services, pipeline, result):
+            self._context.log_event(event)
+
+
+def result_metadata(result: Result) -> dict[str, Any]:
+    metadata: dict[str, Any] = {
+        "records read": result.records_read,
+        "records filtered": result.records_filtered,
+        "records rejected": result.records_rejected,
+    }
+    optional = {
+        "records flagged inline": result.records_flagged,
+        "records added by steps": result.records_added,
+        "tombstones": result.tombstones,
+        "idle batches": result.idle_batches,
+        "chunks reused": result.chunks_reused,
+    }
+    metadata |= {name: count for name, count in optional.items() if count}
+    files = sorted(result.files, key=lambda file: file.status != "failed")
+    tables = {
+        "targets": [
+            {"target": name, **{key: counts.get(key, 0) for key in ("written", "superseded", "filtered", "deleted")}}
+            for name, counts in result.outputs.items()
+        ],
+        "files": [file.model_dump() for file in files[:MOST_ROWS]],
+        "offsets": result.offsets,
+        "bad records by field and reason": [
+            {"field": r.field, "reason": r.code, "records": r.records, "first at": r.place, "message": r.message}
+            for r in result.reasons
+        ],
+    }
+    return metadata | {name: table(rows) for name, rows in tables.items() if rows}
+
+
+def target_events(services: Services, pipeline: str, result: Result) -> Iterator[dg.AssetMaterialization]:
+    for name, counts in result.outputs.items():
+        metadata: dict[str, Any] = {"pipeline": pipeline, **{f"rows {key}": count for key, count in counts.items()}}
+        with suppress(FlowError, KeyError):
+            metadata["dagster/row_count"] = services.warehouse.table(name).estimated_rows()
+        yield dg.AssetMaterialization(target_key(name), f"Loaded by {pipeline}.", metadata)
+
+
+def file_table(services: Services, pipeline: Pipeline) -> dg.AssetObservation:
+    files = services.ledger.files
+    counts = files.counts(pipeline.name)
+    rows = [
+        {
+            "path": row.path,
+            "status": row.status,
+            "bytes": row.size,
+            "modified (UTC)": f"{datetime.fromtimestamp(row.modified, UTC):%Y-%m-%d %H:%M:%S}",
+            "remark": services.project.secrets.redact(
+                row.error or row.note or (row.archived_to and f"Archived to {row.archived_to}") or ""
+            ),
+        }
+        for row in files.newest(pipeline.name, MOST_ROWS)
+    ]
+    metadata: dict[str, Any] = {
+        status: counts.get(status, 0) for status in ("pending", "processing", "processed", "failed", "missing")
+    }
+    metadata |= {"files": table(rows)} if rows else {}
+    if sum(counts.values()) > len(rows):
+        metadata["shown"] = f"The failed and the newest {len(rows)}. For all: flow files {pipeline.name}"
+    return dg.AssetObservation(collection_key(pipeline), metadata=metadata)
+
+
+def lag_observation(pipeline: Pipeline, lag: int, partitions: Sequence[Mapping[str, Any]] = ()) -> dg.AssetObservation:
+    metadata: dict[str, Any] = {"lag": lag} | ({"partitions": table(partitions)} if partitions else {})
+    return dg.AssetObservation(collection_key(pipeline), metadata=metadata)

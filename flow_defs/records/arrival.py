@@ -1,0 +1,33 @@
+"""What a source hands to the transform."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+from flow_defs.records.batch import TextBatch
+from flow_defs.records.rejects import Resume
+
+
+@dataclass(frozen=True)
+class Arrival:
+    batch: TextBatch
+    # Each message's time, in milliseconds.
+    times: pl.Series | None = None
+    # Messages with a key and no value.
+    tombstones: bool = False
+    # For replayed records that have been through some steps already: how they go on, and their DERIVED.
+    resume: Resume | None = None
+    derived: pl.Series | None = None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A chunk's worth of input. `parse` does the work, in any thread."""
+
+    # Equal for equal input, so that a finished chunk can be reused; None if that cannot be told.
+    key: str | None
+    records: int
+    parse: Callable[[], list[Arrival]]
+    # Tombstones that were only counted.
+    skipped: int = 0

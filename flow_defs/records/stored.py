@@ -1,0 +1,40 @@
+"""The base of what is kept as JSON in the ledger and the journal. Add fields with defaults; never rename one."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Part(Stored):
+    """One file, offset range, request or table increment of a load."""
+
+    # The path, topic or table.
+    source: str
+    # Its place among all parts ever loaded. A replay keeps that of the load which set the records aside.
+    load: int = 0
+    order: int = 0
+    size: int = 0
+    modified: float | None = None
+    version: str | None = None
+    # How many times this source was loaded before, which keeps error ids apart.
+    delivery: int = 0
+    partition: int | None = None
+    start: int | None = None
+    end: int | None = None
+
+    @property
+    def label(self) -> str:
+        return self.source if self.partition is None else f"{self.source} partition {self.partition}"
+
+    def place(self, line: int | None) -> str:
+        return self.label if line is None else f"{self.label} {'line' if self.partition is None else 'offset'} {line}"
+
+
+class Blob(Stored):
+    """An immutable Parquet file in some store."""
+
+    path: str
+    size: int
+    rows: int

@@ -1,0 +1,165 @@
+"""Error records as a file for a person to correct, and reading that file back."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+from flow_defs.rejects.store import PUBLIC_COLUMNS, as_json
+from flow_defs.spec.problems import UsageError
+
+_FIELD = "record."
+_RAW = "record"
+# What a spreadsheet would run as a formula; and the guard itself, so that it can be taken off again exactly.
+_NEEDS_GUARD = re.compile(r"[\t\r\n']|\s*[=+\-@＝＋－＠]")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
+
+
+class _Number(str):
+    """A JSON number, as it was spelt."""
+
+
+def _loads(text: str) -> Any:
+    return json.loads(text, parse_float=_Number, parse_int=_Number, parse_constant=_Number)
+
+
+def _dumps(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_dumps(name)}:{_dumps(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_dumps, value)) + "]"
+    return str(value) if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else _dumps(value)
+
+
+def _guarded(text: str) -> str:
+    return f"'{text}" if _NEEDS_GUARD.match(text) else text
+
+
+def _unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and _NEEDS_GUARD.match(text, 1) else text
+
+
+def _cells(record: Any) -> dict[str, str]:
+    if isinstance(record, dict):
+        return {_FIELD + name: _text(value) for name, value in record.items()}
+    return {_RAW: _text(record)}
+
+
+def write_export(path: Path, errors: Iterable[dict[str, Any]], again: Iterable[dict[str, Any]]) -> int:
+    """CSV, or JSON by the path's extension. CSV needs the records twice, to learn its columns first."""
+    count = 0
+    if path.suffix.lower() in (".json", ".jsonl"):
+        is_array = path.suffix.lower() == ".json"
+        with path.open("w", encoding="utf-8") as file:
+            file.write("[\n" * is_array)
+            for count, error in enumerate(errors, start=1):
+                file.write("," * (is_array and count > 1) + as_json(error) + "\n")
+            file.write("]\n" * is_array)
+        return count
+    columns = dict.fromkeys(PUBLIC_COLUMNS)
+    for error in errors:
+        columns |= dict.fromkeys(_cells(_loads(error["record"] or "null")))
+    # The BOM makes Excel read it as UTF-8.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
+        writer.writerow(columns)
+        for error in again:
+            cells = {name: _text(error[name]) for name in PUBLIC_COLUMNS} | _cells(_loads(error["record"] or "null"))
+            writer.writerow(_guarded(cells.get(name, "")) for name in columns)
+            count += 1
+    return count
+
+
+def read_export(path: Path) -> dict[str, dict[str, Any]]:
+    """Each row by its id: a JSON export's object, or a CSV export's cells."""
+    rows: dict[str, dict[str, Any]] = {}
+    try:
+        for number, row in _rows(path):
+            if not isinstance(row, dict) or not isinstance(row.get("id"), str) or not row["id"].strip():
+                raise UsageError(
+                    f"{path} row {number} has no id. Start from an export of flow errors, and keep its ids."
+                )
+            if row["id"].strip() in rows:
+                raise UsageError(f"{path} row {number} repeats the id of an earlier row. Keep one of them.")
+            rows[row["id"].strip()] = row | {"row": number}
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except (json.JSONDecodeError, csv.Error, RecursionError) as error:
+        raise UsageError(f"{path} is damaged: {error}.") from None
+    return rows
+
+
+def _rows(path: Path) -> Iterator[tuple[int, Any]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        if path.suffix.lower() in (".json", ".jsonl"):
+            rows = _loads(file.read()) if path.suffix.lower() == ".json" else map(_loads, filter(str.strip, file))
+            for number, row in enumerate(rows, start=1):
+                yield number, {"id": row.get("id"), "json": row.get("record")} if isinstance(row, dict) else row
+            return
+        # A spreadsheet saves with the separator of its language.
+        separator = max(",;\t", key=file.readline().count)
+        file.seek(0)
+        csv.field_size_limit(1 << 30)
+        reader = csv.reader(file, delimiter=separator, strict=True)
+        header = [name.strip() if not name.startswith(_FIELD) else name for name in next(reader, [])]
+        for number, cells in enumerate(reader, start=2):
+            if any(cells):
+                if len(cells) != len(header):
+                    raise UsageError(f"{path} row {number} has {len(cells)} cells, but the header has {len(header)}.")
+                yield number, dict(zip(header, map(_unguarded, cells), strict=True))
+
+
+def corrected(path: Path, row: Mapping[str, Any], stored: str, faulty_field: str | None) -> str | None:
+    """The record as the export has it now, or None if that is how it was."""
+    before = _loads(stored)
+    if "json" in row:
+        after = before if row["json"] is None else row["json"]
+    elif not isinstance(before, dict):
+        typed = {name.removeprefix(_FIELD): cell for name, cell in row.items() if name.startswith(_FIELD)}
+        after = typed if any(typed.values()) else row.get(_RAW, before)
+    else:
+        after = dict(before)
+        for column, cell in row.items():
+            name = column.removeprefix(_FIELD)
+            old = before.get(name)
+            if column.startswith(_FIELD) and cell.replace("\r\n", "\n") != _text(old).replace("\r\n", "\n"):
+                if name.strip().casefold() != (faulty_field or "").casefold() and _was_reformatted(_text(old), cell):
+                    raise UsageError(
+                        f"{path} row {row['row']}, {column}: a spreadsheet seems to have dropped leading zeros or "
+                        "digits here. Import the export with every column as text, or export it as .jsonl."
+                    )
+                after[name] = _like(old, cell, f"{path} row {row['row']}, {column}")
+    return None if _dumps(after) == _dumps(before) else _dumps(after)
+
+
+def _was_reformatted(old: str, new: str) -> bool:
+    if not re.fullmatch(r"\+?\d+", old):
+        return False
+    try:
+        number = Decimal(new.replace(",", "."))
+    except InvalidOperation:
+        return False
+    return number.is_finite() and (
+        number == int(old) or (len(old) > 11 and abs(number - int(old)) < int(old) / 100_000)
+    )
+
+
+def _like(old: Any, cell: str, where: str) -> Any:
+    """A cell's text as a JSON value of the kind that it replaces."""
+    if isinstance(old, dict | list) and cell:
+        try:
+            return _loads(cell)
+        except json.JSONDecodeError:
+            raise UsageError(f"{where} is no longer valid JSON.") from None
+    if isinstance(old, _Number) and _JSON_NUMBER.fullmatch(cell):
+        return _Number(cell)
+    return cell if cell or type(old) is str else None

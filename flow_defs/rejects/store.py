@@ -1,0 +1,134 @@
+"""The error store: one Parquet file for each load that had bad records. The ledger says which are open."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from flow_defs.ledger import tables
+from flow_defs.ledger.effects import ErrorBlob
+from flow_defs.ledger.loads import LoadId
+from flow_defs.records.batch import LINE, PART
+from flow_defs.records.rejects import DERIVED
+from flow_defs.records.stored import Part
+from flow_defs.services import Services
+from flow_defs.storage.blobs import write_query
+from flow_defs.storage.sql import Sql, literal, quoted
+
+# What users see of an error record, beside `record`.
+PUBLIC_COLUMNS = (
+    *("id", "pipeline", "run_id", "file", "line", "topic", "partition", "offset"),
+    *("stage", "field", "code", "message"),
+)
+_PART_SCHEMA = {
+    "source": pl.String,
+    "load": pl.Int64,
+    "order": pl.Int64,
+    "size": pl.Int64,
+    "modified": pl.Float64,
+    "delivery": pl.Int64,
+    "partition": pl.Int64,
+}
+
+
+def parts_table(sql: Sql, parts: Sequence[Part]) -> str:
+    frame = pl.DataFrame({name: [getattr(part, name) for part in parts] for name in _PART_SCHEMA}, _PART_SCHEMA)
+    return sql.table(f"FROM {sql.register(frame.with_row_index(PART))}")
+
+
+def store_errors(
+    services: Services,
+    sql: Sql,
+    load: LoadId,
+    run_id: str,
+    rejects: str,
+    parts: Sequence[Part],
+    *,
+    of_files: bool,
+    mixes_parts: bool,
+    earlier_ids: str | None = None,
+) -> ErrorBlob:
+    """`rejects` has REJECT_SCHEMA. A replayed record keeps its id, from the relation `earlier_ids`."""
+    traced = f"r.{DERIVED} = 0"
+    source = f"CASE WHEN {traced} OR {not mixes_parts} THEN p.source ELSE '' END"
+    # The same record at the same place has the same id in every attempt. The letter keeps it text in a spreadsheet.
+    place = f"{literal(load.pipeline)}, {source}, p.partition, p.delivery, r.{LINE}, r.{DERIVED}"
+    identity = f"'e' || md5(concat_ws(chr(31), {place}, coalesce(r.original, r.record)))"
+    joined = f"{rejects} r JOIN {parts_table(sql, parts)} p USING ({PART})"
+    if earlier_ids:
+        identity = f"coalesce(earlier.id, {identity})"
+        joined += f" LEFT JOIN {earlier_ids} earlier USING ({PART}, {LINE}, {DERIVED})"
+    query = f"""
+        SELECT {identity} AS id, {literal(load.pipeline)} AS pipeline, {literal(run_id)} AS run_id,
+            CASE WHEN {of_files} THEN nullif({source}, '') END AS file,
+            CASE WHEN {traced} AND p.partition IS NULL THEN r.{LINE} END AS line,
+            CASE WHEN p.partition IS NOT NULL THEN nullif({source}, '') END AS topic,
+            CASE WHEN {source} <> '' THEN p.partition END AS partition,
+            CASE WHEN {traced} AND p.partition IS NOT NULL THEN r.{LINE} END AS "offset",
+            r.stage, r.field, r.code, r.message, r.record, r.original, r.reading, r.resume,
+            {load.number}::BIGINT AS load, {source} AS source, p.load AS part_load, p."order" AS part_order,
+            p.size AS part_size, p.modified AS part_modified, p.delivery AS part_delivery,
+            r.{LINE} AS place, r.{DERIVED} AS derived
+        FROM {joined} ORDER BY r.{PART}, r.{LINE}, r.{DERIVED}"""
+    blob = write_query(sql, services.error_store, f"{load.pipeline}/{load.number}-", query)
+    return ErrorBlob(path=blob.path, counts=dict(sql.rows(f"SELECT {source}, count(*) FROM {joined} GROUP BY 1")))
+
+
+def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
+    """A view of the open error records, or None if there can be none.
+
+    It adds `committed`, and `only_in`: the targets (as JSON) that still have a record which a recovery reopened.
+    """
+    listed = services.ledger.rows(tables.errors, pipeline)
+    if not listed:
+        return None
+    stored = sql.parquet(services.error_store, sorted({row.blob for row in listed}))
+    sources = pl.DataFrame({name: [getattr(row, name) for row in listed] for name in ("load", "source", "committed")})
+    query = f"SELECT * FROM {stored} JOIN {sql.table(f'FROM {sql.register(sources)}')} USING (load, source)"
+    replays = services.ledger.rows(tables.replays, pipeline)
+    if not replays:
+        return sql.view(f"SELECT *, NULL::VARCHAR AS only_in FROM ({query})")
+    numbers = [row.load for row in replays]
+    partly = ", ".join("NULL" if row.only_in is None else literal(json.dumps(row.only_in)) for row in replays)
+    closed = (
+        f"SELECT id, {numbers}[file_index::INT + 1] AS load, ([{partly}]::VARCHAR[])[file_index::INT + 1] AS only_in "
+        f"FROM {sql.parquet(services.error_store, [row.blob for row in replays])}"
+    )
+    return sql.view(
+        f"""WITH closed AS (SELECT id, max(load) AS load, arg_max_null(only_in, load) AS only_in FROM ({closed}) GROUP BY id)
+            SELECT e.*, c.only_in FROM ({query}) e LEFT JOIN closed c ON c.id = e.id AND c.load > e.load AND e.committed
+            WHERE c.id IS NULL OR c.only_in IS NOT NULL"""
+    )
+
+
+def listing(view: str, condition: str = "true") -> str:
+    order = "part_load, part_order, place, derived"
+    return f"SELECT {quoted(PUBLIC_COLUMNS)}, committed, record FROM {view} WHERE {condition} ORDER BY {order}"
+
+
+def as_json(error: dict[str, Any]) -> str:
+    """The record goes in as the text that was stored, so that its numbers stay exact."""
+    about = json.dumps({name: value for name, value in error.items() if name != "record"}, ensure_ascii=False)
+    record = (error["record"] or "null").replace("\r", " ").replace("\n", " ")
+    return f'{about[:-1]}, "record": {record}}}'
+
+
+def sweep_errors(services: Services, load: LoadId) -> None:
+    """Removes the files, up to this load's, that nothing refers to: they hold raw data."""
+    unused = {
+        entry.path
+        for entry in services.error_store.list(load.pipeline, enter=lambda folder: False)
+        if (number := entry.path.removeprefix(f"{load.pipeline}/").partition("-")[0]).isdigit()
+        and int(number) <= load.number
+    }
+    for table in (tables.errors, tables.outbox, tables.replays) if unused else ():
+        unused -= {row.blob for row in services.ledger.rows(table, load.pipeline)}
+    services.error_store.delete(unused)
+
+
+def keep_failure_detail(services: Services, pipeline: str, run_id: str, detail: str) -> str:
+    """An exception's text may quote records, so it goes here and not to a log. Gives its place in the store."""
+    path = f"{pipeline}/failures/{run_id}.txt"
+    services.error_store.write(path, services.project.secrets.redact(detail).encode(errors="replace"))
+    return path

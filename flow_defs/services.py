@@ -1,0 +1,114 @@
+"""A project's ledger, stores and tables, each opened on first use."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from flow_defs.ledger.ledger import Ledger
+from flow_defs.spec.problems import OutageError
+from flow_defs.spec.project import Project
+from flow_defs.spec.systems import FilesSystem
+from flow_defs.storage.locations import open_store
+from flow_defs.storage.scratch import new_scratch
+from flow_defs.storage.sql import Sql
+from flow_defs.storage.store import Store
+
+if TYPE_CHECKING:
+    from flow_defs.targets.warehouse import Warehouse
+
+# Beside the tables, under a name that no target can have.
+BOOKS = "_flow"
+
+
+class Services:
+    def __init__(self, project: Project, *, leaves_no_trace: bool = False) -> None:
+        """`leaves_no_trace` is for commands that only look: their scratch space is outside the project."""
+        self._leaves_no_trace = leaves_no_trace
+        self.project = project
+        self.settings = project.settings
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if "warehouse" in self.__dict__:
+            self.warehouse.close()
+        if "ledger" in self.__dict__:
+            self.ledger.database.close()
+        if "scratch" in self.__dict__:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+
+    @property
+    def has_ledger(self) -> bool:
+        """For commands that only look, and should not make one."""
+        return self.settings.state is not None or self._ledger_file.exists()
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        if self.settings.state is None:
+            make_state_folder(self.project)
+        return Ledger(self.settings.state or self._ledger_file, self.settings.lease_seconds)
+
+    @cached_property
+    def warehouse(self) -> "Warehouse":
+        from flow_defs.targets.warehouse import Warehouse
+
+        return Warehouse(self.settings, self._store(self.settings.warehouse), self.staging, self.scratch)
+
+    @cached_property
+    def books(self) -> Store:
+        """The journal of decisions, and whatever else must last as long as the tables."""
+        return self._store(f"{self.settings.warehouse.rstrip('/')}/{BOOKS}")
+
+    @cached_property
+    def staging(self) -> Store:
+        return self._store(self.settings.staging)
+
+    @cached_property
+    def error_store(self) -> Store:
+        return self._store(self.settings.error_store)
+
+    @cached_property
+    def scratch(self) -> Path:
+        if self._leaves_no_trace:
+            return new_scratch(Path(tempfile.gettempdir(), f"flow-defs-{os.getuid()}"))
+        make_state_folder(self.project)
+        return new_scratch(self.project.state_folder / "scratch")
+
+    def sql(self) -> Sql:
+        return Sql(self.scratch)
+
+    def system_store(self, name: str | None, url: str | None = None) -> Store:
+        """A files system; or another URL, reached as that system is if both are on S3."""
+        system = self.settings.systems[name or ""]
+        assert isinstance(system, FilesSystem)
+        options = (
+            system if system.url.startswith("s3://") and (system.endpoint_url or system.region) else self.settings.s3
+        )
+        return open_store(url or system.url, self.project.root, options)
+
+    @property
+    def own_locations(self) -> list[str]:
+        """Where the project itself writes. Nothing there is a delivery."""
+        places = (self.settings.warehouse, self.settings.error_store, self.settings.staging)
+        return [self._store(url).url for url in places]
+
+    @property
+    def _ledger_file(self) -> Path:
+        return self.project.state_folder / "ledger.sqlite"
+
+    def _store(self, url: str) -> Store:
+        return open_store(url, self.project.root, self.settings.s3)
+
+
+def make_state_folder(project: Project) -> None:
+    try:
+        with suppress(FileExistsError):
+            project.state_folder.mkdir()
+            (project.state_folder / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise OutageError(f"Could not make {project.state_folder}: {error.strerror}.") from None

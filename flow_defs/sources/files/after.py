@@ -1,0 +1,224 @@
+"""Archiving and deleting what was committed, and retention. Every part of it can be repeated after a crash."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import PurePosixPath
+from typing import Any
+
+from sqlalchemy import delete, insert, update
+
+from flow_defs.ledger import tables
+from flow_defs.ledger.database import AnyRow, in_groups
+from flow_defs.services import Services
+from flow_defs.sources.files.collection import DEFAULT_ARCHIVE, Collection
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import FlowError, OutageError, plural
+from flow_defs.spec.runtime import Runtime
+from flow_defs.storage.store import ChangedError, Store
+
+_DAY_SECONDS = 86_400
+
+
+def owed_action(pipeline: Pipeline, runtime: Runtime) -> dict[str, Any] | None:
+    after = runtime.after
+    if after.action == "keep" or after.external or pipeline.source.read == "full":
+        return None
+    return {"archive_url": (after.archive_url or DEFAULT_ARCHIVE) if after.action == "archive" else None}
+
+
+def tidy_files(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
+    """Also for the pipelines that share its files, since this may have been the last to load them. Gives warnings."""
+    if runtime.after.external:
+        return []
+    warnings = []
+    mine = Collection(services, pipeline).store.url + "/"
+    for other in services.project.pipelines.values():
+        if other.source.kind == "files" and (other.name == pipeline.name or not other.runtime.after.external):
+            theirs = services.system_store(other.source.system).url + "/"
+            if theirs.startswith(mine) or mine.startswith(theirs):
+                warnings += _Tidier(services, other).run()
+    if runtime.after.retention_days is not None:
+        try:
+            _apply_retention(services, pipeline, runtime.after.retention_days)
+        except OutageError as error:
+            warnings.append(f"Retention is put off until the next run. {error}")
+    return warnings
+
+
+class _Tidier:
+    def __init__(self, services: Services, pipeline: Pipeline) -> None:
+        self._services = services
+        self._pipeline = pipeline
+        self._files = services.ledger.files
+
+    def run(self) -> list[str]:
+        owed = [row for row in self._files.owed_after(self._pipeline.name) if row.status == "processed"]
+        if not owed or self._pipeline.source.read == "full":
+            return []
+        if unreadable := [file.document.file for file in self._services.project.files if file.pipeline is None]:
+            return [f"Files stay where they are while {unreadable[0]} is broken: it may have to read them too."]
+        source = Collection(self._services, self._pipeline).store
+        failures = []
+        for group in in_groups(owed):
+            readers = self._readers(source, group)
+            ready = [row for row in group if row.gone or readers[row.path] is not None]
+            try:
+                self._tidy(source, ready, readers)
+            except FlowError as error:
+                failures.append(str(error))
+        left = plural(len(self._files.owed_after(self._pipeline.name)), "loaded file") if failures else ""
+        return [f"{left} could not be archived or deleted; the next run tries again. {failures[0]}"] if failures else []
+
+    def _readers(self, source: Store, rows: Sequence[AnyRow]) -> dict[str, list[AnyRow] | None]:
+        """For each file, the other pipelines' rows for it; None if one of them still needs it."""
+        found: dict[str, list[AnyRow] | None] = {row.path: [] for row in rows}
+        for file in self._services.project.files:
+            other = file.pipeline
+            if other is None or other.name == self._pipeline.name or other.source.kind != "files":
+                continue
+            if getattr(self._services.settings.systems.get(other.source.system or ""), "type", None) != "files":
+                continue
+            collection = Collection(self._services, other)
+            paths = {row.path: path for row in rows if (path := collection.path_of(source.locate(row.path)))}
+            theirs = self._files.named(other.name, paths.values())
+            for row in rows:
+                if row.path in paths and (readers := found[row.path]) is not None:
+                    their = theirs.get(paths[row.path])
+                    done = their and their.status == "processed" and their.loaded and their.version == row.version
+                    keeps = other.source.read == "full" or other.runtime.after.external
+                    # Of a pipeline that archives and one that deletes, the first has its way.
+                    archives = their and their.after and their.after["archive_url"] and not row.after["archive_url"]
+                    found[row.path] = [*readers, their] if their and done and not keeps and not archives else None
+        return found
+
+    def _tidy(self, source: Store, rows: Sequence[AnyRow], readers: dict[str, list[AnyRow] | None]) -> None:
+        rows = self._choose_places(rows)
+        finished: list[tuple[AnyRow, bool]] = []
+        failure = None
+        for row in rows:
+            try:
+                archived = self._archive(source, row)
+                with suppress(ChangedError):
+                    source.delete_version(row.path, row.version)
+                # A file that is still there has changed. The next sync finds out whether it is new or only touched.
+                if archived or source.entry(row.path) is None:
+                    finished.append((row, archived))
+            except FlowError as error:
+                failure = error
+        self._record(source, finished, readers)
+        if failure:
+            raise failure
+
+    def _choose_places(self, rows: Sequence[AnyRow]) -> list[AnyRow]:
+        """Notes a free place for each file before copying, so that a repeat knows its own copy from someone else's."""
+        chosen = {}
+        for row in rows:
+            if row.after["archive_url"] and "place" not in row.after and not row.gone:
+                archive = self._archive_store(row)
+                place = next(name for name in _names_for(row.path) if archive.entry(name) is None)
+                chosen[row.path] = {"after": {**row.after, "place": place}}
+        self._files.change_if_unchanged(self._pipeline.name, chosen, {row.path: row.revision for row in rows})
+        fresh = self._files.named(self._pipeline.name, chosen)
+        current = [fresh.get(row.path, row) for row in rows]
+        return [now for now, row in zip(current, rows, strict=True) if now.after and now.version == row.version]
+
+    def _archive(self, source: Store, row: AnyRow) -> bool:
+        """True if the loaded bytes are in the archive now."""
+        if not row.after["archive_url"]:
+            return False
+        archive, place = self._archive_store(row), row.after.get("place")
+        if place and archive.entry(place):
+            with archive.open(place) as copy:
+                if hashlib.file_digest(copy, "sha256").hexdigest() == row.after["digest"]:  # type: ignore[arg-type]
+                    return True
+        elif place:
+            try:
+                with archive.writing(place, replace=False) as draft:
+                    _copy_exactly(source, row, draft)
+                return True
+            except ChangedError:
+                place = None
+            except FileExistsError:
+                pass
+        found = source.entry(row.path)
+        if found is None or found.version != row.version:
+            return False
+        unplaced = {"after": {key: value for key, value in row.after.items() if key != "place"}}
+        self._files.change_if_unchanged(self._pipeline.name, {row.path: unplaced}, {row.path: row.revision})
+        raise OutageError(f"The place of {row.path} in the archive was taken meanwhile.")
+
+    def _record(
+        self, source: Store, finished: Sequence[tuple[AnyRow, bool]], readers: dict[str, list[AnyRow] | None]
+    ) -> None:
+        archives = tables.archives.c
+        done: list[tuple[AnyRow, dict[str, Any], dict[str, Any] | None]] = []
+        for row, archived in finished:
+            copy = self._archive_store(row).entry(row.after["place"]) if archived else None
+            left = source.entry(row.path)
+            values: dict[str, Any] = {"after": None, "gone": left is None}
+            values["archived_to"] = f"{row.after['archive_url'].rstrip('/')}/{copy.path}" if copy else None
+            kept = copy and {
+                "pipeline": row.pipeline,
+                "url": row.after["archive_url"],
+                "path": copy.path,
+                "version": copy.version,
+            }
+            if left is None or left.version != row.version:
+                done.append((row, values, kept))
+        if not done:
+            return
+        with self._services.ledger.database.transaction() as connection:
+            for row, values, kept in done:
+                for reader in (row, *(readers[row.path] or ())):
+                    files = tables.files.c
+                    same = (
+                        (files.pipeline == reader.pipeline)
+                        & (files.path == reader.path)
+                        & (files.version == row.version)
+                    )
+                    connection.execute(update(tables.files).where(same).values(**values, revision=files.revision + 1))
+                if kept:
+                    connection.execute(
+                        delete(tables.archives).where(
+                            archives.url == kept["url"],
+                            archives.path == kept["path"],
+                            archives.pipeline == row.pipeline,
+                        )
+                    )
+                    connection.execute(insert(tables.archives).values(**kept, archived_at=time.time()))
+
+    def _archive_store(self, row: AnyRow) -> Store:
+        return self._services.system_store(self._pipeline.source.system, row.after["archive_url"])
+
+
+def _copy_exactly(source: Store, row: AnyRow, draft: Any) -> None:
+    digest = hashlib.sha256()
+    with source.open(row.path, row.version) as stream, draft.open("wb") as copy:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+            copy.write(block)
+    if digest.hexdigest() != row.after["digest"]:
+        raise ChangedError(row.path)
+
+
+def _names_for(path: str) -> Iterator[str]:
+    """a/b.csv.gz, then a/b.2.csv.gz and so on."""
+    yield path
+    file = PurePosixPath(path)
+    stem, dot, extensions = file.name.partition(".")
+    for number in count(2):
+        yield str(file.with_name(f"{stem}.{number}{dot}{extensions}"))
+
+
+def _apply_retention(services: Services, pipeline: Pipeline, days: float) -> None:
+    archives = tables.archives.c
+    expired = archives.archived_at <= time.time() - days * _DAY_SECONDS
+    for row in services.ledger.rows(tables.archives, pipeline.name, expired):
+        # A file that someone has put in its place is not this pipeline's to remove.
+        with suppress(ChangedError):
+            services.system_store(pipeline.source.system, row.url).delete_version(row.path, row.version)
+        this = (archives.pipeline == pipeline.name) & (archives.url == row.url) & (archives.path == row.path)
+        services.ledger.database.execute(delete(tables.archives).where(this, expired))

@@ -1,0 +1,43 @@
+"""Globs over paths. `*` stays inside a folder, `**` crosses folders, and an extension matches in any letter case."""
+
+import re
+from fnmatch import translate
+from functools import cached_property
+
+_WILDCARD = re.compile(r"[*?\[]")
+_TEMPORARY = re.compile(r"(^|/)(\.|~\$)|\.(tmp|part|partial|filepart|crdownload)$", re.IGNORECASE)
+
+
+def is_hidden_or_temporary(path: str) -> bool:
+    return _TEMPORARY.search(path) is not None
+
+
+class Pattern:
+    def __init__(self, text: str) -> None:
+        self.text = text.removeprefix("./")
+        self._segments = self.text.split("/")
+        fixed = next((i for i, part in enumerate(self._segments) if _WILDCARD.search(part)), len(self._segments) - 1)
+        # Only this folder needs listing.
+        self.folder = "/".join(self._segments[:fixed])
+
+    def matches(self, path: str) -> bool:
+        return path == self.text or self._regex.fullmatch(path) is not None
+
+    def may_match_below(self, folder: str) -> bool:
+        return "**" in self.text or folder.count("/") + 1 < len(self._segments)
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        *folders, name = self._segments
+        if name.startswith("**"):
+            folders, name = [*folders, "**"], name[1:]
+        stem, dot, extension = name.partition(".")
+        parts = ["(?:[^/]+/)*" if folder == "**" else f"{_segment(folder)}/" for folder in folders]
+        return re.compile(f"{''.join(parts)}{_segment(stem)}(?i:{_segment(dot + extension)})", re.DOTALL)
+
+
+def _segment(glob: str) -> str:
+    pieces = re.findall(r"\*+|\?|\[!?\]?[^\]]*\]|.", glob, re.DOTALL)
+    return "".join(
+        "[^/]*" if p[0] == "*" else f"(?!/){translate(p)[:-2]}" if p[0] in "?[" else re.escape(p) for p in pieces
+    )

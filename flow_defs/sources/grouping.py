@@ -1,0 +1,54 @@
+"""Gathers small chunks into pieces, so that many small files cost about as much as one large one."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from flow_defs.formats.reading import ReadOptions, parse_chunks
+from flow_defs.records.arrival import Arrival, Piece
+from flow_defs.records.batch import Chunk
+from flow_defs.sources.source import Run
+from flow_defs.usercode.runner import UserCode
+
+
+def read_options(run: Run, code: UserCode | None = None) -> ReadOptions:
+    reader = run.runtime.serialization.reader
+    return ReadOptions(run.fields, run.runtime, partial(code.read, reader) if reader and code else None)
+
+
+def chunk_limits(run: Run) -> tuple[int, float]:
+    """The most records and bytes in a piece."""
+    chunking = run.runtime.chunking
+    return (chunking.records, chunking.megabytes * (1 << 20)) if chunking.enabled else (1 << 31, float("inf"))
+
+
+def keeps_parts_apart(run: Run) -> bool:
+    """A chunk-scope Python step may return rows that cannot be traced; then only the chunk tells their part."""
+    return any(step.python and not step.sees_whole_load for step in run.pipeline.steps)
+
+
+def grouped(run: Run, chunks: Iterable[tuple[str, Chunk]], options: ReadOptions) -> Iterator[Piece]:
+    """Each chunk comes with a name for exactly that input."""
+    most_records, most_bytes = chunk_limits(run)
+    alone = keeps_parts_apart(run) or not run.runtime.chunking.enabled
+    group: list[tuple[str, Chunk]] = []
+    records = size = 0
+    for name, chunk in chunks:
+        fits = records + chunk.records <= most_records and size + chunk.size <= most_bytes
+        if group and not (fits and chunk.layout == group[0][1].layout):
+            yield _piece(group, options)
+            group, records, size = [], 0, 0
+        group.append((name, chunk))
+        records += chunk.records
+        size += chunk.size
+        if alone or records >= most_records or size > most_bytes * 0.9:
+            yield _piece(group, options)
+            group, records, size = [], 0, 0
+    if group:
+        yield _piece(group, options)
+
+
+def _piece(group: list[tuple[str, Chunk]], options: ReadOptions) -> Piece:
+    chunks = [chunk for _, chunk in group]
+    key = hashlib.sha256("\0".join(name for name, _ in group).encode()).hexdigest()
+    return Piece(key, sum(chunk.records for chunk in chunks), lambda: [Arrival(parse_chunks(chunks, options))])

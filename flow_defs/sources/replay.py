@@ -1,0 +1,133 @@
+"""Open error records as a source. Each keeps the place in the order that it had when it was read."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from flow_defs.formats.reading import parse_stored
+from flow_defs.ledger import tables
+from flow_defs.ledger.loads import LoadId
+from flow_defs.records.arrival import Arrival, Piece
+from flow_defs.records.batch import LINE, PART, TextBatch
+from flow_defs.records.rejects import DERIVED, IDENTITY, Resume
+from flow_defs.records.stored import Part
+from flow_defs.rejects.export import corrected, read_export
+from flow_defs.rejects.store import open_errors
+from flow_defs.services import Services
+from flow_defs.sources.grouping import chunk_limits, keeps_parts_apart, read_options
+from flow_defs.sources.source import Findings, Selection, Source, Unit
+from flow_defs.sources.tables import TABLE_READING, table_batch
+from flow_defs.sources.topics.messages import TOMBSTONE_READING, tombstone_batch, with_optional_key
+from flow_defs.spec.problems import UsageError, some
+from flow_defs.storage.blobs import write_frame, write_query
+from flow_defs.storage.sql import literal, quoted
+from flow_defs.usercode.runner import UserCode
+
+_MOST_RECORDS = 100_000
+
+
+def stage_corrections(services: Services, pipeline: str, export: Path) -> str:
+    """Puts what a corrected export asks for where a run can find it."""
+    rows = read_export(export)
+    with services.sql() as sql:
+        view = open_errors(services, sql, pipeline)
+        ids = sql.table(f"FROM {sql.register(pl.DataFrame({'id': list(rows)}, {'id': pl.String}))}")
+        stored = sql.rows(f"SELECT id, record, field, committed FROM {view} SEMI JOIN {ids} USING (id)") if view else []
+        replays = [row.blob for row in services.ledger.rows(tables.replays, pipeline)]
+        landed = f"SELECT id FROM {sql.parquet(services.error_store, replays)} SEMI JOIN {ids} USING (id)"
+        known = {row[0] for row in (*stored, *(sql.rows(landed) if replays else ()))}
+    if unknown := [row["row"] for key, row in rows.items() if key not in known]:
+        raise UsageError(f"{export} row {some(unknown)}: {pipeline} has no such error record. Export them again.")
+    if failed := sorted({rows[key]["row"] for key, *_, committed in stored if not committed}):
+        raise UsageError(
+            f"{export} row {some(failed)} comes from a run that failed. Mend the source, and run it again."
+        )
+    changes = [(key, corrected(export, rows[key], record, field)) for key, record, field, _ in stored]
+    frame = pl.DataFrame(changes, {"id": pl.String, "correction": pl.String}, orient="row")
+    return write_frame(services.staging, f"{pipeline}/corrections/", frame).path
+
+
+class ReplaySource(Source):
+    def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
+        with self.services.sql() as sql:
+            view = open_errors(self.services, sql, self.name)
+            if view is None:
+                return Selection()
+            wanted = "(SELECT NULL::VARCHAR AS id, NULL::VARCHAR AS correction)"
+            if self.run.corrections:
+                wanted = sql.parquet(self.services.staging, [self.run.corrections])
+            join = "JOIN" if self.run.corrections else "LEFT JOIN"
+            chosen = sql.table(f"SELECT * FROM {view} {join} {wanted} c USING (id) WHERE committed")
+            groups = sql.rows(f"SELECT DISTINCT only_in FROM {chosen} ORDER BY 1 NULLS LAST")
+            if not groups:
+                return Selection()
+            only_in = groups[0][0]
+            chosen = sql.view(
+                f"FROM {chosen} WHERE only_in IS NOT DISTINCT FROM {literal(only_in) if only_in else 'NULL'}"
+            )
+            place = "part_load, part_order, source"
+            about = "any_value(part_size), any_value(part_modified), any_value(part_delivery), any_value(partition)"
+            parts = [
+                Part(
+                    load=number,
+                    order=order,
+                    source=source,
+                    size=size,
+                    modified=modified,
+                    delivery=delivery,
+                    partition=partition,
+                )
+                for number, order, source, size, modified, delivery, partition in sql.rows(
+                    f"SELECT {place}, {about} FROM {chosen} GROUP BY ALL ORDER BY {place}"
+                )
+            ]
+            # An uncorrected record starts again as it was read, wherever it failed.
+            afresh = "correction IS NULL AND original IS NOT NULL"
+            rows = f"""
+                SELECT id, (dense_rank() OVER (ORDER BY {place}) - 1)::INT AS {PART}, place AS {LINE},
+                    derived AS {DERIVED}, coalesce(correction, original, record) AS record, reading,
+                    CASE WHEN NOT ({afresh}) THEN resume END AS resume
+                FROM {chosen} ORDER BY {quoted(IDENTITY)}"""
+            selection = Selection(parts=parts, skip=json.loads(only_in or "[]"))
+            selection.input = write_query(sql, self.services.staging, load.folder, rows)
+            prefix = f"{self.name}/{load.number}-replayed-"
+            selection.effects.replayed = write_query(
+                sql, self.services.error_store, prefix, f"SELECT id FROM {chosen}"
+            ).path
+        if len(groups) > 1:
+            selection.notes.append("Some records belong in other targets than these did. Replay again for those.")
+        return selection
+
+    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Iterator[Piece]:
+        assert selection.input is not None
+        alike = ["reading", "resume", *([PART] if keeps_parts_apart(self.run) else [])]
+        with self.services.sql() as sql:
+            staged = sql.parquet(self.services.staging, [selection.input.path])
+            for frame in sql.frames(f"FROM {staged}", min(chunk_limits(self.run)[0], _MOST_RECORDS)):
+                # Only neighbours go together, so that the records stay in order.
+                runs = frame.with_columns(run=pl.struct(alike).rle_id()).partition_by("run", maintain_order=True)
+                for records in runs:
+                    yield Piece(None, records.height, partial(self._parse, records))
+
+    def _parse(self, records: pl.DataFrame) -> list[Arrival]:
+        reading, resume = records["reading"][0], records["resume"][0]
+        pipeline, places = self.run.pipeline, records.select(PART, LINE)
+        if reading == TOMBSTONE_READING:
+            keys = _as_text(records, [pipeline.source.key_field or ""]).to_series()
+            return [Arrival(tombstone_batch(keys, places), tombstones=True)]
+        if resume is not None:
+            resumed = Resume.model_validate_json(resume)
+            batch = TextBatch(_as_text(records, list(resumed.types)), places, records["record"].gather, reading=reading)
+            return [Arrival(batch, resume=resumed, derived=records[DERIVED])]
+        if reading == TABLE_READING:
+            types = self.services.settings.targets[pipeline.source.table or ""].columns
+            return [Arrival(table_batch(_as_text(records, list(types)), places, pipeline, types))]
+        options = with_optional_key(read_options(self.run), pipeline.source.key_field)
+        return [Arrival(parse_stored(records.select(PART, LINE, "record"), reading, options))]
+
+
+def _as_text(records: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    return records["record"].str.json_decode(pl.Struct(dict.fromkeys(names, pl.String))).struct.unnest()

@@ -1,0 +1,53 @@
+"""An HTTP request's body as a source."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+
+from flow_defs.formats.reading import read_chunks
+from flow_defs.ledger import tables
+from flow_defs.ledger.effects import Receipt
+from flow_defs.ledger.loads import LoadId
+from flow_defs.records.arrival import Piece
+from flow_defs.records.batch import FileFault
+from flow_defs.records.stored import Part
+from flow_defs.sources.grouping import grouped, read_options
+from flow_defs.sources.source import Findings, Selection, Source, Unit
+from flow_defs.spec.problems import UsageError
+from flow_defs.usercode.runner import UserCode
+
+
+class KeyReusedError(UsageError):
+    pass
+
+
+class RequestSource(Source):
+    def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
+        request = self.run.request
+        if request is None:
+            return Selection(notes=[f"This pipeline loads what is sent to flow api, at POST /pipelines/{self.name}."])
+        # The load's number makes each request's error ids its own.
+        part = Part(source="request", load=load.number, size=len(request.body), delivery=load.number)
+        selection = Selection(parts=[part])
+        if request.idempotency_key is not None:
+            key = hashlib.sha256(request.idempotency_key.encode()).hexdigest()
+            digest = hashlib.sha256(request.body).hexdigest()
+            for earlier in self.ledger.rows(tables.requests, self.name, tables.requests.c.key == key):
+                if earlier.digest != digest:
+                    raise KeyReusedError("This Idempotency-Key was used for a request with another body.")
+                return Selection(answered=earlier.result)
+            selection.effects.receipt = Receipt(key=key, digest=digest, result={})
+        return selection
+
+    def sample(self, records: int) -> Selection:
+        return Selection(parts=[Part(source=self.run.request.name)]) if self.run.request else super().sample(records)
+
+    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Iterator[Piece]:
+        request, options = self.run.request, read_options(self.run, code)
+        assert request is not None
+        chunks = read_chunks(io.BytesIO(request.body), request.name, 0, options)
+        try:
+            for piece in grouped(self.run, (("", chunk) for chunk in chunks), options):
+                yield Piece(None, piece.records, piece.parse)
+        except FileFault as fault:
+            findings.faults[0] = str(fault)

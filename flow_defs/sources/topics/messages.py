@@ -1,0 +1,120 @@
+"""From a batch of Kafka messages to records."""
+
+import json
+from dataclasses import replace
+
+import polars as pl
+
+from flow_defs.formats.reading import ReadOptions, parse_messages
+from flow_defs.records.arrival import Arrival
+from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, PART, TextBatch
+from flow_defs.records.rejects import TIME
+
+TOMBSTONE_READING = '{"tombstone": true}'
+
+
+def with_optional_key(options: ReadOptions, key_field: str | None) -> ReadOptions:
+    """The message's value need not repeat its key."""
+    if key_field is None:
+        return options
+    optional = options.fields[key_field].model_copy(update={"optional": True})
+    return replace(options, fields={**options.fields, key_field: optional})
+
+
+def arrivals(messages: pl.DataFrame, options: ReadOptions, key_field: str | None) -> list[Arrival]:
+    """`messages` has PART, LINE and `value`; `key` and TIME where they are needed. A null value is a tombstone."""
+    found = []
+    if key_field is not None:
+        keys = (
+            pl.Series([_text(key) for key in messages["key"]], dtype=pl.String)
+            if _any_invalid(messages["key"])
+            else None
+        )
+        messages = messages.with_columns(text=messages["key"].cast(pl.String) if keys is None else keys)
+        unreadable = pl.col("key").is_not_null() & pl.col("text").is_null()
+        if keys is not None:
+            found.append(Arrival(_bad_keys(messages.filter(unreadable), options)))
+            messages = messages.filter(~unreadable)
+        tombstones = messages.filter(pl.col("value").is_null())
+        if tombstones.height:
+            batch = tombstone_batch(tombstones["text"].alias(key_field), tombstones.select(PART, LINE))
+            found.append(Arrival(batch, tombstones.get_column(TIME, default=None), tombstones=True))
+            messages = messages.filter(pl.col("value").is_not_null())
+    if messages.height:
+        batch = parse_messages(messages.select(PART, LINE, "value"), with_optional_key(options, key_field))
+        if batch.places.height != messages.height:
+            messages = batch.places.join(messages, on=[PART, LINE], maintain_order="left")
+        if key_field is not None:
+            batch = _with_keys(batch, messages["text"], key_field)
+        found.append(Arrival(batch, messages.get_column(TIME, default=None)))
+    return found
+
+
+def tombstone_batch(keys: pl.Series, places: pl.DataFrame) -> TextBatch:
+    values = keys.to_frame()
+    return TextBatch(
+        values,
+        places,
+        lambda rows: values[rows].select(pl.struct(pl.all()).struct.json_encode()).to_series(),
+        reading=TOMBSTONE_READING,
+    )
+
+
+def _with_keys(batch: TextBatch, keys: pl.Series, field: str) -> TextBatch:
+    """The key takes the field's place, also in the record as it is kept, so that a replay has it."""
+    in_value = batch.values.get_column(field, default=keys.clear(len(keys)))
+    name = json.dumps(field)
+
+    def originals(rows: pl.Series) -> pl.Series:
+        records = pl.DataFrame({"record": batch.originals(rows), "key": keys[rows], "old": in_value[rows]})
+        member = pl.struct(pl.col("key").alias(field)).struct.json_encode().str.strip_suffix("}")
+        rest = pl.col("record").str.strip_chars_start().str.strip_prefix("{")
+        added = pl.when(rest.str.contains(r"^\s*\}")).then(member + "}").otherwise(member + "," + rest)
+        # A member of that name is renamed, not dropped: it is still part of what was read.
+        pattern = rf"([{{,]\s*){pl.escape_regex(name)}(\s*:)"
+        displaced = pl.col("record").str.replace(
+            pattern, "${1}" + json.dumps(f"{field} (in value)").replace("$", "$$") + "${2}"
+        )
+        differs = pl.col("key").is_not_null() & pl.col("key").ne_missing(pl.col("old"))
+        has_member = pl.col("old").is_not_null() | ~pl.lit(absent[rows])
+        records = records.with_columns(record=pl.when(differs & has_member).then(displaced).otherwise("record"))
+        return records.select(pl.when(differs).then(added).otherwise("record")).to_series()
+
+    absent = batch.absent.get(field, pl.repeat(field not in batch.values.columns, len(keys), eager=True))
+    has_key = keys.is_not_null()
+    return replace(
+        batch,
+        values=batch.values.with_columns(keys.zip_with(has_key, in_value).alias(field)),
+        originals=originals,
+        absent=batch.absent | {field: absent & ~has_key},
+        native=batch.native | ({field: batch.native[field] & ~has_key} if field in batch.native else {}),
+    )
+
+
+def _any_invalid(keys: pl.Series) -> bool:
+    try:
+        keys.cast(pl.String)
+    except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
+        return True
+    return False
+
+
+def _text(key: bytes | None) -> str | None:
+    try:
+        return None if key is None else key.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _bad_keys(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
+    records = [json.dumps(f"{key!r}: {value!r}") for key, value in messages.select("key", "value").iter_rows()]
+    damaged = messages.select(
+        PART,
+        LINE,
+        code=pl.lit("bad_key"),
+        message=pl.lit("The message's key is not UTF-8 text."),
+        record=pl.Series(records),
+    )
+    nothing = pl.DataFrame(schema=dict.fromkeys(options.fields, pl.String))
+    places = messages.select(PART, LINE).clear()
+    return TextBatch(nothing, places, lambda rows: pl.Series(dtype=pl.String), damaged.cast(DAMAGED_SCHEMA))

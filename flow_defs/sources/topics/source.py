@@ -1,0 +1,209 @@
+"""Kafka topics as a source: a load reads a range of offsets from each partition."""
+
+import copy
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import polars as pl
+
+from flow_defs.ledger.loads import LoadId
+from flow_defs.records.arrival import Piece
+from flow_defs.records.batch import LINE, PART
+from flow_defs.records.rejects import TIME
+from flow_defs.records.stored import Part
+from flow_defs.sources.grouping import chunk_limits, keeps_parts_apart, read_options
+from flow_defs.sources.source import Findings, Selection, Source, Unit
+from flow_defs.sources.topics.messages import arrivals
+from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, Standing, lost_messages, open_consumer, survey
+from flow_defs.spec.problems import FlowError, OutageError
+from flow_defs.storage.kafka import kafka_module
+from flow_defs.usercode.runner import UserCode
+
+_MESSAGES_AT_ONCE = 10_000
+_MOST_MESSAGES = 200_000
+# Only for sharing a load among runners.
+_TYPICAL_MESSAGE_BYTES = 200
+
+
+class TopicSource(Source):
+    splits_parts = True
+
+    def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
+        run = self.run
+        with open_consumer(self.services, run.pipeline) as consumer:
+            standings = survey(self.services, run.pipeline, consumer, load)
+        known = self.ledger.loads.pipeline(self.name)
+        assert known is not None
+        position, catch_up = copy.deepcopy(known.position), list(known.catch_up or ())
+        if run.runtime.reprocess.resets and (known.last_committed is None or run.may_read_again("the topics")):
+            standings = [replace(standing, next=standing.low) for standing in standings]
+            position["resets"], catch_up = position.get("resets", 0) + 1, []
+        if lost := [standing for standing in standings if standing.is_lost]:
+            raise lost_messages(self.name, lost)
+        selection = Selection()
+        for s in standings:
+            position["offsets"][s.topic][str(s.partition)] = s.next
+        selection.effects.position_before = copy.deepcopy(position)
+
+        ends = _shares(standings, run.runtime.batch.max_records)
+        if catch_up:
+            step = catch_up.pop(0)
+            selection.skip = step["skip"]
+            ends = [step["until"]["offsets"].get(s.topic, {}).get(str(s.partition), s.next) for s in standings]
+        elif retried and retried.parts:
+            same = {(part.source, part.partition): part.end or 0 for part in retried.parts}
+            ends = [same.get((s.topic, s.partition), s.next) for s in standings]
+        for s, end in zip(standings, ends, strict=True):
+            if end > s.next or (selection.skip and not selection.parts):
+                end = max(end, s.next)
+                about = {"load": load.number, "order": len(selection.parts), "delivery": position.get("resets", 0)}
+                size = (end - s.next) * _TYPICAL_MESSAGE_BYTES
+                selection.parts.append(
+                    Part(source=s.topic, partition=s.partition, start=s.next, end=end, size=size, **about)
+                )
+                position["offsets"][s.topic][str(s.partition)] = end
+        selection.effects.position, selection.effects.catch_up = position, catch_up
+        selection.effects.origin = f"topics {run.pipeline.source.system}"
+        selection.lag = sum(s.high - position["offsets"][s.topic][str(s.partition)] for s in standings)
+        return selection
+
+    def sample(self, records: int) -> Selection:
+        with open_consumer(self.services, self.run.pipeline) as consumer:
+            standings = survey(self.services, self.run.pipeline, consumer, only_look=True)
+        if not any(s.lag for s in standings) or any(s.is_lost for s in standings):
+            standings = [replace(s, next=max(s.low, s.high - records)) for s in standings]
+        ranges = zip(standings, _shares(standings, records), strict=True)
+        return Selection(
+            parts=[
+                Part(source=s.topic, partition=s.partition, start=s.next, end=end) for s, end in ranges if end > s.next
+            ]
+        )
+
+    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Iterator[Piece]:
+        parts = {index: part for index in unit.parts if (part := selection.parts[index]).end != part.start}
+        most_records, most_bytes = chunk_limits(self.run)
+        if self.run.runtime.chunking.enabled:
+            most_records = min(most_records, _MOST_MESSAGES)
+        targets = self.services.settings.targets
+        timed = len(selection.parts) > 1 and any(targets[name].key for name in self.run.pipeline.target_names)
+        gathered: list[pl.DataFrame] = []
+        with open_consumer(self.services, self.run.pipeline) as consumer:
+            for frame in self._consume(consumer, parts, min(most_records, _MESSAGES_AT_ONCE), timed):
+                gathered.append(frame)
+                if sum(map(len, gathered)) >= most_records or sum(f.estimated_size() for f in gathered) >= most_bytes:
+                    yield from self._pieces(pl.concat(gathered), most_records, most_bytes)
+                    gathered = []
+        if gathered:
+            yield from self._pieces(pl.concat(gathered), most_records, most_bytes)
+
+    def after_load(self) -> list[str]:
+        """Tells the consumer group, for lag monitors. Nothing here ever reads that back."""
+        known = self.ledger.loads.pipeline(self.name)
+        offsets = ((known and known.position) or {}).get("offsets", {})
+        reached = [
+            kafka_module().TopicPartition(topic, int(partition), offset)
+            for topic in self.run.pipeline.source.topics
+            for partition, offset in offsets.get(topic, {}).items()
+        ]
+        try:
+            with open_consumer(self.services, self.run.pipeline) as consumer:
+                # A commit would wait for a broker that is down much longer than this does.
+                consumer.list_topics(self.run.pipeline.source.topics[0], timeout=TIMEOUT_SECONDS)
+                if reached:
+                    consumer.commit(offsets=reached, asynchronous=False)
+        except FlowError as error:
+            return [f"The consumer group was not told of the new offsets; the next run tells it. {error}"]
+        return []
+
+    def _consume(self, consumer: Any, parts: dict[int, Part], at_once: int, timed: bool) -> Iterator[pl.DataFrame]:
+        kafka = kafka_module()
+        message = kafka.Message
+        unfinished = {(part.source, part.partition): index for index, part in parts.items()}
+        ranges = pl.DataFrame(
+            [(index, part.source, part.partition, part.end) for index, part in parts.items()],
+            {PART: pl.Int32, "topic": pl.String, "partition": pl.Int64, "end": pl.Int64},
+            orient="row",
+        )
+        keys = ["partition"] if ranges["topic"].n_unique() == 1 else ["topic", "partition"]
+        consumer.assign([kafka.TopicPartition(part.source, part.partition, part.start) for part in parts.values()])
+
+        def reached(topic: str, partition: int, offset: int) -> None:
+            # Compaction and transactions leave gaps, so the last offset of a range may never come.
+            index = unfinished.get((topic, partition))
+            if index is not None and offset >= (parts[index].end or 0):
+                del unfinished[topic, partition]
+                consumer.pause([kafka.TopicPartition(topic, partition)])
+
+        last_heard = time.monotonic()
+        while unfinished:
+            batch = consumer.consume(at_once, timeout=0.02)
+            if any(map(message.error, batch)):
+                for event in filter(message.error, batch):
+                    self._check(event, parts, unfinished)
+                events, batch = [m for m in batch if m.error()], [m for m in batch if not m.error()]
+            else:
+                events = []
+            if batch:
+                last_heard = time.monotonic()
+                columns = {"partition": (message.partition, pl.Int64), LINE: (message.offset, pl.Int64)}
+                columns |= {"value": (message.value, pl.Binary)}  # type: ignore[dict-item]
+                columns |= {"topic": (message.topic, pl.String)} if "topic" in keys else {}  # type: ignore[dict-item]
+                columns |= {"key": (message.key, pl.Binary)} if self.run.pipeline.source.key_field else {}  # type: ignore[dict-item]
+                frame = pl.DataFrame(
+                    [pl.Series(name, list(map(get, batch)), kind) for name, (get, kind) in columns.items()]
+                )
+                if timed:
+                    frame = frame.with_columns(
+                        pl.Series(TIME, list(map(itemgetter(1), map(message.timestamp, batch))), pl.Int64)
+                    )
+                frame = frame.join(ranges, on=keys, maintain_order="left")
+                for topic, partition, last in frame.group_by("topic", "partition").agg(pl.max(LINE)).iter_rows():
+                    reached(topic, partition, last + 1)
+                yield frame.filter(pl.col(LINE) < pl.col("end")).drop("topic", "partition", "end")
+                last_heard = time.monotonic()
+            for event in events:
+                if event.error().code() == kafka.KafkaError._PARTITION_EOF:
+                    reached(event.topic(), event.partition(), event.offset())
+            if unfinished and time.monotonic() - last_heard > 2 * TIMEOUT_SECONDS:
+                topic, partition = next(iter(unfinished))
+                raise OutageError(
+                    f"The Kafka system {self.run.pipeline.source.system} stopped sending {topic} partition {partition}."
+                )
+
+    def _check(self, event: Any, parts: dict[int, Part], unfinished: dict[tuple[str, int | None], int]) -> None:
+        errors, error = kafka_module().KafkaError, event.error()
+        if error.code() in (errors._AUTO_OFFSET_RESET, errors.OFFSET_OUT_OF_RANGE):
+            if (event.topic(), event.partition()) in unfinished:
+                raise FlowError(
+                    f"Messages of {event.topic()} partition {event.partition()} were removed while they were being read. "
+                    "The next run names the range."
+                )
+        elif error.code() != errors._PARTITION_EOF and not error.retriable():
+            raise OutageError(f"The Kafka system {self.run.pipeline.source.system} failed: {error.str()}")
+
+    def _pieces(self, messages: pl.DataFrame, most_records: int, most_bytes: float) -> Iterator[Piece]:
+        source = self.run.pipeline.source
+        if source.tombstones == "skip" and (skipped := messages["value"].null_count()):
+            yield Piece(None, 0, list, skipped)
+            messages = messages.filter(pl.col("value").is_not_null())
+        parse = partial(arrivals, options=read_options(self.run), key_field=source.key_field)
+        for group in messages.partition_by(PART) if keeps_parts_apart(self.run) else [messages]:
+            fitting = most_bytes * group.height / max(1, group["value"].estimated_size())
+            for frame in group.iter_slices(max(1, int(min(most_records, fitting)))) if group.height else ():
+                yield Piece(None, frame.height, partial(parse, frame))
+
+
+def _shares(standings: Sequence[Standing], most: int | None) -> list[int]:
+    """Where each partition's range ends. A limit is shared evenly, so that a busy partition starves no other."""
+    ends = [standing.high for standing in standings]
+    if most is not None:
+        by_lag = sorted(range(len(standings)), key=lambda index: standings[index].lag)
+        for place, index in enumerate(by_lag):
+            taken = min(standings[index].lag, most // (len(by_lag) - place))
+            ends[index] = standings[index].next + taken
+            most -= taken
+    return ends

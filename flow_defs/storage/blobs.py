@@ -1,0 +1,54 @@
+"""Writing immutable Parquet files, each under a name that is never used again."""
+
+import shutil
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flow_defs.records.stored import Blob
+from flow_defs.storage.local import LocalStore
+from flow_defs.storage.sql import Sql, literal
+from flow_defs.storage.store import Store
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# Small enough that an upsert rewrites little, large enough that a reader opens few.
+FILE_BYTES = 32 << 20
+
+
+def new_path(prefix: str) -> str:
+    return f"{prefix}{uuid.uuid4().hex}.parquet"
+
+
+def write_frame(store: Store, prefix: str, frame: "pl.DataFrame") -> Blob:
+    path = new_path(prefix)
+    with store.writing(path) as draft:
+        frame.write_parquet(draft, compression="snappy")
+        return Blob(path=path, size=draft.stat().st_size, rows=frame.height)
+
+
+def write_query(sql: Sql, store: Store, prefix: str, query: str) -> Blob:
+    path = new_path(prefix)
+    with store.writing(path) as draft:
+        rows = sql.write(query, draft)
+        return Blob(path=path, size=draft.stat().st_size, rows=rows)
+
+
+def write_query_in_pieces(sql: Sql, store: Store, prefix: str, query: str, scratch: Path) -> list[Blob]:
+    """Files of about FILE_BYTES, in no particular order; none if there are no rows."""
+    folder = LocalStore(scratch / uuid.uuid4().hex)
+    options = f"FORMAT parquet, FILE_SIZE_BYTES {FILE_BYTES}, PRESERVE_ORDER false, RETURN_STATS"
+    blobs = []
+    for file, rows, size, *_ in sql.rows(f"COPY ({query}) TO {literal(folder.url)} ({options})"):
+        if rows:
+            blobs.append(Blob(path=new_path(prefix), size=size, rows=rows))
+            store.adopt(folder, Path(file).name, blobs[-1].path)
+    shutil.rmtree(folder.root, ignore_errors=True)
+    return blobs
+
+
+def read_frame(store: Store, blob: Blob) -> "pl.DataFrame":
+    import polars as pl
+
+    return pl.read_parquet(store.read(blob.path))

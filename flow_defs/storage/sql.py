@@ -1,0 +1,137 @@
+"""DuckDB, set up to read any store, to spill to disk and never to fetch an extension."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import duckdb
+
+from flow_defs.storage.local import LocalStore
+from flow_defs.storage.store import Store
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def quoted(names: Iterable[str], table: str = "") -> str:
+    return ", ".join(f"{table}.{quote(name)}" if table else quote(name) for name in names)
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def same(columns: Iterable[str], left: str, right: str) -> str:
+    """A join condition under which null equals null."""
+    return " AND ".join(f"{left}.{quote(name)} IS NOT DISTINCT FROM {right}.{quote(name)}" for name in columns)
+
+
+class _ArrowStream:
+    """Hands a frame to DuckDB through Arrow's C interface, which needs no import of pyarrow."""
+
+    def __init__(self, frame: "pl.DataFrame") -> None:
+        self._frame = frame
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._frame.__arrow_c_stream__()
+
+
+class Sql:
+    """One connection, for one thread."""
+
+    def __init__(self, scratch: Path | None = None, *, threads: int | None = None) -> None:
+        config: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        config["temp_directory"] = str(scratch / f"spill-{uuid.uuid4().hex}") if scratch else ""
+        self.connection = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
+        self.run("SET python_enable_replacements = false; SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        if scratch:
+            # Each thread needs room of its own to spill.
+            cores = self.value("SELECT current_setting('threads')")
+            self.run(f"SET memory_limit = '{max(600, 200 * cores)}MB'")
+        self._stores: dict[str, Store] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.connection.close()
+
+    def run(self, statement: str) -> None:
+        self.connection.execute(statement)
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(query).fetchall()
+
+    def value(self, query: str) -> Any:
+        return self.rows(query)[0][0]
+
+    def count(self, relation: str) -> int:
+        return int(self.value(f"SELECT count(*) FROM {relation}"))
+
+    def exists(self, relation: str) -> bool:
+        return bool(self.rows(f"SELECT 1 FROM {relation} LIMIT 1"))
+
+    def types(self, query: str) -> dict[str, str]:
+        relation = self.connection.sql(query)
+        return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+    def table(self, query: str) -> str:
+        """Computes a query now, and names the result."""
+        name = f"t_{uuid.uuid4().hex}"
+        self.run(f"CREATE TEMP TABLE {name} AS {query}")
+        return name
+
+    def table_of(self, relation: duckdb.DuckDBPyRelation) -> str:
+        name = f"t_{uuid.uuid4().hex}"
+        relation.to_table(name)
+        return name
+
+    def view(self, query: str) -> str:
+        name = f"v_{uuid.uuid4().hex}"
+        self.run(f"CREATE TEMP VIEW {name} AS {query}")
+        return name
+
+    def register(self, frame: "pl.DataFrame", name: str | None = None) -> str:
+        name = name or f"f_{uuid.uuid4().hex}"
+        self.connection.register(name, _ArrowStream(frame))
+        return name
+
+    def frame(self, query: str) -> "pl.DataFrame":
+        import polars as pl
+
+        # Running it first raises DuckDB's own errors, not Arrow's retelling of them.
+        return pl.DataFrame(self.connection.sql(query).materialize())
+
+    def frames(self, query: str, rows: int = 100_000) -> Iterator["pl.DataFrame"]:
+        """The result piece by piece. Nothing else may use this connection meanwhile."""
+        import polars as pl
+
+        for batch in self.connection.sql(query).to_arrow_reader(rows):
+            yield pl.DataFrame(batch)
+
+    def write(self, query: str, file: Path) -> int:
+        """Writes one Parquet file, and gives its number of rows."""
+        return int(self.value(f"COPY ({query}) TO {literal(str(file))} (FORMAT parquet, USE_TMP_FILE false)"))
+
+    def parquet(self, store: Store, paths: Sequence[str]) -> str:
+        """A table expression. Its columns `file_index` and `file_row_number` are hidden from `*`."""
+        if isinstance(store, LocalStore):
+            # DuckDB would read these characters in a folder's name as a glob.
+            urls = ["".join(f"[{c}]" if c in "*?[" else c for c in store.locate(path)) for path in paths]
+        else:
+            urls = [f"{self._mount(store)}/{path}" for path in paths]
+        return f"read_parquet([{', '.join(map(literal, urls))}], union_by_name = true, hive_partitioning = false)"
+
+    def _mount(self, store: Store) -> str:
+        from flow_defs.storage.mounts import MountedStores
+
+        if not self._stores:
+            self.connection.register_filesystem(MountedStores(self._stores))
+        name = uuid.uuid5(uuid.NAMESPACE_URL, store.url).hex
+        self._stores[name] = store
+        return f"{MountedStores.protocol}://{name}"

@@ -1,0 +1,1 @@
+"""Delta Lake tables, on disk or S3."""

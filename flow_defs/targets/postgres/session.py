@@ -1,0 +1,131 @@
+"""A connection to a PostgreSQL system, and moving rows through it by COPY."""
+
+import io
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import psycopg
+
+from flow_defs.records.dtypes import stored_type
+from flow_defs.records.stored import Blob
+from flow_defs.spec.problems import OutageError
+from flow_defs.spec.systems import PostgresSystem
+from flow_defs.storage.blobs import read_frame
+from flow_defs.storage.sql import Sql, literal, quote, quoted
+from flow_defs.storage.store import Store
+from flow_defs.targets.change import Marker
+from flow_defs.targets.table import CannotCommitError
+
+_SEND_BYTES = 128 << 10
+_LONGEST_LINE_BYTES = 128 << 20
+
+
+class Session:
+    def __init__(self, name: str, system: PostgresSystem, staging: Store) -> None:
+        self.name = name
+        self.schema = system.schema_name
+        self.staging = staging
+        # The load whose changes are written but not yet committed.
+        self.rehearsed: Marker | None = None
+        self._url = system.url
+        self._connection: psycopg.Connection[Any] | None = None
+
+    def qualified(self, table: str) -> str:
+        return f"{quote(self.schema)}.{quote(table)}"
+
+    def close(self) -> None:
+        if self._connection:
+            with suppress(psycopg.Error):
+                self._connection.close()
+        self._connection = self.rehearsed = None
+
+    @contextmanager
+    def connected(self) -> Iterator[psycopg.Connection[Any]]:
+        """Any failure drops the connection, and with it an open transaction."""
+        try:
+            if self._connection is None:
+                self._connection = psycopg.connect(
+                    self._url, autocommit=True, connect_timeout=10, client_encoding="utf8", prepare_threshold=None
+                )
+                self._connection.execute("SET TimeZone = 'UTC'; SET DateStyle = ISO; SET extra_float_digits = 3")
+            yield self._connection
+        except psycopg.Error as error:
+            self.close()
+            raise self._explain(error) from None
+        except BaseException:
+            self.close()
+            raise
+
+    def _explain(self, error: psycopg.Error) -> Exception:
+        if error.sqlstate is None or error.sqlstate[:2] in ("08", "25", "28", "40", "53", "55", "57", "58"):
+            reason = error.diag.message_primary or str(error).partition("\n")[0]
+            return OutageError(f"PostgreSQL system {self.name} cannot be used: {reason}")
+        # The server's own words may quote a row, except when they are about names and rights.
+        about = error.diag.constraint_name or error.diag.column_name
+        reason = type(error).__name__ + (f" ({about})" if about else "")
+        if error.sqlstate[:2] in ("42", "3F", "2B"):
+            reason = error.diag.message_primary or reason
+        table = f" for {error.diag.table_name}" if error.diag.table_name else ""
+        return CannotCommitError(f"PostgreSQL system {self.name} refused the change{table}: {reason}.")
+
+    def rows(self, statement: str, parameters: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+        with self.connected() as connection:
+            cursor = connection.execute(statement.encode(), parameters)
+            return cursor.fetchall() if cursor.description else []
+
+    def temporary(self, like: str, columns: Sequence[str]) -> str:
+        name = f"flow_{uuid.uuid4().hex}"
+        self.rows(f"CREATE TEMP TABLE {name} ON COMMIT DROP AS SELECT {quoted(columns)} FROM {like} WITH NO DATA")
+        return name
+
+    def copy_blobs(self, table: str, blobs: Sequence[Blob]) -> None:
+        """The next blob is encoded while the server takes in this one."""
+        with ThreadPoolExecutor(1) as encoder:
+            encoded = None
+            for blob in blobs:
+                upcoming = encoder.submit(lambda blob: _as_csv(read_frame(self.staging, blob)), blob)
+                if encoded:
+                    self._send(table, *encoded.result())
+                encoded = upcoming
+            if encoded:
+                self._send(table, *encoded.result())
+
+    def copy_frame(self, table: str, frame: pl.DataFrame) -> None:
+        self._send(table, *_as_csv(frame))
+
+    def _send(self, table: str, columns: list[str], data: memoryview) -> None:
+        statement = f"COPY {table} ({quoted(columns)}) FROM STDIN (FORMAT csv)"
+        with self.connected() as connection, connection.cursor().copy(statement.encode()) as copy:
+            for start in range(0, len(data), _SEND_BYTES):
+                copy.write(data[start : start + _SEND_BYTES])
+
+    def export(self, sql: Sql, query: str, columns: Mapping[str, str], file: Path) -> str:
+        """Copies a query's rows to a local file, and gives the DuckDB query that reads them."""
+        statement = f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER, FORCE_QUOTE *)"
+        with (
+            self.connected() as connection,
+            connection.cursor().copy(statement.encode()) as copy,
+            file.open("wb") as out,
+        ):
+            for block in copy:
+                out.write(block)
+        types = ", ".join(f"{literal(name)}: {literal(stored_type(kind))}" for name, kind in columns.items())
+        line_bytes = max(1 << 16, min(file.stat().st_size, _LONGEST_LINE_BYTES // 4))
+        return (
+            f"SELECT * FROM read_csv({literal(str(file))}, columns = {{{types}}}, auto_detect = false, header = true, "
+            f"delim = ',', quote = '\"', escape = '\"', new_line = '\\n', allow_quoted_nulls = false, "
+            f"max_line_size = {line_bytes}, buffer_size = {line_bytes * 2}, parallel = false)"
+        )
+
+
+def _as_csv(frame: pl.DataFrame) -> tuple[list[str], memoryview]:
+    buffer = io.BytesIO()
+    # Quotes tell an empty string from a null. In a single column they also keep `\.` from ending the data.
+    style: Any = "non_numeric" if frame.width == 1 else "necessary"
+    frame.write_csv(buffer, include_header=False, quote_style=style)
+    return frame.columns, buffer.getbuffer()

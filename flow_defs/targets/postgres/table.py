@@ -1,0 +1,189 @@
+"""A target as a PostgreSQL table.
+
+A load's changes are written before its decision, in a transaction that stays open: so every constraint has been
+checked when the decision is made, and the commit is only COMMIT. After a crash they are written again from staging.
+"""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from flow_defs.storage.blobs import write_query
+from flow_defs.storage.local import LocalStore
+from flow_defs.storage.sql import Sql, quote, quoted
+from flow_defs.targets.change import Change, Marker, Match, StagedMatch
+from flow_defs.targets.frozen import DataFile, Frozen
+from flow_defs.targets.postgres.catalog import MARKERS, add_foreign_keys, bring_to, read_state, write_stamp
+from flow_defs.targets.postgres.session import Session
+from flow_defs.targets.table import CannotCommitError, Layout, Table, TableState, lossy_differences
+
+_SCHEMA_LOCK = 0x666C6F78
+_LARGEST_COUNTED_BYTES = 256 << 20
+
+
+class PostgresTarget(Table):
+    def __init__(self, name: str, session: Session, scratch: Path) -> None:
+        self.name = name
+        self._session = session
+        self._scratch = scratch
+        self._table = session.qualified(name)
+
+    def state(self) -> TableState | None:
+        return read_state(self._session, self.name)
+
+    def marker(self, pipeline: str) -> int | None:
+        state = self.state()
+        if state is None or not state.id:
+            return None
+        markers = self._session.qualified(MARKERS).replace("%", "%%")
+        query = f"SELECT max(load) FROM {markers} WHERE table_id = %s AND version <= %s AND pipeline = %s"
+        load: int | None = self._session.rows(query, [state.id, state.version, pipeline])[0][0]
+        return load
+
+    def undone_loads(self, pipeline: str, since_version: int) -> set[int]:
+        # A restore takes the version back, and with it the marker.
+        return set()
+
+    def ensure(self, layout: Layout, *, emptied: bool) -> TableState:
+        self._evict_stale_writers()
+        self._session.rows(f"BEGIN; SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+        state = self.state()
+        if state and emptied and lossy_differences(state, layout):
+            self._session.rows(f"DROP TABLE {self._table}")
+            state = None
+        bring_to(self._session, self.name, layout, state)
+        add_foreign_keys(self._session, self.name, layout.references)
+        self._session.rows("COMMIT")
+        state = self.state()
+        assert state is not None
+        return state
+
+    def freeze(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Frozen | None:
+        self._session.rows("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        state = self.state()
+        if state is None:
+            self._session.rows("COMMIT")
+            return None
+        query = f"SELECT {quoted(state.columns)} FROM {self._table} t"
+        if matching:
+            wanted = self._session.temporary(self._table, matching.columns)
+            for frame in sql.frames(f"SELECT DISTINCT {quoted(matching.columns)} FROM {matching.relation}"):
+                self._session.copy_frame(wanted, frame)
+            query += f" WHERE {self._found(wanted, matching.columns)}"
+        text = self._scratch / f"{uuid.uuid4().hex}.csv"
+        rows = self._session.export(sql, query, state.columns, text)
+        self._session.rows("COMMIT")
+        blob = write_query(sql, self._session.staging if folder else LocalStore(self._scratch), folder or "", rows)
+        text.unlink()
+        return Frozen(
+            table_id=state.id,
+            version=state.version,
+            columns=state.columns,
+            store="staging" if folder else "scratch",
+            files=[DataFile(**blob.model_dump())],
+        )
+
+    def row_count(self) -> int:
+        return int(self._session.rows(f"SELECT count(*) FROM {self._table}")[0][0]) if self.state() else 0
+
+    def estimated_rows(self) -> int:
+        query = "SELECT pg_relation_size(relid), n_live_tup FROM pg_stat_user_tables WHERE relid = to_regclass(%s)"
+        # This session's own commit is in the statistics only once it has been flushed.
+        self._session.close()
+        size, live = next(iter(self._session.rows(query, [self._table])), (0, 0))
+        return int(live) if size > _LARGEST_COUNTED_BYTES and live else self.row_count()
+
+    def rehearse(self, changes: Sequence[Change], marker: Marker) -> None:
+        session = self._session
+        if session.rehearsed == marker:
+            return
+        mine = [(PostgresTarget(c.target, session, self._scratch), c) for c in changes if c.system == session.name]
+        for table, _ in mine:
+            table._evict_stale_writers(marker)
+        session.rows("BEGIN")
+        session.rows("SELECT set_config('application_name', %s, true)", [f"flow_defs {marker.load}"])
+        for table, change in mine:
+            # Readers are not held up; a second writer waits here, and then sees the marker.
+            session.rows("SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [_SCHEMA_LOCK, table._table])
+            state = table.state()
+            if state is None or state.id != change.table_id:
+                session.close()
+                raise CannotCommitError(f"The table {table.name} was dropped, or replaced by another.")
+            if (table.marker(marker.pipeline) or 0) < marker.load:
+                table._apply(change, state)
+                table._mark(marker, state)
+        session.rows("SET CONSTRAINTS ALL IMMEDIATE")
+        session.rehearsed = marker
+
+    def commit(self, changes: Sequence[Change], marker: Marker) -> int:
+        if self._session.rehearsed == marker or (self.marker(marker.pipeline) or 0) < marker.load:
+            self.rehearse(changes, marker)
+            self._session.rows("COMMIT")
+            self._session.rehearsed = None
+        state = self.state()
+        return state.version if state else 0
+
+    def maintain(self, keep: Sequence[Frozen], retention_hours: float) -> dict[str, int]:
+        self._session.rows(f"VACUUM (ANALYZE) {self._table}")
+        return {"files_compacted": 0, "files_removed": 0}
+
+    def _evict_stale_writers(self, marker: Marker | None = None) -> None:
+        """Ends the open transaction of a runner that lost its turn but is only paused.
+
+        The caller holds the target's lock in the ledger. With a `marker`, a caller that is itself stale ends nobody.
+        """
+        if marker and (self.marker(marker.pipeline) or 0) >= marker.load:
+            return
+        self._session.rows(
+            """SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+               WHERE locktype = 'advisory' AND granted AND classid = %s::int::oid AND objid = hashtext(%s)::oid
+                 AND datname = current_database() AND usename = current_user AND pid <> pg_backend_pid()
+                 AND application_name LIKE 'flow_defs %%'""",
+            [_SCHEMA_LOCK, self._table],
+        )
+
+    def _apply(self, change: Change, state: TableState) -> None:
+        run = self._session.rows
+        for match in change.deletes:
+            run(f"DELETE FROM {self._table} t WHERE {self._found(self._staged(match), match.columns)}")
+        for match in change.nulls:
+            found = self._found(self._staged(match), match.columns)
+            run(f"UPDATE {self._table} t SET {quote(match.columns[0])} = NULL WHERE {found}")
+        # Updating in place, rather than deleting first, sets off no ON DELETE rule for a key that stays.
+        in_place = change.key and (change.replaces_keys or change.wipe) and run(f"SELECT 1 FROM {self._table} LIMIT 1")
+        if not in_place:
+            if change.wipe:
+                # TRUNCATE would show an empty table to a reader who began before the commit.
+                run(f"DELETE FROM {self._table}")
+            self._session.copy_blobs(self._table, change.rows)
+            return
+        incoming = self._staged(StagedMatch(columns=tuple(state.columns), blobs=change.rows))
+        if change.wipe:
+            run(f"DELETE FROM {self._table} t WHERE NOT {self._found(incoming, change.key)}")
+        updates = ", ".join(
+            f"{quote(name)} = excluded.{quote(name)}" for name in state.columns if name not in change.key
+        )
+        run(
+            f"INSERT INTO {self._table} ({quoted(state.columns)}) SELECT * FROM {incoming} "
+            f"ON CONFLICT ({quoted(change.key)}) {f'DO UPDATE SET {updates}' if updates else 'DO NOTHING'}"
+        )
+
+    def _staged(self, match: StagedMatch) -> str:
+        name = self._session.temporary(self._table, match.columns)
+        self._session.copy_blobs(name, match.blobs)
+        return name
+
+    def _found(self, matches: str, columns: Sequence[str]) -> str:
+        self._session.rows(f"ANALYZE {matches} ({quoted(columns)})")
+        any_null = " OR ".join(f"{quote(name)} IS NULL" for name in columns)
+        # Arrays hold null equal to null and, unlike IS NOT DISTINCT FROM, can be hashed; plain = can use an index.
+        wrap = "ARRAY[{}]" if self._session.rows(f"SELECT 1 FROM {matches} WHERE {any_null} LIMIT 1") else "{}"
+        equal = (f"{wrap.format(f'm.{quote(name)}')} = {wrap.format(f't.{quote(name)}')}" for name in columns)
+        return f"EXISTS (SELECT 1 FROM {matches} m WHERE {' AND '.join(equal)})"
+
+    def _mark(self, marker: Marker, state: TableState) -> None:
+        markers = self._session.qualified(MARKERS).replace("%", "%%")
+        self._session.rows(f"DELETE FROM {markers} WHERE table_id = %s AND version > %s", [state.id, state.version])
+        row = [state.id, state.version + 1, self.name, marker.pipeline, marker.load]
+        self._session.rows(f"INSERT INTO {markers} VALUES (%s, %s, %s, %s, %s)", row)
+        write_stamp(self._session, self.name, state.id, state.version + 1)

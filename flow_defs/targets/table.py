@@ -1,0 +1,110 @@
+"""What a target's table can do, wherever it lies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from flow_defs.records.stored import Stored
+from flow_defs.spec.column_types import decimal_digits, kind_of
+from flow_defs.spec.problems import FlowError
+from flow_defs.spec.targets import ADDED_COLUMNS
+from flow_defs.storage.sql import Sql
+from flow_defs.targets.change import Change, Marker, Match
+from flow_defs.targets.frozen import Frozen
+
+_INT_DIGITS = 19
+
+
+class CannotCommitError(FlowError):
+    """The table refuses the change, and would refuse it again."""
+
+
+class Layout(Stored):
+    columns: dict[str, str]
+    key: tuple[str, ...] = ()
+    partition_columns: tuple[str, ...] = ()
+    references: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class TableState:
+    # Changes when the table is dropped and made again.
+    id: str
+    version: int
+    columns: dict[str, str]
+    key: tuple[str, ...]
+
+
+class Table(ABC):
+    name: str
+
+    @abstractmethod
+    def state(self) -> TableState | None:
+        """None if there is no table yet."""
+
+    @abstractmethod
+    def marker(self, pipeline: str) -> int | None:
+        """The pipeline's latest load in this table."""
+
+    @abstractmethod
+    def undone_loads(self, pipeline: str, since_version: int) -> set[int]:
+        """The pipeline's loads whose rows a restore after that version took out, though their marker stayed."""
+
+    @abstractmethod
+    def ensure(self, layout: Layout, *, emptied: bool) -> TableState:
+        """Makes the table, or adds and widens its columns, in a commit of its own. `emptied`: the rows are to go."""
+
+    @abstractmethod
+    def freeze(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Frozen | None:
+        """The rows as they are now, or at least those `matching`.
+
+        A table that is not made of immutable files is copied: to that `folder` of the staging store if other
+        processes need it, else to scratch space.
+        """
+
+    @abstractmethod
+    def row_count(self) -> int: ...
+
+    def estimated_rows(self) -> int:
+        """For display, where counting a large table after every load would cost too much."""
+        return self.row_count()
+
+    @abstractmethod
+    def rehearse(self, changes: Sequence[Change], marker: Marker) -> None:
+        """Raises CannotCommitError now for whatever would stop the commit."""
+
+    @abstractmethod
+    def commit(self, changes: Sequence[Change], marker: Marker) -> int:
+        """Commits this table's change unless its marker is there, and gives the table's version.
+
+        Tables that share a database commit all their changes together.
+        """
+
+    @abstractmethod
+    def maintain(self, keep: Sequence[Frozen], retention_hours: float) -> dict[str, int]:
+        """Compacts and vacuums without changing a row. Files of the snapshots in `keep` stay."""
+
+
+def lossy_differences(state: TableState, layout: Layout) -> list[str]:
+    """Why the stored table cannot simply become this layout."""
+    reasons = []
+    for name, stored in state.columns.items():
+        wanted = layout.columns.get(name)
+        if wanted is None and name not in ADDED_COLUMNS:
+            reasons.append(f"its column '{name}' is no longer in flow.yaml")
+        elif wanted is not None and not holds(wanted, stored):
+            reasons.append(f"its column '{name}' holds {stored} values, but flow.yaml says {wanted}")
+    if set(state.key) != set(layout.key):
+        reasons.append(f"its key is [{', '.join(state.key)}], but flow.yaml says [{', '.join(layout.key)}]")
+    return reasons
+
+
+def holds(wanted: str, stored: str) -> bool:
+    """Whether every value of one type is also a value of the other."""
+    if wanted == stored or (stored, wanted) == ("json", "string"):
+        return True
+    if kind_of(wanted) != "decimal" or kind_of(stored) not in ("decimal", "int"):
+        return False
+    precision, scale = decimal_digits(wanted)
+    old_precision, old_scale = (_INT_DIGITS, 0) if stored == "int" else decimal_digits(stored)
+    return scale >= old_scale and precision - scale >= old_precision - old_scale

@@ -1,0 +1,81 @@
+"""A project's tables by name."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flow_defs.records.dtypes import duckdb_type
+from flow_defs.spec.problems import FlowError
+from flow_defs.spec.settings import Settings
+from flow_defs.spec.systems import PostgresSystem
+from flow_defs.storage.local import LocalStore
+from flow_defs.storage.sql import Sql, quote
+from flow_defs.storage.store import Store
+from flow_defs.targets.frozen import DataFile, Frozen, empty, scan
+from flow_defs.targets.table import Layout, Table, holds
+
+if TYPE_CHECKING:
+    from flow_defs.targets.postgres.session import Session
+
+
+class Warehouse:
+    def __init__(self, settings: Settings, store: Store, staging: Store, scratch: Path) -> None:
+        self._settings = settings
+        self._scratch = scratch
+        self._stores = {"warehouse": store, "staging": staging, "scratch": LocalStore(scratch)}
+        self._sessions: dict[str, Session] = {}
+
+    def close(self) -> None:
+        """Also rolls back what was rehearsed but not committed."""
+        for session in self._sessions.values():
+            session.close()
+
+    def table(self, name: str) -> Table:
+        return self.table_in(self._settings.targets[name].system, name)
+
+    def table_in(self, system_name: str | None, name: str) -> Table:
+        if system_name is None:
+            from flow_defs.targets.delta.table import DeltaTarget
+
+            return DeltaTarget(name, self._stores["warehouse"], self._stores["staging"], self._scratch)
+        from flow_defs.targets.postgres.session import Session
+        from flow_defs.targets.postgres.table import PostgresTarget
+
+        if system_name not in self._sessions:
+            system = self._settings.systems.get(system_name)
+            if not isinstance(system, PostgresSystem):
+                raise FlowError(f"A load for {name} needs the postgres system '{system_name}', which flow.yaml lacks.")
+            self._sessions[system_name] = Session(system_name, system, self._stores["staging"])
+        return PostgresTarget(name, self._sessions[system_name], self._scratch)
+
+    def layout(self, name: str, added: Mapping[str, str], partition_columns: tuple[str, ...] = ()) -> Layout:
+        target = self._settings.targets[name]
+        references = {
+            column: entity
+            for column, entity in target.references.items()
+            if self._settings.targets[entity].system == target.system
+        }
+        columns = {**target.columns, **added}
+        return Layout(columns=columns, key=target.key, partition_columns=partition_columns, references=references)
+
+    def scan(self, sql: Sql, frozen: Frozen | None, columns: Mapping[str, str]) -> str:
+        """A query for those columns with FILE and ROW; no rows if there is no table."""
+        return scan(sql, self._stores[frozen.store], frozen, columns) if frozen else empty(columns)
+
+    def has(self, frozen: Frozen, file: DataFile) -> bool:
+        return self._stores[frozen.store].entry(frozen.folder + file.path) is not None
+
+    def visible_columns(self, name: str, frozen: Frozen | None) -> dict[str, str]:
+        """Declared and stored columns. A stored type stands unless the declared one holds all its values."""
+        stored = frozen.columns if frozen else {}
+        columns = {**self._settings.targets[name].columns}
+        for column, kind in stored.items():
+            if not holds(columns.setdefault(column, kind), kind):
+                columns[column] = kind
+        return columns
+
+    def query(self, sql: Sql, name: str, frozen: Frozen | None) -> str:
+        """A query for the target as users see it."""
+        columns = self.visible_columns(name, frozen)
+        values = ", ".join(f"{quote(c)}::{duckdb_type(kind)} AS {quote(c)}" for c, kind in columns.items())
+        return f"SELECT {values} FROM ({self.scan(sql, frozen, columns)})"

@@ -1,0 +1,110 @@
+"""From a source's text to typed records, with their metadata fields."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from flow_defs.records.arrival import Arrival
+from flow_defs.records.batch import FAULT_SCHEMA, LINE, PART
+from flow_defs.records.dtypes import polars_type
+from flow_defs.records.rejects import ABSENT, DERIVED, TIME
+from flow_defs.records.stored import Part
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.runtime import ERRORS_COLUMN, Content, Runtime
+from flow_defs.spec.settings import Settings
+from flow_defs.transform.conversion.convert import convert, convert_text
+from flow_defs.transform.work import INDEX, Work
+
+_AS_STORED = Content(trim=False, null_values=())
+
+
+class Intake:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        settings: Settings,
+        runtime: Runtime,
+        parts: Sequence[Part],
+        run_id: str,
+        started_at: float,
+    ) -> None:
+        self.fields = pipeline.fields(settings.targets)
+        self._key_field = pipeline.source.key_field
+        self._runtime = runtime
+        # A table's values are already clean: its spaces and empty strings are data, unless the pipeline says not.
+        untouched = pipeline.source.kind == "table" and runtime.content == Content()
+        self._content = _AS_STORED if untouched else runtime.content
+        of_part: dict[str, Callable[[Part], Any]] = {
+            "_source_file": lambda part: part.source,
+            "_source_size": lambda part: part.size,
+            "_source_modified": lambda part: part.modified and datetime.fromtimestamp(part.modified, UTC),
+            "_topic": lambda part: part.source,
+            "_partition": lambda part: part.partition,
+        }
+        constants = {"_ingested_at": datetime.fromtimestamp(started_at, UTC), "_run_id": run_id}
+        self._metadata: dict[str, pl.Expr] = {}
+        for name, kind in runtime.metadata.types.items():
+            if name in constants:
+                value = pl.lit(constants[name], dtype=polars_type(kind))
+            elif name in of_part:
+                values = pl.Series([of_part[name](part) for part in parts], dtype=polars_type(kind))
+                value = pl.lit(values).gather(pl.col(PART))
+            else:
+                value = pl.when(pl.col(DERIVED) == 0).then(pl.col(LINE))
+            self._metadata[name] = value.alias(name)
+
+    def with_metadata(self, rows: pl.DataFrame, *, several_parts_mixed: bool) -> pl.DataFrame:
+        """Puts back what a step dropped, as far as it is still known."""
+        missing = [name for name in self._metadata if name not in rows.columns]
+        if several_parts_mixed:
+            known = pl.col(DERIVED) == 0
+            return rows.with_columns(
+                self._metadata[name]
+                if name in ("_ingested_at", "_run_id")
+                else pl.when(known).then(self._metadata[name])
+                for name in missing
+            )
+        return rows.with_columns(self._metadata[name] for name in missing)
+
+    def begin(self, arrival: Arrival, digest_before: Callable[[int], str]) -> Work:
+        batch = arrival.batch
+        types = arrival.resume.types if arrival.resume else {name: field.type for name, field in self.fields.items()}
+        values, faults = self._convert(arrival, types)
+        hidden: list[pl.Expr | pl.Series] = [pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX)]
+        hidden.append((pl.lit(0, dtype=pl.Int64) if arrival.derived is None else arrival.derived).alias(DERIVED))
+        hidden += [] if arrival.times is None else [arrival.times.alias(TIME)]
+        hidden += [absent.alias(ABSENT + name) for name, absent in batch.absent.items()]
+        hidden += [pl.lit(True).alias(ABSENT + name) for name in types if name not in batch.values.columns]
+        rows = batch.places.with_columns(*values, *hidden).with_columns(self._metadata.values())
+        json_types = {name: "JSON" for name, kind in types.items() if kind == "json"}
+        if self._runtime.errors.mode == "inline":
+            rows = rows.with_columns(pl.lit(None, dtype=pl.String).alias(ERRORS_COLUMN))
+            json_types[ERRORS_COLUMN] = "JSON"
+
+        errors = self._runtime.errors
+        work = Work(rows, errors, json_types, -1, digest_before, batch.originals, batch.reading, arrival.tombstones)
+        work.counts["read"] = rows.height + batch.damaged.height
+        work.counts["tombstones"] = rows.height if arrival.tombstones else 0
+        if batch.damaged.height:
+            cause = {DERIVED: pl.lit(0, dtype=pl.Int64), "stage": pl.lit("parse"), "reading": pl.lit(batch.reading)}
+            work.note(batch.damaged.with_columns(**cause, kept=False))
+        work.handle(faults, "schema")
+        if arrival.resume:
+            # These records have no form as read, so they can only be kept as they stand.
+            resume = pl.lit(arrival.resume.model_dump_json())
+            work.rejects = [rejects.with_columns(resume=resume) for rejects in work.rejects]
+            work.originals = None
+        work.step = arrival.resume.step if arrival.resume else 0
+        return work
+
+    def _convert(self, arrival: Arrival, types: Mapping[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        if arrival.resume:
+            columns = [convert_text(arrival.batch.values[name], kind) for name, kind in types.items()]
+            faults = pl.concat([FAULT_SCHEMA.to_frame(), *(faults for _, faults in columns)])
+            return pl.DataFrame([column for column, _ in columns]), faults
+        converted = convert(arrival.batch, self.fields, self._content)
+        if arrival.tombstones:
+            return converted.values, converted.faults.filter(pl.col("field") == self._key_field)
+        return converted.values, converted.faults

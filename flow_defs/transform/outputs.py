@@ -1,0 +1,165 @@
+"""From records to each target's rows. A record that is bad for one output reaches none."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from flow_defs.records.batch import FAULT_SCHEMA
+from flow_defs.records.dtypes import polars_type
+from flow_defs.records.rejects import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
+from flow_defs.spec.pipeline import Output, Pipeline
+from flow_defs.spec.problems import UsageError
+from flow_defs.spec.runtime import ERRORS_COLUMN
+from flow_defs.spec.targets import Target
+from flow_defs.transform.casting import cast_exactly
+from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions
+from flow_defs.transform.expressions import Evaluator
+from flow_defs.transform.steps import condition, inherited_marks
+from flow_defs.transform.work import Work, faults_where
+
+# The row of `Work.rows` that an output row comes from.
+_SOURCE = "__source"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    pipeline: Pipeline
+    targets: Mapping[str, Target]
+    # The source's fields, and the columns that the run adds to every target.
+    read: Collection[str]
+    added: Mapping[str, str]
+
+    def rows(self, work: Work, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
+        """Each target's rows, with IDENTITY and ITEM. Afterwards `work.rows` holds the records that reached one."""
+        work.rows = work.rows.with_row_index(_SOURCE)
+        source = work.rows
+        made = []
+        for index, output in enumerate(self.pipeline.outputs):
+            try:
+                made.append(self._one(output, work, source, evaluator))
+            except UsageError as error:
+                raise UsageError(f"outputs[{index}]: {error}") from None
+        for output, (_, faults) in zip(self.pipeline.outputs, made, strict=True):
+            if not faults.is_empty():
+                places = work.rows.select(_SOURCE).with_row_index("row")
+                work.reject(faults.join(places, on=_SOURCE, maintain_order="left").drop(_SOURCE), _stage(output))
+        by_target: dict[str, list[pl.DataFrame]] = {}
+        for output, (rows, _) in zip(self.pipeline.outputs, made, strict=True):
+            sound = rows if work.rows.height == source.height else rows.filter(_among(work.rows))
+            by_target.setdefault(output.target, []).append(sound)
+        results = {name: pl.concat(frames, how="diagonal_relaxed") for name, frames in by_target.items()}
+        self._count(work, results)
+        work.rows = work.rows.drop(_SOURCE)
+        return {name: rows.drop(_SOURCE).with_row_index(ITEM) for name, rows in results.items()}
+
+    def _count(self, work: Work, results: Mapping[str, pl.DataFrame]) -> None:
+        if any(output.filter or output.explode for output in self.pipeline.outputs):
+            for name, rows in results.items():
+                work.counts[f"filtered:{name}"] += work.records_in(work.rows) - work.records_in(
+                    work.rows.filter(_among(rows))
+                )
+            work.keep(work.rows.filter(pl.any_horizontal(_among(rows) for rows in results.values())))
+        work.counts["passed"] += work.records_in(work.rows)
+        for name, rows in results.items():
+            work.counts[f"rows:{name}"] += rows.height
+
+    def _one(
+        self, output: Output, work: Work, rows: pl.DataFrame, evaluator: Evaluator
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The output's rows, and the faults that set a record aside, by _SOURCE."""
+        target = self.targets[output.target]
+        json_types = dict(work.json_types)
+        fatal = [_by_source(FAULT_SCHEMA.to_frame(), rows)]
+        if output.explode:
+            rows, faults = _explode(output.explode, rows, json_types, evaluator)
+            fatal.append(faults)
+        if output.filter and not work.tombstones:
+            value = condition(evaluator, output.filter, rows, json_types)
+            fatal.append(_by_source(value.faults, rows))
+            rows = rows.filter(value.series)
+
+        fields = [name for name in rows.columns if not name.startswith("__")]
+        expressions = column_expressions(self.pipeline, output, self.targets, fields, self.read)
+        result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)))
+        found = [FAULT_SCHEMA.to_frame()]
+        for name, kind in {**target.columns, **self.added}.items():
+            text = expressions.get(name, name if name in self.added else None)
+            if text is None or (work.tombstones and name not in target.key):
+                nothing = pl.lit(None, dtype=polars_type(kind)).alias(name)
+                result = result.with_columns(nothing, pl.lit(True).alias(ABSENT + name))
+                continue
+            value = evaluator.evaluate(text, rows, json_types, name)
+            column, inexact = cast_exactly(evaluator.sql, value, name, kind)
+            column, unstorable = _storable(column, output, target)
+            found += [value.faults, inexact, unstorable]
+            marks = [mark for mark in inherited_marks(rows, value, name) if mark.meta.output_name() == ABSENT + name]
+            result = result.with_columns(column, *(rows.select(marks) if marks else ()))
+
+        faults = pl.concat(found)
+        if work.errors.mode == "inline" and not work.tombstones:
+            result = result if faults.is_empty() else work.flag(result, faults, _stage(output))
+        else:
+            fatal.append(_by_source(faults, result))
+        fatal += [_by_source(faults, result) for faults in _unplaced(result, output, target)]
+        if work.tombstones:
+            result = result.with_columns(pl.lit(True).alias(TOMBSTONE))
+        return result, pl.concat(fatal)
+
+
+def _explode(
+    text: str, rows: pl.DataFrame, json_types: dict[str, str], evaluator: Evaluator
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    value = evaluator.evaluate(text, rows, json_types, evaluator.parse(text, rows).only_field, as_list=True)
+    if value.series.dtype != pl.List:
+        raise UsageError("`explode` needs an array")
+    json_types.pop(ITEM_FIELD, None)
+    json_types |= {ITEM_FIELD: value.json_type.removesuffix("[]")} if value.json_type else {}
+    length = pl.col(ITEM_FIELD).list.len()
+    exploded = (
+        rows.with_columns(value.series.alias(ITEM_FIELD))
+        .filter(length > 0)
+        .with_columns(pl.int_ranges(length, dtype=pl.Int64).alias(ITEM_INDEX_FIELD))
+        .explode(ITEM_FIELD, ITEM_INDEX_FIELD)
+    )
+    return exploded, _by_source(value.faults, rows)
+
+
+def _storable(column: pl.Series, output: Output, target: Target) -> tuple[pl.Series, pl.DataFrame]:
+    """Finds the text that this kind of table would refuse or change."""
+    if column.dtype != pl.String:
+        return column, FAULT_SCHEMA.to_frame()
+    if target.system:
+        bad, code = column.str.contains("\0", literal=True), "nul_character"
+        message = "PostgreSQL cannot store the NUL character in this value."
+    elif column.name in output.partition_columns:
+        bad, code = column == "", "empty_partition_value"
+        message = "Delta Lake would read an empty partition value back as null. Map it with nullif(value, '')."
+    else:
+        return column, FAULT_SCHEMA.to_frame()
+    return column.set(bad.fill_null(False), None) if bad.any() else column, faults_where(
+        bad, column.name, code, message
+    )
+
+
+def _unplaced(rows: pl.DataFrame, output: Output, target: Target) -> list[pl.DataFrame]:
+    """Rows that have no place in the target, in any error mode."""
+    checks = [(name, rows[name].is_null(), "null_key", "A key cannot be empty.") for name in target.key]
+    if output.mode == "overwrite_partitions" and ERRORS_COLUMN in rows.columns:
+        for name in output.partition_columns:
+            if ABSENT + name in rows.columns:
+                unknown = rows[ABSENT + name] & rows[ERRORS_COLUMN].is_not_null()
+                checks.append((name, unknown, "bad_partition", "The record's partition is not known."))
+    return [faults_where(bad, name, code, message) for name, bad, code, message in checks if bad.any()]
+
+
+def _by_source(faults: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    return faults.with_columns(rows[_SOURCE].gather(faults["row"])).drop("row")
+
+
+def _among(rows: pl.DataFrame) -> pl.Expr:
+    return pl.col(_SOURCE).is_in(rows[_SOURCE].implode())
+
+
+def _stage(output: Output) -> str:
+    return f"output {output.target}"

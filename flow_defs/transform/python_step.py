@@ -1,0 +1,118 @@
+"""A Python step, and the search for the records on which it raises."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from flow_defs.records.rejects import DERIVED
+from flow_defs.spec.problems import FlowError, OutageError
+from flow_defs.spec.runtime import ERRORS_COLUMN
+from flow_defs.transform.expressions import with_detail
+from flow_defs.transform.lineage import carried_along, check_names, fields_with_absences, joined, untraced
+from flow_defs.transform.work import Work, faults_where, mask
+from flow_defs.usercode.runner import StepRaised, UserCode
+
+_ORIGIN = "__origin"
+
+
+class StepFailure(FlowError):
+    """A step failed on the load as a whole. `detail` may quote values."""
+
+    def __init__(self, message: str, detail: str) -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+class PythonStep:
+    def __init__(self, code: UserCode, reference: str, lookups: Mapping[str, Any], stage: str) -> None:
+        self._code = code
+        self._reference = reference
+        self._lookups = lookups
+        self._stage = stage
+
+    def apply(self, work: Work, *, find_bad_records: bool) -> None:
+        if work.rows.is_empty():
+            return
+        work.rows = work.rows.with_row_index(_ORIGIN)
+        try:
+            results = [self._call(work, work.rows)]
+        except StepRaised as error:
+            if not find_bad_records:
+                hint = "With `scope: chunk`, the records that cause it are found."
+                raise StepFailure(f"{self._stage} raised {error.summary}. {hint}", error.detail) from None
+            results = self._search(work, error)
+        given = work.rows
+        if not results:
+            work.rows = given.drop(_ORIGIN)
+            return
+        result = joined(results)
+        if _ORIGIN in result.columns and result[_ORIGIN].null_count() == 0:
+            hidden = given.select(carried_along(given.columns, result.columns))
+            rows = result.join(hidden, on=_ORIGIN, maintain_order="left").sort(_ORIGIN, maintain_order=True)
+            work.repeats = work.repeats or rows[_ORIGIN].is_duplicated().any()
+            work.keep(rows.drop(_ORIGIN))
+        else:
+            growth = result.height - work.records_in(given)
+            work.counts["added" if growth > 0 else "filtered"] += abs(growth)
+            last = given.tail(1)
+            first_number = int(last[DERIVED].sum()) + 1
+            work.rows = untraced(result.drop(_ORIGIN, strict=False), last, fields_with_absences(given), first_number)
+            work.originals, work.repeats = None, False
+        if ERRORS_COLUMN in work.rows.columns:
+            work.rows = work.rows.with_columns(pl.col(ERRORS_COLUMN).cast(pl.String))
+        work.json_types = {n: kind for n, kind in work.json_types.items() if work.rows.schema.get(n) == pl.String}
+
+    def _call(self, work: Work, rows: pl.DataFrame) -> pl.DataFrame:
+        try:
+            answer = self._code.call(self._reference, rows.select(work.fields).to_arrow(), self._lookups)
+        except StepRaised as error:
+            if error.outage:
+                raise OutageError(f"{self._stage} raised {error.summary}, which is no record's fault.") from None
+            raise
+        check_names(answer.table.column_names)
+        result = pl.DataFrame(answer.table).with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+        if answer.origins is None and result.height:
+            return result
+        origins = pl.Series(answer.origins if result.height else [], dtype=pl.UInt32)
+        return result.with_columns(rows[_ORIGIN].gather(origins))
+
+    def _search(self, work: Work, first: StepRaised) -> list[pl.DataFrame]:
+        """Halves the chunk until each record that raises stands alone, and sets those aside."""
+        try:
+            self._call(work, work.rows.clear())
+        except StepRaised as error:
+            if error.summary == first.summary and self._never_succeeds(work):
+                message = f"{self._stage} raised {error.summary} even with no records, so the fault is in the code."
+                raise StepFailure(message, error.detail) from None
+        retries = 0 if work.errors.mode == "forgiving" else work.errors.record_retries
+        results, messages = [], {}
+        waiting = [(work.rows, retries)]
+        while waiting:
+            rows, tries_left = waiting.pop()
+            if rows is not work.rows or (rows.height == 1 and tries_left < retries):
+                try:
+                    results.append(self._call(work, rows))
+                    continue
+                except StepRaised as error:
+                    first = error
+            if rows.height > 1:
+                waiting += [(rows[rows.height // 2 :], retries), (rows[: rows.height // 2], retries)]
+            elif tries_left:
+                waiting.append((rows, tries_left - 1))
+            else:
+                messages[rows[_ORIGIN][0]] = with_detail(f"The step raised {first.summary}.", first.detail)
+        if messages:
+            bad = mask(pl.Series(list(messages), dtype=pl.UInt32), work.rows.height)
+            work.reject(faults_where(bad, None, "step_raised", pl.Series(list(messages.values()))), self._stage)
+        return results
+
+    def _never_succeeds(self, work: Work) -> bool:
+        """Some sound functions raise on an empty frame, so a spread of single records is tried as well."""
+        for row in work.rows.gather_every(max(1, work.rows.height // 20)).iter_slices(1):
+            try:
+                self._call(work, row)
+            except StepRaised:
+                continue
+            return False
+        return True

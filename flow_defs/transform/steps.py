@@ -1,0 +1,85 @@
+"""The steps that see one record at a time: map, filter and on_error."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from flow_defs.records.batch import FAULT_SCHEMA
+from flow_defs.records.rejects import ABSENT
+from flow_defs.spec.problems import UsageError, suggest
+from flow_defs.transform.casting import cast_exactly
+from flow_defs.transform.expressions import Evaluator, Value
+from flow_defs.transform.syntax import find_field
+from flow_defs.transform.work import BAD, Work, marked, mask
+
+
+def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr]:
+    """A null that comes from an absent or bad field is itself absent or bad."""
+    return [
+        (marked(rows, prefix, value.fields) & value.series.is_null()).alias(prefix + name)
+        for prefix in (ABSENT, BAD)
+        if any(prefix + field in rows.columns for field in (*value.fields, name))
+    ]
+
+
+def apply_map(work: Work, expressions: Mapping[str, str], evaluator: Evaluator, stage: str) -> None:
+    """As in SQL, an expression sees the fields from before the step, and the new ones above it."""
+    before = work.rows
+    visible, visible_json = work.rows, dict(work.json_types)
+    result, result_json = work.rows, dict(work.json_types)
+    faults = [FAULT_SCHEMA.to_frame()]
+    for written, text in expressions.items():
+        existing = find_field(written, work.fields)
+        name = existing or written
+        value = evaluator.evaluate(text, visible, visible_json, name)
+        faults.append(value.faults)
+        marks = visible.with_columns(inherited := inherited_marks(visible, value, name))
+        columns = [value.series.alias(name), *(marks[mark.meta.output_name()] for mark in inherited)]
+        result = result.with_columns(columns)
+        result_json.pop(name, None)
+        result_json |= {name: value.json_type} if value.json_type else {}
+        if existing is None:
+            visible = visible.with_columns(columns)
+            visible_json |= {name: value.json_type} if value.json_type else {}
+    found = pl.concat(faults)
+    if work.errors.mode != "inline" and not work.tombstones and not found.is_empty():
+        # The error record shows the record as it entered the step, which is where a replay takes it up.
+        work.rows = before.with_row_index("__before")
+        work.reject(found, stage)
+        result = result[work.rows["__before"]]
+    work.rows, work.json_types = result, result_json
+    if work.errors.mode == "inline" and not work.tombstones:
+        work.handle(found, stage)
+
+
+def condition(evaluator: Evaluator, text: str, rows: pl.DataFrame, json_types: Mapping[str, str]) -> Value:
+    value = evaluator.evaluate(text, rows, json_types, None)
+    if value.series.dtype != pl.Boolean:
+        raise UsageError("a filter must be true or false, as in `amount > 0`")
+    return value
+
+
+def apply_filter(work: Work, text: str, evaluator: Evaluator, stage: str) -> None:
+    value = condition(evaluator, text, work.rows, work.json_types)
+    work.rows = work.rows.with_columns(value.series.alias("__passes"))
+    # Even in inline mode: nobody can say whether this record belongs in the target.
+    work.reject(value.faults, stage)
+    work.keep(work.rows.filter("__passes").drop("__passes"))
+
+
+def apply_on_error(work: Work, fallbacks: Mapping[str, str], evaluator: Evaluator) -> None:
+    """`_errors` keeps its entry, so a mended value can always be told from one that was read."""
+    for written, text in fallbacks.items():
+        name = find_field(written, work.fields)
+        if name is None:
+            raise UsageError(f"unknown field '{written}'. {suggest(written, work.fields)}")
+        if BAD + name not in work.rows.columns:
+            continue
+        bad = work.rows[BAD + name].fill_null(False)
+        value = evaluator.evaluate(text, work.rows, work.json_types, name)
+        fallback, inexact = cast_exactly(evaluator.sql, value, name, work.type_of(name))
+        mended = bad & ~mask(pl.concat([value.faults["row"], inexact["row"]]), len(bad))
+        work.rows = work.rows.with_columns(
+            pl.when(mended).then(fallback.cast(work.rows.schema[name])).otherwise(pl.col(name)).alias(name),
+            *((marked(work.rows, prefix, [name]) & ~mended).alias(prefix + name) for prefix in (BAD, ABSENT)),
+        )

@@ -1,0 +1,183 @@
+"""A pipeline's schema, steps and outputs, ready to take a load's records."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from flow_defs.records.arrival import Arrival
+from flow_defs.records.rejects import DERIVED
+from flow_defs.records.stored import Part
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import UsageError
+from flow_defs.spec.project import Project
+from flow_defs.spec.runtime import Runtime
+from flow_defs.storage.blobs import write_frame
+from flow_defs.storage.local import LocalStore
+from flow_defs.storage.sql import Sql, quote
+from flow_defs.transform.expressions import Evaluator, protect_json
+from flow_defs.transform.intake import Intake
+from flow_defs.transform.lineage import joined
+from flow_defs.transform.outputs import Outputs
+from flow_defs.transform.python_step import PythonStep
+from flow_defs.transform.sql_step import SqlStep
+from flow_defs.transform.steps import apply_filter, apply_map, apply_on_error
+from flow_defs.transform.work import INDEX, Work
+from flow_defs.usercode.runner import UserCode
+
+# A query for a lookup's rows, on a given connection.
+LookupQuery = Callable[[Sql, str], str]
+
+
+def digest_of_steps(pipeline: Pipeline, count: int) -> str:
+    steps = "".join(step.model_dump_json(exclude_defaults=True) for step in pipeline.steps[:count])
+    return hashlib.sha256(steps.encode()).hexdigest()[:16]
+
+
+class Transformer:
+    """`begin`, `advance` and `finish` may run in several threads at once."""
+
+    def __init__(
+        self,
+        project: Project,
+        pipeline: Pipeline,
+        runtime: Runtime,
+        parts: Sequence[Part],
+        *,
+        run_id: str,
+        started_at: float,
+        code: UserCode,
+        lookup: LookupQuery,
+        scratch: Path,
+        before_step: Callable[[], None],
+    ) -> None:
+        self.intake = Intake(pipeline, project.settings, runtime, parts, run_id, started_at)
+        self._outputs = Outputs(pipeline, project.settings.targets, self.intake.fields, runtime.added_columns)
+        self._pipeline = pipeline
+        self._runtime = runtime
+        self._file = project.file(pipeline.name).document.file
+        self._mixes_parts = len(parts) > 1 and any(step.sees_whole_load for step in pipeline.steps)
+        self._code = code
+        self._lookup = lookup
+        self._scratch = scratch
+        self._before_step = before_step
+        self._evaluators: dict[int, Evaluator] = {}
+        self._lookup_tables: dict[str, Any] = {}
+        self._lookup_lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for evaluator in self._evaluators.values():
+            evaluator.sql.connection.close()
+
+    def begin(self, arrival: Arrival) -> Work:
+        if arrival.resume and arrival.resume.steps_before != digest_of_steps(self._pipeline, arrival.resume.step):
+            raise UsageError(
+                f"Some of these records were kept as they stood after step {arrival.resume.step}, and the steps up to "
+                "there have changed since. Put them back as they were, replay, and change them again."
+            )
+        return self.intake.begin(arrival, lambda count: digest_of_steps(self._pipeline, count))
+
+    def advance(self, work: Work, until: int | None = None) -> bool:
+        """Applies steps up to the next that needs the whole load. True if there is none, or no row is left."""
+        steps = self._pipeline.steps
+        while work.step < (len(steps) if until is None else until) and not work.rows.is_empty():
+            step = steps[work.step]
+            if step.sees_whole_load:
+                return False
+            with self._applying(work.step) as stage:
+                if step.map:
+                    apply_map(work, step.map, self._evaluator(), stage)
+                elif step.filter and not work.tombstones:
+                    apply_filter(work, step.filter, self._evaluator(), stage)
+                elif step.on_error:
+                    apply_on_error(work, step.on_error, self._evaluator())
+                elif step.python:
+                    self._python(work.step, stage).apply(work, find_bad_records=True)
+            work.step += 1
+        return True
+
+    def finish(self, work: Work) -> dict[str, pl.DataFrame]:
+        if work.rows.is_empty():
+            return {}
+        self._before_step()
+        lost = "_source_file" in self._runtime.metadata.types and "_source_file" not in work.rows.columns
+        if lost and self._mixes_parts and (work.rows[DERIVED] > 0).any():
+            raise UsageError(f"{self._file}: a step mixes the rows of several files and drops _source_file; keep it.")
+        work.rows = self.intake.with_metadata(work.rows, several_parts_mixed=self._mixes_parts)
+        try:
+            return self._outputs.rows(work, self._evaluator())
+        except UsageError as error:
+            raise UsageError(f"{self._file}: {error}") from None
+
+    def park(self, work: Work) -> "Parked":
+        """Puts a chunk on disk until the rest of the load has reached the same step."""
+        rows = work.rows.with_columns(work.as_read(work.rows)).drop(INDEX, strict=False)
+        if self._pipeline.steps[work.step].sql:
+            rows = protect_json(rows, work.json_types)
+        path = write_frame(LocalStore(self._scratch), "parked-", rows).path
+        return Parked(replace(work, rows=rows.clear(), originals=None, rejects=[]), path)
+
+    def apply_to_whole_load(self, parked: Sequence["Parked"]) -> Iterator[Work]:
+        """The step that these chunks wait at. Each result still has the later steps before it."""
+        first = parked[0].work
+        json_types = {name: kind for chunk in parked for name, kind in chunk.work.json_types.items()}
+        repeats = any(chunk.work.repeats for chunk in parked)
+        step = self._pipeline.steps[first.step]
+
+        def new_work(rows: pl.DataFrame, number: int, json_types: dict[str, str], repeats: bool) -> Work:
+            return Work(rows, first.errors, json_types, number, first.digest_before, repeats=repeats)
+
+        with self._applying(first.step) as stage:
+            if step.sql is None:
+                frames = [pl.read_parquet(self._scratch / chunk.path, glob=False) for chunk in parked]
+                work = new_work(joined(frames), first.step, json_types, repeats)
+                self._python(first.step, stage).apply(work, find_bad_records=False)
+                work.step += 1
+                yield work
+                return
+            with Sql(self._scratch) as sql:
+                for name in step.lookups:
+                    sql.run(f"CREATE TEMP VIEW {quote(name)} AS {self._lookup(sql, name)}")
+                query = SqlStep(sql, step.sql, stage)
+                gathered = sql.parquet(LocalStore(self._scratch), [chunk.path for chunk in parked])
+                for rows in query.run(f"SELECT * FROM {gathered}", json_types):
+                    yield new_work(rows, first.step + 1, dict(query.json_types), repeats=True)
+            account = new_work(first.rows, first.step + 1, {}, repeats=False)
+            account.counts = query.counts
+            yield account
+
+    @contextmanager
+    def _applying(self, number: int) -> Iterator[str]:
+        self._before_step()
+        try:
+            yield f"step {number + 1} ({self._pipeline.steps[number].kind})"
+        except UsageError as error:
+            raise UsageError(f"{self._file}: steps[{number}]: {error}") from None
+
+    def _evaluator(self) -> Evaluator:
+        thread = threading.get_ident()
+        if thread not in self._evaluators:
+            self._evaluators[thread] = Evaluator(Sql(threads=1))
+        return self._evaluators[thread]
+
+    def _python(self, number: int, stage: str) -> PythonStep:
+        step = self._pipeline.steps[number]
+        with self._lookup_lock:
+            for name in set(step.lookups) - set(self._lookup_tables):
+                with Sql(self._scratch) as sql:
+                    self._lookup_tables[name] = sql.frame(self._lookup(sql, name)).to_arrow()
+        return PythonStep(self._code, step.python or "", {n: self._lookup_tables[n] for n in step.lookups}, stage)
+
+
+class Parked:
+    def __init__(self, work: Work, path: str) -> None:
+        self.work = work
+        self.path = path
