@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from flow_defs_tests.sandbox import Sandbox
 from flow_defs_tests.servers.aws import bucket, moto  # noqa: F401
+from flow_defs_tests.servers.browser import browser, new_page, page  # noqa: F401
 from flow_defs_tests.servers.gcp import gcs, pubsub  # noqa: F401
 from flow_defs_tests.servers.kafka import kafka  # noqa: F401
 from flow_defs_tests.servers.mosquitto import mosquitto  # noqa: F401
