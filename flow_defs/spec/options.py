@@ -61,6 +61,14 @@ class Options(Model):
     image: str | None = Field(None, description="The image for Dagster's Kubernetes and Docker launchers.")
 
 
+GROUP_PREFIX = "group:"
+
+
+def comparable_entry(entry: str) -> str:
+    """Letter case does not matter in a user. Only ASCII is folded: other letters could fold into someone else's."""
+    return entry if entry.startswith(GROUP_PREFIX) else entry.encode().lower().decode()
+
+
 class Access(Model):
     """Who may do what under `flow serve`. Each entry is a user, or group:name."""
 
