@@ -1,1 +1,19 @@
 """YAML ingestion pipelines for Dagster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flow_defs.component import FlowDefsComponent
+    from flow_defs.definitions import load_definitions
+
+__all__ = ["FlowDefsComponent", "load_definitions"]
+
+# Imported on use, since Dagster takes about a second.
+_MODULES = {"FlowDefsComponent": "flow_defs.component", "load_definitions": "flow_defs.definitions"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

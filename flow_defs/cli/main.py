@@ -5,7 +5,23 @@ import sys
 
 import typer
 
-from flow_defs.cli import console, errors, files, init, new, pipelines, preview, query, recover, run, servers
+from flow_defs.cli import (
+    console,
+    errors,
+    files,
+    init,
+    new,
+    pipelines,
+    preview,
+    query,
+    recover,
+    run,
+    schema,
+    serve,
+    servers,
+    share,
+    suggest,
+)
 from flow_defs.spec.problems import DefinitionError, FlowError, OutageError, UsageError, plural
 
 app = typer.Typer(
@@ -32,7 +48,12 @@ for name, command in {
     "recover": recover.recover,
     "maintain": recover.maintain,
     "query": query.query,
+    "share": share.share,
+    "suggest": suggest.suggest,
+    "schema": schema.schema,
     "dev": servers.dev,
+    "api": servers.api,
+    "serve": serve.serve,
 }.items():
     app.command(name)(command)
 

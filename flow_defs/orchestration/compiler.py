@@ -10,6 +10,7 @@ from dagster._utils.schedules import is_valid_cron_string
 from flow_defs.orchestration.assets import broken_spec, describe, pipeline_spec, shared_specs, upstream_specs
 from flow_defs.orchestration.checks import check_specs
 from flow_defs.orchestration.executors import executor_for
+from flow_defs.orchestration.images import image_tags
 from flow_defs.orchestration.names import PIPELINE_TAG
 from flow_defs.orchestration.ops import pipeline_graph
 from flow_defs.orchestration.schedules import schedule_for
@@ -61,7 +62,7 @@ def pipeline_job(
         pipeline.name,
         selection=dg.AssetSelection.assets(asset.key),
         description=describe(project, pipeline),
-        tags={PIPELINE_TAG: pipeline.name},
+        tags={PIPELINE_TAG: pipeline.name} | image_tags(pipeline),
         executor_def=executor,
     )
 

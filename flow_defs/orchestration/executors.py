@@ -15,11 +15,16 @@ from flow_defs.spec.settings_rules import local_state
 from flow_defs.spec.systems import FilesSystem
 
 _MOST_REMOTE_RUNNERS = 64
-_PACKAGES = {"celery": ("dagster_celery", "celery_executor"), "k8s": ("dagster_k8s", "k8s_job_executor")}
+_PACKAGES = {
+    "celery": ("dagster_celery", "celery_executor"),
+    "k8s": ("dagster_k8s", "k8s_job_executor"),
+    "docker": ("flow_defs.orchestration.launchers.docker", "docker_executor"),
+}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "multiprocess": {"start_method": {"forkserver": {"preload_modules": ["flow_defs.definitions"]}}},
     "celery": {},
     "k8s": {},
+    "docker": {},
 }
 
 
@@ -34,7 +39,7 @@ def executor_for(project: Project) -> dg.ExecutorDefinition:
             base = getattr(import_module(package), name)
         except ImportError:
             raise UsageError(
-                f'{package} is not installed. In the Flow Defs checkout: pip install ".[{execution.executor}]"'
+                f'dagster-{execution.executor} is not installed. In the Flow Defs checkout: pip install ".[{execution.executor}]"'
             ) from None
 
     def create(context: dg.InitExecutorContext) -> dg.Executor:

@@ -16,8 +16,16 @@ from flow_defs.orchestration import names
 from flow_defs.orchestration.checks import evaluations
 from flow_defs.orchestration.config import config_schema
 from flow_defs.orchestration.executors import runners_under
+from flow_defs.orchestration.images import image_tags, require_compatible_image
 from flow_defs.orchestration.reaping import reap_dead_runs, stop_other_runs
-from flow_defs.orchestration.reporting import LogProgress, file_table, lag_observation, result_metadata, target_events
+from flow_defs.orchestration.reporting import (
+    NOTHING_NEW,
+    LogProgress,
+    file_table,
+    lag_observation,
+    result_metadata,
+    target_events,
+)
 from flow_defs.services import Services
 from flow_defs.sources.source import Run
 from flow_defs.spec.overrides import effective_runtime
@@ -32,11 +40,11 @@ _LOST_RUNNER = dg.RetryPolicy(max_retries=3)
 
 def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], checks: list[str]) -> dg.GraphDefinition:
     name = pipeline.name
-    shared: dict[str, Any] = {"config_schema": _PARAMETERS, "retry_policy": _LOST_RUNNER}
+    shared: dict[str, Any] = {"config_schema": _PARAMETERS, "retry_policy": _LOST_RUNNER, "tags": image_tags(pipeline)}
     check_outputs = {check: dg.Out(dg.Nothing, is_required=False) for check in checks}
     inputs = {key: dg.In(dg.Nothing) for key in upstream}
 
-    @dg.op(name=f"{name}__plan", ins=inputs, out=dg.DynamicOut(dg.Nothing, is_required=False), **shared)
+    @dg.op(name=f"{name}__plan", ins=inputs, out=dg.DynamicOut(dg.Nothing), **shared)
     def plan(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[None]]:
         """Takes the lease, finishes an interrupted load and claims what is new."""
         with _loading(context, project, pipeline) as loader:
@@ -91,6 +99,7 @@ def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipelin
         parameters["reprocess"] = {"replay": parameters["reprocess"]["replay"]}
     with Services(project) as services:
         try:
+            require_compatible_image(context.instance, context.run)
             runners = runners_under(context, project, pipeline)
             run = Run(
                 services,
@@ -134,14 +143,13 @@ def _report(context: dg.OpExecutionContext, run: Run, result: Result) -> Iterato
         yield dg.Output(None, "result", metadata=result_metadata(result) | {"parameters": parameters})
         yield from target_events(run.services, run.pipeline.name, result)
     elif result.status == "skipped":
-        context.log.info("Skipped: there is nothing new to load.")
+        context.log.info(NOTHING_NEW)
     with suppress(FlowError):
         if run.pipeline.source.kind == "files":
             context.log_event(file_table(run.services, run.pipeline))
         if result.lag is not None:
             context.log_event(lag_observation(run.pipeline, result.lag))
-        for evaluation in evaluations(run, result):
-            context.log_event(evaluation)
+        yield from evaluations(run, result)
     if result.status == "failed":
         raise _failure(result)
 

@@ -21,7 +21,7 @@ Location = Annotated[str, AfterValidator(_location)]
 class Execution(Model):
     """Where the work of one run is done. A bare name is short for `{executor: name}`."""
 
-    executor: Literal["in_process", "multiprocess", "celery", "k8s"] = Field(
+    executor: Literal["in_process", "multiprocess", "celery", "k8s", "docker"] = Field(
         "in_process", description="in_process uses every core of one machine, through threads."
     )
     config: dict[str, Any] = Field({}, repr=False, description="The Dagster executor's own config.")

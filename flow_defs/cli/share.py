@@ -1,0 +1,68 @@
+"""flow share."""
+
+from typing import Annotated
+
+import typer
+
+from flow_defs.cli import console
+from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
+from flow_defs.spec.options import GROUP_PREFIX, comparable_entry
+from flow_defs.spec.problems import UsageError, some
+from flow_defs.spec.project import Project, read_project
+
+_ROLES = ("owners", "editors", "viewers")
+
+
+def share(
+    name: NameArgument,
+    owner: Annotated[list[str] | None, typer.Option(metavar="WHO", help="Make them an owner.")] = None,
+    editor: Annotated[list[str] | None, typer.Option(metavar="WHO", help="Make them an editor.")] = None,
+    viewer: Annotated[list[str] | None, typer.Option(metavar="WHO", help="Make them a viewer.")] = None,
+    revoke: Annotated[list[str] | None, typer.Option(metavar="WHO", help="Take their role away.")] = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List, grant and revoke a pipeline's roles. WHO is a user or group:name; a new role replaces the old one."""
+    opened = console.open_project(project)
+    held = _roles(opened, name)
+    granted = dict(zip(_ROLES, (owner or [], editor or [], viewer or []), strict=True))
+    wanted = _changed(held, granted, revoke or [])
+    if wanted != held:
+        from flow_defs.spec.editing import editing, section, set_list
+
+        with editing(opened.root / opened.file(name).document.file) as data:
+            for role in _ROLES:
+                if wanted[role] != held[role]:
+                    set_list(section(data, "access"), role, wanted[role])
+        held = _roles(read_project(opened.root), name)
+    everyone = held | {"admins": list(opened.settings.admins)}
+    if as_json:
+        console.print_json(everyone)
+    elif any(everyone.values()):
+        console.print_table(["role", "who"], ([role[:-1], who] for role in everyone for who in everyone[role]))
+    else:
+        console.say(f"Nobody has a role on {name}, and flow.yaml names no admins.")
+
+
+def _roles(project: Project, name: str) -> dict[str, list[str]]:
+    access = project.pipeline(name).access
+    return {role: list(getattr(access, role)) for role in _ROLES}
+
+
+def _changed(held: dict[str, list[str]], granted: dict[str, list[str]], revoked: list[str]) -> dict[str, list[str]]:
+    for who in (who for entries in granted.values() for who in entries):
+        bare = who.removeprefix(GROUP_PREFIX)
+        if not bare or bare != bare.strip() or "," in bare or not bare.isprintable():
+            raise UsageError(f"'{who}' is not one user or group:name. Repeat the option for each.")
+    named = [comparable_entry(who) for entries in (*granted.values(), revoked) for who in entries]
+    if twice := sorted({who for who in named if named.count(who) > 1}):
+        raise UsageError(f"Name each only once: {some(twice)}.")
+    holders = {comparable_entry(who) for entries in held.values() for who in entries}
+    if strangers := [who for who in revoked if comparable_entry(who) not in holders]:
+        raise UsageError(f"No role to revoke for {some(strangers)}. Nothing was changed.")
+    wanted = {}
+    for role, entries in held.items():
+        new = {comparable_entry(who): who for who in granted[role]}
+        kept = [who for who in entries if comparable_entry(who) in new or comparable_entry(who) not in named]
+        wanted[role] = kept + [who for key, who in new.items() if key not in map(comparable_entry, kept)]
+    return wanted

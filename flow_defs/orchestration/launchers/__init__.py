@@ -1,0 +1,1 @@
+"""Dagster's Kubernetes and Docker launchers, made to honour `options.image`."""

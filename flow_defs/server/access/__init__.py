@@ -1,0 +1,1 @@
+"""Owner, Editor and Viewer in front of the Dagster UI."""

@@ -1,0 +1,205 @@
+"""Everything that `flow serve` takes from Dagster's private side. test_hooks.py holds Dagster to it."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import yaml
+from dagster._cli.proxy_server_manager import ProxyServerManager
+from dagster._core.definitions.selector import JobSelector
+from dagster._core.snap.snap_to_yaml import default_values_yaml_from_type_snap
+from dagster._core.workspace.context import WorkspaceProcessContext, WorkspaceRequestContext
+from dagster._core.workspace.load_target import WorkspaceFileTarget
+from dagster._utils.error import SerializableErrorInfo
+from dagster_graphql.schema.errors import GraphenePythonError, GrapheneUnauthorizedError
+from dagster_graphql.schema.runs import GrapheneRunTags, parse_run_config_input
+from dagster_shared.record import copy
+from dagster_webserver.webserver import DagsterWebserver
+from starlette.requests import HTTPConnection
+
+from flow_defs.orchestration.instance import LOCATION_NAME
+from flow_defs.server.access.roles import ASSET_JOB, RefusedError, Rights, of_instigator
+
+DAEMON_COMMAND = (sys.executable, "-m", "dagster._daemon", "run")
+_REPOSITORY = "__repository__"
+_ID_SEPARATOR = "::"
+
+
+class Request(WorkspaceRequestContext):
+    """One caller's view of Dagster. Unless they are an admin, it is read-only until a rule unlocks it."""
+
+    def __init__(self, workspace: WorkspaceProcessContext, connection: HTTPConnection) -> None:
+        self.connection = connection
+        self.rights: Rights = connection.auth
+        self._runs: dict[str, dg.DagsterRun | None] = {}
+        super().__init__(
+            workspace.instance,
+            workspace.get_current_workspace(),
+            workspace,
+            workspace.version,
+            connection,
+            read_only=not self.rights.is_admin,
+        )
+
+    def unlock(self) -> None:
+        self._read_only = False
+
+    def run(self, run_id: str) -> dg.DagsterRun | None:
+        if run_id not in self._runs:
+            self._runs[run_id] = self.instance.get_run_by_id(run_id)
+        return self._runs[run_id]
+
+    def of_run(self, run: dg.DagsterRun | str | None) -> set[str]:
+        run = self.run(run) if isinstance(run, str) else run
+        if run is None or (run.remote_job_origin and run.remote_job_origin.location_name != LOCATION_NAME):
+            return set()
+        return self.rights.policy.of_job(run.job_name, run.asset_selection)
+
+    def of_instigator_id(self, compound_id: str) -> set[str]:
+        """Dagster has two ids for a sensor or schedule, and takes them apart or joined."""
+        found = [of_instigator(self._instigator_names.get(part, "")) for part in compound_id.split(_ID_SEPARATOR)]
+        return set.union(*found) if all(found) else set()
+
+    @cached_property
+    def _instigator_names(self) -> dict[str, str]:
+        return {
+            one_id: instigator.name
+            for location in self.code_locations
+            for repository in location.get_repositories().values()
+            for instigator in (*repository.get_sensors(), *repository.get_schedules())
+            for one_id in (instigator.get_remote_origin_id(), instigator.selector_id)
+        }
+
+    def job_defaults(self, job_name: str) -> tuple[Mapping[str, Any], Mapping[str, str]]:
+        """The run config and the tags with which the Launchpad starts."""
+        selector = JobSelector(location_name=LOCATION_NAME, repository_name=_REPOSITORY, job_name=job_name)
+        if not self.has_job(selector):
+            return {}, {}
+        job = self.get_full_job(selector)
+        schema = job.config_schema_snapshot
+        root = schema.get_config_snap(job.root_config_key_for_mode("default") or "")
+        return yaml.safe_load(default_values_yaml_from_type_snap(schema, root)) or {}, {**job.tags, **job.run_tags}
+
+
+def _of_job(job: Any) -> set[str]:
+    if job.name != ASSET_JOB:
+        return {job.name}
+    # Each pipeline is one node, with the pipeline's name.
+    return {node.node_name for node in job.job_snapshot.dep_structure_snapshot.node_invocation_snaps}
+
+
+def _of_event(request: Request, event: Any) -> set[str]:
+    if event.runId and request.run(event.runId):
+        return request.of_run(event.runId)
+    return request.rights.policy.of_assets([event.resolve_assetKey(None).to_asset_key()])
+
+
+def _of_dry_run(tick: Any) -> set[str]:
+    return of_instigator(tick._selector.instigator_name)
+
+
+def _key(key: Any) -> dg.AssetKey:
+    return dg.AssetKey(key.path)
+
+
+# For the GraphQL types that belong to pipelines: which ones an object belongs to.
+PIPELINES_OF: dict[str, Callable[[Request, Any], set[str]]] = {
+    "Run": lambda request, run: request.of_run(run.dagster_run),
+    "RunStepStats": lambda request, stats: request.of_run(stats.runId),
+    "Pipeline": lambda _, job: _of_job(job.get_represented_job()),
+    "Job": lambda _, job: _of_job(job.get_represented_job()),
+    "PipelineSnapshot": lambda _, job: _of_job(job.get_represented_job()),
+    "Graph": lambda _, graph: _of_job(graph._remote_job),
+    "NodeInvocationSite": lambda _, site: _of_job(site.pipeline.get_represented_job()),
+    "UsedSolid": lambda _, used: {site.solidHandle.handleID.path[0] for site in used.invocations},
+    "Sensor": lambda _, sensor: of_instigator(sensor.name),
+    "Schedule": lambda _, schedule: of_instigator(schedule.name),
+    "InstigationState": lambda _, state: of_instigator(state._instigator_state.instigator_name),
+    "InstigationTick": lambda request, tick: request.of_instigator_id(tick._instigator_origin_id),
+    "DryRunInstigationTick": lambda _, tick: _of_dry_run(tick),
+    "MaterializationEvent": _of_event,
+    "ObservationEvent": _of_event,
+    "FailedToMaterializeEvent": _of_event,
+    "AssetCheckExecution": lambda request, execution: (
+        request.of_run(execution.runId) or request.rights.policy.of_assets([execution._execution.key.asset_key])
+    ),
+    "PartitionBackfill": lambda *_: set(),
+}
+
+# For the GraphQL types that describe an asset: its key.
+ASSET_OF: dict[str, Callable[[Any], dg.AssetKey]] = {
+    "Asset": lambda asset: asset._asset_key,
+    "AssetRecord": lambda record: _key(record.key),
+    "AssetNode": lambda node: node._asset_node_snap.asset_key,
+    "AssetDependency": lambda dependency: dependency._asset_key,
+    "AssetLatestInfo": lambda info: _key(info.assetKey),
+    "AssetCheck": lambda check: check._asset_check.asset_key,
+}
+
+
+def type_name(value: object) -> str | None:
+    return getattr(getattr(value, "_meta", None), "name", None)
+
+
+def refusal_objects(message: str) -> dict[str, object]:
+    """By type, in order of preference, for the results that are unions with errors."""
+    return {
+        "UnauthorizedError": GrapheneUnauthorizedError(message),  # type: ignore[no-untyped-call]
+        "PythonError": GraphenePythonError(SerializableErrorInfo(message, [], "Unauthorized")),  # type: ignore[no-untyped-call]
+    }
+
+
+def no_run_tags() -> object:
+    return GrapheneRunTags(tags=[])
+
+
+def parsed_run_config(data: Any) -> Any:
+    """Text that is not YAML stays text."""
+    return parse_run_config_input(data or {}, raise_on_error=False) or {}
+
+
+class NarrowedRunsFilter:
+    """Stands in for a `RunsFilter` argument, so that pages and counts are of the runs with these values of a tag."""
+
+    def __init__(self, given: Any, tag: str, values: Sequence[str]) -> None:
+        self._filter: dg.RunsFilter = given.to_selector() if given else dg.RunsFilter()
+        asked = self._filter.tags.get(tag)
+        self._tags = {**self._filter.tags, tag: [value for value in values if asked in (None, value)] or [""]}
+
+    def to_selector(self) -> dg.RunsFilter:
+        return copy(self._filter, tags=self._tags)
+
+
+class Webserver(DagsterWebserver[WorkspaceProcessContext, Request]):
+    def _make_request_context(self, conn: HTTPConnection) -> Request:
+        return Request(self._process_context, conn)
+
+    @property
+    def schema(self) -> Any:
+        return self._graphene_schema.graphql_schema
+
+    def _determine_status_code(self, resolver_errors: Any, captured_errors: list[Exception]) -> int:
+        if any(isinstance(error.original_error, RefusedError) for error in resolver_errors or ()):
+            return 403
+        return super()._determine_status_code(resolver_errors, captured_errors)
+
+
+@contextmanager
+def shared_code_server(instance: dg.DagsterInstance, workspace: Path) -> Iterator[str]:
+    """As `dagster dev` does, so that a reload reaches both the UI and the daemon. Gives a workspace file's text."""
+    with ProxyServerManager(instance, WorkspaceFileTarget(paths=[str(workspace)]), "WARNING") as servers:
+        yield yaml.safe_dump({"load_from": servers.get_code_server_specs()})
+
+
+@contextmanager
+def open_webserver(instance: dg.DagsterInstance, workspace: Path) -> Iterator[Webserver]:
+    logging.getLogger("dagster").setLevel(logging.WARNING)
+    instance.optimize_for_webserver(statement_timeout=15_000, pool_recycle=3600, max_overflow=20)
+    target = WorkspaceFileTarget(paths=[str(workspace)])
+    with WorkspaceProcessContext(instance, target, version=dg.__version__) as context:
+        yield Webserver(context)
