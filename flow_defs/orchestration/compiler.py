@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from dagster._utils.schedules import is_valid_cron_string
 
 from flow_defs.orchestration.assets import broken_spec, describe, pipeline_spec, shared_specs, upstream_specs
@@ -55,10 +56,18 @@ def pipeline_asset(project: Project, pipeline: Pipeline, shape: Shape) -> dg.Ass
     )
 
 
+class _PipelineJob(UnresolvedAssetJobDefinition):
+    def resolve(self, *arguments: Any, **options: Any) -> dg.JobDefinition:
+        job = super().resolve(*arguments, **options)
+        # A job's graph takes the job's name, which the pipeline's graph has too, and a code location refuses that.
+        job.graph._name = f"{job.name}__job"
+        return job
+
+
 def pipeline_job(
     project: Project, pipeline: Pipeline, asset: dg.AssetsDefinition, executor: dg.ExecutorDefinition
 ) -> Any:
-    return dg.define_asset_job(
+    return _PipelineJob(
         pipeline.name,
         selection=dg.AssetSelection.assets(asset.key),
         description=describe(project, pipeline),
