@@ -56,7 +56,7 @@ def is_open(route: BaseRoute) -> bool:
 def guarded_app(webserver: Webserver, proxy: Proxy, files: PolicyFiles) -> Starlette:
     guard_schema(webserver.schema, files)
     routes = []
-    for route in webserver.build_routes():
+    for route in webserver.build_routes():  # type: ignore[no-untyped-call]
         if isinstance(route, Route) and route.path in ROUTES:
             route.app = _ruled(route.app, ROUTES[route.path], webserver)
             routes.append(route)

@@ -107,7 +107,7 @@ def _answering(resolve: Resolver, loud: bool = False) -> Resolver:
 
 def _refusal(info: GraphQLResolveInfo, refusal: RefusedError, loud: bool = False) -> Any:
     """In the form that the field's type has for it, so that the rest of a page still loads."""
-    kind = get_nullable_type(info.return_type)  # type: ignore[call-overload]
+    kind = get_nullable_type(info.return_type)  # type: ignore[arg-type]
     if isinstance(kind, GraphQLUnionType):
         for name, error in hooks.refusal_objects(str(refusal)).items():
             if any(member.name == name for member in kind.types):
@@ -137,7 +137,7 @@ def _sifting(resolve: Resolver) -> Resolver:
 def _sift(info: GraphQLResolveInfo, value: Any) -> Any:
     if value is None:
         return None
-    if isinstance(get_nullable_type(info.return_type), GraphQLList):  # type: ignore[call-overload]
+    if isinstance(get_nullable_type(info.return_type), GraphQLList):  # type: ignore[arg-type]
         return [item for item in value if item is None or _is_seen(info, item)]
     return value if _is_seen(info, value) else _refusal(info, RefusedError("You have no role on this pipeline."))
 

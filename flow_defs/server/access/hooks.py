@@ -15,9 +15,9 @@ from dagster._core.definitions.selector import JobSelector
 from dagster._core.snap.snap_to_yaml import default_values_yaml_from_type_snap
 from dagster._core.workspace.context import WorkspaceProcessContext, WorkspaceRequestContext
 from dagster._core.workspace.load_target import WorkspaceFileTarget
-from dagster._utils.error import SerializableErrorInfo
 from dagster_graphql.schema.errors import GraphenePythonError, GrapheneUnauthorizedError
 from dagster_graphql.schema.runs import GrapheneRunTags, parse_run_config_input
+from dagster_shared.error import SerializableErrorInfo
 from dagster_shared.record import copy
 from dagster_webserver.webserver import DagsterWebserver
 from starlette.requests import HTTPConnection
@@ -67,13 +67,11 @@ class Request(WorkspaceRequestContext):
 
     @cached_property
     def _instigator_names(self) -> dict[str, str]:
-        return {
-            one_id: instigator.name
-            for location in self.code_locations
-            for repository in location.get_repositories().values()
-            for instigator in (*repository.get_sensors(), *repository.get_schedules())
-            for one_id in (instigator.get_remote_origin_id(), instigator.selector_id)
-        }
+        instigators: list[Any] = []
+        for location in self.code_locations:
+            for repository in location.get_repositories().values():
+                instigators += [*repository.get_sensors(), *repository.get_schedules()]
+        return {one_id: one.name for one in instigators for one_id in (one.get_remote_origin_id(), one.selector_id)}
 
     def job_defaults(self, job_name: str) -> tuple[Mapping[str, Any], Mapping[str, str]]:
         """The run config and the tags with which the Launchpad starts."""
@@ -82,7 +80,7 @@ class Request(WorkspaceRequestContext):
             return {}, {}
         job = self.get_full_job(selector)
         schema = job.config_schema_snapshot
-        root = schema.get_config_snap(job.root_config_key_for_mode("default") or "")
+        root = schema.get_config_snap(job.root_config_key or "")
         return yaml.safe_load(default_values_yaml_from_type_snap(schema, root)) or {}, {**job.tags, **job.run_tags}
 
 
