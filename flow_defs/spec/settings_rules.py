@@ -51,7 +51,7 @@ def _check_execution(settings: Settings) -> Findings:
     executor = settings.execution.executor
     if executor == "in_process" and settings.execution.config:
         yield ("execution", "config"), "the in_process executor takes no config"
-    if executor in ("celery", "k8s"):
+    if executor in ("celery", "k8s", "docker"):
         for setting, needed in local_state(settings).items():
             yield ("execution",), f"runners under {executor} share no folder: set `{setting}` to {needed}"
 
