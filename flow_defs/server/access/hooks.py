@@ -15,6 +15,7 @@ from dagster._core.definitions.selector import JobSelector
 from dagster._core.snap.snap_to_yaml import default_values_yaml_from_type_snap
 from dagster._core.workspace.context import WorkspaceProcessContext, WorkspaceRequestContext
 from dagster._core.workspace.load_target import WorkspaceFileTarget
+from dagster._core.workspace.permissions import PermissionResult, Permissions
 from dagster_graphql.schema.errors import GraphenePythonError, GrapheneUnauthorizedError
 from dagster_graphql.schema.runs import GrapheneRunTags, parse_run_config_input
 from dagster_shared.error import SerializableErrorInfo
@@ -23,15 +24,21 @@ from dagster_webserver.webserver import DagsterWebserver
 from starlette.requests import HTTPConnection
 
 from flow_defs.orchestration.instance import LOCATION_NAME
-from flow_defs.server.access.roles import ASSET_JOB, RefusedError, Rights, of_instigator
+from flow_defs.server.access.roles import ASSET_JOB, RefusedError, Rights, Role, of_instigator
 
 DAEMON_COMMAND = (sys.executable, "-m", "dagster._daemon", "run")
 _REPOSITORY = "__repository__"
 _ID_SEPARATOR = "::"
+_OFFERED_TO: dict[str, Role] = {
+    Permissions.LAUNCH_PIPELINE_EXECUTION: Role.EDITOR,
+    Permissions.SENSOR_DRY_RUN: Role.EDITOR,
+    Permissions.SCHEDULE_DRY_RUN: Role.EDITOR,
+    Permissions.WIPE_ASSETS: Role.OWNER,
+}
 
 
 class Request(WorkspaceRequestContext):
-    """One caller's view of Dagster. Unless they are an admin, it is read-only until a rule unlocks it."""
+    """One caller's view of Dagster. Dagster's own checks pass once a rule has unlocked it."""
 
     def __init__(self, workspace: WorkspaceProcessContext, connection: HTTPConnection) -> None:
         self.connection = connection
@@ -48,6 +55,12 @@ class Request(WorkspaceRequestContext):
 
     def unlock(self) -> None:
         self._read_only = False
+
+    def permissions_for_location(self, *, location_name: str) -> Mapping[str, PermissionResult]:
+        """The UI asks about some pages for the whole location. It offers them to whoever could use them somewhere."""
+        highest = max(map(self.rights.role, self.rights.policy.pipelines), default=Role.NONE)
+        offered = {name: PermissionResult(True, None) for name, role in _OFFERED_TO.items() if highest >= role}
+        return {**super().permissions_for_location(location_name=location_name), **offered}
 
     def run(self, run_id: str) -> dg.DagsterRun | None:
         if run_id not in self._runs:

@@ -65,9 +65,7 @@ class Policy:
         return {name for key in keys for name in self.makers.get(key) or {""}}
 
     def of_job(self, job_name: str, selection: Collection[dg.AssetKey] | None) -> set[str]:
-        if job_name != ASSET_JOB:
-            return {job_name}
-        return self.of_assets(selection) if selection else set(self.pipelines)
+        return self.of_assets(selection or ()) if job_name == ASSET_JOB else {job_name}
 
 
 def of_instigator(name: str) -> set[str]:

@@ -59,7 +59,8 @@ class Deployment:
         return self.launch("admin", *arguments, **options)["run"]["id"]
 
     def state_id(self, name):
-        query = "query($s: InstigationSelector!) { instigationStateOrError(instigationSelector: $s) { ... on InstigationState { id } } }"
+        query = """query($s: InstigationSelector!) {
+            instigationStateOrError(instigationSelector: $s) { ... on InstigationState { id } } }"""
         return self.ask("admin", query, s={**REPOSITORY, "name": name})["id"]
 
     def instance(self):

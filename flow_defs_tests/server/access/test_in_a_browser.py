@@ -38,6 +38,15 @@ def test_an_editor_materializes_the_asset(served, visit):
     assert launched.value.json()["data"]["launchPipelineExecution"]["__typename"] == "LaunchRunSuccess"
 
 
+def test_an_editor_launches_from_the_assets_launchpad(served, visit):
+    page = visit("editor", "/assets/pipelines/orders")
+    page.get_by_role("button", name="Materialize").first.click(modifiers=["Shift"])
+    expect(page.get_by_role("dialog").get_by_text("settle_seconds").first).to_be_attached()
+    with page.expect_response(lambda answer: "LaunchPipelineExecution" in answer.url) as launched:
+        page.get_by_role("dialog").get_by_role("button", name="Materialize").click()
+    assert launched.value.json()["data"]["launchPipelineExecution"]["__typename"] == "LaunchRunSuccess"
+
+
 def test_a_viewer_sees_their_runs_and_cannot_launch(served, visit):
     page = visit("viewer", "/locations/flow_defs/jobs/orders")
     expect(page.get_by_role("button", name="Materialize").first).to_be_disabled()

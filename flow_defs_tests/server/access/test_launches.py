@@ -45,7 +45,8 @@ def test_only_an_owner_overrides_the_guarded_parameters(served, job, section, fi
 
 @pytest.mark.parametrize("job", JOBS)
 def test_an_editor_launches_the_launchpads_defaults_with_ordinary_changes(served, job):
-    query = "query($s: PipelineSelector!) { runConfigSchemaOrError(selector: $s) { ... on RunConfigSchema { rootDefaultYaml } } }"
+    query = """query($s: PipelineSelector!) {
+        runConfigSchemaOrError(selector: $s) { ... on RunConfigSchema { rootDefaultYaml } } }"""
     selector = {**REPOSITORY, "pipelineName": job["job"], "assetSelection": [{"path": ["pipelines", "orders"]}]}
     config = yaml.safe_load(served.ask("editor", query, s=selector)["rootDefaultYaml"])
     sections = config["ops"]["orders"]["config"]

@@ -86,7 +86,7 @@ def walk(served, who, values, followed):
             answer = ask(" ".join(calls[name] for name in leaves))
             # One field's error takes the others' values with it.
             yield from (ask(calls[name]) for name in leaves) if "errors" in answer.json() else [answer]
-        for name in calls.keys() - set(leaves):
+        for name in sorted(calls.keys() - set(leaves)):
             if path and (parent.name, name) in followed:
                 continue
             answer = ask(f"{calls[name]} {{ __typename }}")
@@ -116,6 +116,10 @@ def leaks(served, who):
 
 
 def test_a_walk_through_the_whole_schema_finds_nothing_of_another_pipeline(served):
+    with served.instance() as instance:
+        # What other tests left in the queue would only slow it down.
+        for run in set(instance.get_run_ids()) - set(served.runs.values()):
+            instance.delete_run(run)
     assert next(leaks(served, "admin"))
     assert list(leaks(served, "owner")) == []
 
@@ -124,7 +128,8 @@ def test_a_walk_through_the_whole_schema_finds_nothing_of_another_pipeline(serve
 def test_lists_and_counts_hold_only_the_callers_runs(served, who):
     served.queued_run("wages")
     query = """{ feed: runsFeedOrError(limit: 1, view: ROOTS, filter: {statuses: [SUCCESS]}) { ...page }
-                 count: runsFeedCountOrError(view: ROOTS, filter: {statuses: [SUCCESS]}) { ... on RunsFeedCount { count } } }
+                 count: runsFeedCountOrError(view: ROOTS, filter: {statuses: [SUCCESS]}) {
+                     ... on RunsFeedCount { count } } }
                fragment page on RunsFeedConnection { results { id } }"""
     data = requests.get(f"{served.url}/graphql", params={"query": query}, headers=headers(who)).json()["data"]
     newest, count = {"nobody": ([], 0), "admin": (["wages"], 2)}.get(who, (["orders"], 1))
