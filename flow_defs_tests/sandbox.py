@@ -23,6 +23,8 @@ from flow_defs.services import Services
 from flow_defs.sources.source import Run
 from flow_defs.spec.overrides import effective_runtime, parse_assignments
 from flow_defs.spec.project import read_project
+from flow_defs.spec.systems import S3Options
+from flow_defs.storage.locations import open_store
 from flow_defs.transform.binding import bind_project
 
 FLOW = str(Path(sys.executable).with_name("flow"))
@@ -168,6 +170,14 @@ class Sandbox:
             if table
             else []
         )
+
+    def drop(self, target):
+        if system := self.settings["targets"][target].get("system"):
+            with psycopg.connect(self.settings["systems"][system]["url"]) as connection:
+                connection.execute(f'DROP TABLE "{target}"')
+        else:
+            options = S3Options(**self.settings.get("s3", {}))
+            open_store(self.settings.get("warehouse", "warehouse"), self.root, options).delete_folder(target)
 
     def rows(self, target, *columns):
         columns = columns or self.settings["targets"][target]["columns"]

@@ -1,5 +1,6 @@
 """flow serve."""
 
+import json
 import os
 import sys
 from ipaddress import ip_network
@@ -56,12 +57,13 @@ def serve(
     from flow_defs.server.access.proxy import Proxy
     from flow_defs.server.serve import run_serve
 
+    # Dagster's processes inherit standard output, and a pipeline's code may print.
+    own_output = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
     def announce() -> None:
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        if as_json:
-            console.print_json({"url": url})
-        else:
-            console.say(f"Point the proxy at {url}")
-        sys.stdout.flush()
+        said = json.dumps({"url": url}) if as_json else f"Point the proxy at {url}"
+        os.write(own_output, f"{said}\n".encode())
 
     run_serve(opened, host, port, Proxy(networks, user_header, groups_header, secret), daemon, announce)

@@ -20,7 +20,7 @@ from flow_defs.load.stage import stage_unit
 from flow_defs.load.tidy import tidy
 from flow_defs.load.turns import take_lease
 from flow_defs.rejects.store import keep_failure_detail
-from flow_defs.sources.source import Run
+from flow_defs.sources.source import KeyReusedError, Run
 from flow_defs.spec.problems import FlowError, UsageError
 
 T = TypeVar("T")
@@ -57,6 +57,9 @@ class Loader:
                 runs.stop_others(run.pipeline.name, run.id)
 
         try:
+            # An executor may run this step again, because it took the first attempt for lost.
+            if run.hands_over and (earlier := self._retried(self._earlier_attempt)):
+                return earlier
             self._retried(start)
         except Exception as error:
             return self._fail(error)
@@ -85,10 +88,9 @@ class Loader:
 
     def resume(self) -> Result:
         """Concludes the saved plan, or gives the result of a run that is over already."""
-        run = self.run
         with suppress(FlowError):
-            if (ended := run.services.ledger.runs.get(run.pipeline.name, run.id)) and ended.result:
-                return Result.model_validate(ended.result)
+            if isinstance(ended := self._earlier_attempt(), Result):
+                return ended
         plan = self.saved_plan()
         return plan if isinstance(plan, Result) else self.conclude(plan)
 
@@ -105,6 +107,13 @@ class Loader:
             return self._end(result, plan.load)
 
         return self._guarded(conclude)
+
+    def _earlier_attempt(self) -> Plan | Result | None:
+        run, ledger = self.run, self.run.services.ledger
+        if (ended := ledger.runs.get(run.pipeline.name, run.id)) and ended.result:
+            return Result.model_validate(ended.result)
+        saved = ledger.loads.plan_of_run(run.pipeline.name, run.id)
+        return Plan.model_validate_json(saved) if saved else None
 
     def _begin(self) -> Plan | Result:
         run, loads = self.run, self.run.services.ledger.loads
@@ -157,7 +166,7 @@ class Loader:
         if outage := as_outage(error):
             result.fault, result.error = "outage", str(outage)
         elif isinstance(error, UsageError):
-            result.fault = "call"
+            result.fault = "conflict" if isinstance(error, KeyReusedError) else "call"
         elif not isinstance(error, FlowError):
             result.error = self._describe_unexpected(error)
         with suppress(FlowError):

@@ -39,8 +39,8 @@ class Result(Stored):
     records_added: int = 0
     records_passed: int = 0
     reasons: list[Reason] = []
-    # Why it failed: the `data`, a wrong `call` or definition, an `outage`, or anything `other`.
-    fault: Literal["data", "call", "outage", "other"] | None = None
+    # Why it failed: the `data`, a wrong `call` or definition, a reused key's `conflict`, an `outage`, or `other`.
+    fault: Literal["data", "call", "conflict", "outage", "other"] | None = None
     notes: list[str] = []
     warnings: list[str] = []
     load: int | None = None

@@ -39,7 +39,7 @@ def check_specs(project: Project, pipeline: Pipeline) -> list[dg.AssetCheckSpec]
     ]
 
 
-def evaluations(run: Run, result: Result) -> Iterator[dg.AssetCheckEvaluation]:
+def evaluations(run: Run, result: Result) -> Iterator[dg.AssetCheckResult]:
     """A run that read nothing leaves the verdicts on the last load as they are."""
     failed = run.services.ledger.files.with_status(run.pipeline.name, "failed")
     bad, errors = result.records_rejected + result.records_flagged, run.runtime.errors
@@ -70,7 +70,9 @@ def evaluations(run: Run, result: Result) -> Iterator[dg.AssetCheckEvaluation]:
             passed, metadata = verdicts[spec.name]
             is_grave = spec.name in ("counts_balance", "no_failed_files")
             severity = dg.AssetCheckSeverity.ERROR if is_grave else dg.AssetCheckSeverity.WARN
-            yield dg.AssetCheckEvaluation(spec.asset_key, spec.name, passed, metadata, severity=severity)
+            yield dg.AssetCheckResult(
+                passed=passed, asset_key=spec.asset_key, check_name=spec.name, metadata=metadata, severity=severity
+            )
 
 
 def _none_of(what: str, rows: list[dict[str, Any]]) -> tuple[bool, dict[str, Any]]:

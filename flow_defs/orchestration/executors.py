@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -45,7 +46,11 @@ def executor_for(project: Project) -> dg.ExecutorDefinition:
     def create(context: dg.InitExecutorContext) -> dg.Executor:
         assert base.executor_creation_fn is not None
         executor = base.executor_creation_fn(context)
-        execute = executor.execute
+        execute: Any = executor.execute
+        if execution.executor == "celery":
+            from flow_defs.orchestration.celery_tasks import execute_on_celery
+
+            execute = partial(execute_on_celery, project.settings.lease_seconds)
 
         # The run's own process keeps the lease while its steps wait in a queue.
         def execute_with_heartbeat(plan_context: Any, plan: Any) -> Iterator[dg.DagsterEvent]:

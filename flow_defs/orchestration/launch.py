@@ -1,10 +1,10 @@
 """Runs a pipeline's job from this process, for `flow run` and `flow replay`."""
 
 import os
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from time import sleep
 from typing import Any
 
 import dagster as dg
@@ -16,6 +16,7 @@ from flow_defs.orchestration.compiler import check_project, pipeline_asset, pipe
 from flow_defs.orchestration.config import run_config
 from flow_defs.orchestration.executors import executor_for
 from flow_defs.orchestration.instance import LOCATION_NAME, open_instance
+from flow_defs.orchestration.reporting import NOTHING_NEW
 from flow_defs.services import Services
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
@@ -60,7 +61,7 @@ def run_pipeline(
             if is_final or not pipeline.retry.allows(attempt):
                 return result
             tell(f"{result.error}\nRetry {attempt} starts in {backoff_seconds(attempt)} s.")
-            time.sleep(backoff_seconds(attempt))
+            sleep(backoff_seconds(attempt))
             runtime = runtime.model_copy(update={"reprocess": Reprocess()})
             tags = tags | {names.RETRY_OF_TAG: result.run_id, names.ATTEMPT_TAG: str(attempt)}
 
@@ -79,7 +80,7 @@ def _run_once(
     outcome: Any
     if project.settings.execution.executor == "in_process":
         run_id = str(uuid.uuid4())
-        instance.add_event_listener(run_id, lambda entry: None if entry.is_dagster_event else tell(entry.user_message))
+        instance.add_event_listener(run_id, lambda entry: tell(entry.user_message) if _is_news(entry) else None)
         job = job_of(project, pipeline, shape)
         outcome = job.execute_in_process(config, instance=instance, raise_on_error=False, run_id=run_id, tags=tags)
     else:
@@ -102,3 +103,8 @@ def _run_once(
             run_id=outcome.run_id, status="succeeded", warnings=["The ledger could not be reached for the counts."]
         ), False
     return Result(run_id=outcome.run_id, status="failed", fault="other", error=project.secrets.redact(message)), False
+
+
+def _is_news(entry: dg.EventLogEntry) -> bool:
+    """Dagster's own remarks on steps and their outputs mean nothing at a terminal."""
+    return not entry.is_dagster_event and not entry.user_message.startswith(("op '", "Skipping step", NOTHING_NEW))

@@ -18,6 +18,7 @@ from flow_defs.spec.problems import FlowError, plural, some
 
 MOST_ROWS = 200
 STAGED = "Staged"
+NOTHING_NEW = "Skipped: there is nothing new to load."
 _PROGRESS_SECONDS = 2
 
 

@@ -12,13 +12,8 @@ from flow_defs.records.arrival import Piece
 from flow_defs.records.batch import FileFault
 from flow_defs.records.stored import Part
 from flow_defs.sources.grouping import grouped, read_options
-from flow_defs.sources.source import Findings, Selection, Source, Unit
-from flow_defs.spec.problems import UsageError
+from flow_defs.sources.source import Findings, KeyReusedError, Selection, Source, Unit
 from flow_defs.usercode.runner import UserCode
-
-
-class KeyReusedError(UsageError):
-    pass
 
 
 class RequestSource(Source):

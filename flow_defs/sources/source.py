@@ -27,6 +27,12 @@ class Request:
     name: str
     body: bytes
     idempotency_key: str | None = None
+    # The charset that the sender named.
+    encoding: str | None = None
+
+
+class KeyReusedError(UsageError):
+    pass
 
 
 @dataclass(frozen=True)

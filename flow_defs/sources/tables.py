@@ -165,8 +165,9 @@ class _Changes:
                 paths, earlier_paths = {file.path for file in new.files}, {file.path for file in earlier.files}
                 removed = earlier.only([file for file in earlier.files if file.path not in paths])
                 new = new.only([file for file in new.files if file.path not in earlier_paths])
+                self._require_files(removed)
                 old = f"SELECT {_DIGEST} FROM ({self._with_digests(removed)})" if removed.files else None
-            self._require_files(new, *([removed] if since else ()))
+            self._require_files(new)
         elif since:
             old = self._stored_digests(since)
         is_bounded = until and not isinstance(self._table, DeltaTarget)
@@ -213,11 +214,10 @@ class _Changes:
             raise self._too_old()
         return frozen
 
-    def _require_files(self, *snapshots: Frozen) -> None:
+    def _require_files(self, snapshot: Frozen) -> None:
         current = {file.path for file in self._frozen.files}
-        for snapshot in snapshots:
-            if not all(file.path in current or self._services.warehouse.has(snapshot, file) for file in snapshot.files):
-                raise self._too_old()
+        if not all(file.path in current or self._services.warehouse.has(snapshot, file) for file in snapshot.files):
+            raise self._too_old()
 
     def _stored_digests(self, position: dict[str, Any]) -> str:
         if "digests" not in position or self._services.books.entry(position["digests"]) is None:

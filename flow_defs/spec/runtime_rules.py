@@ -29,7 +29,13 @@ _NOT_FOR_STREAMS = ["after", "batch.max_files", *_FILE_SELECTION]
 _UNUSED = {
     "files": ["batch.idle_seconds"],
     "table": [*_NOT_FOR_STREAMS, "csv", "serialization", "batch.idle_seconds", "batch.max_records"],
-    "topics": [*_NOT_FOR_STREAMS, "serialization.sheet", "serialization.reader", "content.compression"],
+    "topics": [
+        *_NOT_FOR_STREAMS,
+        "serialization.sheet",
+        "serialization.reader",
+        "serialization.record_path",
+        "content.compression",
+    ],
     "http": [
         *_NOT_FOR_STREAMS,
         "files",

@@ -67,7 +67,7 @@ def yield_to_later_writes(services: Services, draft: Draft, parts: Sequence[Part
     sql, history = draft.sql, tables.history.c
     since = select(tables.history).where(history.target == draft.name, history.load >= min(part.load for part in parts))
     entries = [(row.load, Entry.model_validate_json(row.entry)) for row in services.ledger.database.rows(since)]
-    if draft.rows is None or not entries:
+    if draft.rows is None:
         return
     before = sql.count(draft.rows)
     wiped_at = max((load for load, entry in entries if entry.wiped), default=0)

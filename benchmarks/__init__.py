@@ -1,0 +1,1 @@
+"""Speed, memory and the soak test. None of this runs in CI."""

@@ -1,0 +1,207 @@
+"""Makes the data, runs Flow Defs beside its peers, checks the row counts, and prints ratios and peak memory."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+from benchmarks import servers
+from benchmarks.harness import (
+    BIN,
+    HERE,
+    WORK,
+    Measure,
+    data,
+    expect_rows,
+    file_project,
+    fresh,
+    median_of,
+    peer,
+    project,
+    timed,
+)
+
+Line = tuple[str, Measure, str]
+ENTITY = {"kind": "entity", "key": ["id"]}
+_TICK = """
+import sys, dagster as dg, flow_defs
+defs = flow_defs.load_definitions(sys.argv[1])
+tick = defs.resolve_sensor_def("load_sync").evaluate_tick(dg.build_sensor_context(dg.DagsterInstance.ephemeral(), definitions=defs))
+assert tick.skip_message
+"""
+_LOAD = "import sys, flow_defs; assert len(flow_defs.load_definitions(sys.argv[1]).get_repository_def().get_all_jobs()) > 200"
+
+
+class Cases:
+    def __init__(self, rows: int, repeats: int) -> None:
+        self.rows, self.repeats = rows, repeats
+
+    @cache  # noqa: B019
+    def ours(self, rows: int, bad: float, files: int = 1) -> Measure:
+        """Each run is the first of a new project, so it also pays for making the ledger and the Dagster instance."""
+        folder, sound = data(rows, bad, files)
+        measure = median_of(
+            self.repeats if rows <= self.rows else 1, lambda: timed(file_project(fresh("flow"), folder))
+        )
+        expect_rows(WORK / "flow/warehouse/patient", sound)
+        return measure
+
+    def theirs(self, script: str, table: str, bad: float, *arguments: str) -> Measure:
+        folder, sound = data(self.rows, bad)
+        measure = median_of(
+            self.repeats, lambda: timed(peer(script, folder / "patients.csv", fresh("peer"), *arguments))
+        )
+        expect_rows(WORK / "peer" / table, sound)
+        return measure
+
+    @cached_property
+    def dagster_import(self) -> Measure:
+        return median_of(5, lambda: timed([sys.executable, "-c", "import dagster"]))
+
+    def append(self) -> Iterator[Line]:
+        ours = self.ours(self.rows, 0.01)
+        yield "Flow Defs, 1% bad", ours, ""
+        for name, arguments in {
+            "Floe": ("floe_run.py", "patient", 0.01),
+            "dlt, Arrow path, clean file": ("dlt_arrow.py", "data/patient", 0, "append"),
+            "pandas script": ("pandas_script.py", "patient", 0.01),
+            "bare Polars conversion": ("bare_polars.py", "patient.parquet", 0.01),
+        }.items():
+            theirs = self.theirs(*arguments)
+            yield name, theirs, f"Flow Defs is {theirs.seconds / ours.seconds:.2f} times as fast"
+
+    def large(self) -> Iterator[Line]:
+        base, large = self.ours(self.rows, 0.01), self.ours(self.rows * 10, 0.01)
+        yield (
+            "ten times the rows",
+            large,
+            f"{large.seconds / base.seconds:.2f} times the time, {large.megabytes / base.megabytes:.2f} times the memory",
+        )
+
+    def files(self) -> Iterator[Line]:
+        many = self.ours(self.rows, 0.01, 10_000)
+        yield (
+            "the rows as 10,000 files",
+            many,
+            f"{many.seconds / self.ours(self.rows, 0.01).seconds:.2f} times one file",
+        )
+
+    def bad(self) -> Iterator[Line]:
+        clean, bad = self.ours(self.rows, 0), self.ours(self.rows, 0.1)
+        yield "clean file", clean, ""
+        yield "10% bad", bad, f"{bad.seconds / clean.seconds:.2f} times the clean file"
+
+    def upsert(self) -> Iterator[Line]:
+        """Every eleventh id: they lie in all of the table's files, and a tenth of them are new."""
+        (stored, _), (changes, count) = data(self.rows, 0), data(self.rows // 10, 0, id_step=11)
+        expected = self.rows + count - len(range(0, self.rows, 11))
+        changes_file = WORK / "changes" / "changes.csv"
+        shutil.copy(changes / "patients.csv", fresh("changes") / "changes.csv")
+
+        def ours() -> Measure:
+            timed(file_project(fresh("flow"), stored, ENTITY))
+            return timed(file_project(WORK / "flow", changes_file.parent, ENTITY))
+
+        def theirs() -> Measure:
+            timed(peer("dlt_arrow.py", stored / "patients.csv", fresh("peer"), "merge"))
+            return timed(peer("dlt_arrow.py", changes_file, WORK / "peer", "merge"))
+
+        flow, dlt = median_of(self.repeats, ours), median_of(self.repeats, theirs)
+        expect_rows(WORK / "flow/warehouse/patient", expected)
+        expect_rows(WORK / "peer/data/patient", expected)
+        yield "Flow Defs, upsert of a tenth", flow, ""
+        yield "dlt, merge into Delta", dlt, f"Flow Defs is {dlt.seconds / flow.seconds:.2f} times as fast"
+
+    def postgres(self) -> Iterator[Line]:
+        (folder, sound), (clean, _) = data(self.rows, 0.01), data(self.rows, 0)
+        with servers.postgres() as url:
+
+            def psql(statement: str) -> list[str]:
+                return ["psql", url, "-Atq", "-v", "ON_ERROR_STOP=1", "-c", statement]
+
+            def ours() -> Measure:
+                timed(psql("DROP TABLE IF EXISTS patient; CHECKPOINT"))
+                systems = {"dw": {"type": "postgres", "url": url}}
+                return timed(file_project(fresh("flow"), folder, {"kind": "dataset", "system": "dw"}, systems=systems))
+
+            def copy() -> Measure:
+                timed(psql("TRUNCATE patient; CHECKPOINT"))
+                return timed(psql(f"\\copy patient FROM '{clean}/patients.csv' CSV HEADER"))
+
+            flow = median_of(self.repeats, ours)
+            if int(subprocess.check_output(psql("SELECT count(*) FROM patient"))) != sound:
+                sys.exit("The PostgreSQL table has the wrong number of rows.")
+            bare = median_of(self.repeats, copy)
+        yield "psql \\copy, clean file", bare, ""
+        yield "Flow Defs into PostgreSQL", flow, f"{flow.seconds / bare.seconds:.2f} times psql"
+
+    def small(self) -> Iterator[Line]:
+        yield "import dagster", self.dagster_import, ""
+        yield self._beside_import("100 rows, a project's first run", self.ours(100, 0))
+
+        def later_run() -> Measure:
+            inbox = fresh("changes")
+            command = file_project(fresh("flow"), inbox)
+            for name in ("first.csv", "second.csv"):
+                shutil.copy(data(100, 0)[0] / "patients.csv", inbox / name)
+                measure = timed(command)
+            return measure
+
+        yield self._beside_import("100 rows, a later run", median_of(self.repeats, later_run))
+
+    def scale(self) -> Iterator[Line]:
+        root = fresh("flow")
+        timed(file_project(root, data(100_000, 0, 100_000)[0]))
+        tick = median_of(self.repeats, lambda: timed([sys.executable, "-c", _TICK, root]))
+        yield self._beside_import("a process with one idle tick, 100,000 files", tick)
+        text = (root / "pipelines/load.yaml").read_text() + "steps:\n- filter: balance >= 0\n- map: {mrn: lower(mrn)}\n"
+        for number in range(199):
+            (root / f"pipelines/{number}.yaml").write_text(text.replace("name: load", f"name: load_{number}"))
+        yield self._beside_import(
+            "a process that loads 200 pipelines",
+            median_of(self.repeats, lambda: timed([sys.executable, "-c", _LOAD, root])),
+        )
+
+    def kafka(self) -> Iterator[Line]:
+        """Start-up is what each side takes for one message in every partition."""
+        few, many, found = 4 * len(servers.TOPICS), min(self.rows, 2_500_000), {}
+        for count in (few, many):
+            with servers.kafka(count) as address:
+                system, source = {"type": "kafka", "bootstrap_servers": address}, {"topics": servers.TOPICS}
+                flow = median_of(
+                    self.repeats,
+                    lambda: timed(project(fresh("flow"), system, source, {"kind": "dataset"}, servers.MESSAGE_COLUMNS)),
+                )  # noqa: B023
+                expect_rows(WORK / "flow/warehouse/patient", count)
+                loop = [BIN / "python", HERE / "peers/bare_consumer.py", address, str(count), *servers.TOPICS]
+                found[count] = flow, median_of(self.repeats, lambda: timed(loop))  # noqa: B023
+        flow, bare = (Measure(b.seconds - a.seconds, b.megabytes) for a, b in zip(found[few], found[many], strict=True))
+        yield f"bare consume loop, {many:,} messages, less start-up", bare, ""
+        yield "Flow Defs, the same", flow, f"{flow.seconds / bare.seconds:.2f} times the loop"
+
+    def _beside_import(self, name: str, measure: Measure) -> Line:
+        return name, measure, f"{measure.seconds / self.dagster_import.seconds:.2f} times the import"
+
+
+def main() -> None:
+    names = ["append", "large", "files", "bad", "upsert", "postgres", "small", "scale", "kafka"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of {', '.join(names)}. Default: all.")
+    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(names):
+        parser.error(f"there is no case {unknown.pop()}")
+    WORK.mkdir(parents=True, exist_ok=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", HERE.parent / "flow_defs"], check=True)
+    cases = Cases(arguments.rows, arguments.repeats)
+    print("| Work | Seconds | Peak MB | Ratio |\n|---|--:|--:|---|")
+    for name in arguments.cases or names:
+        for work, measure, ratio in getattr(cases, name)():
+            print(f"| {work} | {measure.seconds:.2f} | {measure.megabytes:,.0f} | {ratio} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""flow api: request pipelines over HTTP."""

@@ -1,0 +1,84 @@
+"""Runs a load in a process of its own, and sends that process a signal at a boundary of the protocol."""
+
+import multiprocessing
+import os
+import pkgutil
+import signal
+
+from flow_defs.load.protocol import Loader
+from flow_defs.services import Services
+from flow_defs.sources.source import Run
+from flow_defs.spec.project import read_project
+
+# Each is a function of the product, and the call after which the signal comes.
+BOUNDARIES = {
+    "lease taken": ("ledger.loads:Loads.take_lease", 1),
+    "planned": ("ledger.loads:Loads.save_plan", 1),
+    "chunk written": ("load.stage:write_frame", 1),
+    "chunk staged": ("ledger.loads:Loads.save_chunk", 1),
+    "unit staged": ("ledger.loads:Loads.save_unit", 1),
+    "targets locked": ("ledger.loads:Loads.lock", 1),
+    "errors stored": ("load.deciding.decide:store_errors", 1),
+    "journal written": ("load.deciding.decide:write_journal", 1),
+    "decided": ("ledger.loads:Loads.decide", 1),
+    "first target committed": ("load.commit:_commit", 1),
+    "second target committed": ("load.commit:_commit", 2),
+    "finished": ("load.commit:finish", 1),
+}
+FILE_BOUNDARIES = {
+    "archive place chosen": ("sources.files.after:_Tidier._choose_places", 1),
+    "copied to archive": ("sources.files.after:_Tidier._archive", 1),
+    "source deleted": ("storage.local:LocalStore.delete_version", 1),
+}
+DELTA_BOUNDARIES = {"files linked": ("targets.delta.data_files:DataFiles.adopt", 1)}
+_EVERY_BOUNDARY = BOUNDARIES | FILE_BOUNDARIES | DELTA_BOUNDARIES
+
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(
+    [
+        __name__,
+        "flow_defs.targets.delta.table",
+        "flow_defs.targets.postgres.table",
+        "flow_defs.sources.files.source",
+        "pyarrow",
+    ]
+)
+
+
+def start(box, name, boundary=None, number=signal.SIGKILL):
+    """The process, and the end of a pipe on which its result comes."""
+    receiver, sender = _processes.Pipe(duplex=False)
+    process = _processes.Process(target=_load, args=(box.root, name, boundary, number, sender))
+    process.start()
+    return process, receiver
+
+
+def kill_at(box, name, boundary):
+    process, results = start(box, name, boundary)
+    process.join(120)
+    assert process.exitcode == -signal.SIGKILL, f"the run never reached '{boundary}': {results.recv()}"
+
+
+def _load(root, name, boundary, number, results):
+    if boundary:
+        _signal_after(*_EVERY_BOUNDARY[boundary], number)
+    project = read_project(root)
+    pipeline = project.pipeline(name)
+    with Services(project) as services:
+        results.send(Loader(Run(services, pipeline, pipeline.runtime, f"run-{os.getpid()}")).run_to_end())
+
+
+def _signal_after(function, call, number):
+    module, _, path = function.partition(":")
+    holder, _, attribute = path.rpartition(".")
+    owner = pkgutil.resolve_name(f"flow_defs.{module}:{holder}")
+    original, calls = getattr(owner, attribute), []
+
+    def wrapper(*arguments, **options):
+        result = original(*arguments, **options)
+        calls.append(None)
+        if len(calls) == call:
+            os.kill(os.getpid(), number)
+        return result
+
+    setattr(owner, attribute, wrapper)

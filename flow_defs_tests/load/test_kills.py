@@ -1,0 +1,124 @@
+"""SIGKILL at every boundary of the load protocol. One more run must leave what an undisturbed run leaves."""
+
+import pytest
+
+from flow_defs_tests.faults import BOUNDARIES, DELTA_BOUNDARIES, FILE_BOUNDARIES, kill_at
+from flow_defs_tests.sandbox import Sandbox
+from flow_defs_tests.topics import Topics
+
+COLUMNS = {"id": "int", "round": "int", "group": "string"}
+MODES = [
+    ("append", None),
+    ("overwrite", None),
+    ("overwrite_partitions", None),
+    ("upsert", ["id"]),
+    ("insert", ["id"]),
+    ("overwrite", ["id"]),
+]
+
+
+def set_up(box, mode, key):
+    extra = {"partition_columns": ["group"]} if mode == "overwrite_partitions" else {}
+    box.target("first", COLUMNS, key).target("second", COLUMNS, key)
+    runtime = {"errors": {"mode": "forgiving"}, "after": {"action": "archive"}, "chunking": {"records": 2}}
+    outputs = [{"target": name, "mode": mode, **extra} for name in ("first", "second")]
+    box.pipeline("p", COLUMNS, outputs, source={"read": "incremental"}, runtime=runtime)
+
+
+def deliver(box, mode, number):
+    shared = 1000 + number if mode == "insert" else 1000
+    box.put(
+        f"p/{number:02}.csv", f"id,round,group\n{number},{number},g{number % 3}\nbad,{number},x\n{shared},{number},\n"
+    )
+
+
+def everything(box):
+    errors = [
+        (error["id"], error["file"], error["line"], error["record"], error["committed"]) for error in box.errors("p")
+    ]
+    files = [(file["path"], file["status"], file["archived_to"]) for file in box.ask("files", "p")]
+    return box.rows("first"), box.rows("second"), errors, files, box.listing("archive"), box.listing("inbox")
+
+
+def survive(box, twin, mode, key, boundaries):
+    for project in (box, twin):
+        set_up(project, mode, key)
+    for number, boundary in enumerate(boundaries):
+        for project in (box, twin):
+            deliver(project, mode, number)
+        twin.load("p")
+        kill_at(box, "p", boundary)
+        result = box.run("p")
+        assert result.status != "failed", f"after '{boundary}': {result.error}"
+        assert everything(box) == everything(twin), f"after '{boundary}'"
+        assert (box.listing(".flow/staging"), len(box.listing("errors"))) == ([], number + 1), f"after '{boundary}'"
+
+
+@pytest.mark.parametrize("anywhere", ["delta", "postgres"], indirect=True)
+@pytest.mark.parametrize(("mode", "key"), MODES)
+def test_every_mode(anywhere, tmp_path, request, mode, key):
+    boundaries = BOUNDARIES | FILE_BOUNDARIES
+    if anywhere.target_defaults:
+        anywhere.configure(state=request.getfixturevalue("database_url"))
+    elif mode != "overwrite_partitions":
+        boundaries |= DELTA_BOUNDARIES
+    survive(anywhere, Sandbox(tmp_path / "twin"), mode, key, boundaries)
+
+
+@pytest.mark.parametrize(
+    ("anywhere", "marker"),
+    [("delta", "delta.table.DeltaTarget._marker"), ("postgres", "postgres.table.PostgresTarget.marker")],
+    indirect=["anywhere"],
+)
+def test_the_suite_fails_without_the_commit_marker(anywhere, tmp_path, monkeypatch, marker):
+    monkeypatch.setattr(f"flow_defs.targets.{marker}", lambda *arguments: None)
+    monkeypatch.setattr("flow_defs.load.agreement.disagreement", lambda *arguments: None)
+    with pytest.raises(AssertionError, match="after 'first target committed'"):
+        survive(anywhere, Sandbox(tmp_path / "twin"), "append", None, ["first target committed"])
+    assert anywhere.column("first", "id").count(0) > 1
+
+
+def test_topics(box, kafka):
+    bus = Topics(box, kafka)
+    topics = [bus.new(), bus.new()]
+    box.target("first", COLUMNS).target("second", COLUMNS)
+    box.pipeline(
+        "p",
+        COLUMNS,
+        ["first", "second"],
+        source={"system": "bus", "topics": topics},
+        runtime={"errors": {"mode": "forgiving"}},
+    )
+    for number, boundary in enumerate(BOUNDARIES):
+        for topic in topics:
+            for partition in (0, 1):
+                bus.send(topic, [{"id": partition, "round": number, "group": topic}, b"not json"], partition)
+        kill_at(box, "p", boundary)
+        assert box.run("p").status != "failed"
+    sent = sorted(
+        (partition, number, topic) for partition in (0, 1) for number in range(len(BOUNDARIES)) for topic in topics
+    )
+    assert box.rows("first") == box.rows("second") == sent
+    assert len({error["id"] for error in box.errors("p")}) == len(box.errors("p")) == len(sent)
+
+
+@pytest.mark.parametrize(
+    ("change", "reused"), [((), True), (("chunking.clean_pending=true",), False), (("content.trim=false",), False)]
+)
+def test_finished_chunks_are_reused_while_nothing_has_changed(box, change, reused):
+    set_up(box, "append", None)
+    deliver(box, "append", 1)
+    kill_at(box, "p", "unit staged")
+    result = box.load("p", *change)
+    assert (result.chunks, result.chunks_reused) == (2, 2 if reused else 0)
+    assert (box.column("first", "id"), [error["run_id"] for error in box.errors("p")]) == ([1, 1000], [result.run_id])
+
+
+def test_another_pipeline_finishes_a_decided_load_before_it_writes(box):
+    set_up(box, "insert", ["id"])
+    box.pipeline("q", COLUMNS, {"target": "second", "mode": "insert"})
+    deliver(box, "insert", 1)
+    kill_at(box, "p", "first target committed")
+    box.put("q/a.csv", "id,round,group\n1,9,x\n")
+    assert "already in second" in box.run("q").error
+    assert (box.rows("first") == box.rows("second"), box.statuses("p")) == (True, {"01.csv": "processed"})

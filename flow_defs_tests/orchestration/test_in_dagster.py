@@ -1,0 +1,240 @@
+"""The compiled definitions, driven as Dagster's daemon and UI drive them."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import dagster as dg
+import pytest
+
+from flow_defs import load_definitions
+from flow_defs.orchestration import upkeep
+from flow_defs.orchestration.executors import runners_under
+from flow_defs.orchestration.instance import open_instance
+from flow_defs.spec.problems import UsageError
+from flow_defs.spec.project import read_project
+from flow_defs_tests.faults import kill_at
+from flow_defs_tests.servers.processes import free_port
+from flow_defs_tests.topics import Topics
+
+ID = {"id": "int"}
+PIPELINE = dg.AssetKey(["pipelines", "p"])
+
+
+class Deployment:
+    def __init__(self, box, instance):
+        self.box, self.instance, self.cursors = box, instance, {}
+
+    @property
+    def defs(self):
+        return load_definitions(self.box.root, sets_executor=True)
+
+    def tick(self, name):
+        defs = self.defs
+        context = dg.build_sensor_context(self.instance, self.cursors.get(name), definitions=defs)
+        result = defs.resolve_sensor_def(name).evaluate_tick(context)
+        self.cursors[name] = result.cursor
+        return result
+
+    def launch(self, request=None, job=None, **sections):
+        config = request.run_config if request else {"ops": {"p": {"config": sections}}}
+        job = job or self.defs.resolve_job_def("p")
+        return job.execute_in_process(config, self.instance, raise_on_error=False, tags=request and request.tags)
+
+    def materialize(self, **sections):
+        return self.launch(
+            job=self.defs.resolve_implicit_global_asset_job_def().get_subset(asset_selection={PIPELINE}), **sections
+        )
+
+
+@pytest.fixture
+def deployed(box):
+    box.target("t", ID).pipeline("p", ID, "t", watch=True, runtime={"files": {"settle_seconds": 0}})
+    with open_instance(read_project(box.root)) as instance:
+        yield Deployment(box, instance)
+
+
+def checks(result):
+    return {evaluation.check_name: evaluation.passed for evaluation in result.get_asset_check_evaluations()}
+
+
+def test_assets_connect_and_a_broken_file_takes_nothing_else_down(box, deployed):
+    box.target("u", {"a": "int", "b": "int"}).pipeline(
+        "q", None, {"target": "u", "map": {"a": "id + 1"}}, source={"table": "t"}, tags=["a b"]
+    )
+    box.pipeline("r", ID, "t", steps=[{"sql": "FROM input", "lookups": ["u", "t"]}], alias="*not bold*")
+    box.write("pipelines/sub folder/bad.yaml", "name: [")
+    defs = deployed.defs
+    dg.Definitions.validate_loadable(defs)
+    specs = {spec.key.to_user_string(): spec for spec in defs.resolve_all_asset_specs()}
+    chain = [
+        "systems/inbox",
+        "collections/p_files",
+        "schemas/p_schema",
+        "pipelines/p",
+        "t",
+        "collections/q_rows",
+        "schemas/q_schema",
+        "pipelines/q",
+        "u",
+    ]
+    for upstream, name in zip(chain, chain[1:], strict=False):
+        assert upstream in [dep.asset_key.to_user_string() for dep in specs[name].deps]
+    assert [specs[name].metadata["field_count"] for name in chain[1:]] == [1] * 7 + [2]
+    assert specs["u"].metadata["dagster/column_lineage"].deps_by_column["a"][0].column_name == "id"
+    assert "not valid YAML" in next(spec.description for name, spec in specs.items() if name.startswith("broken"))
+    assert defs.resolve_job_def("r").description == "\\*not bold\\*\n\nLoads r/\\*. Affected targets: t (append)."
+
+
+def test_the_launchpad_is_typed_described_and_filled_with_the_defaults(box, deployed):
+    box.system("out", type="files", url="out")
+    box.pipeline("p", ID, "t", runtime={"errors": {"mode": "forgiving", "to": ["file", {"system": "out"}]}})
+    job = deployed.defs.resolve_job_def("p")
+    config = job.run_config_schema.config_type.fields["ops"].config_type.fields["p"].config_type.fields["config"]
+    assert config.default_value["errors"]["to"] == ["file", {"system": "out"}]
+    assert all(
+        field.description
+        for section in config.config_type.fields.values()
+        for field in section.config_type.fields.values()
+    )
+    with pytest.raises(dg.DagsterInvalidConfigError):
+        dg.validate_run_config(job, {"ops": {"p": {"config": {"errors": {"mode": "kind"}}}}})
+    box.put("p/a.csv", "id,extra\n1,a\nx,a\n")
+    result = deployed.materialize(csv={"delimiter": ","})
+    assert (result.success, box.rows("t"), len(box.listing("out"))) == (True, [(1,)], 1)
+    events = {
+        event.asset_key.to_user_string(): event.materialization.metadata
+        for event in result.get_asset_materialization_events()
+    }
+    assert events["t"]["dagster/row_count"].value == 1
+    assert events["pipelines/p"]["parameters"].data["csv"]["delimiter"] == ","
+    assert events["pipelines/p"]["bad records by field and reason"].records[0].data["first at"] == "p/a.csv line 3"
+    assert [name for name, passed in checks(result).items() if not passed] == ["error_rate", "no_unexpected_columns"]
+    assert deployed.launch().get_asset_materialization_events() == []
+
+
+def test_the_sensor_waits_for_a_file_to_settle_and_passes_over_a_failed_one(box, deployed):
+    box.pipeline("p", ID, "t", watch=True)
+    file = box.put("p/a.csv", "id\n1\n", modified=1)
+    waiting = deployed.tick("p_sync")
+    assert (waiting.run_requests, waiting.asset_events[0].metadata["pending"].value) == ([], 1)
+    assert deployed.tick("p_sync").asset_events == []
+    file.write_text("id\n1\n2\n")
+    box.put("p/b.csv", "id\nx\n")
+    box.pipeline("p", ID, "t", watch=True, runtime={"files": {"settle_seconds": 0}})
+    failed = deployed.launch(deployed.tick("p_sync").run_requests[0])
+    assert (failed.success, checks(failed)["no_failed_files"]) == (False, False)
+    assert deployed.launch(deployed.tick("p_sync").run_requests[0]).success
+    assert (box.rows("t"), deployed.tick("p_sync").run_requests) == ([(1,), (2,)], [])
+
+
+def test_the_sensor_backs_off_after_an_outage(box, deployed):
+    box.write("warehouse", "not a folder")
+    box.put("p/a.csv", "id\n1\n")
+    request = deployed.tick("p_sync").run_requests[0]
+    assert not deployed.launch(request).success
+    assert "the next starts in" in deployed.tick("p_sync").skip_message
+
+
+def test_a_table_sensor_chains_pipelines(box, deployed):
+    box.target("u", ID).pipeline("q", None, "u", source={"table": "t"}, watch=True)
+    assert deployed.tick("q_sync").run_requests == []
+    box.put("p/a.csv", "id\n1\n")
+    box.load("p")
+    deployed.launch(deployed.tick("q_sync").run_requests[0], deployed.defs.resolve_job_def("q"))
+    assert (box.rows("u"), deployed.tick("q_sync").run_requests) == ([(1,)], [])
+
+
+def test_the_event_sensor(box, deployed, kafka, monkeypatch):
+    bus = Topics(box, kafka)
+    source = {"system": "bus", "topics": [bus.new()]}
+    box.pipeline("p", ID, "t", source=source)
+    bus.send(bus.last, [{"id": 1}, {"id": "MARKED"}])
+    tick = deployed.tick("p_events")
+    assert (tick.asset_events[0].metadata["lag"].value, "MARKED" in repr(tick)) == (2, False)
+    assert not deployed.launch(tick.run_requests[0]).success
+    assert "offset 1" in deployed.tick("p_events").skip_message
+    box.pipeline("p", ID, "t", source=source, runtime={"errors": {"mode": "forgiving"}})
+    assert deployed.launch(deployed.tick("p_events").run_requests[0]).success
+    assert (box.rows("t"), deployed.tick("p_events").run_requests) == ([(1,)], [])
+    box.pipeline("p", ID, "t", source=source, runtime={"batch": {"idle_seconds": 0}})
+    [event] = deployed.launch(deployed.tick("p_events").run_requests[0]).get_asset_materialization_events()
+    assert event.materialization.metadata["idle batches"].value == 1
+
+    monkeypatch.setattr("flow_defs.sources.topics.offsets.TIMEOUT_SECONDS", 0.5)
+    box.system("bus", type="kafka", bootstrap_servers=f"127.0.0.1:{free_port()}")
+    with pytest.raises(dg.Failure, match="Kafka system bus cannot be reached"):
+        deployed.tick("p_events")
+
+
+@pytest.mark.parametrize(
+    ("on", "days"), [("31", ["01-31", "02-28", "03-31", "04-30"]), ("30", ["01-30", "02-28", "03-30", "04-30"])]
+)
+def test_a_late_day_runs_on_a_shorter_months_last_day(box, deployed, on, days):
+    box.pipeline("p", ID, "t", schedule={"every": "month", "on": on})
+    defs = deployed.defs
+    schedule = defs.resolve_schedule_def("p_schedule")
+    first, last = map(int, schedule.cron_schedule.split()[2].split("-"))
+    wakes = [day for n in range(120) if first <= (day := datetime(2027, 1, 1, tzinfo=UTC) + timedelta(n)).day <= last]
+    contexts = {
+        day: dg.build_schedule_context(scheduled_execution_time=day, repository_def=defs.get_repository_def())
+        for day in wakes
+    }
+    assert [f"{day:%m-%d}" for day, context in contexts.items() if schedule.evaluate_tick(context).run_requests] == days
+    assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
+
+
+def test_a_run_from_the_asset_page_is_retried_on_the_same_files_with_backoff(box, deployed, monkeypatch):
+    box.pipeline("p", ID, "t", retry={"attempts": 2})
+    box.put("p/a.csv", "id\nx\n")
+    assert not deployed.materialize(reprocess={"reset": True}, csv={"delimiter": ","}).success
+    box.put("p/later.csv", "id\n2\n")
+
+    def due_after(seconds):
+        monkeypatch.setattr(
+            upkeep, "time", SimpleNamespace(time=lambda: time.time() + seconds, monotonic=time.monotonic)
+        )
+        return deployed.tick("flow_upkeep").run_requests
+
+    assert due_after(0) == []
+    [first] = due_after(15)
+    assert first.run_config == {"ops": {"p": {"config": {"csv": {"delimiter": ","}}}}}
+    assert not deployed.launch(first).success
+    assert due_after(15) == []
+    box.put("p/a.csv", "id\n1\n")
+    assert deployed.launch(due_after(30)[0]).success
+    assert (box.rows("t"), due_after(999)) == ([(1,)], [])
+
+
+def test_upkeep_finishes_a_killed_load_and_delivers_what_waited(box, deployed):
+    box.system("out", type="files", url="out")
+    box.pipeline("p", ID, "t", runtime={"errors": {"mode": "forgiving", "to": [{"system": "out"}]}})
+    box.put("p/a.csv", "id\n1\nx\n")
+    kill_at(box, "p", "decided")
+    events = deployed.tick("flow_upkeep").asset_events
+    assert (box.rows("t"), len(box.listing("out"))) == ([(1,)], 1)
+    assert [event.asset_key for event in events] == [dg.AssetKey("t"), PIPELINE]
+
+
+def test_a_reset_cancels_queued_runs(box, deployed):
+    waiting = deployed.instance.create_run_for_job(deployed.defs.resolve_job_def("p"))
+    assert deployed.launch(reprocess={"reset": True}).success
+    assert deployed.instance.get_run_by_id(waiting.run_id).status == dg.DagsterRunStatus.CANCELED
+
+
+def test_the_maintenance_job(box, deployed):
+    for name in "ab":
+        box.put(f"p/{name}.csv", "id\n1\n")
+        box.load("p")
+    assert deployed.defs.resolve_job_def("flow_maintain").execute_in_process().success
+    assert (len(box.delta("t").file_uris()), box.rows("t")) == (1, [(1,), (1,)])
+
+
+@pytest.mark.parametrize(("executor", "words"), [("dask", "skips dynamic steps"), ("celery", "`staging` to s3://")])
+def test_an_executor_that_would_drop_work_is_refused(box, deployed, executor, words):
+    context = SimpleNamespace(
+        job_def=SimpleNamespace(executor_def=SimpleNamespace(name=executor)), run=SimpleNamespace(run_config={})
+    )
+    project = read_project(box.root)
+    with pytest.raises(UsageError, match=words):
+        runners_under(context, project, project.pipeline("p"))

@@ -1,0 +1,91 @@
+import pytest
+
+ITEM = {"id": "int", "name": "string"}
+
+
+@pytest.fixture
+def chain(anywhere):
+    anywhere.target("item", ITEM, ["id"]).pipeline(
+        "p", ITEM, "item", runtime={"metadata": {"columns": ["ingested_at"]}}
+    )
+    anywhere.target("log", ITEM).pipeline("q", None, "log", source={"table": "item"})
+    return anywhere
+
+
+def test_an_increment_is_the_rows_added_or_changed(chain):
+    assert chain.run("q").status == "skipped"
+    chain.put("p/a.csv", 'id,name\n1," a "\n2,b\n3,""\n')
+    chain.load("p", "content.trim=false", "content.null_values=[]")
+    chain.load("q")
+    assert chain.rows("log") == [(1, " a "), (2, "b"), (3, "")]
+    chain.put("p/b.csv", "id,name\n2,b\n")
+    chain.load("p")
+    assert chain.run("q").status == "skipped"
+    chain.target("item", ITEM | {"added": "int"}, ["id"])
+    chain.put("p/c.csv", "id,name\n2,changed\n4,d\n")
+    chain.load("p")
+    assert chain.load("q").records_read == 2
+    assert "on_change" in chain.run("q", "reprocess.reset=true").error
+
+
+def test_equal_rows_of_a_dataset_count_and_later_ones_win(anywhere):
+    anywhere.target("item", ITEM).pipeline("p", ITEM, "item")
+    anywhere.target("latest", ITEM, ["id"]).pipeline("q", None, "latest", source={"table": "item"})
+    for number, (name, read) in enumerate([("a", 0), ("b", 0), ("a", 3), ("a", 1)]):
+        anywhere.put(f"p/{number}.csv", f"id,name\n1,{name}\n")
+        anywhere.load("p")
+        if read:
+            anywhere.ask("maintain")
+            assert anywhere.load("q").records_read == read
+            assert anywhere.rows("latest") == [(1, "a")]
+
+
+def test_a_full_read_rebuilds_its_target(chain):
+    chain.target("total", {"n": "int"})
+    steps = [{"sql": "SELECT count(*) AS n FROM input"}]
+    chain.pipeline(
+        "r", None, {"target": "total", "mode": "overwrite"}, source={"table": "item", "read": "full"}, steps=steps
+    )
+    for number in (1, 2):
+        chain.put(f"p/{number}.csv", f"id,name\n{number},x\n")
+        chain.load("p")
+        chain.load("r")
+        assert chain.rows("total") == [(number,)]
+
+
+def test_a_schema_converts_rows_and_their_errors_replay(chain):
+    chain.target("log", {"id": "int", "name": "int"})
+    chain.pipeline("q", {"id": "int", "name": {"type": "int", "max": "5"}}, "log", source={"table": "item"})
+    chain.put("p/a.csv", "id,name\n1,3\n2,7\n")
+    chain.load("p")
+    assert chain.load("q", "errors.mode=forgiving").records_rejected == 1
+    chain.pipeline("q", {"id": "int", "name": "int"}, "log", source={"table": "item"})
+    chain.load("q", "reprocess.replay=true")
+    assert chain.rows("log") == [(1, 3), (2, 7)]
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+def test_a_vacuum_by_another_tool_is_named(chain):
+    for number in (1, 2):
+        chain.put(f"p/{number}.csv", f"id,name\n1,{number}\n")
+        chain.load("p")
+        if number == 1:
+            chain.load("q")
+    chain.delta("item").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert "reprocess.reset=true" in chain.run("q").error
+
+
+def test_one_of_two_targets_catches_up_after_it_vanished(chain):
+    chain.target_defaults = {}
+    chain.target("other", ITEM).pipeline("q", None, ["log", "other"], source={"table": "item"})
+    for number in (1, 2, 3):
+        chain.put(f"p/{number}.csv", f"id,name\n{number},x\n")
+        chain.load("p")
+        if number < 3:
+            chain.load("q")
+    chain.drop("other")
+    chain.ask("recover", "q")
+    chain.load("q")
+    chain.load("q")
+    assert chain.run("q").status == "skipped"
+    assert chain.column("log", "id") == chain.column("other", "id") == [1, 2, 3]

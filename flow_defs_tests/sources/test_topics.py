@@ -1,0 +1,177 @@
+import json
+
+import pytest
+from confluent_kafka import Consumer, TopicPartition
+
+from flow_defs_tests.servers.processes import free_port
+from flow_defs_tests.topics import Topics
+
+ORDER = {"id": "string", "n": "int"}
+
+
+@pytest.fixture
+def bus(box, kafka):
+    return Topics(box, kafka)
+
+
+def orders(box, bus, key=None, topics=None, source=None, **more):
+    box.target("orders", ORDER, key)
+    box.pipeline(
+        "p", ORDER, "orders", source={"system": "bus", "topics": topics or [bus.new()], **(source or {})}, **more
+    )
+
+
+def test_equal_offsets_in_several_topics_and_partitions(box, bus):
+    first, second = bus.new(), bus.new()
+    orders(box, bus, topics=[first, second], runtime={"metadata": {"columns": ["topic", "partition", "offset"]}})
+    assert box.run("p").status == "skipped"
+    for topic in (first, second):
+        for partition in (0, 1):
+            bus.send(topic, [{"id": "a", "n": n} for n in range(3)], partition)
+    assert (box.load("p", "batch.max_records=5").lag, box.load("p").records_read) == (7, 7)
+    assert box.run("p").status == "skipped"
+    places = box.rows("orders", "_topic", "_partition", "_offset")
+    assert places == sorted((t, p, o) for t in (first, second) for p in (0, 1) for o in range(3))
+    monitor = Consumer({"bootstrap.servers": bus.address, "group.id": "flow-defs-p"})
+    assert monitor.committed([TopicPartition(first, 1)], timeout=10)[0].offset == 3
+    monitor.close()
+
+
+def test_bad_messages_fail_by_offset_or_are_set_aside_and_replayed(box, bus):
+    orders(box, bus, ["id"], source={"key_field": "id"})
+    bus.send(
+        bus.last,
+        [
+            ("a", {"n": 1}),
+            ("b", b"not json"),
+            ("c", b"\xff"),
+            ("d", {"n": "x"}),
+            ("e", {"id": "other", "n": "y"}),
+            (b"\xff", {"n": 1}),
+        ],
+        2,
+    )
+    assert f"{bus.last} partition 2 offset 1" in box.run("p").error
+    assert box.load("p", "errors.mode=forgiving").records_rejected == 5
+    errors = box.errors("p")
+    assert [(e["topic"], e["partition"], e["offset"], e["file"]) for e in errors] == [
+        (bus.last, 2, n, None) for n in range(1, 6)
+    ]
+    assert [error["record"] for error in errors[2:4]] == [
+        {"id": "d", "n": "x"},
+        {"id": "e", "id (in value)": "other", "n": "y"},
+    ]
+    bus.send(bus.last, [("e", {"n": 9})], 2)
+    box.load("p")
+    export = box.write(
+        "fixed.jsonl", "".join(json.dumps(e | {"record": e["record"] | {"n": 4}}) + "\n" for e in errors[2:4])
+    )
+    assert box.ask("replay", "p", export)["outputs"]["orders"]["superseded"] == 1
+    assert box.rows("orders") == [("a", 1), ("d", 4), ("e", 9)]
+
+
+def test_tombstones(box, bus):
+    orders(box, bus, ["id"], source={"key_field": "id"})
+    bus.send(bus.last, [("a", {"n": 1}), ("b", {"n": 2}), ("c", {"n": 3}), ("a", None)])
+    assert (box.load("p").tombstones, len(box.rows("orders"))) == (1, 3)
+    orders(box, bus, ["id"], [bus.last], {"key_field": "id", "tombstones": "delete"}, steps=[{"filter": "n > 0"}])
+    bus.send(bus.last, [("a", None), ("b", None), ("b", {"n": 5}), ("d", {"n": 6}), ("d", None), ("never", None)])
+    assert box.load("p").outputs["orders"]["deleted"] == 1
+    assert box.rows("orders") == [("b", 5), ("c", 3)]
+
+
+def test_the_later_offset_wins_in_a_partition_and_the_later_time_between_them(box, bus):
+    orders(box, bus, ["id"])
+    for partition, time, message in (
+        (0, 9000, ("a", 1)),
+        (0, 1000, ("a", 2)),
+        (1, 5000, ("b", 3)),
+        (2, 4000, ("b", 4)),
+    ):
+        bus.send(bus.last, [dict(zip(ORDER, message, strict=True))], partition, timestamp=time)
+    box.load("p")
+    assert box.rows("orders") == [("a", 2), ("b", 3)]
+
+
+def test_start_latest_takes_what_comes_after_the_first_look(box, bus):
+    orders(box, bus, source={"start": "latest"})
+    bus.send(bus.last, [{"id": "old", "n": 1}])
+    assert box.run("p").status == "skipped"
+    bus.send(bus.last, [{"id": "new", "n": 2}])
+    box.load("p")
+    assert box.column("orders", "id") == ["new"]
+
+
+def test_a_partition_that_appears_later_is_read_from_its_start(box, bus):
+    orders(box, bus, source={"start": "latest"})
+    bus.send(bus.last, [{"id": "a", "n": 1}], 3)
+    # The emulator cannot add a partition, so the ledger is given a time when there were three.
+    with box.services() as services:
+        services.ledger.loads.move_position("p", None, {"offsets": {bus.last: {"0": 0, "1": 0, "2": 0}}}, None)
+    assert box.load("p").records_read == 1
+
+
+def test_gaps_left_by_transactions_end_a_range(box, bus):
+    orders(box, bus)
+    bus.send_in_transaction(bus.last, [{"id": "a", "n": 1}])
+    bus.send_in_transaction(bus.last, [{"id": "b", "n": 2}])
+    assert box.load("p").records_read == 2
+    assert box.run("p").status == "skipped"
+
+
+def test_messages_lost_to_retention_fail_the_run_with_their_range(box, bus):
+    if not bus.is_emulated:
+        pytest.skip("only the emulator drops messages after a few megabytes")
+    orders(box, bus)
+    box.run("p")
+    for number in range(14):
+        bus.send(bus.last, [{"id": "x" * 500_000, "n": number}])
+    error = box.run("p").error
+    assert f"{bus.last} partition 0 offsets 0 to " in error and "flow recover p --accept-gap" in error
+    box.ask("recover", "p", "--accept-gap")
+    box.load("p")
+    assert box.column("orders", "n")[-1] == 13
+
+
+def test_a_reset_reads_the_topic_again(box, bus):
+    box.configure(environment="development")
+    orders(box, bus)
+    bus.send(bus.last, [{"id": "a", "n": 1}])
+    box.load("p")
+    assert "on_change" in box.run("p", "reprocess.reset=true").error
+    assert box.load("p", "reprocess.existing_data=delete").records_read == 1
+    assert box.rows("orders") == [("a", 1)]
+
+
+def test_an_idle_or_empty_batch_never_empties_a_table(box, bus):
+    box.target("orders", ORDER)
+    box.pipeline("p", ORDER, {"target": "orders", "mode": "overwrite"}, source={"system": "bus", "topics": [bus.new()]})
+    bus.send(bus.last, [{"id": "a", "n": 1}])
+    box.load("p")
+    assert box.load("p", "batch.idle_seconds=0", automatic=True).idle_batches == 1
+    bus.send(bus.last, [("a", None)])
+    assert box.load("p").tombstones == 1
+    assert box.rows("orders") == [("a", 1)]
+
+
+def test_a_vanished_target_catches_up_alone(box, bus):
+    box.target("a", ORDER).target("b", ORDER).pipeline(
+        "p", ORDER, ["a", "b"], source={"system": "bus", "topics": [bus.new()]}
+    )
+    for number in range(3):
+        bus.send(bus.last, [{"id": "x", "n": number}], number)
+        if number < 2:
+            box.load("p")
+    box.drop("b")
+    box.ask("recover", "p")
+    box.load("p")
+    box.load("p")
+    assert box.column("a", "n") == box.column("b", "n") == [0, 1, 2]
+
+
+def test_a_broker_that_is_down_is_named(box, bus, monkeypatch):
+    monkeypatch.setattr("flow_defs.sources.topics.offsets.TIMEOUT_SECONDS", 0.5)
+    orders(box, bus)
+    box.system("bus", type="kafka", bootstrap_servers=f"127.0.0.1:{free_port()}")
+    result = box.run("p")
+    assert (result.fault, "Kafka system bus cannot be reached" in result.error) == ("outage", True)
