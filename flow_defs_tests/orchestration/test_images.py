@@ -132,5 +132,8 @@ def test_an_image_that_cannot_begin_the_run_fails_it_at_once(cluster):
 def test_an_image_with_another_release_refuses_to_load(cluster):
     run = cluster.create("__ASSET_JOB", "own")
     images.require_compatible_image(cluster.instance, run)
-    with mock.patch.object(images, "release", return_value="9.9"), pytest.raises(UsageError, match=r"has Flow Defs 9\.9"):
+    with (
+        mock.patch.object(images, "release", return_value="9.9"),
+        pytest.raises(UsageError, match=r"has Flow Defs 9\.9"),
+    ):
         images.require_compatible_image(cluster.instance, run)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from flow_defs.orchestration import names
 from flow_defs.server.access import hooks
 from flow_defs.server.access.hooks import Request
-from flow_defs.server.access.roles import ASSET_JOB, RefusedError, Role
+from flow_defs.server.access.roles import RefusedError, Role
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Runtime
 
@@ -115,8 +115,6 @@ def _check_config(request: Request, job: str, pipelines: set[str], config: Any) 
         if part not in ("ops", "loggers") and not _is_within(value, request.job_defaults(job)[0].get(part)):
             raise RefusedError(f"Only the project's admins may change `{part}` in the run config.")
     for name, node in _mapping(config.get("ops"), "`ops`").items():
-        if name not in pipelines and job == ASSET_JOB and request.rights.role(name):
-            continue  # The Launchpad lists them, and Dagster leaves out those that are not selected.
         if name not in pipelines or set(_mapping(node, f"`ops.{name}`")) - {"config"}:
             raise RefusedError("Under `ops`, give only the `config` of the pipelines that are launched.")
         parameters = _mapping((node or {}).get("config"), f"`ops.{name}.config`")
