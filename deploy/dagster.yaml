@@ -10,7 +10,6 @@ compute_logs:
   config:
     bucket: {env: FLOW_BUCKET}
     prefix: logs
-    skip_empty_files: true
 
 concurrency:
   runs:

@@ -11,7 +11,7 @@ import typer
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
 from flow_defs.spec.overrides import Overrides, effective_runtime, parse_assignments
-from flow_defs.spec.problems import UsageError, plural
+from flow_defs.spec.problems import UsageError
 from flow_defs.spec.project import Project, find_project
 
 if TYPE_CHECKING:
@@ -111,14 +111,7 @@ def _print_result(name: str, result: "Result") -> None:
     if result.status == "skipped":
         console.say(f"{name} skipped: there is nothing new to load.")
         return
-    counts = [
-        f"{plural(result.records_read, 'record')} read",
-        f"{result.records_filtered:,} filtered",
-        f"{result.records_rejected:,} rejected",
-    ]
-    counts += [f"{result.records_flagged:,} flagged in _errors"] if result.records_flagged else []
-    counts += [plural(result.tombstones, "tombstone")] if result.tombstones else []
-    console.say(f"{name} {result.status}: {', '.join(counts)}." if result.load else f"{name} {result.status}.")
+    console.say(f"{name} {result.status}: {result.counts_in_words}." if result.load else f"{name} {result.status}.")
     if result.outputs:
         kinds = [
             "written",

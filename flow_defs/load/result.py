@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from flow_defs.records.stored import Stored
+from flow_defs.spec.problems import plural
 
 
 class FileOutcome(Stored):
@@ -56,6 +57,17 @@ class Result(Stored):
     undelivered_errors: int = 0
     # In the error store, if this run set records aside.
     errors_file: str | None = None
+
+    @property
+    def counts_in_words(self) -> str:
+        counts = [
+            f"{plural(self.records_read, 'record')} read",
+            f"{self.records_filtered:,} filtered",
+            f"{self.records_rejected:,} rejected",
+        ]
+        counts += [f"{self.records_flagged:,} flagged in _errors"] if self.records_flagged else []
+        counts += [plural(self.tombstones, "tombstone")] if self.tombstones else []
+        return ", ".join(counts)
 
     @property
     def balances(self) -> bool:

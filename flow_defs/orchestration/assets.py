@@ -50,7 +50,7 @@ def pipeline_spec(project: Project, file: PipelineFile, pipeline: Pipeline, shap
         description=f"{plural(len(columns), 'field')} · {steps}\n\n{describe(project, pipeline)}",
         group_name=group_of(file),
         skippable=True,
-        kinds={"python" if any(step.python for step in pipeline.steps) else "duckdb"},
+        kinds={_badge(len(columns)), "python" if any(step.python for step in pipeline.steps) else "duckdb"},
         tags={re.sub(r"[^A-Za-z0-9_.-]", "_", tag)[:63]: "" for tag in pipeline.tags if tag},
         owners=[
             owner
@@ -72,15 +72,17 @@ def upstream_specs(project: Project, file: PipelineFile, pipeline: Pipeline, sha
             deps=[origin] if origin else [],
             description=f"{count} · {as_text(what)}",
             group_name=group_of(file),
-            metadata=_metadata(project, file.document, ("source",), dict.fromkeys(shape.schema, "text")),
+            kinds={_badge(len(shape.schema))},
+            # No list of columns here: it would push the file table off the page.
+            metadata=_metadata(project, file.document, ("source",), {}) | {"field_count": len(shape.schema)},
         ),
         dg.AssetSpec(
             schema_key(pipeline),
             deps=[collection_key(pipeline)],
             description=f"{count} · {required} required",
             group_name=group_of(file),
-            metadata=_metadata(project, file.document, ("source", "schema"), shape.schema)
-            | _lineage(collection_key(pipeline), {name: frozenset([name]) for name in shape.schema}),
+            kinds={_badge(len(shape.schema))},
+            metadata=_metadata(project, file.document, ("source", "schema"), shape.schema),
         ),
     ]
 
@@ -96,7 +98,7 @@ def shared_specs(project: Project, shapes: Mapping[str, Shape]) -> Iterator[dg.A
                 system_key(name),
                 description=f"{plural(count, 'field')} · {plural(len(readers), 'collection')}",
                 group_name=groups[readers[0].name],
-                kinds={_SYSTEM_KINDS[system.type]},
+                kinds={_badge(count), _SYSTEM_KINDS[system.type]},
                 metadata=_metadata(project, project.document, ("systems", name), {}) | {"field_count": count},
             )
     for name, target in project.settings.targets.items():
@@ -118,7 +120,7 @@ def shared_specs(project: Project, shapes: Mapping[str, Shape]) -> Iterator[dg.A
             deps=[pipeline_key(pipeline.name) for pipeline in writers],
             description=as_text("\n\n".join(filter(None, about))),
             group_name=groups[writers[0].name] if writers else "default",
-            kinds={"postgres" if target.system else "deltalake"},
+            kinds={_badge(len(columns)), "postgres" if target.system else "deltalake"},
             metadata=_metadata(project, project.document, ("targets", name), columns)
             | {"dagster/column_lineage": dg.TableColumnLineage(lineage)},
         )
@@ -132,6 +134,11 @@ def broken_spec(project: Project, file: PipelineFile) -> dg.AssetSpec:
         group_name="broken_pipelines",
         metadata=_metadata(project, file.document, (), {}),
     )
+
+
+def _badge(fields: int) -> str:
+    """Of all that an asset carries, the lineage graph shows only its kinds."""
+    return f"{fields}-field" + "s" * (fields != 1)
 
 
 def _written(project: Project, pipeline: Pipeline) -> dict[str, str]:

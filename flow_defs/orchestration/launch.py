@@ -15,8 +15,8 @@ from flow_defs.orchestration import names
 from flow_defs.orchestration.compiler import check_project, pipeline_asset, pipeline_job
 from flow_defs.orchestration.config import run_config
 from flow_defs.orchestration.executors import executor_for
-from flow_defs.orchestration.instance import LOCATION_NAME, open_instance
-from flow_defs.orchestration.reporting import NOTHING_NEW
+from flow_defs.orchestration.instance import LOCATION_NAME, open_instance, quick_sqlite_events
+from flow_defs.orchestration.reporting import NOTHING_NEW, SUMMARY
 from flow_defs.services import Services
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
@@ -53,7 +53,7 @@ def run_pipeline(
     tags = {names.PROCESS_TAG: f"{machine()} {os.getpid()}", ".dagster/repository": f"__repository__@{LOCATION_NAME}"}
     tags |= {names.CORRECTIONS_TAG: corrections} if corrections else {}
     attempt = 0
-    with open_instance(project) as instance:
+    with quick_sqlite_events(), open_instance(project) as instance:
         while True:
             result, is_stopped = _run_once(project, pipeline, shape, runtime, instance, tags, tell)
             attempt += 1
@@ -107,4 +107,6 @@ def _run_once(
 
 def _is_news(entry: dg.EventLogEntry) -> bool:
     """Dagster's own remarks on steps and their outputs mean nothing at a terminal."""
-    return not entry.is_dagster_event and not entry.user_message.startswith(("op '", "Skipping step", NOTHING_NEW))
+    return not entry.is_dagster_event and not entry.user_message.startswith(
+        ("op '", "Skipping step", NOTHING_NEW, SUMMARY)
+    )

@@ -21,6 +21,7 @@ from flow_defs.orchestration.reaping import reap_dead_runs, stop_other_runs
 from flow_defs.orchestration.reporting import (
     NOTHING_NEW,
     LogProgress,
+    closing_summary,
     file_table,
     lag_observation,
     result_metadata,
@@ -150,6 +151,9 @@ def _report(context: dg.OpExecutionContext, run: Run, result: Result) -> Iterato
         if result.lag is not None:
             context.log_event(lag_observation(run.pipeline, result.lag))
         yield from evaluations(run, result)
+    if result.load:
+        # The run's page opens at its last events.
+        context.log.info(closing_summary(run.pipeline.name, result))
     if result.status == "failed":
         raise _failure(result)
 

@@ -18,6 +18,7 @@ from flow_defs.spec.problems import FlowError, plural, some
 
 MOST_ROWS = 200
 STAGED = "Staged"
+SUMMARY = "In all:"
 NOTHING_NEW = "Skipped: there is nothing new to load."
 _PROGRESS_SECONDS = 2
 
@@ -83,6 +84,16 @@ def result_metadata(result: Result) -> dict[str, Any]:
         ],
     }
     return metadata | {name: table(rows) for name, rows in tables.items() if rows}
+
+
+def closing_summary(pipeline: str, result: Result) -> str:
+    lines = [f"{SUMMARY} {result.counts_in_words}."]
+    lines += [f"{name}: {plural(counts.get('written', 0), 'row')} written." for name, counts in result.outputs.items()]
+    lines += [
+        f"{plural(r.records, 'bad record')}, {r.field or 'whole record'}, {r.code}; first at {r.place}."
+        for r in result.reasons
+    ]
+    return "\n".join(lines + [f"See the records with: flow errors {pipeline}"] * bool(result.errors_file))
 
 
 def target_events(services: Services, pipeline: str, result: Result) -> Iterator[dg.AssetMaterialization]:

@@ -5,9 +5,8 @@ import polars as pl
 from flow_defs.records.batch import FAULT_SCHEMA
 from flow_defs.records.dtypes import polars_type
 from flow_defs.spec.column_types import kind_of
-from flow_defs.storage.sql import Sql
 from flow_defs.transform.conversion.convert import convert_text
-from flow_defs.transform.expressions import Value, with_json
+from flow_defs.transform.expressions import Evaluator, Value, with_json
 
 _NUMBERS = ("BIGINT", "UBIGINT", "FLOAT", "DOUBLE", "DECIMAL")
 _SOURCES = {
@@ -27,7 +26,7 @@ def can_hold(column_type: str, duckdb_type: str) -> bool:
     return suitable is None or duckdb_type == "JSON" or duckdb_type.partition("(")[0] in suitable
 
 
-def cast_exactly(sql: Sql, value: Value, name: str, column_type: str) -> tuple[pl.Series, pl.DataFrame]:
+def cast_exactly(evaluator: Evaluator, value: Value, name: str, column_type: str) -> tuple[pl.Series, pl.DataFrame]:
     """The column, and faults for the values that it cannot hold."""
     series = value.series.alias(name)
     wanted = polars_type(column_type)
@@ -41,6 +40,6 @@ def cast_exactly(sql: Sql, value: Value, name: str, column_type: str) -> tuple[p
         else:
             text = "to_json(v)" if series.dtype.is_nested() or column_type == "json" else "v"
         json_types = {"v": value.json_type} if value.json_type else {}
-        source = with_json(sql.register(series.to_frame("v"), "chunk"), ["v"], json_types)
-        series = sql.frame(f"SELECT ({text})::VARCHAR FROM {source}").to_series().alias(name)
+        source = with_json(evaluator.sql.register(series.to_frame("v"), "chunk"), ["v"], json_types)
+        series = evaluator.sql.frame(f"SELECT ({text})::VARCHAR FROM {source}").to_series().alias(name)
     return convert_text(series, column_type)

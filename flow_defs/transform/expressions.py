@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 import duckdb
 import polars as pl
@@ -53,12 +54,22 @@ def _quote_if_inexact(match: re.Match[str]) -> str:
 class Evaluator:
     """For one thread."""
 
-    def __init__(self, sql: Sql) -> None:
-        self.sql = sql
+    def __init__(self) -> None:
         self._parsed: dict[tuple[str, tuple[str, ...]], Parsed] = {}
+
+    @cached_property
+    def sql(self) -> Sql:
+        """Opened on use: a pipeline that only renames fields never needs it."""
+        return Sql(threads=1)
+
+    def close(self) -> None:
+        if "sql" in self.__dict__:
+            self.sql.connection.close()
 
     def parse(self, text: str, rows: pl.DataFrame) -> Parsed:
         key = (text, tuple(name for name in rows.columns if not name.startswith("__")))
+        if text in key[1]:
+            return Parsed(text, (text,), text)
         if key not in self._parsed:
             self._parsed[key] = parse_expression(self.sql, *key)
         return self._parsed[key]

@@ -90,7 +90,7 @@ class Outputs:
                 result = result.with_columns(nothing, pl.lit(True).alias(ABSENT + name))
                 continue
             value = evaluator.evaluate(text, rows, json_types, name)
-            column, inexact = cast_exactly(evaluator.sql, value, name, kind)
+            column, inexact = cast_exactly(evaluator, value, name, kind)
             column, unstorable = _storable(column, output, target)
             found += [value.faults, inexact, unstorable]
             marks = [mark for mark in inherited_marks(rows, value, name) if mark.meta.output_name() == ABSENT + name]

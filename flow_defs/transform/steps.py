@@ -77,7 +77,7 @@ def apply_on_error(work: Work, fallbacks: Mapping[str, str], evaluator: Evaluato
             continue
         bad = work.rows[BAD + name].fill_null(False)
         value = evaluator.evaluate(text, work.rows, work.json_types, name)
-        fallback, inexact = cast_exactly(evaluator.sql, value, name, work.type_of(name))
+        fallback, inexact = cast_exactly(evaluator, value, name, work.type_of(name))
         mended = bad & ~mask(pl.concat([value.faults["row"], inexact["row"]]), len(bad))
         work.rows = work.rows.with_columns(
             pl.when(mended).then(fallback.cast(work.rows.schema[name])).otherwise(pl.col(name)).alias(name),

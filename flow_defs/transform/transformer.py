@@ -75,7 +75,7 @@ class Transformer:
 
     def __exit__(self, *error: object) -> None:
         for evaluator in self._evaluators.values():
-            evaluator.sql.connection.close()
+            evaluator.close()
 
     def begin(self, arrival: Arrival) -> Work:
         if arrival.resume and arrival.resume.steps_before != digest_of_steps(self._pipeline, arrival.resume.step):
@@ -165,7 +165,7 @@ class Transformer:
     def _evaluator(self) -> Evaluator:
         thread = threading.get_ident()
         if thread not in self._evaluators:
-            self._evaluators[thread] = Evaluator(Sql(threads=1))
+            self._evaluators[thread] = Evaluator()
         return self._evaluators[thread]
 
     def _python(self, number: int, stage: str) -> PythonStep:

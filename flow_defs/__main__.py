@@ -1,0 +1,28 @@
+"""The `flow` process. Collecting garbage during its imports, and taking them apart at exit, would add a third to a run."""
+
+import atexit
+import gc
+import os
+import sys
+
+# Imports make hundreds of thousands of objects that all stay.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    from flow_defs.cli.main import main as command
+
+    try:
+        command()
+    except SystemExit as ending:
+        atexit._run_exitfuncs()
+        sys.stderr.flush()
+        try:
+            sys.stdout.flush()
+        finally:
+            os._exit(int(ending.code or 0))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""`flow dev`, with its real daemon, in a real browser."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import psutil
+from playwright.sync_api import expect
+
+from flow_defs_tests.sandbox import FLOW, Sandbox
+from flow_defs_tests.servers.processes import free_port, running, wait_until
+from flow_defs_tests.topics import Topics
+
+ID = {"id": "int"}
+ROOT = Path(__file__).parents[2]
+LOCATIONS = "{workspaceOrError {... on Workspace {locationEntries {locationOrLoadError {... on RepositoryLocation {repositories {jobs {name}}}}}}}}"
+RUNS = "{runsOrError {... on Runs {results {runId jobName status tags {key value}}}}}"
+
+
+def ask(url, query):
+    return httpx.post(f"{url}/graphql", json={"query": query}, timeout=60).json()["data"]
+
+
+def succeeded(url, job):
+    return [
+        run for run in ask(url, RUNS)["runsOrError"]["results"] if (run["jobName"], run["status"]) == (job, "SUCCESS")
+    ]
+
+
+@contextmanager
+def dev(box):
+    port = free_port()
+    with running([FLOW, "dev", "--port", port], port, box.root / "log", cwd=box.root) as process:
+        yield f"http://127.0.0.1:{port}"
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.terminate()
+        assert process.wait(60) == 0
+        assert not psutil.wait_procs(children, 60)[1]
+
+
+def test_an_operators_day(tmp_path, page, kafka):
+    box = Sandbox(tmp_path / "project")
+    bus = Topics(box, kafka)
+    at_once = {"files": {"settle_seconds": 1}}
+    for name in ("watched", "scheduled", "manual", "events"):
+        box.target(f"{name}_rows", ID)
+    box.pipeline("watched", ID, "watched_rows", watch=True, runtime=at_once)
+    box.pipeline("scheduled", ID, "scheduled_rows", schedule={"every": "minute"}, runtime=at_once)
+    box.pipeline("manual", ID, "manual_rows")
+    box.pipeline("events", ID, "events_rows", source={"system": "bus", "topics": (topics := [bus.new(), bus.new()])})
+    box.put("scheduled/a.csv", "id\n1\n")
+    box.put("manual/a.csv", "id\n1\nx\n")
+    from_terminal = box.flow("run", "watched", "--json").json["run_id"]
+
+    with dev(box) as url:
+        box.put("watched/a.csv", "id\n1\n")
+        for number, topic in enumerate(topics):
+            bus.send(topic, [{"id": number}])
+
+        page.goto(f"{url}/locations/flow_defs/jobs/manual/playground")
+        editor = page.locator(".CodeMirror").first
+        wait_until(lambda: "mode: strict" in editor.evaluate("e => e.CodeMirror.getValue()"), "the defaults")
+        editor.evaluate(
+            "e => e.CodeMirror.setValue(e.CodeMirror.getValue().replace('mode: strict', 'mode: forgiving'))"
+        )
+        wait_until(
+            lambda: "mode: forgiving" in page.evaluate("JSON.stringify(localStorage)"), "the page to note the change"
+        )
+        page.get_by_role("button", name="Launch Run").click()
+        page.wait_for_url(re.compile(r"/runs/"))
+        expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=180_000)
+        assert (box.rows("manual_rows"), len(box.errors("manual"))) == ([(1,)], 1)
+
+        box.put("manual/b.csv", "id\n2\n")
+        page.goto(f"{url}/assets/pipelines/manual")
+        page.get_by_role("button", name="Materialize").first.click()
+        wait_until(lambda: succeeded(url, "__ASSET_JOB"), "the asset's run", 180, every=1)
+        assert box.rows("manual_rows") == [(1,), (2,)]
+
+        for name, rows in (("watched", [(1,)]), ("scheduled", [(1,)]), ("events", [(0,), (1,)])):
+            wait_until(lambda: box.rows(f"{name}_rows") == rows, f"the {name} pipeline", 180, every=1)  # noqa: B023
+        wait_until(lambda: succeeded(url, "scheduled"), "the scheduled run to end", every=1)
+        assert {"key": "dagster/schedule_name", "value": "scheduled_schedule"} in succeeded(url, "scheduled")[0]["tags"]
+
+    with dev(box) as url:
+        assert succeeded(url, "manual")
+        assert from_terminal in [run["runId"] for run in succeeded(url, "watched")]
+
+
+def test_dg_dev_loads_the_example(tmp_path):
+    shutil.copytree(
+        ROOT / "examples/emr", tmp_path / "examples/emr", ignore=shutil.ignore_patterns(".flow", "warehouse", "errors")
+    )
+    for name in ("workspace.yaml", "dagster.yaml", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    port, programs = free_port(), Path(sys.executable).parent
+    command = [programs / "dg", "dev", "-w", "workspace.yaml", "--host", "127.0.0.1", "--port", port]
+    environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    with running(command, port, tmp_path / "log", signal.SIGKILL, cwd=tmp_path, env=environment):
+        assert "{'name': 'load_patients'}" in str(ask(f"http://127.0.0.1:{port}", LOCATIONS))
