@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from flow_defs.server.access.guard import guard_schema
 from flow_defs.server.access.hooks import Request, Webserver
 from flow_defs.server.access.proxy import Gate, Proxy
-from flow_defs.server.access.roles import ASSET_JOB, PolicyFiles, RefusedError, Role
+from flow_defs.server.access.roles import PolicyFiles, RefusedError, Role
 from flow_defs.server.access.rules import of_log_key
 
 RouteRule = Callable[[Request], None]
@@ -25,11 +25,7 @@ def _logs(request: Request) -> None:
 
 
 def _debug_file(request: Request) -> None:
-    run = request.run(request.connection.path_params["run_id"])
-    request.rights.require(Role.VIEWER, request.of_run(run))
-    if run and run.job_name == ASSET_JOB:
-        # It holds the job's whole schema, and the asset job's has every pipeline's defaults.
-        request.rights.require(Role.VIEWER, request.rights.policy.pipelines)
+    request.rights.require(Role.VIEWER, request.of_run(request.connection.path_params["run_id"]))
 
 
 def _admins(request: Request) -> None:

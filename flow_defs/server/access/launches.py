@@ -34,7 +34,7 @@ _ORIGIN_TAGS = {names.TRIGGER_TAG, names.PIPELINE_TAG, LAUNCHED_BY_TAG} | {
 }
 
 
-def job_name(selector: Mapping[str, Any]) -> str:
+def _job_name(selector: Mapping[str, Any]) -> str:
     return selector.get("pipelineName") or selector.get("jobName") or ""
 
 
@@ -44,12 +44,12 @@ def of_selector(request: Request, selector: Mapping[str, Any]) -> set[str]:
         keys = []
     elif keys:
         keys += [check["assetKey"] for check in selector.get("assetCheckSelection") or ()]
-    return request.rights.policy.of_job(job_name(selector), [dg.AssetKey(key["path"]) for key in keys])
+    return request.rights.policy.of_job(_job_name(selector), [dg.AssetKey(key["path"]) for key in keys])
 
 
 def checked_launch(request: Request, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The `ExecutionParams` with which the launch goes ahead."""
-    job, pipelines = job_name(parameters["selector"]), of_selector(request, parameters["selector"])
+    job, pipelines = _job_name(parameters["selector"]), of_selector(request, parameters["selector"])
     request.rights.require(Role.EDITOR, pipelines)
     metadata = dict(parameters.get("executionMetadata") or {})
     for earlier in filter(None, (metadata.get("parentRunId"), metadata.get("rootRunId"))):

@@ -12,7 +12,7 @@ import dagster as dg
 from flow_defs.orchestration.names import PIPELINE_TAG
 from flow_defs.server.access import launches
 from flow_defs.server.access.hooks import NarrowedRunsFilter, Request
-from flow_defs.server.access.roles import ASSET_JOB, Role, of_instigator
+from flow_defs.server.access.roles import Role, of_instigator
 
 Arguments = dict[str, Any]
 Rule = Callable[[Request, Arguments], None]
@@ -72,21 +72,6 @@ def _job(argument: str) -> Rule:
     return _needs(Role.VIEWER, lambda request, arguments: launches.of_selector(request, arguments[argument]))
 
 
-def _job_config(argument: str) -> Rule:
-    def rule(request: Request, arguments: Arguments) -> None:
-        selector, rights = arguments[argument], request.rights
-        pipelines = launches.of_selector(request, selector)
-        # Whatever is selected, the asset job's schema holds every pipeline's defaults. One pipeline's job does not.
-        if launches.job_name(selector) == ASSET_JOB and not rights.holds(Role.VIEWER, rights.policy.pipelines):
-            if len(pipelines) == 1:
-                arguments[argument] = {**selector, "pipelineName": next(iter(pipelines))}
-            else:
-                pipelines = set(rights.policy.pipelines)
-        rights.require(Role.VIEWER, pipelines)
-
-    return rule
-
-
 def _run_list(request: Request, arguments: Arguments) -> None:
     if not request.rights.is_admin:
         values = [value for _, values in request.instance.get_run_tags([PIPELINE_TAG]) for value in values]
@@ -131,8 +116,8 @@ QUERIES: dict[str, Rule] = {
     **_each(_run_list, "runsOrError pipelineRunsOrError runIdsOrError runsFeedOrError runsFeedCountOrError"),
     **_each(_needs(Role.VIEWER, _run), "logsForRun runGroupOrError"),
     **_each(_needs(Role.VIEWER, _logs), "capturedLogs capturedLogsMetadata"),
-    **_each(_job_config("pipeline"), "isPipelineConfigValid executionPlanOrError"),
-    "runConfigSchemaOrError": _job_config("selector"),
+    **_each(_job("pipeline"), "isPipelineConfigValid executionPlanOrError"),
+    "runConfigSchemaOrError": _job("selector"),
     "resourcesOrError": _job("pipelineSelector"),
     **_each(
         _needs(Role.VIEWER, _checked_asset),

@@ -1,5 +1,6 @@
 """Someone without a role on `wages` gets nothing of it, by any path."""
 
+import gzip
 import json
 from collections import deque
 
@@ -47,7 +48,7 @@ def arguments_for(served, name, job, asset):
         "checkName": "error_rate",
         "mode": "default",
         "name": "flow_defs",
-        "limit": 100,
+        "limit": 8,
     }
 
 
@@ -79,7 +80,7 @@ def walk(served, who, values, followed):
         leaves = [name for name in calls if is_leaf_type(get_named_type(parent.fields[name].type))]
 
         def ask(selection, path=path, parent=parent):
-            query = "{" + "".join(f"... on {kind} {{ {step} {{" for kind, step in path)
+            query = "{" + "".join(f"... on {kind} {{ {field} {{" for kind, field in path)
             return served.post(who, f"{query} ... on {parent.name} {{ {selection} }}" + "}}" * len(path) + "}")
 
         if leaves:
@@ -87,14 +88,16 @@ def walk(served, who, values, followed):
             # One field's error takes the others' values with it.
             yield from (ask(calls[name]) for name in leaves) if "errors" in answer.json() else [answer]
         for name in sorted(calls.keys() - set(leaves)):
-            if path and (parent.name, name) in followed:
+            # An inner field is followed once; a root field, once for each set of arguments.
+            step = (parent.name, name if path else calls[name])
+            if step in followed:
                 continue
             answer = ask(f"{calls[name]} {{ __typename }}")
             assert answer.status_code != 400, answer.text
             yield answer
             declared = get_named_type(parent.fields[name].type)
             for kind in type_names(answer.json()["data"], len(path) + 1):
-                followed.add((parent.name, name))
+                followed.add(step)
                 found = SCHEMA.type_map[kind] if is_abstract_type(declared) else declared
                 waiting.append(([*path, (parent.name, calls[name])], found))
 
@@ -134,6 +137,17 @@ def test_lists_and_counts_hold_only_the_callers_runs(served, who):
     data = requests.get(f"{served.url}/graphql", params={"query": query}, headers=headers(who)).json()["data"]
     newest, count = {"nobody": ([], 0), "admin": (["wages"], 2)}.get(who, (["orders"], 1))
     assert data == {"feed": {"results": [{"id": served.runs[name]} for name in newest]}, "count": {"count": count}}
+
+
+def test_one_pipelines_part_of_the_asset_job_holds_nothing_of_another(served):
+    query = """query($s: PipelineSelector!) { runConfigSchemaOrError(selector: $s) { ... on RunConfigSchema {
+        rootDefaultYaml allConfigTypes { ... on CompositeConfigType { fields { defaultValueAsJson } } } } } }"""
+    selector = {**REPOSITORY, "pipelineName": "__ASSET_JOB", "assetSelection": [{"path": ["pipelines", "orders"]}]}
+    run = served.queued_run("__ASSET_JOB", assets=["orders"])
+    debug_file = requests.get(f"{served.url}/download_debug/{run}", headers=headers("viewer")).content
+    for text in (served.post("viewer", query, s=selector).text, gzip.decompress(debug_file).decode()):
+        assert "null_values" in text and CONFIDENTIAL not in text
+    assert CONFIDENTIAL not in served.post("viewer", query, s=selector | {"assetSelection": None}).text
 
 
 def test_a_viewer_does_not_evaluate_a_schedule(served):
