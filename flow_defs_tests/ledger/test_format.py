@@ -15,15 +15,10 @@ from flow_defs.ledger import tables
 from flow_defs.ledger.database import _migrate
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.spec.problems import FlowError
+from flow_defs_tests.ledger.make_sample import define
 
 # Each holds a project's ledger, tables, journal, error store and a decided load that was killed before its commit.
 RELEASED = sorted(Path(__file__).parent.glob("format-*.tar.gz"))
-ITEM = {"id": "int", "name": "string"}
-
-
-def define(box):
-    box.target("item", ITEM, ["id"]).target("log", ITEM)
-    box.pipeline("p", ITEM, ["item", "log"], runtime={"errors": {"mode": "forgiving"}})
 
 
 @pytest.fixture(params=RELEASED, ids=lambda path: path.name)
