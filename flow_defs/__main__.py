@@ -6,11 +6,12 @@ import os
 import sys
 
 # Imports make hundreds of thousands of objects that all stay.
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 def main() -> None:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if sys.argv[1:2] not in (["api"], ["serve"]):
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from flow_defs.cli.main import main as command
 
     try:

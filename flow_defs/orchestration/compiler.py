@@ -91,7 +91,8 @@ def compile_project(project: Project, shapes: dict[str, Shape]) -> dg.Definition
         sensors.append(sensor_for(project, pipeline, job))
         schedules.append(schedule_for(pipeline, job))
     return dg.Definitions(
-        assets=assets,
+        # Bare specs would become one definition, which Dagster then goes through again for every job.
+        assets=[dg.AssetsDefinition(specs=[asset]) if isinstance(asset, dg.AssetSpec) else asset for asset in assets],
         jobs=[*jobs.values(), maintain_job(project)],
         sensors=[*filter(None, sensors), upkeep_sensor(project, jobs)],
         schedules=list(filter(None, schedules)),

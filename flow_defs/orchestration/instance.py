@@ -2,13 +2,9 @@
 
 import fcntl
 import os
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
-from sqlalchemy import NullPool, event
 
 from flow_defs.services import make_state_folder
 from flow_defs.spec.project import Project
@@ -42,29 +38,3 @@ def open_instance(project: Project) -> dg.DagsterInstance:
         instance = dg.DagsterInstance.from_config(str(home))
         instance.get_runs(limit=1)
         return instance
-
-
-@contextmanager
-def quick_sqlite_events() -> Iterator[None]:
-    """Dagster connects anew for every event, and SQLite then flushes and removes its log each time.
-
-    One idle connection to each database spares that. A power cut may cost the last events of the history, never a
-    row or a ledger entry: the ledger sets its own durability.
-    """
-    idle: dict[str, sqlite3.Connection] = {}
-
-    def on_connect(connection: object, record: object) -> None:
-        if isinstance(connection, sqlite3.Connection):
-            connection.execute("PRAGMA synchronous = NORMAL")
-            file = connection.execute("PRAGMA database_list").fetchone()[2]
-            if file not in idle and connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
-                idle[file] = sqlite3.connect(file, check_same_thread=False)
-                idle[file].execute("PRAGMA schema_version")
-
-    event.listen(NullPool, "connect", on_connect)
-    try:
-        yield
-    finally:
-        event.remove(NullPool, "connect", on_connect)
-        for connection in idle.values():
-            connection.close()

@@ -15,7 +15,8 @@ from flow_defs.orchestration import names
 from flow_defs.orchestration.compiler import check_project, pipeline_asset, pipeline_job
 from flow_defs.orchestration.config import run_config
 from flow_defs.orchestration.executors import executor_for
-from flow_defs.orchestration.instance import LOCATION_NAME, open_instance, quick_sqlite_events
+from flow_defs.orchestration.instance import LOCATION_NAME, open_instance
+from flow_defs.orchestration.quick_history import quick_history
 from flow_defs.orchestration.reporting import NOTHING_NEW, SUMMARY
 from flow_defs.services import Services
 from flow_defs.spec.options import backoff_seconds
@@ -53,7 +54,7 @@ def run_pipeline(
     tags = {names.PROCESS_TAG: f"{machine()} {os.getpid()}", ".dagster/repository": f"__repository__@{LOCATION_NAME}"}
     tags |= {names.CORRECTIONS_TAG: corrections} if corrections else {}
     attempt = 0
-    with quick_sqlite_events(), open_instance(project) as instance:
+    with quick_history(), open_instance(project) as instance:
         while True:
             result, is_stopped = _run_once(project, pipeline, shape, runtime, instance, tags, tell)
             attempt += 1

@@ -16,6 +16,7 @@ PLACE_SCHEMA = pl.Schema({PART: pl.Int32, LINE: pl.Int64})
 DAMAGED_SCHEMA = pl.Schema({**PLACE_SCHEMA, "code": pl.String, "message": pl.String, "record": pl.String})
 # `row` indexes the batch. A message never quotes a value, because messages reach logs.
 FAULT_SCHEMA = pl.Schema({"row": pl.UInt32, "field": pl.String, "code": pl.String, "message": pl.String})
+NO_FAULTS = FAULT_SCHEMA.to_frame()
 
 
 class FileFault(FlowError):

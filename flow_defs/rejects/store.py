@@ -70,8 +70,8 @@ def store_errors(
             {load.number}::BIGINT AS load, {source} AS source, p.load AS part_load, p."order" AS part_order,
             p.size AS part_size, p.modified AS part_modified, p.delivery AS part_delivery,
             r.{LINE} AS place, r.{DERIVED} AS derived
-        FROM {joined} ORDER BY r.{PART}, r.{LINE}, r.{DERIVED}"""
-    blob = write_query(sql, services.error_store, f"{load.pipeline}/{load.number}-", query)
+        FROM {joined}"""
+    blob = write_query(sql, services.error_store, f"{load.pipeline}/{load.number}-", query, wide_rows=True)
     return ErrorBlob(path=blob.path, counts=dict(sql.rows(f"SELECT {source}, count(*) FROM {joined} GROUP BY 1")))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from flow_defs.records.stored import Blob
 from flow_defs.storage.local import LocalStore
-from flow_defs.storage.sql import Sql, literal
+from flow_defs.storage.sql import PARQUET, Sql, literal
 from flow_defs.storage.store import Store
 
 if TYPE_CHECKING:
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 # Small enough that an upsert rewrites little, large enough that a reader opens few.
 FILE_BYTES = 32 << 20
+# Each thread holds a whole row group in memory.
+_ROWS_IN_A_GROUP = 122_880
+_WIDE_ROWS_IN_A_GROUP = 16_384
 
 
 def new_path(prefix: str) -> str:
@@ -28,17 +31,17 @@ def write_frame(store: Store, prefix: str, frame: "pl.DataFrame") -> Blob:
         return Blob(path=path, size=draft.stat().st_size, rows=frame.height)
 
 
-def write_query(sql: Sql, store: Store, prefix: str, query: str) -> Blob:
+def write_query(sql: Sql, store: Store, prefix: str, query: str, *, wide_rows: bool = False) -> Blob:
     path = new_path(prefix)
     with store.writing(path) as draft:
-        rows = sql.write(query, draft)
+        rows = sql.write(query, draft, _WIDE_ROWS_IN_A_GROUP if wide_rows else _ROWS_IN_A_GROUP)
         return Blob(path=path, size=draft.stat().st_size, rows=rows)
 
 
 def write_query_in_pieces(sql: Sql, store: Store, prefix: str, query: str, scratch: Path) -> list[Blob]:
     """Files of about FILE_BYTES, in no particular order; none if there are no rows."""
     folder = LocalStore(scratch / uuid.uuid4().hex)
-    options = f"FORMAT parquet, FILE_SIZE_BYTES {FILE_BYTES}, PRESERVE_ORDER false, RETURN_STATS"
+    options = f"{PARQUET}, FILE_SIZE_BYTES {FILE_BYTES}, PRESERVE_ORDER false, RETURN_STATS"
     blobs = []
     for file, rows, size, *_ in sql.rows(f"COPY ({query}) TO {literal(folder.url)} ({options})"):
         if rows:

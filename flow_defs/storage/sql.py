@@ -13,6 +13,9 @@ from flow_defs.storage.store import Store
 if TYPE_CHECKING:
     import polars as pl
 
+# Larger dictionaries cost a quarter of the time, and save a fifteenth of the room.
+PARQUET = "FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048"
+
 
 def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
@@ -114,9 +117,10 @@ class Sql:
         for batch in self.connection.sql(query).to_arrow_reader(rows):
             yield pl.DataFrame(batch)
 
-    def write(self, query: str, file: Path) -> int:
+    def write(self, query: str, file: Path, rows_in_a_group: int) -> int:
         """Writes one Parquet file, and gives its number of rows."""
-        return int(self.value(f"COPY ({query}) TO {literal(str(file))} (FORMAT parquet, USE_TMP_FILE false)"))
+        options = f"{PARQUET}, USE_TMP_FILE false, ROW_GROUP_SIZE {rows_in_a_group}"
+        return int(self.value(f"COPY ({query}) TO {literal(str(file))} ({options})"))
 
     def parquet(self, store: Store, paths: Sequence[str]) -> str:
         """A table expression. Its columns `file_index` and `file_row_number` are hidden from `*`."""

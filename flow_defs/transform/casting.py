@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from flow_defs.records.batch import FAULT_SCHEMA
+from flow_defs.records.batch import NO_FAULTS
 from flow_defs.records.dtypes import polars_type
 from flow_defs.spec.column_types import kind_of
 from flow_defs.transform.conversion.convert import convert_text
@@ -31,9 +31,9 @@ def cast_exactly(evaluator: Evaluator, value: Value, name: str, column_type: str
     series = value.series.alias(name)
     wanted = polars_type(column_type)
     if series.null_count() == len(series):
-        return pl.repeat(None, len(series), dtype=wanted, eager=True).alias(name), FAULT_SCHEMA.to_frame()
+        return pl.repeat(None, len(series), dtype=wanted, eager=True).alias(name), NO_FAULTS
     if series.dtype == wanted and (value.json_type == "JSON") == (column_type == "json"):
-        return series, FAULT_SCHEMA.to_frame()
+        return series, NO_FAULTS
     if series.dtype != pl.String or value.json_type:
         if value.json_type == "JSON":
             text = "CASE WHEN ltrim(v::VARCHAR) LIKE '\"%' THEN v->>'$' ELSE nullif(v::VARCHAR, 'null') END"

@@ -9,7 +9,7 @@ from functools import cached_property
 import duckdb
 import polars as pl
 
-from flow_defs.records.batch import FAULT_SCHEMA
+from flow_defs.records.batch import NO_FAULTS
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.transform.syntax import Parsed, carried, explain, parse_expression
 from flow_defs.transform.work import faults_where
@@ -81,7 +81,7 @@ class Evaluator:
         parsed = self.parse(text, rows)
         if parsed.only_field and not as_list:
             field = parsed.only_field
-            return Value(rows[field], json_types.get(field), FAULT_SCHEMA.to_frame(), parsed.fields)
+            return Value(rows[field], json_types.get(field), NO_FAULTS, parsed.fields)
         inputs = protect_json(rows.select(*parsed.fields, pl.first().is_null().alias("__any")), json_types)
         expression = quote(parsed.only_field) if parsed.only_field else parsed.sql
         try:
@@ -102,7 +102,7 @@ class Evaluator:
             return self.sql.frame(f"SELECT {value} AS v FROM {source}").to_series()
 
         try:
-            return select(expression, inputs), FAULT_SCHEMA.to_frame()
+            return select(expression, inputs), NO_FAULTS
         except RECORD_ERRORS:
             pass
         message = f"The expression {' '.join(text.split())} fails for this record."

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from flow_defs.records.arrival import Arrival
-from flow_defs.records.batch import FAULT_SCHEMA, LINE, PART
+from flow_defs.records.batch import LINE, NO_FAULTS, PART
 from flow_defs.records.dtypes import polars_type
 from flow_defs.records.rejects import ABSENT, DERIVED, TIME
 from flow_defs.records.stored import Part
@@ -102,7 +102,7 @@ class Intake:
     def _convert(self, arrival: Arrival, types: Mapping[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
         if arrival.resume:
             columns = [convert_text(arrival.batch.values[name], kind) for name, kind in types.items()]
-            faults = pl.concat([FAULT_SCHEMA.to_frame(), *(faults for _, faults in columns)])
+            faults = pl.concat([NO_FAULTS, *(faults for _, faults in columns)])
             return pl.DataFrame([column for column, _ in columns]), faults
         converted = convert(arrival.batch, self.fields, self._content)
         if arrival.tombstones:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flow_defs.records.batch import FAULT_SCHEMA
+from flow_defs.records.batch import NO_FAULTS
 from flow_defs.records.dtypes import polars_type
 from flow_defs.records.rejects import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.spec.pipeline import Output, Pipeline
@@ -41,9 +41,11 @@ class Outputs:
             except UsageError as error:
                 raise UsageError(f"outputs[{index}]: {error}") from None
         for output, (_, faults) in zip(self.pipeline.outputs, made, strict=True):
-            if not faults.is_empty():
+            if faults:
                 places = work.rows.select(_SOURCE).with_row_index("row")
-                work.reject(faults.join(places, on=_SOURCE, maintain_order="left").drop(_SOURCE), _stage(output))
+                work.reject(
+                    pl.concat(faults).join(places, on=_SOURCE, maintain_order="left").drop(_SOURCE), _stage(output)
+                )
         by_target: dict[str, list[pl.DataFrame]] = {}
         for output, (rows, _) in zip(self.pipeline.outputs, made, strict=True):
             sound = rows if work.rows.height == source.height else rows.filter(_among(work.rows))
@@ -66,11 +68,11 @@ class Outputs:
 
     def _one(
         self, output: Output, work: Work, rows: pl.DataFrame, evaluator: Evaluator
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+    ) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
         """The output's rows, and the faults that set a record aside, by _SOURCE."""
         target = self.targets[output.target]
         json_types = dict(work.json_types)
-        fatal = [_by_source(FAULT_SCHEMA.to_frame(), rows)]
+        fatal = []
         if output.explode:
             rows, faults = _explode(output.explode, rows, json_types, evaluator)
             fatal.append(faults)
@@ -81,22 +83,22 @@ class Outputs:
 
         fields = [name for name in rows.columns if not name.startswith("__")]
         expressions = column_expressions(self.pipeline, output, self.targets, fields, self.read)
-        result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)))
-        found = [FAULT_SCHEMA.to_frame()]
+        columns: list[pl.Series | pl.Expr] = []
+        found = []
         for name, kind in {**target.columns, **self.added}.items():
             text = expressions.get(name, name if name in self.added else None)
             if text is None or (work.tombstones and name not in target.key):
-                nothing = pl.lit(None, dtype=polars_type(kind)).alias(name)
-                result = result.with_columns(nothing, pl.lit(True).alias(ABSENT + name))
+                columns += [pl.lit(None, dtype=polars_type(kind)).alias(name), pl.lit(True).alias(ABSENT + name)]
                 continue
             value = evaluator.evaluate(text, rows, json_types, name)
             column, inexact = cast_exactly(evaluator, value, name, kind)
             column, unstorable = _storable(column, output, target)
-            found += [value.faults, inexact, unstorable]
+            found += [faults for faults in (value.faults, inexact, unstorable) if faults.height]
             marks = [mark for mark in inherited_marks(rows, value, name) if mark.meta.output_name() == ABSENT + name]
-            result = result.with_columns(column, *(rows.select(marks) if marks else ()))
+            columns += [column, *marks]
+        result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns)
 
-        faults = pl.concat(found)
+        faults = pl.concat(found) if found else NO_FAULTS
         if work.errors.mode == "inline" and not work.tombstones:
             result = result if faults.is_empty() else work.flag(result, faults, _stage(output))
         else:
@@ -104,7 +106,7 @@ class Outputs:
         fatal += [_by_source(faults, result) for faults in _unplaced(result, output, target)]
         if work.tombstones:
             result = result.with_columns(pl.lit(True).alias(TOMBSTONE))
-        return result, pl.concat(fatal)
+        return result, [faults for faults in fatal if faults.height]
 
 
 def _explode(
@@ -128,7 +130,7 @@ def _explode(
 def _storable(column: pl.Series, output: Output, target: Target) -> tuple[pl.Series, pl.DataFrame]:
     """Finds the text that this kind of table would refuse or change."""
     if column.dtype != pl.String:
-        return column, FAULT_SCHEMA.to_frame()
+        return column, NO_FAULTS
     if target.system:
         bad, code = column.str.contains("\0", literal=True), "nul_character"
         message = "PostgreSQL cannot store the NUL character in this value."
@@ -136,7 +138,7 @@ def _storable(column: pl.Series, output: Output, target: Target) -> tuple[pl.Ser
         bad, code = column == "", "empty_partition_value"
         message = "Delta Lake would read an empty partition value back as null. Map it with nullif(value, '')."
     else:
-        return column, FAULT_SCHEMA.to_frame()
+        return column, NO_FAULTS
     return column.set(bad.fill_null(False), None) if bad.any() else column, faults_where(
         bad, column.name, code, message
     )
@@ -154,7 +156,7 @@ def _unplaced(rows: pl.DataFrame, output: Output, target: Target) -> list[pl.Dat
 
 
 def _by_source(faults: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    return faults.with_columns(rows[_SOURCE].gather(faults["row"])).drop("row")
+    return faults.with_columns(rows[_SOURCE].gather(faults["row"])).drop("row") if faults.height else faults
 
 
 def _among(rows: pl.DataFrame) -> pl.Expr:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from flow_defs.records.batch import FAULT_SCHEMA
+from flow_defs.records.batch import NO_FAULTS
 from flow_defs.records.rejects import ABSENT
 from flow_defs.spec.problems import UsageError, suggest
 from flow_defs.transform.casting import cast_exactly
@@ -27,7 +27,7 @@ def apply_map(work: Work, expressions: Mapping[str, str], evaluator: Evaluator, 
     before = work.rows
     visible, visible_json = work.rows, dict(work.json_types)
     result, result_json = work.rows, dict(work.json_types)
-    faults = [FAULT_SCHEMA.to_frame()]
+    faults = [NO_FAULTS]
     for written, text in expressions.items():
         existing = find_field(written, work.fields)
         name = existing or written

@@ -130,7 +130,7 @@ class Work:
 
 
 def mask(rows: pl.Series, height: int) -> pl.Series:
-    return pl.repeat(False, height, eager=True).scatter(rows.unique().sort(), True)
+    return pl.repeat(False, height, eager=True).scatter(rows, True)
 
 
 def marked(rows: pl.DataFrame, prefix: str, names: Iterable[str]) -> pl.Expr:

@@ -1,7 +1,7 @@
 """Finds where records end, and which are damaged, without splitting the sound ones.
 
-Three checks, each slower and wider than the last, agree on every record that they share: a whole window of lines at
-once, a run of lines by pattern, and a single record. What comes out is plain RFC 4180 with the right field count, so
+Several checks, each slower and wider than the last, agree on every record that they share: a whole window of lines
+at once, a run of lines by pattern, and a single record. What comes out is plain RFC 4180 with the right field count, so
 the parser that follows has nothing left to guess.
 """
 
@@ -16,6 +16,8 @@ from flow_defs.formats.text import LINE_END, count_lines
 from flow_defs.spec.problems import plural
 
 WINDOW_BYTES = 1 << 17
+# A shorter file would not earn back the import of NumPy.
+BULK_FROM_LINE = 200_000
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 BAD_QUOTE = (
     "bad_quote",
@@ -99,9 +101,12 @@ class Scanner:
     def scan(self, lines: Lines) -> Iterator[Run | Damage]:
         while lines.more():
             buffer = lines.buffer
-            long = len(buffer) - lines.position > 2 * WINDOW_BYTES
+            long = len(buffer) - lines.position > 3 * WINDOW_BYTES
             end = lines.line_end(lines.position + WINDOW_BYTES) if long else len(buffer)
-            if self._passes_through and (run := self._whole_window(buffer[lines.position : end], lines.line)):
+            window = buffer[lines.position : end]
+            if self._passes_through and (
+                run := self._in_bulk(window, lines.line) or self._whole_window(window, lines.line)
+            ):
                 lines.position = end
                 lines.line += run.records
                 yield run
@@ -114,6 +119,14 @@ class Scanner:
                     lines.take(blank.end())
                 else:
                     yield self.next_record(lines)
+
+    def _in_bulk(self, data: bytes, line: int) -> Run | None:
+        if line < BULK_FROM_LINE or self._grammar.dialect.escape or not data.endswith(b"\n"):
+            return None
+        from flow_defs.formats.delimited.bulk import count_plain_lines
+
+        records = count_plain_lines(data, self._grammar, self._width)
+        return Run(line, records, data) if records else None
 
     def _whole_window(self, data: bytes, line: int) -> Run | None:
         """With quoted fields and text taken out, sound lines leave nothing but the same separators over and over."""

@@ -1,6 +1,7 @@
 """A load's bad records: their count, their reasons, and whether there are too many."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from flow_defs.load.reports import Staged
 from flow_defs.load.result import Reason
@@ -9,14 +10,10 @@ from flow_defs.records.rejects import DERIVED, IDENTITY, REJECT_SCHEMA
 from flow_defs.records.stored import Part
 from flow_defs.sources.source import Run
 from flow_defs.spec.problems import plural
-from flow_defs.storage.sql import Sql, quoted
+from flow_defs.storage.sql import Sql, quoted, same
 
 _MOST_REASONS = 50
-_FIRST = f"({PART}, {LINE}, {DERIVED})"
-# Only a message's first line is sure to hold no value.
-_FIRST_CAUSE = (
-    f"arg_min(({PART}, CASE WHEN {DERIVED} = 0 THEN {LINE} END, field, split_part(message, chr(10), 1)), {_FIRST})"
-)
+_PLACE = f"({PART}, {LINE}, {DERIVED})"
 
 
 class BadRecords:
@@ -52,15 +49,25 @@ class BadRecords:
             self.orphaned = sql.count(f"(SELECT DISTINCT {identity} FROM {orphans} WHERE NOT kept)")
 
     def reasons(self) -> list[Reason]:
-        if self._all is None:
-            return []
-        query = (
-            f"SELECT code, count(*), {_FIRST_CAUSE} FROM {self._all} GROUP BY field, code ORDER BY 2 DESC, field, code"
-        )
+        found = sorted(self._first_of_each("field, code"), key=lambda row: (-row[0], row[3] or "", row[4]))
         return [
             Reason(field=field, code=code, records=count, place=self._parts[part].place(line), message=message)
-            for code, count, (part, line, field, message) in self._sql.rows(f"{query} LIMIT {_MOST_REASONS}")
+            for count, part, line, field, code, message in found[:_MOST_REASONS]
         ]
+
+    def _first_of_each(self, group: str, count: str = "count(*)") -> list[tuple[Any, ...]]:
+        """For each group its count, and the part, line, field, code and message of its first record."""
+        if self._all is None:
+            return []
+        firsts = f"SELECT {group}, min({_PLACE}) AS place, {count} AS records FROM {self._all} GROUP BY {group}"
+        columns = group.split(", ")
+        joined = f"{self._all} a JOIN ({firsts}) f ON (a.{PART}, a.{LINE}, a.{DERIVED}) = f.place AND {same(columns, 'a', 'f')}"
+        # Only a message's first line is sure to hold no value.
+        return self._sql.rows(
+            f"SELECT records, a.{PART}, CASE WHEN {DERIVED} = 0 THEN {LINE} END, a.field, a.code, "
+            f"split_part(message, chr(10), 1) FROM {joined} "
+            f"QUALIFY row_number() OVER (PARTITION BY {quoted(columns, 'a')} ORDER BY a.field) = 1"
+        )
 
     def rejected_by_part(self) -> dict[int, int]:
         return dict(self._sql.rows(f"SELECT {PART}, count(*) FROM {self.rejects} GROUP BY 1")) if self.rejects else {}
@@ -82,9 +89,7 @@ class BadRecords:
     def faults(self) -> dict[int, str]:
         """For each part with bad records, the first of them."""
         faults = {}
-        counted = f"count(DISTINCT ({LINE}, {DERIVED}))"
-        query = f"SELECT {counted}, {_FIRST_CAUSE} FROM {self._all} GROUP BY {PART}"
-        for count, (part, line, field, message) in self._sql.rows(query) if self._all else ():
+        for count, part, line, field, _, message in self._first_of_each(PART, f"count(DISTINCT {_PLACE})"):
             more = f" ({plural(count - 1, 'more bad record')} there.)" if count > 1 else ""
             faults[part] = f"{self._parts[part].place(line)}{f', {field}' if field else ''}: {message}{more}"
         return faults

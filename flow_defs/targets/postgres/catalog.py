@@ -23,7 +23,7 @@ _TYPES = {
     "timestamp": "timestamp with time zone",
     "json": "json",
 }
-_FLOW_TYPES = {postgres: flow for flow, postgres in _TYPES.items()} | {"character varying": "string", "jsonb": "json"}
+_FLOW_TYPES = {postgres: flow for flow, postgres in _TYPES.items()} | {"character varying": "string"}
 
 
 def postgres_type(column_type: str) -> str:

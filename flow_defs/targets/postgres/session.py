@@ -1,6 +1,5 @@
 """A connection to a PostgreSQL system, and moving rows through it by COPY."""
 
-import io
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,7 @@ from flow_defs.storage.blobs import read_frame
 from flow_defs.storage.sql import Sql, literal, quote, quoted
 from flow_defs.storage.store import Store
 from flow_defs.targets.change import Marker
+from flow_defs.targets.postgres import binary
 from flow_defs.targets.table import CannotCommitError
 
 _SEND_BYTES = 128 << 10
@@ -88,7 +88,7 @@ class Session:
         with ThreadPoolExecutor(1) as encoder:
             encoded = None
             for blob in blobs:
-                upcoming = encoder.submit(lambda blob: _as_csv(read_frame(self.staging, blob)), blob)
+                upcoming = encoder.submit(self._encoded, blob)
                 if encoded:
                     self._send(table, *encoded.result())
                 encoded = upcoming
@@ -96,13 +96,19 @@ class Session:
                 self._send(table, *encoded.result())
 
     def copy_frame(self, table: str, frame: pl.DataFrame) -> None:
-        self._send(table, *_as_csv(frame))
+        self._send(table, frame.columns, binary.encode(frame))
+
+    def _encoded(self, blob: Blob) -> tuple[list[str], memoryview]:
+        frame = read_frame(self.staging, blob)
+        return frame.columns, binary.encode(frame)
 
     def _send(self, table: str, columns: list[str], data: memoryview) -> None:
-        statement = f"COPY {table} ({quoted(columns)}) FROM STDIN (FORMAT csv)"
+        statement = f"COPY {table} ({quoted(columns)}) FROM STDIN (FORMAT binary)"
         with self.connected() as connection, connection.cursor().copy(statement.encode()) as copy:
+            copy.write(binary.HEADER)
             for start in range(0, len(data), _SEND_BYTES):
                 copy.write(data[start : start + _SEND_BYTES])
+            copy.write(binary.TRAILER)
 
     def export(self, sql: Sql, query: str, columns: Mapping[str, str], file: Path) -> str:
         """Copies a query's rows to a local file, and gives the DuckDB query that reads them."""
@@ -121,11 +127,3 @@ class Session:
             f"delim = ',', quote = '\"', escape = '\"', new_line = '\\n', allow_quoted_nulls = false, "
             f"max_line_size = {line_bytes}, buffer_size = {line_bytes * 2}, parallel = false)"
         )
-
-
-def _as_csv(frame: pl.DataFrame) -> tuple[list[str], memoryview]:
-    buffer = io.BytesIO()
-    # Quotes tell an empty string from a null. In a single column they also keep `\.` from ending the data.
-    style: Any = "non_numeric" if frame.width == 1 else "necessary"
-    frame.write_csv(buffer, include_header=False, quote_style=style)
-    return frame.columns, buffer.getbuffer()

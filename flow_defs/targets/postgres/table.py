@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
+from flow_defs.records.dtypes import stored_type
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote, quoted
@@ -65,9 +66,13 @@ class PostgresTarget(Table):
             self._session.rows("COMMIT")
             return None
         query = f"SELECT {quoted(state.columns)} FROM {self._table} t"
-        if matching:
+        if matching and set(matching.columns) <= set(state.columns):
             wanted = self._session.temporary(self._table, matching.columns)
-            for frame in sql.frames(f"SELECT DISTINCT {quoted(matching.columns)} FROM {matching.relation}"):
+            # The table may still have the narrower type of a column that this load widens.
+            values = (
+                f"TRY_CAST({quote(c)} AS {stored_type(state.columns[c])}) AS {quote(c)}" for c in matching.columns
+            )
+            for frame in sql.frames(f"SELECT DISTINCT {', '.join(values)} FROM {matching.relation}"):
                 self._session.copy_frame(wanted, frame)
             query += f" WHERE {self._found(wanted, matching.columns)}"
         text = self._scratch / f"{uuid.uuid4().hex}.csv"

@@ -1,7 +1,7 @@
 """Sends columns down the quick path together, and only the values that miss it down the thorough one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import polars as pl
@@ -21,6 +21,7 @@ _CONVERTERS = {
     "json": DOCUMENTS,
 }
 _FEW_TEXTS = 32
+LONG_COLUMN = 100_000
 # A column's values, and its faults in frames of FAULT_SCHEMA.
 Reading = tuple[pl.Series, list[pl.DataFrame]]
 
@@ -106,7 +107,9 @@ def _quick(text: pl.Expr, column: Column, tidying: Tidying) -> pl.Expr:
         if tidying.by_hand and sample != sample.strip():
             bare, sample = text.str.strip_chars(), sample.strip()
             text = bare if tidying.trim else text
-        value = _CONVERTERS[kind_of(spelling.type)].quick(bare, sample, spelling)
+        value = _CONVERTERS[kind_of(spelling.type)].quick(
+            bare, sample, replace(spelling, is_long=len(column.text) >= LONG_COLUMN)
+        )
     # A text that means null may also be a sound value, such as -999.
     return pl.when(~tidying.is_null(text)).then(value) if any(tidying.null_values) else value
 

@@ -24,7 +24,7 @@ class Converted:
 def convert(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> Converted:
     tidying = Tidying(content.trim, content.null_values)
     given = batch.values.to_dict()
-    nothing = pl.Series(dtype=pl.String).clear(batch.places.height)
+    nothing = pl.Series(dtype=pl.String).clear(0 if given.keys() >= fields.keys() else batch.places.height)
     columns = [
         Column(given.get(name, nothing).alias(name), spelling_of(field, batch.semicolons), batch.native.get(name))
         for name, field in fields.items()

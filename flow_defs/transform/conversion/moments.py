@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -20,6 +21,7 @@ _FIRST, _LAST = ((moment - _EPOCH) // _MICROSECOND for moment in (datetime.min, 
 # Polars knows no daylight saving from here on.
 _END_OF_ZONE_TABLES = (datetime(2099, 12, 1) - _EPOCH) // _MICROSECOND
 _ISO = re.compile(r"[0-9-]{10}([T ])[0-9:]{8}(\.[0-9]+)?(Z|\+00|[+-][0-9]{2}:[0-9]{2})?")
+_PLAIN_ISO = re.compile(r"%Y-%m-%d([T ]%H:%M:%S(Z|\+00|\+00:00)?)?")
 _PARTS = ("year", "short_year", "month", "day", "day_of_year", "first", "next", "weekday", "epoch")
 _TIME_PARTS = ("hour", "minute", "second", "fraction", "half", "zone")
 
@@ -45,11 +47,17 @@ def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
         return nothing
     # Polars would take 26 for a year, and the 60th second for the next minute.
     sure = text.str.contains(guard)
+    in_utc = patterns.says_utc(date_format) or (not spelling.format and date_format.endswith("+00"))
+    if spelling.is_long and _PLAIN_ISO.fullmatch(date_format) and (in_utc or spelling.timezone in (None, "UTC")):
+        from flow_defs.transform.conversion.iso_digits import read_iso
+
+        template = re.sub("%.", "##", date_format.replace("%Y", "####"))
+        instant = text.map_batches(partial(read_iso, template=template), pl.Int64)
+        return (instant // _DAY if spelling.type == "date" else instant).cast(polars_type(spelling.type))
     if spelling.type == "date":
         date = text.str.to_date(date_format, strict=False, cache=False)
         return pl.when(sure & (date.to_physical() >= _FIRST // _DAY)).then(date)
     moment = text.str.to_datetime(date_format, time_unit="us", strict=False, cache=False)
-    in_utc = patterns.says_utc(date_format) or (not spelling.format and date_format.endswith("+00"))
     if has_offset or in_utc or spelling.timezone in (None, "UTC"):
         instant, last = moment.to_physical(), _LAST
     else:

@@ -28,6 +28,8 @@ class Spelling:
     timezone: str | None = None
     decimal_mark: Literal[".", ","] | None = None
     semicolons: bool = False
+    # The column is long enough to earn back the import of NumPy.
+    is_long: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,48 @@
+"""ISO dates and timestamps of one fixed width, read by arithmetic on their bytes. For long columns."""
+
+from functools import cache
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from flow_defs.transform.conversion.outcome import TEXT
+
+_SECOND = 1_000_000
+
+
+def read_iso(text: pl.Series, template: str) -> pl.Series:
+    """Microseconds since 1970; null unless the text is the template with a digit for each `#`, and a real moment.
+
+    The template starts with ####-##-##, and any time of day is at the usual places after that.
+    """
+    width = len(template)
+    fitting = pl.when(TEXT.str.len_bytes() == width).then(TEXT).otherwise(pl.lit("?" * width))
+    joined = text.to_frame("text").select(fitting.str.join("").cast(pl.Binary)).item()
+    # One contiguous row for each place in the text.
+    places = np.frombuffer(joined, np.uint8).reshape(-1, width).T.copy()
+    places -= np.frombuffer(template.replace("#", "0").encode(), np.uint8)[:, None]
+    sound = (places <= np.array([9 * (mark == "#") for mark in template], np.uint8)[:, None]).all(axis=0)
+
+    def pair(at: int) -> NDArray[np.uint8]:
+        number: NDArray[np.uint8] = places[at] * 10 + places[at + 1]
+        return number
+
+    year, month, day = pair(0).astype(np.int32) * 100 + pair(2), pair(5) - 1, pair(8) - 1
+    sound &= (year > 1) & (month < 12)
+    months = (year * 12 + month) * sound
+    first_days, lengths = _calendar()
+    sound &= day < lengths.take(months)
+    seconds = (first_days.take(months) + day) * 86_400
+    if width > len("####-##-##"):
+        hour, minute, second = pair(11), pair(14), pair(17)
+        sound &= (hour < 24) & (minute < 60) & (second < 60)
+        seconds += (hour.astype(np.int32) * 60 + minute) * 60 + second
+    return pl.Series(seconds * _SECOND).set(pl.Series(~sound), None)
+
+
+@cache
+def _calendar() -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """For each month since the year 0, its first day since 1970 and its length."""
+    first_days = np.arange("0000-01", "10000-02", dtype="datetime64[M]").astype("datetime64[D]").astype(np.int64)
+    return first_days, np.diff(first_days).astype(np.uint8)
