@@ -28,10 +28,14 @@ ENTITY = {"kind": "entity", "key": ["id"]}
 _TICK = """
 import sys, dagster as dg, flow_defs
 defs = flow_defs.load_definitions(sys.argv[1])
-tick = defs.resolve_sensor_def("load_sync").evaluate_tick(dg.build_sensor_context(dg.DagsterInstance.ephemeral(), definitions=defs))
+context = dg.build_sensor_context(dg.DagsterInstance.ephemeral(), definitions=defs)
+tick = defs.resolve_sensor_def("load_sync").evaluate_tick(context)
 assert tick.skip_message
 """
-_LOAD = "import sys, flow_defs; assert len(flow_defs.load_definitions(sys.argv[1]).get_repository_def().get_all_jobs()) > 200"
+_LOAD = """
+import sys, flow_defs
+assert len(flow_defs.load_definitions(sys.argv[1]).get_repository_def().get_all_jobs()) > 200
+"""
 
 
 class Cases:
@@ -77,7 +81,8 @@ class Cases:
         yield (
             "ten times the rows",
             large,
-            f"{large.seconds / base.seconds:.2f} times the time, {large.megabytes / base.megabytes:.2f} times the memory",
+            f"{large.seconds / base.seconds:.2f} times the time, "
+            f"{large.megabytes / base.megabytes:.2f} times the memory",
         )
 
     def files(self) -> Iterator[Line]:
@@ -166,20 +171,20 @@ class Cases:
 
     def kafka(self) -> Iterator[Line]:
         """Start-up is what each side takes for one message in every partition."""
-        few, many, found = 4 * len(servers.TOPICS), min(self.rows, 2_500_000), {}
-        for count in (few, many):
-            with servers.kafka(count) as address:
-                system, source = {"type": "kafka", "bootstrap_servers": address}, {"topics": servers.TOPICS}
-                flow = median_of(
-                    self.repeats,
-                    lambda: timed(project(fresh("flow"), system, source, {"kind": "dataset"}, servers.MESSAGE_COLUMNS)),
-                )  # noqa: B023
-                expect_rows(WORK / "flow/warehouse/patient", count)
-                loop = [BIN / "python", HERE / "peers/bare_consumer.py", address, str(count), *servers.TOPICS]
-                found[count] = flow, median_of(self.repeats, lambda: timed(loop))  # noqa: B023
-        flow, bare = (Measure(b.seconds - a.seconds, b.megabytes) for a, b in zip(found[few], found[many], strict=True))
+        many = min(self.rows, 2_500_000)
+        pairs = zip(self._backlog(4 * len(servers.TOPICS)), self._backlog(many), strict=True)
+        flow, bare = (Measure(whole.seconds - start_up.seconds, whole.megabytes) for start_up, whole in pairs)
         yield f"bare consume loop, {many:,} messages, less start-up", bare, ""
         yield "Flow Defs, the same", flow, f"{flow.seconds / bare.seconds:.2f} times the loop"
+
+    def _backlog(self, count: int) -> tuple[Measure, Measure]:
+        with servers.kafka(count) as address:
+            source = {"type": "kafka", "bootstrap_servers": address}, {"topics": servers.TOPICS}
+            target = {"kind": "dataset"}, servers.MESSAGE_COLUMNS
+            flow = median_of(self.repeats, lambda: timed(project(fresh("flow"), *source, *target)))
+            expect_rows(WORK / "flow/warehouse/patient", count)
+            loop = [BIN / "python", HERE / "peers/bare_consumer.py", address, str(count), *servers.TOPICS]
+            return flow, median_of(self.repeats, lambda: timed(loop))
 
     def _beside_import(self, name: str, measure: Measure) -> Line:
         return name, measure, f"{measure.seconds / self.dagster_import.seconds:.2f} times the import"

@@ -118,7 +118,8 @@ def main() -> None:
         f"{n:06}.csv" for n in range(files)
     ]
     print(
-        f"{kills.total()} kills, by the state of the run's own load: {dict(kills)}. Exit statuses of the others: {dict(endings)}."
+        f"{kills.total()} kills, by the state of the run's own load: {dict(kills)}. "
+        f"Exit statuses of the others: {dict(endings)}."
     )
     print(f"{len(sent):,} records in {files:,} files: {lost} lost, {doubled} doubled.")
     print(f"The entity has each key's last record: {is_current}. Each file was archived once: {is_archived}.")

@@ -1,4 +1,4 @@
-"""The `flow` process. Collecting garbage during its imports, and taking them apart at exit, would add a third to a run."""
+"""The `flow` process. Collecting garbage during imports, and undoing them at exit, would slow a run by a third."""
 
 import atexit
 import gc

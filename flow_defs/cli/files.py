@@ -64,8 +64,13 @@ def files(
 
     opened = console.open_project(project)
     _file_pipeline(opened, name)
-    filters = {"select": paths or (), "status": statuses or (), "min_size": min_size, "max_size": max_size}
-    filters |= {"modified_after": modified_after, "modified_before": modified_before}  # type: ignore[dict-item]
+    filters: dict[str, object] = {
+        "select": paths or (),
+        "status": statuses or (),
+        "min_size": min_size,
+        "max_size": max_size,
+    }
+    filters |= {"modified_after": modified_after, "modified_before": modified_before}
     wanted, problems = validate(Files, filters, Document("flow files"))
     if wanted is None:
         raise DefinitionError(problems)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -33,7 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for name, command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "init": init.init,
     "new": new.new,
     "validate": pipelines.validate,
@@ -54,7 +55,8 @@ for name, command in {
     "dev": servers.dev,
     "api": servers.api,
     "serve": serve.serve,
-}.items():
+}
+for name, command in _COMMANDS.items():
     app.command(name)(command)
 
 

@@ -38,7 +38,8 @@ def validate(
         console.print_json({"status": "succeeded", "pipelines": list(checked.pipelines), "problems": []})
     else:
         console.say(
-            f"{plural(len(checked.pipelines), 'pipeline')} and {plural(len(checked.settings.targets), 'target')} are valid."
+            f"{plural(len(checked.pipelines), 'pipeline')} and "
+            f"{plural(len(checked.settings.targets), 'target')} are valid."
         )
 
 
@@ -157,7 +158,7 @@ def show(name: NameArgument, project: ProjectOption = None, as_json: JsonOption 
     for step, fields in zip(pipeline.steps, shape.after_steps, strict=True):
         detail = step.python or step.filter or step.sql or ", ".join(step.map or step.on_error or ())
         stages.append({"stage": step.kind, "name": " ".join(detail.split()), "fields": fields and len(fields)})
-    outputs = [
+    outputs: list[dict[str, Any]] = [
         {
             "target": o.target,
             "kind": targets[o.target].kind,

@@ -79,12 +79,20 @@ def _rows(frames: Iterator["pl.DataFrame"]) -> Iterator[tuple[Any, ...]]:
 
 def _as_json(row: tuple[Any, ...], columns: list[str], is_json: list[bool]) -> str:
     members = (
-        f"{json.dumps(name)}: {value if raw and value is not None else json.dumps(_finite(value), default=console.plain)}"
+        f"{json.dumps(name)}: {value if raw and value is not None else _dumps(value)}"
         for name, value, raw in zip(columns, row, is_json, strict=True)
     )
     return f"{{{', '.join(members)}}}"
 
 
+def _dumps(value: Any) -> str:
+    return json.dumps(_finite(value), default=console.plain)
+
+
 def _finite(value: Any) -> Any:
     """JSON has no NaN or Infinity."""
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

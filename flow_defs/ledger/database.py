@@ -108,7 +108,7 @@ def _set_up_sqlite(connection: sqlite3.Connection, record: object) -> None:
 def _format(connection: Connection) -> str | None:
     if not inspect(connection).has_table(tables.format_version.name):
         return None
-    return connection.scalar(select(tables.format_version.c.version_num))
+    return str(connection.scalar(select(tables.format_version.c.version_num)))
 
 
 def _migrate(connection: Connection) -> None:

@@ -148,7 +148,8 @@ class Loads:
 
 
 def state_of(connection: Connection, load: LoadId) -> str | None:
-    return connection.scalar(select(loads.c.state).where(load.rows_of(loads)))
+    state: str | None = connection.scalar(select(loads.c.state).where(load.rows_of(loads)))
+    return state
 
 
 def close(connection: Connection, load: LoadId, state: str) -> None:

@@ -14,7 +14,7 @@ def disagreement(services: Services, pipeline: str, target: str) -> str | None:
     state, mark = table.state(), services.ledger.loads.marks(pipeline).get(target)
     marker = table.marker(pipeline) if state else None
     if mark is None:
-        return marker and f"The ledger is lost or empty: {target} has rows from {pipeline} that it does not know of."  # type: ignore[return-value]
+        return f"The ledger is lost or empty: it does not know of {pipeline}'s rows in {target}." if marker else None
     if state is None:
         return f"The table {target} has vanished, though {pipeline} has loaded it."
     if (marker or 0) > mark.load:

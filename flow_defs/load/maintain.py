@@ -38,8 +38,11 @@ def maintain(
                 done[name] = with_retries(3, lambda: table.maintain(keep, retention_hours))  # noqa: B023
                 _prune_history(services, name)
     _prune_digests(services, retention_hours)
-    ended_long_ago = tables.runs.c.ended_at < time.time() - _RUN_HISTORY_DAYS * 86_400
-    services.ledger.database.execute(delete(tables.runs).where(ended_long_ago))
+    long_ago, loads = time.time() - _RUN_HISTORY_DAYS * 86_400, tables.loads.c
+    services.ledger.database.execute(delete(tables.runs).where(tables.runs.c.ended_at < long_ago))
+    services.ledger.database.execute(
+        delete(tables.loads).where(loads.state == "discarded", loads.load < long_ago * 1000)
+    )
     return done
 
 

@@ -4,6 +4,7 @@ import hashlib
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from flow_defs.ledger.loads import LoadId
 from flow_defs.load.agreement import check_agreement, check_not_renamed
@@ -18,7 +19,13 @@ from flow_defs.targets.frozen import Frozen
 from flow_defs.usercode.runner import UserCode
 
 # Parameters that cannot change what a chunk's staged files hold.
-_NOT_IN_A_CHUNK = {"files": True, "reprocess": True, "batch": True, "after": True, "chunking": {"clean_pending"}}
+_NOT_IN_A_CHUNK: dict[str, Any] = {
+    "files": True,
+    "reprocess": True,
+    "batch": True,
+    "after": True,
+    "chunking": {"clean_pending"},
+}
 
 
 class Plan(Stored):
@@ -108,7 +115,7 @@ def _fingerprint(run: Run, plan: Plan) -> str:
         (name, frozen and (frozen.table_id, [f.path for f in frozen.files])) for name, frozen in plan.lookups.items()
     ]
     own_id = run.id if "run_id" in run.runtime.metadata.columns else ""
-    parameters = run.runtime.model_dump_json(exclude=_NOT_IN_A_CHUNK)  # type: ignore[arg-type]
+    parameters = run.runtime.model_dump_json(exclude=_NOT_IN_A_CHUNK)
     return hashlib.sha256(
         repr((plan.definition, parameters, lookups, own_id, plan.selection.skip)).encode()
     ).hexdigest()[:24]

@@ -91,7 +91,7 @@ def _follow(run: Run, transformer: Transformer, works: list[Work], result: Previ
     for work in works:
         for name, rows in transformer.finish(work).items():
             outputs.setdefault(name, []).append(rows)
-    schema = pl.Schema({**IDENTITY_SCHEMA, **CAUSE_SCHEMA, "kept": pl.Boolean})
+    schema = pl.Schema([*IDENTITY_SCHEMA.items(), *CAUSE_SCHEMA.items(), ("kept", pl.Boolean())])
     rejects = [schema.to_frame(), *(frame.select(schema.names()) for work in everything for frame in work.rejects)]
     services = run.services
     with services.sql() as sql:

@@ -188,5 +188,6 @@ class Loader:
         summary = f"Unexpected {type(error).__name__} in {frame.name}."
         with suppress(FlowError):
             detail = "".join(traceback.format_exception(error))
-            return f"{summary} The details are in the error store, in {keep_failure_detail(self.run.services, self.run.pipeline.name, self.run.id, detail)}."
+            path = keep_failure_detail(self.run.services, self.run.pipeline.name, self.run.id, detail)
+            return f"{summary} The details are in the error store, in {path}."
         return summary

@@ -173,9 +173,9 @@ def _write_off(connection: Connection, pipeline: str, left: Mapping[int, list[st
         history = load.rows_of(tables.history) & tables.history.c.target.not_in(only_in)
         connection.execute(delete(tables.history).where(history))
         for table in (tables.deliveries, tables.replays):
-            rows = load.rows_of(table)
+            of_load = load.rows_of(table)
             connection.execute(
-                update(table).where(rows).values(only_in=only_in) if only_in else delete(table).where(rows)
+                update(table).where(of_load).values(only_in=only_in) if only_in else delete(table).where(of_load)
             )
         for table in () if only_in else (tables.errors, tables.requests):
             connection.execute(delete(table).where(load.rows_of(table)))
@@ -189,7 +189,7 @@ def _write_off(connection: Connection, pipeline: str, left: Mapping[int, list[st
     done = [f"{plural(len(paths) - len(away), 'file')} pending again."] if len(paths) > len(away) else []
     if away:
         done.append(
-            f"{plural(len(away), 'file')} no longer in the source; put back under its name, each is loaded: {some(away)}."
+            f"{plural(len(away), 'file')} no longer in the source. Put back, each will be loaded: {some(away)}."
         )
     return done
 

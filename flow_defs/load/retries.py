@@ -16,16 +16,18 @@ _LONGEST_PAUSE_SECONDS = 10
 
 def with_retries(retries: int, attempt: Callable[[], T]) -> T:
     """Only an outage is tried again. One that a library reports in its own way becomes an OutageError."""
-    for tried in range(retries + 1):
-        if tried:
-            time.sleep(min(_FIRST_PAUSE_SECONDS * 2 ** min(tried - 1, 10), _LONGEST_PAUSE_SECONDS))
+    tried = 0
+    while True:
         try:
             return attempt()
         except Exception as error:
             outage = as_outage(error)
             if outage is None:
                 raise
-    raise outage from None  # type: ignore[misc]
+            if tried == retries:
+                raise outage from None
+        time.sleep(min(_FIRST_PAUSE_SECONDS * 2 ** min(tried, 10), _LONGEST_PAUSE_SECONDS))
+        tried += 1
 
 
 def as_outage(error: Exception) -> OutageError | None:

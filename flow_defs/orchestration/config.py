@@ -39,8 +39,7 @@ def _sections(pipeline: Pipeline, runtime: Runtime) -> dict[str, Any]:
 
 @cache
 def _section(name: str, defaults: str) -> dg.Field:
-    model = Runtime.model_fields[name].annotation
-    assert model is not None and issubclass(model, BaseModel)
+    model: type[BaseModel] = type(getattr(Runtime(), name))
     values = json.loads(defaults)
     fields = {
         key: dg.Field(

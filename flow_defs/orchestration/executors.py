@@ -40,7 +40,8 @@ def executor_for(project: Project) -> dg.ExecutorDefinition:
             base = getattr(import_module(package), name)
         except ImportError:
             raise UsageError(
-                f'dagster-{execution.executor} is not installed. In the Flow Defs checkout: pip install ".[{execution.executor}]"'
+                f"dagster-{execution.executor} is not installed. "
+                f'In the Flow Defs checkout: pip install ".[{execution.executor}]"'
             ) from None
 
     def create(context: dg.InitExecutorContext) -> dg.Executor:
@@ -60,7 +61,7 @@ def executor_for(project: Project) -> dg.ExecutorDefinition:
         executor.execute = execute_with_heartbeat  # type: ignore[method-assign,assignment]
         return executor
 
-    definition = dg.ExecutorDefinition(base.name, base.config_schema, base.get_requirements, create)
+    definition = dg.ExecutorDefinition(base.name, base.config_schema.as_field(), base.get_requirements, create)
     # Configured here, a broker's password stays out of run config.
     return definition.configured(_DEFAULTS[execution.executor] | _typed(execution.config), name=base.name)
 
@@ -77,7 +78,8 @@ def _typed(value: Any) -> Any:
 def runners_under(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> int | None:
     """How many steps can run at once; None if all are in this process. Refuses a set-up that would drop work."""
     name = context.job_def.executor_def.name
-    chosen = context.run.run_config.get("execution", {}).get("config", {})
+    run_config: Any = context.run.run_config
+    chosen = run_config.get("execution", {}).get("config", {})
     if name in ("in_process", "execute_in_process_executor") or (
         name == "multi_or_in_process_executor" and "in_process" in chosen
     ):

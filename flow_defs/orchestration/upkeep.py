@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from typing import Any, cast
 
 import dagster as dg
 
@@ -73,7 +74,7 @@ def _retries(
         ended = {row.pipeline: row for row in services.ledger.runs.of_run(run.run_id)}
         for name, pipeline in pipelines.items():
             row = ended.get(name)
-            parameters = dict(run.run_config.get("ops", {}).get(name, {}).get("config", {}))
+            parameters = dict(cast(Any, run.run_config).get("ops", {}).get(name, {}).get("config", {}))
             is_replay = parameters.pop("reprocess", {}).get("replay")
             is_over = row and (
                 row.stopped or row.status in ("succeeded", "skipped") or (row.result or {}).get("fault") == "call"

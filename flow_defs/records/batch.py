@@ -13,7 +13,7 @@ PART = "__part"
 # The physical line where a record starts, from 1; for a message, its offset.
 LINE = "__line"
 PLACE_SCHEMA = pl.Schema({PART: pl.Int32, LINE: pl.Int64})
-DAMAGED_SCHEMA = pl.Schema({**PLACE_SCHEMA, "code": pl.String, "message": pl.String, "record": pl.String})
+DAMAGED_SCHEMA = pl.Schema([*PLACE_SCHEMA.items(), *((name, pl.String()) for name in ("code", "message", "record"))])
 # `row` indexes the batch. A message never quotes a value, because messages reach logs.
 FAULT_SCHEMA = pl.Schema({"row": pl.UInt32, "field": pl.String, "code": pl.String, "message": pl.String})
 NO_FAULTS = FAULT_SCHEMA.to_frame()

@@ -21,7 +21,9 @@ ABSENT = "__absent:"
 RECORD_SCHEMA = pl.Schema({"record": pl.String, "original": pl.String, "reading": pl.String, "resume": pl.String})
 CAUSE_SCHEMA = pl.Schema({"stage": pl.String, "field": pl.String, "code": pl.String, "message": pl.String})
 # `kept` is true where the record went on in inline mode. Then it is only counted.
-REJECT_SCHEMA = pl.Schema({**IDENTITY_SCHEMA, **CAUSE_SCHEMA, **RECORD_SCHEMA, "kept": pl.Boolean})
+REJECT_SCHEMA = pl.Schema(
+    [*IDENTITY_SCHEMA.items(), *CAUSE_SCHEMA.items(), *RECORD_SCHEMA.items(), ("kept", pl.Boolean())]
+)
 
 
 class Resume(Stored):

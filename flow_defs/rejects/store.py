@@ -96,7 +96,9 @@ def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
         f"FROM {sql.parquet(services.error_store, [row.blob for row in replays])}"
     )
     return sql.view(
-        f"""WITH closed AS (SELECT id, max(load) AS load, arg_max_null(only_in, load) AS only_in FROM ({closed}) GROUP BY id)
+        f"""WITH closed AS (
+                SELECT id, max(load) AS load, arg_max_null(only_in, load) AS only_in FROM ({closed}) GROUP BY id
+            )
             SELECT e.*, c.only_in FROM ({query}) e LEFT JOIN closed c ON c.id = e.id AND c.load > e.load AND e.committed
             WHERE c.id IS NULL OR c.only_in IS NOT NULL"""
     )

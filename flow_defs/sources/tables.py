@@ -176,7 +176,8 @@ class _Changes:
                 f"SELECT {quoted(self._columns)} FROM ({self._services.warehouse.scan(self._sql, new, self._columns)})"
             )
         counted = f"SELECT {_DIGEST}, count(*) AS __times FROM ({{}}) GROUP BY 1"
-        query = f"(SELECT *, row_number() OVER (PARTITION BY {_DIGEST} ORDER BY {FILE}, {ROW}) AS __nth FROM ({self._with_digests(new)})) n"
+        nth = f"row_number() OVER (PARTITION BY {_DIGEST} ORDER BY {FILE}, {ROW})"
+        query = f"(SELECT *, {nth} AS __nth FROM ({self._with_digests(new)})) n"
         conditions = ["true"]
         if old:
             query += f" LEFT JOIN ({counted.replace('{}', old)}) o USING ({_DIGEST})"
@@ -227,5 +228,6 @@ class _Changes:
     def _too_old(self) -> FlowError:
         return FlowError(
             f"The version of {self._name} that this pipeline last read is gone, so its changes cannot be told. "
-            "Read all of it again with --set reprocess.reset=true. flow maintain keeps such versions; other tools may not."
+            "Read all of it again with --set reprocess.reset=true. "
+            "flow maintain keeps such versions; other tools may not."
         )

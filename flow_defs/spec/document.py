@@ -60,6 +60,10 @@ def parse_document(content: bytes | str, file: str) -> tuple[Document, list[Prob
         raise DefinitionError([Problem(file, None, "this is not UTF-8 text; save the file as UTF-8")]) from None
 
 
+def _line_of(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
 class _Builder:
     def __init__(self, file: str, events: Iterator[Any]) -> None:
         self.document = Document(file)
@@ -80,10 +84,10 @@ class _Builder:
         return self.document
 
     def _refusal(self, event: Any, message: str) -> DefinitionError:
-        return DefinitionError([Problem(self.document.file, event.start_mark.line + 1, message)])
+        return DefinitionError([Problem(self.document.file, _line_of(event), message)])
 
     def _node(self, event: Any, key: Key) -> Any:
-        self.document.lines.setdefault(key, event.start_mark.line + 1)
+        self.document.lines.setdefault(key, _line_of(event))
         nodes_before = self._nodes
         self._nodes += 1
         if len(key) > MAX_DEPTH or self._nodes > MAX_NODES:
@@ -113,7 +117,7 @@ class _Builder:
         while not isinstance(name := next(self._events), yaml.MappingEndEvent):
             if not isinstance(name, yaml.ScalarEvent):
                 raise self._refusal(name, "a key is plain text; put quotes around a value that starts with { or [")
-            self.document.lines[(*key, name.value)] = name.start_mark.line + 1
+            self.document.lines[(*key, name.value)] = _line_of(name)
             value = self._node(next(self._events), (*key, name.value))
             if name.value == "<<":
                 for base in value if isinstance(value, list) else [value]:

@@ -100,9 +100,9 @@ def _check_after(runtime: Runtime, pipeline: Pipeline, settings: Settings) -> Fi
     system = settings.systems.get(pipeline.source.system or "")
     if after.archive_url and "://" in after.archive_url and not after.archive_url.startswith(("s3://", "file://")):
         yield ("after", "archive_url"), "give a folder or s3://bucket/prefix"
-    if after.action == "archive" and not after.external and after.archive_url is None:
-        if isinstance(system, FilesSystem) and system.url.startswith("s3://"):
-            yield ("after", "action"), "archiving from S3 needs `archive_url`"
+    is_on_s3 = isinstance(system, FilesSystem) and system.url.startswith("s3://")
+    if is_on_s3 and after.action == "archive" and not after.external and after.archive_url is None:
+        yield ("after", "action"), "archiving from S3 needs `archive_url`"
 
 
 def _check_routes(runtime: Runtime, pipeline: Pipeline, settings: Settings) -> Findings:

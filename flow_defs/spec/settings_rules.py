@@ -17,9 +17,9 @@ def check(settings: Settings) -> Findings:
     for name in repeated(list(settings.targets)):
         yield ("targets", name), "another target has this name in other letter case"
     for name, system in settings.systems.items():
-        if isinstance(system, FilesSystem) and "://" in system.url:
-            if not system.url.startswith(("s3://", "gs://", "file://")):
-                yield ("systems", name, "url"), "give a folder, s3://bucket/prefix or gs://bucket/prefix"
+        scheme, is_url, _ = system.url.partition("://") if isinstance(system, FilesSystem) else ("", "", "")
+        if is_url and scheme not in ("s3", "gs", "file"):
+            yield ("systems", name, "url"), "give a folder, s3://bucket/prefix or gs://bucket/prefix"
     for name in settings.targets:
         yield from _check_target(name, settings)
     yield from _check_execution(settings)

@@ -1,5 +1,6 @@
 """A folder or a prefix in a bucket. Paths are relative to it, with forward slashes."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -67,6 +68,13 @@ class Store(ABC):
     def read(self, path: str) -> bytes:
         with self.open(path) as stream:
             return stream.read()
+
+    def digest(self, path: str, version: str | None = None) -> str:
+        found = hashlib.sha256()
+        with self.open(path, version) as stream:
+            while block := stream.read(1 << 20):
+                found.update(block)
+        return found.hexdigest()
 
     def write(self, path: str, content: bytes) -> None:
         with self.writing(path) as draft:

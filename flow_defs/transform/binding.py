@@ -193,12 +193,12 @@ class _Binder:
         return columns or None
 
     def _require_fit(self, text: str, value: Bound, column_type: str, what: str) -> None:
-        if value.type is not None and not can_hold(column_type, value.type):
-            if not (value.is_constant and value.type == "VARCHAR") and text.strip().upper() not in ("NULL", "~"):
-                found = "text" if value.type == "VARCHAR" else value.type
-                raise UsageError(
-                    f"{text} is {found}, but {what} is {column_type}. Change its type in the schema, or CAST it."
-                )
+        is_literal = (value.is_constant and value.type == "VARCHAR") or text.strip().upper() == "NULL"
+        if value.type is not None and not is_literal and not can_hold(column_type, value.type):
+            found = "text" if value.type == "VARCHAR" else value.type
+            raise UsageError(
+                f"{text} is {found}, but {what} is {column_type}. Change its type in the schema, or CAST it."
+            )
 
 
 def _no_rows(columns: Mapping[str, str]) -> str:

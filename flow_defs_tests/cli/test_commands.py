@@ -48,7 +48,8 @@ def test_run_reports_in_json_and_by_exit_status(box):
     [
         ("run", "nope"), ("run", "p", "--set", "nonsense"), ("run", "p", "--set", "errors.mode=kind"),
         ("run", "p", "--set", "files.select=nothing.csv"), ("run", "p", "--set", "reprocess.existing_data=delete"),
-        ("query", "SELECT * FROM nope"), ("query", "DROP TABLE t"), ("query", "SELECT 'x'::INT"), ("files", "p", "--status", "lost"),
+        ("query", "SELECT * FROM nope"), ("query", "DROP TABLE t"), ("query", "SELECT 'x'::INT"),
+        ("files", "p", "--status", "lost"),
         ("replay", "p", "no-such.csv"), ("maintain", "nope"), ("show", "nope"), ("recover", "p", "--accept-gap"),
     ],
     ids=" ".join,
@@ -109,7 +110,8 @@ def test_list_show_sync_and_files(box):
 
 
 def test_query_gives_exact_json(box):
-    statement = "SELECT 0.10::DECIMAL(30,2) AS a, 'nan'::DOUBLE AS a, INTERVAL 1 DAY AS i, [1] AS l, (SELECT count(*) FROM T) AS n"
+    statement = "SELECT 0.10::DECIMAL(30,2) AS a, 'nan'::DOUBLE AS a, INTERVAL 1 DAY AS i, [1] AS l"
+    statement += ", (SELECT count(*) FROM T) AS n"
     assert box.ask("query", statement) == [{"a": "0.10", "a_1": "nan", "i": "1 day", "l": [1], "n": 0}]
     assert [row["column_name"] for row in box.ask("query", "DESCRIBE t")] == ["id"]
 

@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from types import SimpleNamespace
 
 import dagster as dg
@@ -78,7 +79,7 @@ def test_assets_connect_and_a_broken_file_takes_nothing_else_down(box, deployed)
         "pipelines/q",
         "u",
     ]
-    for upstream, name in zip(chain, chain[1:], strict=False):
+    for upstream, name in pairwise(chain):
         assert upstream in [dep.asset_key.to_user_string() for dep in specs[name].deps]
     assert [specs[name].metadata["field_count"] for name in chain[1:]] == [1] * 7 + [2]
     assert specs["u"].metadata["dagster/column_lineage"].deps_by_column["a"][0].column_name == "id"

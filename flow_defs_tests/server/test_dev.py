@@ -18,7 +18,7 @@ from flow_defs_tests.topics import Topics
 
 ID = {"id": "int"}
 ROOT = Path(__file__).parents[2]
-LOCATIONS = "{workspaceOrError {... on Workspace {locationEntries {locationOrLoadError {... on RepositoryLocation {repositories {jobs {name}}}}}}}}"
+LOCATIONS = "{repositoriesOrError {... on RepositoryConnection {nodes {jobs {name}}}}}"
 RUNS = "{runsOrError {... on Runs {results {runId jobName status tags {key value}}}}}"
 
 

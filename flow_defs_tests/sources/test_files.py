@@ -187,9 +187,10 @@ def test_external_and_full_reads_leave_files_alone(box):
         box.run("p", "files.select=p/a.csv")
 
 
-def test_an_archive_inside_the_inbox_is_not_read_back(box):
-    box.pipeline("p", ID, "t", path="**/*.csv")
-    box.put("a.csv", "id\n1\n")
+def test_an_archive_and_error_records_inside_the_inbox_are_not_read_back(box):
+    errors = {"mode": "forgiving", "to": [{"system": "inbox", "path": "rejects"}]}
+    box.pipeline("p", ID, "t", path="**/*", runtime={"errors": errors})
+    box.put("a.csv", "id\n1\nx\n")
     box.load("p", "after.action=archive", "after.archive_url=inbox/done")
     assert box.run("p").status == "skipped"
 
@@ -220,9 +221,11 @@ def test_one_run_finds_every_file_at_fault_and_changes_nothing(box):
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [
-        ("files.select=[p/a.csv, 'p/c*']", [1, 4, 5, 6]), ("files.min_size=6", [2, 3, 4, 5, 6]), ("files.max_size=5", [1]),
+        ("files.select=[p/a.csv, 'p/c*']", [1, 4, 5, 6]), ("files.min_size=6", [2, 3, 4, 5, 6]),
+        ("files.max_size=5", [1]),
         ("files.modified_after=2020-01-01", [4, 5, 6]), ("files.modified_before=2020-01-01T00:00:00Z", [1, 2, 3]),
-        ("batch.max_files=2", [1, 2, 3]), ("batch.max_records=4", [1, 2, 3]), ("files.status=failed", []), ("files.sync=false", []),
+        ("batch.max_files=2", [1, 2, 3]), ("batch.max_records=4", [1, 2, 3]),
+        ("files.status=failed", []), ("files.sync=false", []),
     ],
 )  # fmt: skip
 def test_selection_and_limits_leave_the_rest_waiting(box, setting, expected):

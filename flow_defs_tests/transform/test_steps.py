@@ -97,7 +97,8 @@ def test_a_sql_step_sees_the_whole_load_and_its_lookups(box):
 
 
 def test_rows_of_a_plain_sql_step_keep_their_line_and_order(box):
-    query = "SELECT nullif(i.id, 9) AS id, i.n + x AS n FROM input i, (VALUES (0), (1)) v(x) WHERE i.n > 0 ORDER BY i.n DESC, x"
+    query = "SELECT nullif(i.id, 9) AS id, i.n + x AS n FROM input i, (VALUES (0), (1)) v(x)"
+    query += " WHERE i.n > 0 ORDER BY i.n DESC, x"
     flow(box, [{"sql": query}], content="id,n\n1,10\n1,20\n9,5\n2,0\n", key=["id"])
     result = box.load("p", FORGIVING, "metadata.columns=[source_line]")
     assert (result.records_filtered, result.records_rejected) == (1, 1)
@@ -201,7 +202,8 @@ def test_throttling_sleeps_for_as_long_as_the_rate_needs(box):
 
 
 def test_a_user_reader(box):
-    code = "def read(file):\n    for line in file:\n        yield {'id': line[:2].decode(), 'n': line[2:].strip().decode()}\n"
+    code = "def read(file):\n    for line in file:\n"
+    code += "        yield {'id': line[:2].decode(), 'n': line[2:].strip().decode()}\n"
     flow(box, [], content="0110\n0220\n", code=code, runtime={"serialization": {"reader": "steps.py:read"}})
     box.load("p")
     assert box.rows("t") == [(1, 10), (2, 20)]

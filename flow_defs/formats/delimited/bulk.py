@@ -55,4 +55,5 @@ class _Counter:
     def __call__(self, positions: NDArray[np.intp]) -> NDArray[np.int64]:
         word = positions >> 6
         from_here_on = np.bitwise_count(self._words[word] >> (positions & 63).astype(np.uint64))
-        return self._totals[word] - from_here_on.astype(np.int64)
+        counts: NDArray[np.int64] = self._totals[word] - from_here_on.astype(np.int64)
+        return counts

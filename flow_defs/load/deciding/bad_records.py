@@ -61,7 +61,7 @@ class BadRecords:
             return []
         firsts = f"SELECT {group}, min({_PLACE}) AS place, {count} AS records FROM {self._all} GROUP BY {group}"
         columns = group.split(", ")
-        joined = f"{self._all} a JOIN ({firsts}) f ON (a.{PART}, a.{LINE}, a.{DERIVED}) = f.place AND {same(columns, 'a', 'f')}"
+        joined = f"{self._all} a JOIN ({firsts}) f ON ({quoted(IDENTITY, 'a')}) = f.place AND {same(columns, 'a', 'f')}"
         # Only a message's first line is sure to hold no value.
         return self._sql.rows(
             f"SELECT records, a.{PART}, CASE WHEN {DERIVED} = 0 THEN {LINE} END, a.field, a.code, "
@@ -73,7 +73,7 @@ class BadRecords:
         return dict(self._sql.rows(f"SELECT {PART}, count(*) FROM {self.rejects} GROUP BY 1")) if self.rejects else {}
 
     def excess(self, read: int) -> str | None:
-        """Why these are too many, if they are. The empty string in strict mode, where the records speak for themselves."""
+        """Why these are too many, if they are. Empty in strict mode, where the records speak for themselves."""
         errors, bad = self._run.runtime.errors, self.rejected + self.flagged
         if errors.mode == "strict":
             return "" if bad else None
@@ -83,7 +83,8 @@ class BadRecords:
         if 0 <= errors.threshold < bad:
             return f"{plural(bad, 'bad record')} is more than errors.threshold ({errors.threshold:,})."
         if errors.max_percent is not None and bad * 100 > round(errors.max_percent * read, 6):
-            return f"{bad:,} of {plural(read, 'record')} are bad, which is more than errors.max_percent ({errors.max_percent:g})."
+            limit = f"errors.max_percent ({errors.max_percent:g})"
+            return f"{bad:,} of {plural(read, 'record')} are bad, which is more than {limit}."
         return None
 
     def faults(self) -> dict[int, str]:

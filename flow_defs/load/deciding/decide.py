@@ -68,7 +68,7 @@ class _Decider:
         headlines, waits_on = [], {}
         excess = self._bad.excess(self._result.records_read)
         if excess is None and self._would_empty_by_accident():
-            excess = "Every record that was not filtered out was rejected, and an overwrite with nothing would empty the table."
+            excess = "Records were rejected and none passed, so an overwrite would empty the table."
         if excess is not None:
             headlines.append(excess)
             faults, waits_on = self._bad.faults() | faults, self._bad.waits_on()
@@ -202,9 +202,10 @@ class _Decider:
         if run.pipeline.source.kind == "files" and not run.is_replay:
             effects.files = [LoadedFile(part=part, digest=self._staged.digests[i]) for i, part in enumerate(plan.parts)]
         for draft in changes.outputs:
-            if (effects.errors and effects.errors.listed) or errors_may_be_open(self._services, draft.name):
-                if entry := note_writes(self._services, draft, plan.load, plan.parts, changes.incoming.get(draft.name)):
-                    effects.history[draft.name] = entry.model_dump_json()
+            is_needed = (effects.errors and effects.errors.listed) or errors_may_be_open(self._services, draft.name)
+            incoming = changes.incoming.get(draft.name)
+            if is_needed and (entry := note_writes(self._services, draft, plan.load, plan.parts, incoming)):
+                effects.history[draft.name] = entry.model_dump_json()
         if effects.receipt:
             effects.receipt.result = self._result.model_dump(mode="json")
         return effects

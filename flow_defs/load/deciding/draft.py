@@ -69,7 +69,8 @@ class Draft:
     def stored_keys(self) -> str:
         """A query for every stored key, even if the table is to be emptied."""
         columns = {name: self.columns[name] for name in self.target.key}
-        return f"SELECT {quoted(columns)} FROM ({self._services.warehouse.scan(self.sql, self.table.freeze(self.sql), columns)})"
+        rows = self._services.warehouse.scan(self.sql, self.table.freeze(self.sql), columns)
+        return f"SELECT {quoted(columns)} FROM ({rows})"
 
     def remaining(self, matching: Match) -> str:
         """The matching rows that the change, as it stands, leaves stored as they are."""

@@ -71,7 +71,8 @@ def yield_to_later_writes(services: Services, draft: Draft, parts: Sequence[Part
         return
     before = sql.count(draft.rows)
     wiped_at = max((load for load, entry in entries if entry.wiped), default=0)
-    placed = f'SELECT r.*, p.load AS __load, p."order" AS __order FROM {draft.rows} r JOIN {parts_table(sql, parts)} p USING ({PART})'
+    with_parts = f"{draft.rows} r JOIN {parts_table(sql, parts)} p USING ({PART})"
+    placed = f'SELECT r.*, p.load AS __load, p."order" AS __order FROM {with_parts}'
     rows = sql.view(f"FROM ({placed}) WHERE __load >= {wiped_at}")
     for columns in {entry.columns for _, entry in entries if entry.blob}:
         later = sql.parquet(services.books, [e.blob for _, e in entries if e.blob and e.columns == columns])
@@ -79,7 +80,8 @@ def yield_to_later_writes(services: Services, draft: Draft, parts: Sequence[Part
             rows = _silenced(draft, rows, later)
         else:
             rows = sql.view(
-                f"FROM {rows} r WHERE NOT EXISTS (FROM {later} h WHERE {same(columns, 'h', 'r')} AND h.__load > r.__load)"
+                f"FROM {rows} r WHERE NOT EXISTS "
+                f"(FROM {later} h WHERE {same(columns, 'h', 'r')} AND h.__load > r.__load)"
             )
     draft.rows = sql.table(f"SELECT * EXCLUDE (__load, __order) FROM {rows}")
     draft.counts["superseded"] += before - sql.count(draft.rows)
@@ -99,7 +101,8 @@ def _silenced(draft: Draft, rows: str, later: str) -> str:
         SELECT {quoted(_ROW, "r")},
             flatten(list(DISTINCT h.__passed)) AS __later, bool_or(h.{TOMBSTONE} OR {is_dead}) AS __void
         FROM {rows} r JOIN {later} h ON {same(draft.target.key, "h", "r")}
-        WHERE (h.__load, h.__order, h.{LINE}) > (r.__load, r.__order, r.{LINE}) AND (h.{TOMBSTONE} OR {is_dead} OR {same_age})
+        WHERE (h.__load, h.__order, h.{LINE}) > (r.__load, r.__order, r.{LINE})
+            AND (h.{TOMBSTONE} OR {is_dead} OR {same_age})
         GROUP BY ALL"""
     values = [name for name in present if name in draft.columns and name not in (*draft.target.key, order_by)]
     marks = [

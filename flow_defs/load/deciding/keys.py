@@ -77,7 +77,8 @@ class KeyedLoad:
         if repeats:
             rows, silent = self._folded(rows, present, silent)
         values = [
-            f"CASE WHEN {silent[name]} THEN s.{quote(name)} ELSE {f'r.{quote(name)}' if name in present else 'NULL'} END"
+            f"CASE WHEN {silent[name]} THEN s.{quote(name)} "
+            f"ELSE {f'r.{quote(name)}' if name in present else 'NULL'} END"
             f"::{stored_type(draft.columns[name])} AS {quote(name)}"
             if name in silent
             else f"r.{quote(name)}"
@@ -136,7 +137,8 @@ class KeyedLoad:
         return [part for (part,) in self._sql.rows(query)]
 
     def _refuse_taken_keys(self, rows: str, stored: str, repeats: bool) -> None:
-        taken = f"SELECT {PART}, {LINE}, {DERIVED}, true AS __stored FROM {rows} SEMI JOIN (FROM {stored} WHERE NOT __outdated) USING ({self._key})"
+        existing = f"{rows} SEMI JOIN (FROM {stored} WHERE NOT __outdated) USING ({self._key})"
+        taken = f"SELECT {PART}, {LINE}, {DERIVED}, true AS __stored FROM {existing}"
         if repeats:
             taken += f" UNION ALL SELECT {PART}, {LINE}, {DERIVED}, false FROM {rows} WHERE {_RANK} > 1"
         first = f"min({LINE}) FILTER (WHERE {DERIVED} = 0), arg_min(__stored, {LINE})"

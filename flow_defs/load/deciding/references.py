@@ -20,7 +20,7 @@ def referrers(targets: Mapping[str, Target], entity: str) -> list[tuple[str, str
 
 
 def find_orphans(sql: Sql, outputs: Sequence[Draft], draft_of: DraftOf, *, inline: bool) -> str | None:
-    """Takes orphans out of the drafts, or in inline mode nulls them. Gives their identity, cause, `entity` and `kept`."""
+    """Takes orphans out of the drafts, or nulls them inline. Gives their identity, cause, `entity` and `kept`."""
     links = [(d, column, draft_of(entity)) for d in outputs if d.rows for column, entity in d.target.references.items()]
     if not links:
         return None
@@ -84,7 +84,8 @@ def _nulled(sql: Sql, draft: Draft, column: str, is_orphan: str, message: str) -
     return sql.table(
         f"""SELECT * EXCLUDE (__orphan{f", {mark}" if had_mark else ""}) REPLACE (
                 CASE WHEN NOT __orphan THEN {quote(column)} END AS {quote(column)},
-                CASE WHEN __orphan THEN coalesce(left({errors}, -1) || ',', '[') || {entry} || ']' ELSE {errors} END AS {errors}
+                CASE WHEN __orphan THEN coalesce(left({errors}, -1) || ',', '[') || {entry} || ']'
+                    ELSE {errors} END AS {errors}
             ), __orphan{f" OR coalesce({mark}, false)" if had_mark else ""} AS {mark}
             FROM (SELECT *, {is_orphan} AS __orphan FROM {draft.rows} r)"""
     )

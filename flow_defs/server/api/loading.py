@@ -57,7 +57,8 @@ def _error_records(services: Services, result: Result) -> list[str]:
     columns = (*PUBLIC_COLUMNS, "record")
     with services.sql() as sql:
         rows = sql.rows(
-            f"SELECT {quoted(columns)} FROM {sql.parquet(services.error_store, [result.errors_file])} ORDER BY place, derived"
+            f"SELECT {quoted(columns)} FROM {sql.parquet(services.error_store, [result.errors_file])} "
+            "ORDER BY place, derived"
         )
     return [as_json(dict(zip(columns, row, strict=True))) for row in rows]
 

@@ -131,9 +131,8 @@ class _Tidier:
             return False
         archive, place = self._archive_store(row), row.after.get("place")
         if place and archive.entry(place):
-            with archive.open(place) as copy:
-                if hashlib.file_digest(copy, "sha256").hexdigest() == row.after["digest"]:  # type: ignore[arg-type]
-                    return True
+            if archive.digest(place) == row.after["digest"]:
+                return True
         elif place:
             try:
                 with archive.writing(place, replace=False) as draft:

@@ -8,6 +8,7 @@ from flow_defs.sources.files.patterns import Pattern, is_hidden_or_temporary
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import After
+from flow_defs.spec.systems import FilesSystem
 from flow_defs.storage.local import LocalStore
 from flow_defs.storage.store import Entry
 
@@ -50,16 +51,13 @@ class Collection:
             if self.pattern.matches(path) and not is_hidden_or_temporary(path[skipped:]) and not path.startswith(own):
                 yield entry
 
-    def digest(self, path: str, version: str) -> str:
-        with self.store.open(path, version) as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
-
     def _own_folders(self, after: After, archives: set[str]) -> tuple[str, ...]:
         """Where the project itself writes inside this system: a glob must not feed those files back in."""
         services = self._services
         afters = [after, *(file.pipeline.runtime.after for file in services.project.files if file.pipeline)]
         urls = archives | {a.archive_url or DEFAULT_ARCHIVE for a in afters if a.action == "archive"}
         locations = services.own_locations + [services.system_store(self._pipeline.source.system, u).url for u in urls]
+        locations += self._error_folders()
         inside = [
             f"{place.removeprefix(f'{self.store.url}/')}/"
             for place in locations
@@ -67,3 +65,12 @@ class Collection:
         ]
         # A pipeline whose path names such a folder means to read it.
         return tuple(folder for folder in inside if not f"{self.pattern.folder}/".startswith(folder))
+
+    def _error_folders(self) -> Iterator[str]:
+        services = self._services
+        for pipeline in services.project.pipelines.values():
+            for destination in pipeline.runtime.errors.destinations:
+                system = services.settings.systems[destination.system]
+                if isinstance(system, FilesSystem) and not system.url.startswith("gs://"):
+                    folder = "/".join(filter(None, ((destination.path or "").strip("/"), pipeline.name)))
+                    yield services.system_store(destination.system).locate(folder)

@@ -123,7 +123,7 @@ class Verdicts:
 
     def _digest(self, row: AnyRow) -> str:
         if row.path not in self._digests:
-            self._digests[row.path] = self._collection.digest(row.path, row.version)
+            self._digests[row.path] = self._collection.store.digest(row.path, row.version)
         return self._digests[row.path]
 
     def _twin(self, row: AnyRow) -> str | None:

@@ -73,7 +73,7 @@ def _listed(entry: Entry, now: float) -> dict[str, Any]:
 def _loaded_digest(collection: Collection, entry: Entry, deliveries: Sequence[AnyRow]) -> str | None:
     """The file's digest, if those are bytes that every target has."""
     candidates = {row.digest for row in deliveries if row.size == entry.size and row.only_in is None}
-    digest = collection.digest(entry.path, entry.version) if candidates else None
+    digest = collection.store.digest(entry.path, entry.version) if candidates else None
     return digest if digest in candidates else None
 
 

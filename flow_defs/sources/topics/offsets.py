@@ -38,7 +38,8 @@ def lost_messages(pipeline: str, lost: list[Standing]) -> FlowError:
     ranges = [
         f"{s.topic} partition {s.partition} offsets {s.next} to {s.low - 1} were removed before they were loaded"
         if s.next < s.low
-        else f"{s.topic} partition {s.partition} ends at offset {s.high}, but {s.next} was reached: it was cut or made anew"
+        else f"{s.topic} partition {s.partition} ends at offset {s.high}, but {s.next} was reached: "
+        "it was cut or made anew"
         for s in lost
     ]
     return FlowError(

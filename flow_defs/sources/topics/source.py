@@ -2,10 +2,9 @@
 
 import copy
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import polars as pl
@@ -129,6 +128,17 @@ class TopicSource(Source):
             orient="row",
         )
         keys = ["partition"] if ranges["topic"].n_unique() == 1 else ["topic", "partition"]
+        columns: dict[str, tuple[Callable[[Any], Any], Any]] = {
+            "partition": (message.partition, pl.Int64),
+            LINE: (message.offset, pl.Int64),
+            "value": (message.value, pl.Binary),
+        }
+        if "topic" in keys:
+            columns["topic"] = (message.topic, pl.String)
+        if self.run.pipeline.source.key_field:
+            columns["key"] = (message.key, pl.Binary)
+        if timed:
+            columns[TIME] = (lambda one: one.timestamp()[1], pl.Int64)
         consumer.assign([kafka.TopicPartition(part.source, part.partition, part.start) for part in parts.values()])
 
         def reached(topic: str, partition: int, offset: int) -> None:
@@ -148,18 +158,9 @@ class TopicSource(Source):
             else:
                 events = []
             if batch:
-                last_heard = time.monotonic()
-                columns = {"partition": (message.partition, pl.Int64), LINE: (message.offset, pl.Int64)}
-                columns |= {"value": (message.value, pl.Binary)}  # type: ignore[dict-item]
-                columns |= {"topic": (message.topic, pl.String)} if "topic" in keys else {}  # type: ignore[dict-item]
-                columns |= {"key": (message.key, pl.Binary)} if self.run.pipeline.source.key_field else {}  # type: ignore[dict-item]
                 frame = pl.DataFrame(
                     [pl.Series(name, list(map(get, batch)), kind) for name, (get, kind) in columns.items()]
                 )
-                if timed:
-                    frame = frame.with_columns(
-                        pl.Series(TIME, list(map(itemgetter(1), map(message.timestamp, batch))), pl.Int64)
-                    )
                 frame = frame.join(ranges, on=keys, maintain_order="left")
                 for topic, partition, last in frame.group_by("topic", "partition").agg(pl.max(LINE)).iter_rows():
                     reached(topic, partition, last + 1)
@@ -179,7 +180,7 @@ class TopicSource(Source):
         if error.code() in (errors._AUTO_OFFSET_RESET, errors.OFFSET_OUT_OF_RANGE):
             if (event.topic(), event.partition()) in unfinished:
                 raise FlowError(
-                    f"Messages of {event.topic()} partition {event.partition()} were removed while they were being read. "
+                    f"Messages of {event.topic()} partition {event.partition()} were removed while being read. "
                     "The next run names the range."
                 )
         elif error.code() != errors._PARTITION_EOF and not error.retriable():

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from typing import Any
 
 from flow_defs.spec.column_types import kind_of
 from flow_defs.storage.sql import quote, quoted
@@ -46,7 +47,7 @@ def read_state(session: Session, name: str) -> TableState | None:
         f"WHERE conrelid = to_regclass(%s) AND conname = '{STAMP}'",
         table,
     )
-    stamp = json.loads(stamps[0][0]) if stamps and stamps[0][0] else {"id": "", "version": 0}
+    stamp: dict[str, Any] = json.loads(stamps[0][0]) if stamps and stamps[0][0] else {"id": "", "version": 0}
     columns = {column: _FLOW_TYPES.get(kind, kind.replace("numeric(", "decimal(")) for column, kind, _ in described}
     key = tuple(column for column, _, place in sorted(described, key=lambda row: row[2] or 0) if place)
     return TableState(stamp["id"], stamp["version"], columns, key)
