@@ -1,8 +1,11 @@
 import json
+from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 
+from flow_defs.sources.topics.offsets import survey
+from flow_defs.spec.problems import OutageError
 from flow_defs_tests.servers.processes import free_port
 from flow_defs_tests.topics import Topics
 
@@ -175,3 +178,14 @@ def test_a_broker_that_is_down_is_named(box, bus, monkeypatch):
     box.system("bus", type="kafka", bootstrap_servers=f"127.0.0.1:{free_port()}")
     result = box.run("p")
     assert (result.fault, "Kafka system bus cannot be reached" in result.error) == ("outage", True)
+
+
+def test_a_topic_that_does_not_exist_is_named_and_moves_no_offset(box, bus):
+    """The emulator makes any topic that it is asked about, so the broker's answer is scripted."""
+    orders(box, bus)
+    unknown = SimpleNamespace(error=KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
+    consumer = SimpleNamespace(list_topics=lambda topic, timeout: SimpleNamespace(topics={topic: unknown}))
+    with box.services() as services:
+        with pytest.raises(OutageError, match=f"topic {bus.last} in system bus does not exist"):
+            survey(services, services.project.pipeline("p"), consumer)
+        assert services.ledger.loads.pipeline("p") is None
