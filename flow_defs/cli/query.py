@@ -27,12 +27,12 @@ def query(
 
     from flow_defs.load.retries import as_outage
     from flow_defs.services import Services
-    from flow_defs.storage.sql import quote
+    from flow_defs.storage.sql import Sql, quote
     from flow_defs.transform.syntax import carried, nodes, parse_query
 
     opened = console.open_project(project)
     targets = opened.settings.targets
-    with Services(opened, leaves_no_trace=True) as services, services.sql() as sql:
+    with Services(opened, leaves_no_trace=True) as services, Sql(services.scratch, roomy=True) as sql:
         tree = parse_query(sql, statement)
         named = {str(node.get("table_name", "")).strip('"').casefold() for node in nodes(tree)}
         lists_tables = any(node.get("type") == "SHOW_REF" for node in nodes(tree))

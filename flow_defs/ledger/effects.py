@@ -50,6 +50,8 @@ class Effects(Stored):
     replaced_all: bool = False
     # Files whose same bytes were read again, each with the load that read them before.
     reread: dict[str, int] = {}
+    # The targets were rebuilt from all the input, so only this load's errors still mean anything.
+    outdates_errors: bool = False
     errors: ErrorBlob | None = None
     # The ids that a replay closed.
     replayed: str | None = None
@@ -158,7 +160,7 @@ def _record_files(connection: Connection, load: LoadId, effects: Effects) -> Non
 
 def _close_errors(connection: Connection, load: LoadId, effects: Effects) -> None:
     mine = tables.errors.c.pipeline == load.pipeline
-    if effects.replaced_all:
+    if effects.replaced_all or effects.outdates_errors:
         connection.execute(delete(tables.errors).where(mine))
     for group in in_groups(effects.replaced):
         connection.execute(delete(tables.errors).where(mine, tables.errors.c.source.in_(group)))

@@ -20,8 +20,9 @@ from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.registry import source_for
 from flow_defs.sources.source import Findings, Run
 from flow_defs.storage.blobs import write_frame
+from flow_defs.transform.parking import Parked
 from flow_defs.transform.python_step import StepFailure
-from flow_defs.transform.transformer import Parked, Transformer
+from flow_defs.transform.transformer import Transformer
 from flow_defs.transform.work import Work
 from flow_defs.usercode.runner import UserCode
 

@@ -109,5 +109,5 @@ def _run_once(
 def _is_news(entry: dg.EventLogEntry) -> bool:
     """Dagster's own remarks on steps and their outputs mean nothing at a terminal."""
     return not entry.is_dagster_event and not entry.user_message.startswith(
-        ("op '", "Skipping step", NOTHING_NEW, SUMMARY)
+        ("op '", "Skipping step", "Emitting implicit", "Dependencies for step", NOTHING_NEW, SUMMARY)
     )

@@ -33,3 +33,5 @@ class Resume(Stored):
     # A digest of the steps before, which the record has been through.
     steps_before: str
     types: dict[str, str]
+    # The fields whose nulls mean that no value is known.
+    absent: list[str] = []

@@ -23,8 +23,11 @@ def chunk_limits(run: Run) -> tuple[int, float]:
 
 
 def keeps_parts_apart(run: Run) -> bool:
-    """A chunk-scope Python step may return rows that cannot be traced; then only the chunk tells their part."""
-    return any(step.python and not step.sees_whole_load for step in run.pipeline.steps)
+    """A step may return rows that cannot be traced; then only the chunk that it was given tells their part."""
+    steps = run.pipeline.steps
+    return any(step.python and not step.sees_whole_load for step in steps) or (
+        run.is_replay and any(step.sees_whole_load for step in steps)
+    )
 
 
 def grouped(run: Run, chunks: Iterable[tuple[str, Chunk]], options: ReadOptions) -> Iterator[Piece]:

@@ -22,6 +22,7 @@ from flow_defs.sources.source import Findings, Selection, Source, Unit
 from flow_defs.sources.tables import TABLE_READING, table_batch
 from flow_defs.sources.topics.messages import TOMBSTONE_READING, tombstone_batch, with_optional_key
 from flow_defs.spec.problems import UsageError, some
+from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.blobs import write_frame, write_query
 from flow_defs.storage.sql import literal, quoted
 from flow_defs.usercode.runner import UserCode
@@ -124,6 +125,7 @@ class ReplaySource(Source):
             return [Arrival(batch, resume=resumed, derived=records[DERIVED])]
         if reading == TABLE_READING:
             types = self.services.settings.targets[pipeline.source.table or ""].columns
+            types = ADDED_COLUMNS | types if pipeline.source.fields else types
             return [Arrival(table_batch(_as_text(records, list(types)), places, pipeline, types))]
         options = with_optional_key(read_options(self.run), pipeline.source.key_field)
         return [Arrival(parse_stored(records.select(PART, LINE, "record"), reading, options))]

@@ -47,7 +47,8 @@ class _ArrowStream:
 class Sql:
     """One connection, for one thread."""
 
-    def __init__(self, scratch: Path | None = None, *, threads: int | None = None) -> None:
+    def __init__(self, scratch: Path | None = None, *, threads: int | None = None, roomy: bool = False) -> None:
+        """`roomy` is for a user's own query, parts of which may not be able to spill."""
         config: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         config["temp_directory"] = str(scratch / f"spill-{uuid.uuid4().hex}") if scratch else ""
         self.connection = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
@@ -55,7 +56,7 @@ class Sql:
         if scratch:
             # Each thread needs room of its own to spill.
             cores = self.value("SELECT current_setting('threads')")
-            self.run(f"SET memory_limit = '{max(600, 200 * cores)}MB'")
+            self.run(f"SET memory_limit = '{max(2000 if roomy else 600, 200 * cores)}MB'")
         self._stores: dict[str, Store] = {}
 
     def __enter__(self) -> Self:
@@ -101,8 +102,11 @@ class Sql:
 
     def register(self, frame: "pl.DataFrame", name: str | None = None) -> str:
         name = name or f"f_{uuid.uuid4().hex}"
-        self.connection.register(name, _ArrowStream(frame))
-        return name
+        # DuckDB cannot read Arrow's null type, which an all-null column from Python has.
+        untyped = [column for column, kind in frame.schema.items() if str(kind) == "Null"]
+        self.connection.register(name, _ArrowStream(frame.cast(dict.fromkeys(untyped, bool)) if untyped else frame))
+        nulls = ", ".join(f"NULL AS {quote(column)}" for column in untyped)
+        return f"(SELECT * REPLACE ({nulls}) FROM {name})" if untyped else name
 
     def frame(self, query: str) -> "pl.DataFrame":
         import polars as pl

@@ -15,8 +15,8 @@ from flow_defs.transform.syntax import Parsed, carried, explain, parse_expressio
 from flow_defs.transform.work import faults_where
 
 # What a record's values can cause. Anything else, such as a lack of memory, is not the record's fault.
-RECORD_ERRORS = (duckdb.DataError, duckdb.InvalidInputException)
-BIND_ERRORS = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException, duckdb.NotImplementedException)
+RECORD_ERRORS = (duckdb.DataError, duckdb.InvalidInputException, duckdb.NotImplementedException)
+BIND_ERRORS = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
 _FAILED = "expression_failed"
 _MAY_NOT_FIT_A_DOUBLE = r"[0-9.]{17}|[0-9][eE][+-]?[0-9]{3}"
 _JSON_STRING_OR_FRACTION = re.compile(r'"(?:[^"\\]|\\.)*"|(-?\d+(?:\.\d+(?:[eE][+-]?\d+)?|[eE][+-]?\d+))')

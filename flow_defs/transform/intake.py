@@ -33,6 +33,7 @@ class Intake:
         self.fields = pipeline.fields(settings.targets)
         self._key_field = pipeline.source.key_field
         self._runtime = runtime
+        self._part_of_path = {part.source: index for index, part in enumerate(parts)}
         # A table's values are already clean: its spaces and empty strings are data, unless the pipeline says not.
         untouched = pipeline.source.kind == "table" and runtime.content == Content()
         self._content = _AS_STORED if untouched else runtime.content
@@ -68,6 +69,17 @@ class Intake:
             )
         return rows.with_columns(self._metadata[name] for name in missing)
 
+    def with_parts(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows that a step made from several files belong to the file that their `_source_file` names."""
+        if (
+            "_source_file" not in self._metadata
+            or rows.schema.get("_source_file") != pl.String
+            or self._runtime.reprocess.replay
+        ):
+            return rows
+        named = pl.col("_source_file").replace_strict(self._part_of_path, default=pl.col(PART), return_dtype=pl.Int32)
+        return rows.with_columns(pl.when(pl.col(DERIVED) > 0).then(named).otherwise(PART).alias(PART))
+
     def begin(self, arrival: Arrival, digest_before: Callable[[int], str]) -> Work:
         batch = arrival.batch
         types = arrival.resume.types if arrival.resume else {name: field.type for name, field in self.fields.items()}
@@ -77,6 +89,9 @@ class Intake:
         hidden += [] if arrival.times is None else [arrival.times.alias(TIME)]
         hidden += [absent.alias(ABSENT + name) for name, absent in batch.absent.items()]
         hidden += [pl.lit(True).alias(ABSENT + name) for name in types if name not in batch.values.columns]
+        hidden += [
+            values[name].is_null().alias(ABSENT + name) for name in (arrival.resume.absent if arrival.resume else ())
+        ]
         rows = batch.places.with_columns(*values, *hidden).with_columns(self._metadata.values())
         json_types = {name: "JSON" for name, kind in types.items() if kind == "json"}
         if self._runtime.errors.mode == "inline":

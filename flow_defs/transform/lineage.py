@@ -1,5 +1,8 @@
 """Giving the rows of a SQL or Python step their identity back."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
 import polars as pl
 
 from flow_defs.records.batch import LINE, PART
@@ -7,6 +10,11 @@ from flow_defs.records.rejects import ABSENT, DERIVED, TIME
 from flow_defs.spec.model import repeated
 from flow_defs.spec.problems import UsageError
 from flow_defs.spec.runtime import ERRORS_COLUMN
+from flow_defs.transform.work import BAD, Work, marked
+
+ORIGIN = "__origin"
+# For each new field of a step's result, the fields that it may come from.
+MadeFrom = Mapping[str, Sequence[str]]
 
 
 def check_names(columns: list[str]) -> None:
@@ -16,32 +24,75 @@ def check_names(columns: list[str]) -> None:
         raise UsageError(f"the result's column '{hidden[0]}' starts with two underscores, which are reserved")
 
 
-def carried_along(columns: list[str], result: list[str]) -> list[str]:
-    """The input's columns that a traced row keeps, whatever the step returned."""
-    return [name for name in columns if name.startswith("__") or (name == ERRORS_COLUMN and name not in result)]
+def reattach(work: Work, result: pl.DataFrame, made_from: MadeFrom) -> None:
+    """Puts a step's rows in the place of those it was given. ORIGIN is each one's row among those."""
+    given = work.rows
+    carried = [c for c in given.columns if c.startswith("__") or (c == ERRORS_COLUMN and c not in result.columns)]
+    rows = result.sort(ORIGIN, maintain_order=True)
+    work.repeats = work.repeats or rows[ORIGIN].is_duplicated().any()
+    rows = rows.drop(ORIGIN).hstack(given.select(carried)[rows[ORIGIN]])
+    marks = [
+        (marked(rows, prefix, sources) & pl.col(name).is_null()).alias(prefix + name)
+        for name, sources in made_from.items()
+        for prefix in (ABSENT, BAD)
+        if any(prefix + source in rows.columns for source in sources)
+    ]
+    work.keep(rows.with_columns(marks))
 
 
-def untraced(result: pl.DataFrame, last: pl.DataFrame, absent: list[str], first_number: int) -> pl.DataFrame:
-    """Rows that a step made take the place in the order of the `last` record that it was given.
+@dataclass(frozen=True)
+class Given:
+    """What is still known of a step's input once its rows cannot be traced."""
+
+    # The hidden columns of its last row.
+    last: pl.DataFrame
+    absent: frozenset[str]
+    has_flags: bool
+
+    @staticmethod
+    def of(frames: Iterable[pl.DataFrame]) -> "Given":
+        absent: set[str] = set()
+        has_flags = False
+        for rows in frames:
+            absent |= {c.removeprefix(ABSENT) for c in rows.columns if c.startswith(ABSENT) and rows[c].any()}
+            has_flags = has_flags or (ERRORS_COLUMN in rows.columns and rows[ERRORS_COLUMN].count() > 0)
+        return Given(rows.tail(1), frozenset(absent), has_flags)
+
+
+def untraced(result: pl.DataFrame, given: Given, made_from: MadeFrom, first_number: int) -> pl.DataFrame:
+    """Rows that a step made take the place in the order of the last record that it was given.
 
     Where the input lacked some of a field's values, its nulls count as absent: the safe guess clears nothing.
     """
-    place = last.row(0, named=True) if last.height else {PART: 0, LINE: 0}
+    if given.has_flags and ERRORS_COLUMN not in result.columns:
+        raise UsageError(
+            "some records are flagged, and this step makes new rows without `_errors`, so they would pass for sound. "
+            "Keep `_errors` in its result, filter on it first, or use forgiving mode"
+        )
+    place = given.last.row(0, named=True)
+    unknown = [name for name in result.columns if given.absent & {name, *made_from.get(name, ())}]
     added = [
         pl.lit(place[PART], dtype=pl.Int32).alias(PART),
         pl.lit(place[LINE], dtype=pl.Int64).alias(LINE),
-        (pl.int_range(pl.len(), dtype=pl.Int64) + first_number).alias(DERIVED),
-        *(pl.col(name).is_null().alias(ABSENT + name) for name in absent if name in result.columns),
+        (pl.int_range(pl.len(), dtype=pl.Int64) + place[DERIVED] + first_number).alias(DERIVED),
+        *(pl.col(name).is_null().alias(ABSENT + name) for name in unknown),
     ]
-    if TIME in last.columns:
-        added.append(pl.lit(place.get(TIME), dtype=pl.Int64).alias(TIME))
-    if ERRORS_COLUMN in last.columns and ERRORS_COLUMN not in result.columns:
+    if TIME in place:
+        added.append(pl.lit(place[TIME], dtype=pl.Int64).alias(TIME))
+    if ERRORS_COLUMN in place and ERRORS_COLUMN not in result.columns:
         added.append(pl.lit(None, dtype=pl.String).alias(ERRORS_COLUMN))
     return result.with_columns(added)
 
 
-def fields_with_absences(rows: pl.DataFrame) -> list[str]:
-    return [name.removeprefix(ABSENT) for name in rows.columns if name.startswith(ABSENT) and rows[name].any()]
+def count_growth(work: Work, growth: int) -> None:
+    work.counts["added" if growth > 0 else "filtered"] += abs(growth)
+
+
+def refuse_replay() -> UsageError:
+    return UsageError(
+        "this step combines records, so replaying some of them alone would give a wrong result. "
+        "Mend the source or the pipeline, and load it again with reprocess.reset"
+    )
 
 
 def joined(frames: list[pl.DataFrame]) -> pl.DataFrame:

@@ -10,12 +10,11 @@ from flow_defs.records.dtypes import polars_type
 from flow_defs.records.rejects import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.problems import UsageError
-from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.spec.targets import Target
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions
 from flow_defs.transform.expressions import Evaluator
-from flow_defs.transform.steps import condition, inherited_marks
+from flow_defs.transform.steps import bad_fields, condition, inherited_marks, with_undecided
 from flow_defs.transform.work import Work, faults_where
 
 # The row of `Work.rows` that an output row comes from.
@@ -85,6 +84,8 @@ class Outputs:
         expressions = column_expressions(self.pipeline, output, self.targets, fields, self.read)
         columns: list[pl.Series | pl.Expr] = []
         found = []
+        # A fault in one of these sets the record aside in any error mode.
+        placing = (*target.key, target.order_by, *(output.partition_columns if output.overwrites else ()))
         for name, kind in {**target.columns, **self.added}.items():
             text = expressions.get(name, name if name in self.added else None)
             if text is None or (work.tombstones and name not in target.key):
@@ -93,7 +94,13 @@ class Outputs:
             value = evaluator.evaluate(text, rows, json_types, name)
             column, inexact = cast_exactly(evaluator, value, name, kind)
             column, unstorable = _storable(column, output, target)
-            found += [faults for faults in (value.faults, inexact, unstorable) if faults.height]
+            failed = [faults for faults in (value.faults, inexact, unstorable) if faults.height]
+            if name in placing:
+                message = f"This field is bad, and the record's place in {output.target} depends on it."
+                failed += [faults_where(bad, field, "undecided", message) for field, bad in bad_fields(value, rows)]
+                fatal += [_by_source(faults, rows) for faults in failed]
+            else:
+                found += failed
             marks = [mark for mark in inherited_marks(rows, value, name) if mark.meta.output_name() == ABSENT + name]
             columns += [column, *marks]
         result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns)
@@ -103,7 +110,9 @@ class Outputs:
             result = result if faults.is_empty() else work.flag(result, faults, _stage(output))
         else:
             fatal.append(_by_source(faults, result))
-        fatal += [_by_source(faults, result) for faults in _unplaced(result, output, target)]
+        for name in (name for name in target.key if result[name].has_nulls()):
+            empty = faults_where(result[name].is_null(), name, "null_key", "A key cannot be empty.")
+            fatal.append(_by_source(empty, result))
         if work.tombstones:
             result = result.with_columns(pl.lit(True).alias(TOMBSTONE))
         return result, [faults for faults in fatal if faults.height]
@@ -124,7 +133,7 @@ def _explode(
         .with_columns(pl.int_ranges(length, dtype=pl.Int64).alias(ITEM_INDEX_FIELD))
         .explode(ITEM_FIELD, ITEM_INDEX_FIELD)
     )
-    return exploded, _by_source(value.faults, rows)
+    return exploded, _by_source(with_undecided(value, rows).faults, rows)
 
 
 def _storable(column: pl.Series, output: Output, target: Target) -> tuple[pl.Series, pl.DataFrame]:
@@ -142,17 +151,6 @@ def _storable(column: pl.Series, output: Output, target: Target) -> tuple[pl.Ser
     return column.set(bad.fill_null(False), None) if bad.any() else column, faults_where(
         bad, column.name, code, message
     )
-
-
-def _unplaced(rows: pl.DataFrame, output: Output, target: Target) -> list[pl.DataFrame]:
-    """Rows that have no place in the target, in any error mode."""
-    checks = [(name, rows[name].is_null(), "null_key", "A key cannot be empty.") for name in target.key]
-    if output.mode == "overwrite_partitions" and ERRORS_COLUMN in rows.columns:
-        for name in output.partition_columns:
-            if ABSENT + name in rows.columns:
-                unknown = rows[ABSENT + name] & rows[ERRORS_COLUMN].is_not_null()
-                checks.append((name, unknown, "bad_partition", "The record's partition is not known."))
-    return [faults_where(bad, name, code, message) for name, bad, code, message in checks if bad.any()]
 
 
 def _by_source(faults: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:

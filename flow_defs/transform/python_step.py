@@ -5,15 +5,21 @@ from typing import Any
 
 import polars as pl
 
-from flow_defs.records.rejects import DERIVED
 from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.transform.expressions import with_detail
-from flow_defs.transform.lineage import carried_along, check_names, fields_with_absences, joined, untraced
+from flow_defs.transform.lineage import (
+    ORIGIN,
+    Given,
+    check_names,
+    count_growth,
+    joined,
+    reattach,
+    refuse_replay,
+    untraced,
+)
 from flow_defs.transform.work import Work, faults_where, mask
 from flow_defs.usercode.runner import StepRaised, UserCode
-
-_ORIGIN = "__origin"
 
 
 class StepFailure(FlowError):
@@ -31,33 +37,34 @@ class PythonStep:
         self._lookups = lookups
         self._stage = stage
 
-    def apply(self, work: Work, *, find_bad_records: bool) -> None:
+    def apply(self, work: Work, *, find_bad_records: bool, is_replay: bool = False) -> None:
         if work.rows.is_empty():
             return
-        work.rows = work.rows.with_row_index(_ORIGIN)
+        work.rows = work.rows.with_row_index(ORIGIN)
         try:
             results = [self._call(work, work.rows)]
+            # A step that takes each record by itself gives twice the rows for twice the records.
+            if is_replay and ORIGIN not in results[0].columns:
+                twice = self._call(work, pl.concat([work.rows] * 2))
+                if twice.height != 2 * results[0].height:
+                    raise refuse_replay()
         except StepRaised as error:
             if not find_bad_records:
                 hint = "With `scope: chunk`, the records that cause it are found."
                 raise StepFailure(f"{self._stage} raised {error.summary}. {hint}", error.detail) from None
             results = self._search(work, error)
-        given = work.rows
+        remaining, work.rows = work.rows[ORIGIN], work.rows.drop(ORIGIN)
         if not results:
-            work.rows = given.drop(_ORIGIN)
             return
         result = joined(results)
-        if _ORIGIN in result.columns and result[_ORIGIN].null_count() == 0:
-            hidden = given.select(carried_along(given.columns, result.columns))
-            rows = result.join(hidden, on=_ORIGIN, maintain_order="left").sort(_ORIGIN, maintain_order=True)
-            work.repeats = work.repeats or rows[_ORIGIN].is_duplicated().any()
-            work.keep(rows.drop(_ORIGIN))
+        # A field that is new while others are gone may be one of them, renamed.
+        dropped = [name for name in work.fields if name not in result.columns]
+        made_from = {name: dropped for name in result.columns if name not in (*work.fields, ORIGIN)}
+        if ORIGIN in result.columns and result[ORIGIN].null_count() == 0:
+            reattach(work, result.with_columns(remaining.search_sorted(result[ORIGIN]).alias(ORIGIN)), made_from)
         else:
-            growth = result.height - work.records_in(given)
-            work.counts["added" if growth > 0 else "filtered"] += abs(growth)
-            last = given.tail(1)
-            first_number = int(last[DERIVED].sum()) + 1
-            work.rows = untraced(result.drop(_ORIGIN, strict=False), last, fields_with_absences(given), first_number)
+            count_growth(work, result.height - work.records_in(work.rows))
+            work.rows = untraced(result.drop(ORIGIN, strict=False), Given.of([work.rows]), made_from, 1)
             work.originals, work.repeats = None, False
         if ERRORS_COLUMN in work.rows.columns:
             work.rows = work.rows.with_columns(pl.col(ERRORS_COLUMN).cast(pl.String))
@@ -75,7 +82,7 @@ class PythonStep:
         if answer.origins is None and result.height:
             return result
         origins = pl.Series(answer.origins if result.height else [], dtype=pl.UInt32)
-        return result.with_columns(rows[_ORIGIN].gather(origins))
+        return result.with_columns(rows[ORIGIN].gather(origins))
 
     def _search(self, work: Work, first: StepRaised) -> list[pl.DataFrame]:
         """Halves the chunk until each record that raises stands alone, and sets those aside."""
@@ -101,7 +108,7 @@ class PythonStep:
             elif tries_left:
                 waiting.append((rows, tries_left - 1))
             else:
-                messages[rows[_ORIGIN][0]] = with_detail(f"The step raised {first.summary}.", first.detail)
+                messages[rows[ORIGIN][0]] = with_detail(f"The step raised {first.summary}.", first.detail)
         if messages:
             bad = mask(pl.Series(list(messages), dtype=pl.UInt32), work.rows.height)
             work.reject(faults_where(bad, None, "step_raised", pl.Series(list(messages.values()))), self._stage)

@@ -1,6 +1,7 @@
 """The steps that see one record at a time: map, filter and on_error."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -10,7 +11,7 @@ from flow_defs.spec.problems import UsageError, suggest
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.expressions import Evaluator, Value
 from flow_defs.transform.syntax import find_field
-from flow_defs.transform.work import BAD, Work, marked, mask
+from flow_defs.transform.work import BAD, Work, faults_where, marked, mask
 
 
 def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr]:
@@ -56,7 +57,20 @@ def condition(evaluator: Evaluator, text: str, rows: pl.DataFrame, json_types: M
     value = evaluator.evaluate(text, rows, json_types, None)
     if value.series.dtype != pl.Boolean:
         raise UsageError("a filter must be true or false, as in `amount > 0`")
-    return value
+    return with_undecided(value, rows)
+
+
+def with_undecided(value: Value, rows: pl.DataFrame) -> Value:
+    """A null that comes from a bad field would drop the record without a trace, so it is a fault."""
+    message = "This field is bad, and without it nobody can tell where the record belongs."
+    found = [
+        faults_where(bad & value.series.is_null(), name, "undecided", message) for name, bad in bad_fields(value, rows)
+    ]
+    return replace(value, faults=pl.concat([value.faults, *found])) if found else value
+
+
+def bad_fields(value: Value, rows: pl.DataFrame) -> list[tuple[str, pl.Series]]:
+    return [(name, rows[BAD + name].fill_null(False)) for name in value.fields if BAD + name in rows.columns]
 
 
 def apply_filter(work: Work, text: str, evaluator: Evaluator, stage: str) -> None:

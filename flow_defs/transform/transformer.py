@@ -4,7 +4,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,17 +17,16 @@ from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import UsageError
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Runtime
-from flow_defs.storage.blobs import write_frame
-from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote
-from flow_defs.transform.expressions import Evaluator, protect_json
+from flow_defs.transform.expressions import Evaluator
 from flow_defs.transform.intake import Intake
 from flow_defs.transform.lineage import joined
 from flow_defs.transform.outputs import Outputs
+from flow_defs.transform.parking import Parked, with_rows
 from flow_defs.transform.python_step import PythonStep
 from flow_defs.transform.sql_step import SqlStep
 from flow_defs.transform.steps import apply_filter, apply_map, apply_on_error
-from flow_defs.transform.work import INDEX, Work
+from flow_defs.transform.work import Work
 from flow_defs.usercode.runner import UserCode
 
 # A query for a lookup's rows, on a given connection.
@@ -37,6 +36,11 @@ LookupQuery = Callable[[Sql, str], str]
 def digest_of_steps(pipeline: Pipeline, count: int) -> str:
     steps = "".join(step.model_dump_json(exclude_defaults=True) for step in pipeline.steps[:count])
     return hashlib.sha256(steps.encode()).hexdigest()[:16]
+
+
+def mixes_parts(pipeline: Pipeline, runtime: Runtime, parts: int) -> bool:
+    """Whether one call of a step may get the records of several parts."""
+    return parts > 1 and not runtime.reprocess.replay and any(step.sees_whole_load for step in pipeline.steps)
 
 
 class Transformer:
@@ -61,7 +65,7 @@ class Transformer:
         self._pipeline = pipeline
         self._runtime = runtime
         self._file = project.file(pipeline.name).document.file
-        self._mixes_parts = len(parts) > 1 and any(step.sees_whole_load for step in pipeline.steps)
+        self._mixes_parts = mixes_parts(pipeline, runtime, len(parts))
         self._code = code
         self._lookup = lookup
         self._scratch = scratch
@@ -117,42 +121,33 @@ class Transformer:
         except UsageError as error:
             raise UsageError(f"{self._file}: {error}") from None
 
-    def park(self, work: Work) -> "Parked":
-        """Puts a chunk on disk until the rest of the load has reached the same step."""
-        rows = work.rows.with_columns(work.as_read(work.rows)).drop(INDEX, strict=False)
-        if self._pipeline.steps[work.step].sql:
-            rows = protect_json(rows, work.json_types)
-        path = write_frame(LocalStore(self._scratch), "parked-", rows).path
-        return Parked(replace(work, rows=rows.clear(), originals=None, rejects=[]), path)
+    def park(self, work: Work) -> Parked:
+        return Parked.of(work, self._scratch)
 
-    def apply_to_whole_load(self, parked: Sequence["Parked"]) -> Iterator[Work]:
+    def apply_to_whole_load(self, parked: Sequence[Parked]) -> Iterator[Work]:
         """The step that these chunks wait at. Each result still has the later steps before it."""
-        first = parked[0].work
-        json_types = {name: kind for chunk in parked for name, kind in chunk.work.json_types.items()}
-        repeats = any(chunk.work.repeats for chunk in parked)
-        step = self._pipeline.steps[first.step]
+        number = parked[0].work.step
+        # The parts of a replay come from different loads, and each has to keep its own place in the order.
+        by_part = groupby(parked, key=lambda chunk: chunk.first_part if self._runtime.reprocess.replay else 0)
+        with self._applying(number) as stage:
+            for _, chunks in by_part:
+                for work in self._whole_load_step(list(chunks), number, stage):
+                    work.step, work.rows = number + 1, self.intake.with_parts(work.rows)
+                    yield work
 
-        def new_work(rows: pl.DataFrame, number: int, json_types: dict[str, str], repeats: bool) -> Work:
-            return Work(rows, first.errors, json_types, number, first.digest_before, repeats=repeats)
-
-        with self._applying(first.step) as stage:
-            if step.sql is None:
-                frames = [pl.read_parquet(self._scratch / chunk.path, glob=False) for chunk in parked]
-                work = new_work(joined(frames), first.step, json_types, repeats)
-                self._python(first.step, stage).apply(work, find_bad_records=False)
-                work.step += 1
-                yield work
-                return
-            with Sql(self._scratch) as sql:
+    def _whole_load_step(self, parked: list[Parked], number: int, stage: str) -> Iterator[Work]:
+        step, is_replay = self._pipeline.steps[number], self._runtime.reprocess.replay
+        if step.sql:
+            with Sql(self._scratch, roomy=True) as sql:
                 for name in step.lookups:
                     sql.run(f"CREATE TEMP VIEW {quote(name)} AS {self._lookup(sql, name)}")
-                query = SqlStep(sql, step.sql, stage)
-                gathered = sql.parquet(LocalStore(self._scratch), [chunk.path for chunk in parked])
-                for rows in query.run(f"SELECT * FROM {gathered}", json_types):
-                    yield new_work(rows, first.step + 1, dict(query.json_types), repeats=True)
-            account = new_work(first.rows, first.step + 1, {}, repeats=False)
-            account.counts = query.counts
-            yield account
+                yield from SqlStep(sql, step.sql, stage).apply(parked, is_replay=is_replay)
+            return
+        work = with_rows(parked[0].work, joined([chunk.rows() for chunk in parked]))
+        work.json_types = {name: kind for chunk in parked for name, kind in chunk.work.json_types.items()}
+        work.repeats = any(chunk.work.repeats for chunk in parked)
+        self._python(number, stage).apply(work, find_bad_records=False, is_replay=is_replay)
+        yield work
 
     @contextmanager
     def _applying(self, number: int) -> Iterator[str]:
@@ -175,9 +170,3 @@ class Transformer:
                 with Sql(self._scratch) as sql:
                     self._lookup_tables[name] = sql.frame(self._lookup(sql, name)).to_arrow()
         return PythonStep(self._code, step.python or "", {n: self._lookup_tables[n] for n in step.lookups}, stage)
-
-
-class Parked:
-    def __init__(self, work: Work, path: str) -> None:
-        self.work = work
-        self.path = path

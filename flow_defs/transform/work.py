@@ -109,9 +109,11 @@ class Work:
         if self.step < 0 or (self.errors.record == "original" and not (rows[DERIVED] > 0).any()):
             return as_read.select(record="original", original=nothing, reading="reading", resume=nothing)
         types = {name: self.type_of(name) for name in self.fields if name != ERRORS_COLUMN}
-        resume = Resume(step=self.step, steps_before=self.digest_before(self.step), types=types)
+        absent = [name for name in types if rows.select(marked(rows, ABSENT, [name]).any()).item()]
+        resume = Resume(step=self.step, steps_before=self.digest_before(self.step), types=types, absent=absent)
         current = rows.select(pl.struct(_as_text(name, rows.schema[name]) for name in types).struct.json_encode())
-        is_current = pl.col("original").is_null() | pl.lit(self.errors.record == "current")
+        # One row of several cannot stand for its record.
+        is_current = pl.col("original").is_null() | pl.lit(self.errors.record == "current" and not self.repeats)
         return as_read.select(
             record=pl.when(is_current).then(current.to_series()).otherwise("original"),
             original=pl.when(is_current).then("original"),

@@ -301,3 +301,22 @@ def test_a_project_folder_with_awkward_characters(tmp_path):
         box.load("p")
     assert box.ask("query", "SELECT id FROM t ORDER BY id") == [{"id": 1}, {"id": 2}]
     assert len(box.errors("p")) == 2
+
+
+def test_a_failed_attempt_to_start_afresh_loads_nothing_twice(box):
+    box.configure(environment="development").put("p/a.csv", "id\n1\n")
+    box.load("p")
+    assert box.run("p", "reprocess.existing_data=delete", "csv.skip_rows=5").status == "failed"
+    assert (box.run("p", "files.on_change=append").status, ids(box)) == ("skipped", [1])
+
+
+def test_a_full_read_that_leaves_out_a_failed_file_puts_no_old_value_back(box):
+    columns = {"id": "int", "n": "int"}
+    box.target("t", columns, ["id"]).pipeline("p", columns, "t", source={"read": "full"})
+    box.put("p/a.csv", "id,n\n1,1\n", modified=1)
+    box.put("p/b.csv", "id,n\n1,2\n")
+    box.load("p")
+    box.put("p/b.csv", "id,n\n1,x\n")
+    box.run("p")
+    box.run("p", "files.include_failed=false")
+    assert box.rows("t") == [(1, 2)]

@@ -121,3 +121,27 @@ def test_postgres_has_real_keys_and_refuses_before_the_decision(domain):
     domain.put("visits/b.csv", "id,person_id\n2,ana\n")
     domain.load("visits")
     assert domain.column("attended", "visit_id") == ["1", "2"]
+
+
+def test_a_long_chain_of_orphans(box):
+    columns = {"id": "int", "boss": "int"}
+    box.target("staff", columns, ["id"], references={"boss": "staff"}).pipeline("p", columns, "staff")
+    # 2000 also comes without a boss, so the chain holds from there on.
+    box.put("p/a.csv", "id,boss\n" + "".join(f"{n},{n - 1}\n" for n in range(1, 3001)) + "2000,\n")
+    assert box.load("p", "errors.mode=forgiving").records_rejected == 2000
+    assert box.column("staff", "id") == list(range(2000, 3001))
+
+
+def test_a_foreign_key_that_makes_partitions_is_cleared(anywhere):
+    anywhere.target("person", PERSON, ["id"]).target("visit", VISIT, references={"person_id": "person"})
+    anywhere.pipeline(
+        "people", PERSON, {"target": "person", "mode": "overwrite", "dependents": "clear"}, source={"read": "full"}
+    )
+    anywhere.pipeline("visits", VISIT, {"target": "visit", "partition_columns": ["person_id"]})
+    anywhere.put("people/a.csv", "id\nana\nolu\n")
+    anywhere.put("visits/a.csv", "id,person_id\n1,ana\n2,olu\n")
+    anywhere.load("people")
+    anywhere.load("visits")
+    anywhere.put("people/a.csv", "id\nolu\n")
+    anywhere.load("people")
+    assert anywhere.rows("visit") == [("1", None), ("2", "olu")]

@@ -231,3 +231,51 @@ def test_mistakes_are_found_when_the_project_loads(box, steps, words):
     with pytest.raises(DefinitionError, match=r"pipelines/p\.yaml:\d+: ") as caught:
         box.run("p")
     assert words in str(caught.value)
+
+
+def test_an_all_null_column_from_python_is_no_fault(box):
+    code = "def f(frame):\n    return frame.assign(x=frame.id.map(lambda key: None))\n"
+    flow(box, [{"python": "steps.py:f"}, {"map": {"n": "coalesce(x, n)"}}, {"sql": "FROM input"}], code=code)
+    box.load("p")
+    assert box.rows("t") == [(1, 10), (2, 0), (3, 30)]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"sql": "SELECT id, m AS n FROM input"},
+        {"sql": "SELECT id, max(k) AS n FROM (SELECT id, m AS k FROM input) GROUP BY id"},
+        {"python": "steps.py:f"},
+    ],
+)
+def test_an_absent_field_stays_absent_under_a_new_name(box, step):
+    code = "def f(frame):\n    return frame.rename(columns={'m': 'n'})\n"
+    flow(box, [step], N, {"id": "int", "m": {"type": "int", "optional": True}}, "id,m\n1,5\n", ["id"], code)
+    box.load("p")
+    box.put("p/b.csv", "id\n1\n")
+    box.load("p")
+    assert box.rows("t") == [(1, 5)]
+
+
+def test_distinct_keeps_the_later_line_and_json_keeps_its_text(box):
+    columns, exact = {"id": "int", "j": "json"}, '{"lat":51.507351000000003}'
+    content = "id|j\n" + "".join(f"{n % 20}|{n}\n" for n in range(3000)) + f"0|{exact}\n"
+    flow(box, [{"sql": "SELECT DISTINCT * FROM input"}], columns, columns, content, ["id"])
+    box.load("p", "chunking.records=700")
+    assert box.rows("t") == [(0, exact), *((n, str(2980 + n)) for n in range(1, 20))]
+
+
+def test_an_unknown_time_zone_is_that_records_fault(box):
+    steps = [{"map": {"n": "hour(TIMESTAMPTZ '2026-01-01 00:00:00Z' AT TIME ZONE zone)"}}]
+    flow(box, steps, N, {"id": "int", "zone": "string"}, "id,zone\n1,Europe/Paris\n2,Mars/Base\n")
+    assert (box.load("p", FORGIVING).records_rejected, box.rows("t")) == (1, [(1, 1)])
+
+
+@pytest.mark.parametrize(
+    ("columns", "statuses"), [("[]", ["failed", "failed"]), ("[source_file]", ["failed", "pending"])]
+)
+def test_a_bad_row_that_a_step_made_blames_no_sound_file_alone(box, columns, statuses):
+    flow(box, [{"sql": "SELECT * REPLACE (n / 4 AS n) FROM (FROM input)"}], content="id,n\n1,1\n")
+    box.put("p/b.csv", "id,n\n2,8\n")
+    box.run("p", f"metadata.columns={columns}")
+    assert list(box.statuses("p").values()) == statuses

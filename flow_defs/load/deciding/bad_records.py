@@ -11,6 +11,7 @@ from flow_defs.records.stored import Part
 from flow_defs.sources.source import Run
 from flow_defs.spec.problems import plural
 from flow_defs.storage.sql import Sql, quoted, same
+from flow_defs.transform.transformer import mixes_parts
 
 _MOST_REASONS = 50
 _PLACE = f"({PART}, {LINE}, {DERIVED})"
@@ -21,6 +22,10 @@ class BadRecords:
         self._run = run
         self._sql = sql
         self._parts = parts
+        # Whether a row that a step made cannot be put down to one part.
+        self.loses_parts = (
+            mixes_parts(run.pipeline, run.runtime, len(parts)) and "source_file" not in run.runtime.metadata.columns
+        )
         self._orphans = orphans if orphans and sql.exists(orphans) else None
         staging, identity = run.services.staging, quoted(IDENTITY)
         found = [f"FROM {sql.parquet(staging, [blob.path for blob in staged.rejects])}"] if staged.rejects else []
@@ -51,7 +56,7 @@ class BadRecords:
     def reasons(self) -> list[Reason]:
         found = sorted(self._first_of_each("field, code"), key=lambda row: (-row[0], row[3] or "", row[4]))
         return [
-            Reason(field=field, code=code, records=count, place=self._parts[part].place(line), message=message)
+            Reason(field=field, code=code, records=count, place=self._place(part, line), message=message)
             for count, part, line, field, code, message in found[:_MOST_REASONS]
         ]
 
@@ -89,11 +94,18 @@ class BadRecords:
 
     def faults(self) -> dict[int, str]:
         """For each part with bad records, the first of them."""
-        faults = {}
+        faults: dict[int, str] = {}
         for count, part, line, field, _, message in self._first_of_each(PART, f"count(DISTINCT {_PLACE})"):
             more = f" ({plural(count - 1, 'more bad record')} there.)" if count > 1 else ""
-            faults[part] = f"{self._parts[part].place(line)}{f', {field}' if field else ''}: {message}{more}"
+            fault = f"{self._place(part, line)}{f', {field}' if field else ''}: {message}{more}"
+            if line is None and self.loses_parts:
+                faults = dict.fromkeys(range(len(self._parts)), fault) | faults
+            else:
+                faults[part] = fault
         return faults
+
+    def _place(self, part: int, line: int | None) -> str:
+        return "a row that a step made" if line is None and self.loses_parts else self._parts[part].place(line)
 
     def waits_on(self) -> dict[int, list[str]]:
         """For each part whose only fault is orphan references, the entities that could mend it."""

@@ -116,7 +116,8 @@ class Changes:
             if state and _SOURCE_FILE in state.columns:
                 replaced = Match((_SOURCE_FILE,), sql.table(f"FROM {sql.register(paths)}"))
         if self._run.is_replay and mode != "insert":
-            yield_to_later_writes(self._run.services, draft, self._plan.parts)
+            by_partition = self._outputs[draft.name].mode == "overwrite_partitions"
+            replaced = yield_to_later_writes(self._run.services, draft, self._plan.parts, by_partition=by_partition)
         if draft.wipe:
             draft.counts["deleted"] = draft.table.row_count()
         if draft.target.key:

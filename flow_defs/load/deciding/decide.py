@@ -60,7 +60,6 @@ class _Decider:
         )
         self._bad = BadRecords(run, sql, plan.parts, staged, orphans)
         self._result = summarise(run, plan, staged, self._bad)
-        self._mixes_parts = len(plan.parts) > 1 and any(step.sees_whole_load for step in run.pipeline.steps)
 
     def decide(self) -> Decision | Result:
         parts, staged = self._plan.parts, self._staged
@@ -68,7 +67,7 @@ class _Decider:
         headlines, waits_on = [], {}
         excess = self._bad.excess(self._result.records_read)
         if excess is None and self._would_empty_by_accident():
-            excess = "Records were rejected and none passed, so an overwrite would empty the table."
+            excess = "Some records were bad and none passed, so an overwrite would empty the table."
         if excess is not None:
             headlines.append(excess)
             faults, waits_on = self._bad.faults() | faults, self._bad.waits_on()
@@ -96,7 +95,11 @@ class _Decider:
     def _would_empty_by_accident(self) -> bool:
         wipes = any(draft.wipe for draft in self._changes.outputs)
         replaces = self._run.pipeline.overwrites and not self._run.is_replay
-        return (wipes or replaces) and self._result.records_rejected > 0 and self._result.records_passed == 0
+        return (
+            (wipes or replaces)
+            and self._result.records_rejected + self._result.records_flagged > 0
+            and self._result.records_passed == 0
+        )
 
     def _store_errors(self) -> ErrorBlob | None:
         run, selection, routes = self._run, self._plan.selection, self._run.runtime.errors.to
@@ -120,7 +123,7 @@ class _Decider:
             self._bad.rejects,
             self._plan.parts,
             of_files=run.pipeline.source.kind == "files",
-            mixes_parts=self._mixes_parts,
+            mixes_parts=self._bad.loses_parts,
             earlier_ids=earlier_ids,
         )
         # An answer must be the same when its request comes again, so `origin` keeps the records too.

@@ -19,6 +19,7 @@ from flow_defs.services import Services
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import literal, quote, quoted, same
+from flow_defs.targets.change import Match
 
 _ROW = (PART, LINE, DERIVED, ITEM)
 
@@ -48,7 +49,7 @@ def note_writes(
         age = f"r.{quote(draft.target.order_by)} AS __age, " if draft.target.order_by else ""
         query = (
             f"SELECT {quoted(columns, 'r')}, {age}"
-            f'p.load AS __load, p."order" AS __order, r.{LINE}, {_passed(draft, present)} AS __passed, '
+            f'p.load AS __load, p."order" AS __order, r.{LINE}, r.{DERIVED}, {_passed(draft, present)} AS __passed, '
             f"{f'coalesce({TOMBSTONE}, false)' if TOMBSTONE in present else 'false'} AS {TOMBSTONE} "
             f"FROM {incoming} r JOIN {parts_table(sql, parts)} p USING ({PART})"
         )
@@ -58,17 +59,24 @@ def note_writes(
     partitions = next((match for match in draft.deletes if match.columns == draft.layout.partition_columns), None)
     if partitions is None:
         return None
-    query = f"SELECT {quoted(partitions.columns)}, {load.number} AS __load FROM {partitions.relation}"
+    # A replay replaces a partition in the name of the load that should have.
+    own = "__load" if "__load" in sql.types(f"FROM {partitions.relation}") else f"{load.number} AS __load"
+    query = f"SELECT {quoted(partitions.columns)}, {own} FROM {partitions.relation}"
     return Entry(columns=partitions.columns, blob=write_query(sql, services.books, prefix, query).path)
 
 
-def yield_to_later_writes(services: Services, draft: Draft, parts: Sequence[Part]) -> None:
-    """Drops the replayed rows that have been superseded, and silences the columns that have."""
+def yield_to_later_writes(
+    services: Services, draft: Draft, parts: Sequence[Part], *, by_partition: bool
+) -> Match | None:
+    """Drops the replayed rows that have been superseded, and silences the columns that have.
+
+    `by_partition`: their load replaced its partitions. Gives those that it missed, having rejected all their records.
+    """
     sql, history = draft.sql, tables.history.c
     since = select(tables.history).where(history.target == draft.name, history.load >= min(part.load for part in parts))
     entries = [(row.load, Entry.model_validate_json(row.entry)) for row in services.ledger.database.rows(since)]
     if draft.rows is None:
-        return
+        return None
     before = sql.count(draft.rows)
     wiped_at = max((load for load, entry in entries if entry.wiped), default=0)
     with_parts = f"{draft.rows} r JOIN {parts_table(sql, parts)} p USING ({PART})"
@@ -83,8 +91,19 @@ def yield_to_later_writes(services: Services, draft: Draft, parts: Sequence[Part
                 f"FROM {rows} r WHERE NOT EXISTS "
                 f"(FROM {later} h WHERE {same(columns, 'h', 'r')} AND h.__load > r.__load)"
             )
+    missed, columns = None, draft.layout.partition_columns
+    if by_partition:
+        rows = sql.view(f"FROM {rows} QUALIFY __load = max(__load) OVER (PARTITION BY {quoted(columns)})")
+        query = f"SELECT DISTINCT {quoted(columns)}, __load FROM {rows} r WHERE __load > {wiped_at}"
+        if blobs := [entry.blob for _, entry in entries if entry.blob and entry.columns == columns]:
+            replaced = (
+                f"FROM {sql.parquet(services.books, blobs)} h WHERE {same(columns, 'h', 'r')} AND h.__load = r.__load"
+            )
+            query += f" AND NOT EXISTS ({replaced})"
+        missed = Match(columns, sql.table(query))
     draft.rows = sql.table(f"SELECT * EXCLUDE (__load, __order) FROM {rows}")
     draft.counts["superseded"] += before - sql.count(draft.rows)
+    return missed if missed and sql.exists(missed.relation) else None
 
 
 def _silenced(draft: Draft, rows: str, later: str) -> str:
@@ -101,7 +120,7 @@ def _silenced(draft: Draft, rows: str, later: str) -> str:
         SELECT {quoted(_ROW, "r")},
             flatten(list(DISTINCT h.__passed)) AS __later, bool_or(h.{TOMBSTONE} OR {is_dead}) AS __void
         FROM {rows} r JOIN {later} h ON {same(draft.target.key, "h", "r")}
-        WHERE (h.__load, h.__order, h.{LINE}) > (r.__load, r.__order, r.{LINE})
+        WHERE (h.__load, h.__order, h.{LINE}, h.{DERIVED}) > (r.__load, r.__order, r.{LINE}, r.{DERIVED})
             AND (h.{TOMBSTONE} OR {is_dead} OR {same_age})
         GROUP BY ALL"""
     values = [name for name in present if name in draft.columns and name not in (*draft.target.key, order_by)]

@@ -8,6 +8,7 @@ from flow_defs.records.dtypes import stored_type
 from flow_defs.records.rejects import ABSENT, DERIVED, ITEM, TIME, TOMBSTONE
 from flow_defs.records.stored import Part
 from flow_defs.spec.problems import plural
+from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.sql import quote, quoted
 from flow_defs.targets.change import Match
@@ -65,6 +66,11 @@ class KeyedLoad:
         silent |= {name: "true" for name in self._values if name not in present}
         if self._mode != "upsert":
             silent = {name: "true" for name in self._values if name not in present}
+        elif ERRORS_COLUMN in silent and ERRORS_COLUMN not in present:
+            # A sound record that speaks of every column leaves no earlier fault standing.
+            silent[ERRORS_COLUMN] = (
+                " OR ".join(test for name, test in silent.items() if name not in ADDED_COLUMNS) or "false"
+            )
         stored = self._stored(rows, [name for name in self._values if name in silent or name == order_by], dead)
         if self._mode == "insert":
             self._refuse_taken_keys(rows, stored, repeats)
@@ -91,7 +97,7 @@ class KeyedLoad:
         return sql.view(f"SELECT {', '.join([quoted(draft.target.key, 'r'), *values])} FROM {source}")
 
     def _stored(self, rows: str, columns: list[str], dead: str | None) -> str:
-        """The stored rows with these keys. What a tombstone or a replaced file takes away no longer has a say."""
+        """The stored rows with these keys. A tombstone takes away their values, and a replaced file their age."""
         draft, order_by = self._draft, self._draft.target.order_by
         matched = draft.stored(Match(draft.target.key, rows))
         killed = Match(draft.target.key, dead).found("s") if dead else "false"

@@ -1,10 +1,13 @@
 """References that lead nowhere: those that this load brings, and those that it would leave behind."""
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
+import polars as pl
+
 from flow_defs.load.deciding.draft import DataFailure, Draft
-from flow_defs.records.rejects import ABSENT, IDENTITY, TOMBSTONE
+from flow_defs.records.rejects import ABSENT, IDENTITY, IDENTITY_SCHEMA, TOMBSTONE
 from flow_defs.spec.problems import plural
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.spec.targets import Target
@@ -13,6 +16,10 @@ from flow_defs.targets.change import Match, surviving
 
 ORPHAN = "orphan_reference"
 DraftOf = Callable[[str], Draft]
+# A record's IDENTITY; and a key that is wanted, with the index of the link that wants it.
+Record = tuple[int, int, int]
+Need = tuple[int, str]
+_PASSES_BEFORE_WALKING = 4
 
 
 def referrers(targets: Mapping[str, Target], entity: str) -> list[tuple[str, str]]:
@@ -52,18 +59,37 @@ def find_orphans(sql: Sql, outputs: Sequence[Draft], draft_of: DraftOf, *, inlin
 
     def note(draft: Draft, column: str, entity: Draft, *, kept: bool) -> int:
         live = f"{TOMBSTONE} IS NULL" if TOMBSTONE in sql.types(f"FROM {draft.rows}") else "true"
-        cause = (f"output {draft.name}", column, ORPHAN, _message(entity), entity.name)
         return int(
             sql.value(
-                f"INSERT INTO {found} SELECT DISTINCT {identity}, {', '.join(map(literal, cause))}, {kept} "
+                f"INSERT INTO {found} SELECT DISTINCT {identity}, {_cause(draft, column, entity)}, {kept} "
                 f"FROM {sound(draft)} r WHERE {live} AND {is_orphan(draft, column, entity)}"
             )
         )
 
-    fatal = [link for link in links if not inline or link[1] in link[0].target.key]
+    def edges(draft: Draft, column: str, entity: Draft) -> tuple[str, str]:
+        """Queries for the references that only this load satisfies, and for the records that bring each key."""
+        key, record = quote(entity.target.key[0]), f"({identity})"
+        unstored = f"{quote(column)} NOT IN (FROM {stored_keys[draft.name, column]})"
+        return (
+            f"SELECT {quote(column)}::VARCHAR, {record} FROM {sound(draft)} "
+            f"WHERE {quote(column)} IS NOT NULL AND {unstored}",
+            f"SELECT {key}::VARCHAR, {record} FROM {sound(entity)}",
+        )
+
+    fatal = [
+        link for link in links if not inline or link[1] in (*link[0].target.key, *link[0].layout.partition_columns)
+    ]
+    inward = [link for link in fatal if link[2].rows]
     # A rejected record takes its own entities with it, and that may make more orphans.
-    while sum(note(*link, kept=False) for link in fatal) and any(entity.rows for *_, entity in fatal):
-        pass
+    for _ in range(_PASSES_BEFORE_WALKING):
+        if not sum(note(*link, kept=False) for link in fatal) or not inward:
+            break
+    else:
+        for (draft, column, entity), doomed in zip(
+            inward, _cascade(sql, [edges(*link) for link in inward]), strict=True
+        ):
+            frame = sql.register(pl.DataFrame(doomed, IDENTITY_SCHEMA, orient="row"))
+            sql.run(f"INSERT INTO {found} SELECT *, {_cause(draft, column, entity)}, false FROM {frame}")
     for draft, column, entity in links:
         if (draft, column, entity) not in fatal and note(draft, column, entity, kept=True):
             draft.rows = _nulled(sql, draft, column, is_orphan(draft, column, entity), _message(entity))
@@ -71,6 +97,35 @@ def find_orphans(sql: Sql, outputs: Sequence[Draft], draft_of: DraftOf, *, inlin
         if draft.rows:
             draft.rows = sql.view(f"FROM {sound(draft)}")
     return found
+
+
+def _cascade(sql: Sql, links: Sequence[tuple[str, str]]) -> list[list[Record]]:
+    """Follows a long chain of orphans in one walk, where SQL would take a pass for each step.
+
+    Gives, for each link, the records that are left without their key.
+    """
+    needed_by: dict[Need, list[Record]] = defaultdict(list)
+    brought: dict[Record, list[Need]] = defaultdict(list)
+    for index, (references, keys) in enumerate(links):
+        for key, record in sql.rows(references):
+            needed_by[index, key].append(record)
+        for key, record in sql.rows(keys):
+            brought[record].append((index, key))
+    bringers = Counter(need for needs in brought.values() for need in needs)
+    doomed: dict[Record, int] = {}
+    unmet = [need for need in needed_by if not bringers[need]]
+    while unmet:
+        need = unmet.pop()
+        for record in needed_by.pop(need, ()):
+            if record not in doomed:
+                doomed[record] = need[0]
+                bringers.subtract(brought[record])
+                unmet += [lost for lost in brought[record] if not bringers[lost]]
+    return [[record for record, link in doomed.items() if link == index] for index in range(len(links))]
+
+
+def _cause(draft: Draft, column: str, entity: Draft) -> str:
+    return ", ".join(map(literal, (f"output {draft.name}", column, ORPHAN, _message(entity), entity.name)))
 
 
 def _message(entity: Draft) -> str:

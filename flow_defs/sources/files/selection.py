@@ -53,7 +53,7 @@ def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[An
                 f"files.select: '{pattern.text}' matches no file; paths are relative to the system. {hint}"
             )
     present = [row for row in known if not row.gone]
-    rows = [row for row in narrowed(present, wanted) if takes_all or row.status in ("pending", "failed")]
+    rows = chosen = [row for row in narrowed(present, wanted) if takes_all or row.status in ("pending", "failed")]
     if retried is not None and not (run.pipeline.overwrites and run.pipeline.source.read == "full"):
         same = {part.source for part in retried.parts} | set(retried.faults)
         rows = [row for row in rows if row.path in same]
@@ -63,6 +63,16 @@ def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[An
     if unsettled:
         notes.append(f"Waiting for {plural(len(unsettled), 'file')} to stop changing: {some(sorted(unsettled))}.")
         rows = [] if run.pipeline.overwrites else [row for row in rows if row.path not in unsettled]
+    is_keyed = any(run.services.settings.targets[target].key for target in run.pipeline.target_names)
+    if (
+        is_keyed
+        and takes_all
+        and not run.runtime.reprocess.resets
+        and not run.pipeline.overwrites
+        and len(rows) < len(chosen)
+    ):
+        # Without the files that are left out, older ones would put their values back.
+        rows = [row for row in rows if not row.loaded]
     if run.pipeline.overwrites and rows:
         taken = {row.path for row in rows}
         if failed := [row.path for row in present if row.status == "failed" and row.path not in taken]:
@@ -96,6 +106,8 @@ class Verdicts:
         on_change = run.runtime.files.on_change
         if self.already_in(row):
             return True
+        if row.loaded and not row.forced and run.pipeline.source.read != "full" and not run.runtime.reprocess.resets:
+            return self._skip(row, "Its rows are loaded; only a later attempt to load it again failed.", loaded=True)
         if earlier and not row.returned and on_change == "skip":
             return self._skip(row, "Loaded before, and skipped this time because of files.on_change.", row.loaded)
         if run.runtime.files.skip_identical and not row.loaded and (twin := self._twin(row)):

@@ -71,6 +71,10 @@ class FileSource(Source):
 
         with self.ledger.loads.fenced(load) as connection:
             change_files(connection, self.name, changes | verdicts.skipped)
+        if run.pipeline.source.read == "full" and not run.appends:
+            # Errors in rows that a step made from several files are found again too.
+            selection.effects.reread[""] = 0
+            selection.effects.outdates_errors = all(output.mode == "overwrite" for output in run.pipeline.outputs)
         selection.effects.origin = self._collection.origin
         selection.effects.traced = "source_file" in run.runtime.metadata.columns
         selection.effects.after = owed_action(run.pipeline, run.runtime)

@@ -87,7 +87,11 @@ class DataFiles:
         if blob.rows == 0:
             self._store.delete([blob.path])
             return []
-        return [self._data_file(blob, first.partition)]
+        partition = dict(first.partition)
+        for name in {match.columns[0] for match in nulls} & set(partition):
+            if sql.value(f"SELECT {quoted([name])} FROM ({kept}) LIMIT 1") is None:
+                partition[name] = None
+        return [self._data_file(blob, partition)]
 
     @staticmethod
     def neighbours(frozen: Frozen, chosen: Sequence[DataFile], size: int = FILE_BYTES) -> Iterator[list[DataFile]]:
