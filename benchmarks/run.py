@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from benchmarks import servers
 from benchmarks.harness import (
@@ -75,6 +75,12 @@ class Cases:
         }.items():
             theirs = self.theirs(*arguments)
             yield name, theirs, f"Flow Defs is {theirs.seconds / ours.seconds:.2f} times as fast"
+
+    def readers(self) -> Iterator[Line]:
+        file = data(self.rows, 0.01)[0] / "patients.csv"
+        for library in ("Polars", "Arrow", "DuckDB"):
+            command = peer("csv_readers.py", file, library)
+            yield f"only splitting the file, {library}", median_of(self.repeats, partial(timed, command)), ""
 
     def large(self) -> Iterator[Line]:
         base, large = self.ours(self.rows, 0.01), self.ours(self.rows * 10, 0.01)
@@ -191,7 +197,7 @@ class Cases:
 
 
 def main() -> None:
-    names = ["append", "large", "files", "bad", "upsert", "postgres", "small", "scale", "kafka"]
+    names = ["append", "readers", "large", "files", "bad", "upsert", "postgres", "small", "scale", "kafka"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of {', '.join(names)}. Default: all.")
     parser.add_argument("--rows", type=int, default=5_000_000)

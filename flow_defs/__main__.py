@@ -12,6 +12,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 def main() -> None:
     if sys.argv[1:2] not in (["api"], ["serve"]):
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # The thread that cuts the input would otherwise keep those that convert it waiting for 5 ms at a time.
+    sys.setswitchinterval(0.0005)
     from flow_defs.cli.main import main as command
 
     try:

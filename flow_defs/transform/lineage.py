@@ -103,12 +103,12 @@ def joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
             if column.null_count() < len(column):
                 kinds.setdefault(column.name, set()).add(column.dtype)
     mixed = {name for name, found in kinds.items() if len(found) > 1 and any(kind.is_float() for kind in found)}
-    inexact = {name for name in mixed if not all(_fits_a_float(frame[name]) for frame in frames if name in frame)}
+    inexact = {name for name in mixed if not all(fits_a_float(frame[name]) for frame in frames if name in frame)}
     as_text = (frame.with_columns(pl.col(inexact & set(frame.columns)).cast(pl.String)) for frame in frames)
     return pl.concat(as_text, how="diagonal_relaxed")
 
 
-def _fits_a_float(column: pl.Series) -> bool:
+def fits_a_float(column: pl.Series) -> bool:
     if column.dtype.is_integer():
         return bool(column.is_between(-(2**53), 2**53).all())
     return column.dtype.is_float() or column.null_count() == len(column)

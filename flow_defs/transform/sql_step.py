@@ -9,6 +9,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from flow_defs.spec.problems import UsageError
 from flow_defs.storage.sql import Sql, literal, quote, quoted
 from flow_defs.transform.expressions import BIND_ERRORS, RECORD_ERRORS, protect_json, with_json
 from flow_defs.transform.lineage import (
@@ -17,6 +18,7 @@ from flow_defs.transform.lineage import (
     MadeFrom,
     check_names,
     count_growth,
+    fits_a_float,
     reattach,
     refuse_replay,
     untraced,
@@ -87,6 +89,9 @@ class SqlStep:
         self._sql.run(f"CREATE TEMP TABLE input AS FROM {with_json(empty, shape.columns, json_types)}")
         for chunk in parked:
             rows = protect_json(chunk.rows().select(chunk.work.fields), json_types)
+            for column in rows:
+                if shape.schema[column.name].is_float() and not fits_a_float(column):
+                    raise UsageError(f"'{column.name}' is a float in some chunks and too exact for one in others")
             self._sql.run(f"INSERT INTO input BY NAME FROM {self._sql.register(rows, 'chunk')}")
         return shape.columns
 

@@ -46,7 +46,9 @@ class Tidying:
         return text == words[0] if len(words) == 1 else text.is_in(pl.Series(words, dtype=pl.String).implode())
 
     def tidy(self, text: pl.Expr) -> pl.Expr:
-        text = text.str.strip_chars() if self.trim else text
+        return self.nulled(text.str.strip_chars() if self.trim else text)
+
+    def nulled(self, text: pl.Expr) -> pl.Expr:
         return pl.when(~self.is_null(text)).then(text) if self.null_values else text
 
 
@@ -89,7 +91,9 @@ def _read(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
     """One call for all columns, so that Polars spreads them over its threads while Python is free."""
     texts = pl.DataFrame([column.text.alias(str(at)) for at, column in enumerate(columns)])
     expressions = [_quick(pl.col(str(at)), column, tidying).alias(str(at)) for at, column in enumerate(columns)]
-    quick = texts.lazy().select(expressions).collect(engine="in-memory")
+    # In a step of its own: inside the test for null, Polars would strip each value twice.
+    stripped = pl.col([str(at) for at, c in enumerate(columns) if tidying.trim and c.spelling.type == "string"])
+    quick = texts.lazy().with_columns(stripped.str.strip_chars()).select(expressions).collect(engine="in-memory")
     return [
         _mend(values.alias(column.text.name), column, tidying) for column, values in zip(columns, quick, strict=True)
     ]
@@ -98,7 +102,7 @@ def _read(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
 def _quick(text: pl.Expr, column: Column, tidying: Tidying) -> pl.Expr:
     spelling = column.spelling
     if spelling.type == "string":
-        return tidying.tidy(text)
+        return tidying.nulled(text)
     if spelling.type == "json" and column.native is not None and column.native.sum() == column.text.count():
         value = text  # The format has checked it.
     else:
