@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from flow_defs_tests.sandbox import Sandbox
 
+pytestmark = pytest.mark.usefixtures("any_ledger")
+
 N = {"id": "int", "n": "int", "zip": "string"}
 FORGIVING = {"errors": {"mode": "forgiving"}}
 REPLAY = "reprocess.replay=true"
@@ -40,6 +42,7 @@ LINES = {"good": "{},1,a", "filtered": "{},0,a", "bad": "{},x,a", "short": "{}",
     st.sampled_from(["strict", "forgiving", "inline"]),
     st.integers(1, 5),
 )
+@pytest.mark.parametrize("any_ledger", ["sqlite"], indirect=True)
 def test_the_counts_balance(tmp_path, kinds, mode, chunk):
     box = Sandbox(tmp_path / uuid.uuid4().hex).target("all", N)
     content = "".join(LINES[kind].format(number) + "\n" for number, kind in enumerate(kinds, start=1))

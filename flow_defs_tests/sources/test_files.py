@@ -9,7 +9,10 @@ from flow_defs.load.progress import Progress
 from flow_defs.load.protocol import Loader
 from flow_defs.sources.files.patterns import Pattern
 from flow_defs.spec.problems import DefinitionError
+from flow_defs.storage.local import LocalStore
 from flow_defs_tests.sandbox import Sandbox
+
+pytestmark = pytest.mark.usefixtures("any_ledger")
 
 ID = {"id": "int"}
 
@@ -65,6 +68,7 @@ def test_a_late_file_with_an_old_timestamp_and_an_early_name(box):
     assert ids(box) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("any_ledger", ["sqlite"], indirect=True)
 def test_more_than_a_page_of_keys(box, bucket):
     inbox = Inbox(box, bucket)
     for number in range(1005):
@@ -320,3 +324,15 @@ def test_a_full_read_that_leaves_out_a_failed_file_puts_no_old_value_back(box):
     box.run("p")
     box.run("p", "files.include_failed=false")
     assert box.rows("t") == [(1, 2)]
+
+
+def test_a_name_that_returns_the_moment_it_was_archived_is_a_new_delivery(box, monkeypatch):
+    box.put("p/a.csv", "id\n1\n")
+    delete_version = LocalStore.delete_version
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            LocalStore, "delete_version", lambda *given: delete_version(*given) or box.put("p/a.csv", "id\n2\n")
+        )
+        box.load("p", "after.action=archive")
+    box.load("p")
+    assert ids(box) == [1, 2]

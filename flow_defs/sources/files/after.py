@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
-from pathlib import PurePosixPath
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 from sqlalchemy import delete, insert, update
 
@@ -17,7 +17,7 @@ from flow_defs.sources.files.collection import DEFAULT_ARCHIVE, Collection
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError, OutageError, plural
 from flow_defs.spec.runtime import Runtime
-from flow_defs.storage.store import ChangedError, Store
+from flow_defs.storage.store import ChangedError, Entry, Store
 
 _DAY_SECONDS = 86_400
 
@@ -46,6 +46,12 @@ def tidy_files(services: Services, pipeline: Pipeline, runtime: Runtime) -> list
         except OutageError as error:
             warnings.append(f"Retention is put off until the next run. {error}")
     return warnings
+
+
+class _Tidied(NamedTuple):
+    row: AnyRow
+    copy: Entry | None
+    is_gone: bool
 
 
 class _Tidier:
@@ -96,21 +102,26 @@ class _Tidier:
 
     def _tidy(self, source: Store, rows: Sequence[AnyRow], readers: dict[str, list[AnyRow] | None]) -> None:
         rows = self._choose_places(rows)
-        finished: list[tuple[AnyRow, bool]] = []
+        finished: list[_Tidied] = []
         failure = None
         for row in rows:
             try:
-                archived = self._archive(source, row)
-                with suppress(ChangedError):
-                    source.delete_version(row.path, row.version)
-                # A file that is still there has changed. The next sync finds out whether it is new or only touched.
-                if archived or source.entry(row.path) is None:
-                    finished.append((row, archived))
+                finished += filter(None, [self._tidy_one(source, row)])
             except FlowError as error:
                 failure = error
-        self._record(source, finished, readers)
+        self._record(finished, readers)
         if failure:
             raise failure
+
+    def _tidy_one(self, source: Store, row: AnyRow) -> _Tidied | None:
+        copy = self._archive_store(row).entry(row.after["place"]) if self._archive(source, row) else None
+        try:
+            source.delete_version(row.path, row.version)
+        except ChangedError:
+            # If another version is there, the next sync finds out whether it is new or only touched.
+            is_gone = source.entry(row.path) is None
+            return _Tidied(row, copy, is_gone) if copy or is_gone else None
+        return _Tidied(row, copy, is_gone=True)
 
     def _choose_places(self, rows: Sequence[AnyRow]) -> list[AnyRow]:
         """Notes a free place for each file before copying, so that a repeat knows its own copy from someone else's."""
@@ -149,51 +160,27 @@ class _Tidier:
         self._files.change_if_unchanged(self._pipeline.name, {row.path: unplaced}, {row.path: row.revision})
         raise OutageError(f"The place of {row.path} in the archive was taken meanwhile.")
 
-    def _record(
-        self, source: Store, finished: Sequence[tuple[AnyRow, bool]], readers: dict[str, list[AnyRow] | None]
-    ) -> None:
-        archives = tables.archives.c
-        done: list[tuple[AnyRow, dict[str, Any], dict[str, Any] | None]] = []
-        for row, archived in finished:
-            copy = self._archive_store(row).entry(row.after["place"]) if archived else None
-            left = source.entry(row.path)
-            values: dict[str, Any] = {"after": None, "gone": left is None}
-            values["archived_to"] = f"{row.after['archive_url'].rstrip('/')}/{copy.path}" if copy else None
-            kept = copy and {
-                "pipeline": row.pipeline,
-                "url": row.after["archive_url"],
-                "path": copy.path,
-                "version": copy.version,
-            }
-            if left is None or left.version != row.version:
-                done.append((row, values, kept))
-        if not done:
-            return
+    def _record(self, finished: Sequence[_Tidied], readers: dict[str, list[AnyRow] | None]) -> None:
+        files, archives = tables.files.c, tables.archives.c
         with self._services.ledger.database.transaction() as connection:
-            for row, values, kept in done:
+            for row, copy, is_gone in finished:
+                url = row.after["archive_url"]
+                values = {"after": None, "gone": is_gone, "archived_to": copy and f"{url.rstrip('/')}/{copy.path}"}
                 for reader in (row, *(readers[row.path] or ())):
-                    files = tables.files.c
-                    same = (
-                        (files.pipeline == reader.pipeline)
-                        & (files.path == reader.path)
-                        & (files.version == row.version)
-                    )
-                    connection.execute(update(tables.files).where(same).values(**values, revision=files.revision + 1))
-                if kept:
+                    same = (files.pipeline == reader.pipeline, files.path == reader.path, files.version == row.version)
+                    connection.execute(update(tables.files).where(*same).values(**values, revision=files.revision + 1))
+                if copy:
+                    key = {"pipeline": row.pipeline, "url": url, "path": copy.path}
+                    connection.execute(delete(tables.archives).where(*(archives[name] == key[name] for name in key)))
                     connection.execute(
-                        delete(tables.archives).where(
-                            archives.url == kept["url"],
-                            archives.path == kept["path"],
-                            archives.pipeline == row.pipeline,
-                        )
+                        insert(tables.archives).values(**key, version=copy.version, archived_at=time.time())
                     )
-                    connection.execute(insert(tables.archives).values(**kept, archived_at=time.time()))
 
     def _archive_store(self, row: AnyRow) -> Store:
         return self._services.system_store(self._pipeline.source.system, row.after["archive_url"])
 
 
-def _copy_exactly(source: Store, row: AnyRow, draft: Any) -> None:
+def _copy_exactly(source: Store, row: AnyRow, draft: Path) -> None:
     digest = hashlib.sha256()
     with source.open(row.path, row.version) as stream, draft.open("wb") as copy:
         while block := stream.read(1 << 20):

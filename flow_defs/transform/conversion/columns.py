@@ -1,5 +1,6 @@
 """Sends columns down the quick path together, and only the values that miss it down the thorough one."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -21,6 +22,8 @@ _CONVERTERS = {
     "json": DOCUMENTS,
 }
 _FEW_TEXTS = 32
+# A second thread with the same words waits for the answer, and does not work it out again.
+_FEW_LOCK = threading.Lock()
 LONG_COLUMN = 100_000
 # A column's values, and its faults in frames of FAULT_SCHEMA.
 Reading = tuple[pl.Series, list[pl.DataFrame]]
@@ -150,7 +153,8 @@ def _mend(values: pl.Series, column: Column, tidying: Tidying) -> Reading:
     converter = _CONVERTERS[kind_of(spelling.type)]
     distinct = missed["text"].unique()
     if len(distinct) <= _FEW_TEXTS and distinct.str.len_bytes().sum() <= _FEW_TEXTS * 64:
-        outcomes = _outcomes_of_few(frozenset(distinct), spelling)
+        with _FEW_LOCK:
+            outcomes = _outcomes_of_few(frozenset(distinct), spelling)
     else:
         outcomes = _outcomes(distinct, spelling)
     missed = missed.join(outcomes, on="text", maintain_order="left")
