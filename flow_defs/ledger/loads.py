@@ -88,6 +88,11 @@ class Loads:
                 raise FencedError
             yield connection
 
+    def require_lease(self, load: LoadId) -> None:
+        """Raises FencedError if this load has lost its turn."""
+        with self.fenced(load):
+            pass
+
     def save_plan(self, load: LoadId, plan: str) -> None:
         with self.fenced(load) as connection:
             connection.execute(update(loads).where(load.rows_of(loads)).values(plan=plan))

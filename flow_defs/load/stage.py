@@ -107,7 +107,7 @@ class _Stager:
             for work in self._transformer.apply_to_whole_load(waiting):
                 staged = _Staged()
                 self._carry_on(work, staged)
-                self._loads.save_chunk(self._plan.load, None, "")
+                self._loads.require_lease(self._plan.load)
                 report.chunks.append(staged.report)
                 parked += staged.parked
 
@@ -119,7 +119,7 @@ class _Stager:
             while rate and (wait := started + records * len(self._plan.units) / rate - time.monotonic()) > 0:
                 time.sleep(min(wait, 1))
                 check_deadline(self._run, self._plan.started_at)
-                self._loads.save_chunk(self._plan.load, None, "")
+                self._loads.require_lease(self._plan.load)
             yield piece
 
     def _in_parallel(self, pieces: Iterable[Piece]) -> Iterator[_Staged]:

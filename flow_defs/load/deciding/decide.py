@@ -170,8 +170,7 @@ class _Decider:
         result.conflicting_keys = [plan.parts[part].label for part in sorted(self._changes.conflicts)]
         effects = self._effects()
 
-        with services.ledger.loads.fenced(plan.load):
-            pass
+        services.ledger.loads.require_lease(plan.load)
         states = {
             draft.name: draft.table.ensure(draft.layout, emptied=self._run.wipes and draft in self._changes.outputs)
             for draft in drafts
