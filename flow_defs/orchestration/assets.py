@@ -41,12 +41,11 @@ def pipeline_spec(project: Project, file: PipelineFile, pipeline: Pipeline, shap
     columns = {name: bound.type or "" for name, bound in (fields or {}).items()} or _written(project, pipeline)
     lineage = {name: bound.sources for name, bound in (fields or {}).items()}
     steps = ", ".join(step.kind for step in pipeline.steps) or "no steps"
+    # A lookup that the pipeline's own rows reach gets no edge, since Dagster refuses a cycle.
+    fed = pipeline.reaches(project.pipelines.values(), through_lookups=True) if pipeline.lookup_names else set()
     return dg.AssetSpec(
         pipeline_key(pipeline.name),
-        deps=[
-            schema_key(pipeline),
-            *(target_key(n) for n in pipeline.lookup_names if not _feeds(project, pipeline, n)),
-        ],
+        deps=[schema_key(pipeline), *(target_key(name) for name in pipeline.lookup_names if name not in fed)],
         description=f"{plural(len(columns), 'field')} · {steps}\n\n{describe(project, pipeline)}",
         group_name=group_of(file),
         skippable=True,
@@ -143,17 +142,6 @@ def _badge(fields: int) -> str:
 
 def _written(project: Project, pipeline: Pipeline) -> dict[str, str]:
     return {c: kind for name in pipeline.target_names for c, kind in project.settings.targets[name].columns.items()}
-
-
-def _feeds(project: Project, pipeline: Pipeline, target: str) -> bool:
-    """Whether the pipeline's rows reach the target. Such a lookup gets no edge, since Dagster refuses a cycle."""
-    reached, waiting = set(), list(pipeline.target_names)
-    while waiting:
-        if (name := waiting.pop()) not in reached:
-            reached.add(name)
-            readers = (p for p in project.pipelines.values() if name == p.source.table or name in p.lookup_names)
-            waiting += [written for reader in readers for written in reader.target_names]
-    return target in reached
 
 
 def _metadata(project: Project, document: Document, key: tuple[str, ...], columns: Mapping[str, str]) -> dict[str, Any]:

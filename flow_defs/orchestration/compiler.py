@@ -60,7 +60,7 @@ class _PipelineJob(UnresolvedAssetJobDefinition):
     def resolve(self, *arguments: Any, **options: Any) -> dg.JobDefinition:
         job = super().resolve(*arguments, **options)
         # A job's graph takes the job's name, which the pipeline's graph has too, and a code location refuses that.
-        job.graph._name = f"{job.name}__job"
+        job.graph._name = f"_{job.name}_job"
         return job
 
 

@@ -40,12 +40,13 @@ _LOST_RUNNER = dg.RetryPolicy(max_retries=3)
 
 
 def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], checks: list[str]) -> dg.GraphDefinition:
+    # Ops and graphs share one set of names. No pipeline's starts with an underscore, so the ops' do.
     name = pipeline.name
     shared: dict[str, Any] = {"config_schema": _PARAMETERS, "retry_policy": _LOST_RUNNER, "tags": image_tags(pipeline)}
     check_outputs = {check: dg.Out(dg.Nothing, is_required=False) for check in checks}
     inputs = {key: dg.In(dg.Nothing) for key in upstream}
 
-    @dg.op(name=f"{name}__plan", ins=inputs, out=dg.DynamicOut(dg.Nothing), **shared)
+    @dg.op(name=f"_{name}_plan", ins=inputs, out=dg.DynamicOut(dg.Nothing), **shared)
     def plan(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[None]]:
         """Takes the lease, finishes an interrupted load and claims what is new."""
         with _loading(context, project, pipeline) as loader:
@@ -53,7 +54,7 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
         for unit in range(units):
             yield dg.DynamicOutput(None, mapping_key=str(unit))
 
-    @dg.op(name=f"{name}__stage", ins={"unit": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing), **shared)
+    @dg.op(name=f"_{name}_stage", ins={"unit": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing), **shared)
     def stage(context: dg.OpExecutionContext) -> None:
         """Reads, converts and transforms one unit into staged files."""
         with _loading(context, project, pipeline) as loader:
@@ -64,7 +65,7 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
 
     outputs = {"result": dg.Out(dg.Nothing, is_required=False), **check_outputs}
 
-    @dg.op(name=f"{name}__commit", ins={"staged": dg.In(dg.Nothing)}, out=outputs, **shared)
+    @dg.op(name=f"_{name}_commit", ins={"staged": dg.In(dg.Nothing)}, out=outputs, **shared)
     def commit(context: dg.OpExecutionContext) -> Iterator[Any]:
         """Checks the whole load, commits each target once and tidies up."""
         with _loading(context, project, pipeline) as loader:

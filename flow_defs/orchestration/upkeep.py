@@ -125,7 +125,7 @@ def maintain_job(project: Project) -> dg.JobDefinition:
         ),
     }
 
-    @dg.op(config_schema=config, out=dg.Out(dg.Nothing))
+    @dg.op(name="_compact_and_vacuum", config_schema=config, out=dg.Out(dg.Nothing))
     def compact_and_vacuum(context: dg.OpExecutionContext) -> None:
         with Services(project) as services:
             try:
@@ -145,6 +145,6 @@ def maintain_job(project: Project) -> dg.JobDefinition:
     @dg.job(name=JOB_NAME, executor_def=dg.in_process_executor)
     def job() -> None:
         """Compacts and vacuums the tables. It changes no row, and loads may run meanwhile."""
-        compact_and_vacuum()
+        compact_and_vacuum.alias("compact_and_vacuum")()
 
     return job

@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -189,6 +189,17 @@ class Pipeline(Model):
     def appends(self, targets: Mapping[str, Target]) -> bool:
         """Whether loading a record again would double it."""
         return any(output.write_mode(targets[output.target]) == "append" for output in self.outputs)
+
+    def reaches(self, pipelines: Collection["Pipeline"], *, through_lookups: bool) -> set[str]:
+        """The targets that it writes, and those that get their rows from them."""
+        reached, waiting = set(), self.target_names
+        while waiting:
+            if (name := waiting.pop()) not in reached:
+                reached.add(name)
+                for reader in pipelines:
+                    if name == reader.source.table or (through_lookups and name in reader.lookup_names):
+                        waiting += reader.target_names
+        return reached
 
     @property
     def watches(self) -> bool:

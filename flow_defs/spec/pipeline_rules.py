@@ -1,11 +1,11 @@
 """What a pipeline and flow.yaml must agree on."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from flow_defs.spec import runtime_rules
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.problems import suggest
-from flow_defs.spec.runtime import Reprocess
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.settings_rules import Findings
 from flow_defs.spec.systems import FilesSystem, KafkaSystem
@@ -17,8 +17,8 @@ _MODES = {
 }
 
 
-def check(pipeline: Pipeline, settings: Settings, root: Path) -> Findings:
-    yield from _check_source(pipeline, settings)
+def check(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequence[Pipeline]) -> Findings:
+    yield from _check_source(pipeline, settings, pipelines)
     yield from _check_automation(pipeline)
     for index, step in enumerate(pipeline.steps):
         for name in step.lookups:
@@ -31,7 +31,7 @@ def check(pipeline: Pipeline, settings: Settings, root: Path) -> Findings:
     for index, output in enumerate(pipeline.outputs):
         for key, message in _check_output(output, pipeline, settings):
             yield ("outputs", index, *key), message
-    if pipeline.runtime.reprocess != Reprocess() or "reprocess" in pipeline.runtime.model_fields_set:
+    if "reprocess" in pipeline.runtime.model_fields_set:
         yield (
             ("runtime", "reprocess"),
             "this would repeat on every run; give it to one run, with --set or the Launchpad",
@@ -40,7 +40,7 @@ def check(pipeline: Pipeline, settings: Settings, root: Path) -> Findings:
         yield ("runtime", *key), message
 
 
-def _check_source(pipeline: Pipeline, settings: Settings) -> Findings:
+def _check_source(pipeline: Pipeline, settings: Settings, pipelines: Sequence[Pipeline]) -> Findings:
     source = pipeline.source
     if source.system is not None:
         wanted, label = (FilesSystem, "files") if source.kind == "files" else (KafkaSystem, "kafka")
@@ -54,8 +54,11 @@ def _check_source(pipeline: Pipeline, settings: Settings) -> Findings:
         table = settings.targets.get(source.table)
         if table is None:
             yield ("source", "table"), f"unknown target '{source.table}'. {suggest(source.table, settings.targets)}"
-        elif source.table in pipeline.target_names:
-            yield ("source", "table"), "a pipeline cannot write the target that it reads; use a lookup"
+        elif source.table in pipeline.reaches(pipelines, through_lookups=False):
+            how = "writes the target" if source.table in pipeline.target_names else "feeds, through others, the target"
+            yield ("source", "table"), f"this pipeline {how} that it reads, so rows would go round; use a lookup"
+        for name in (name for name, field in source.fields.items() if field.path):
+            yield ("source", "schema", name, "path"), "a table's field is a whole column; take it apart in a `map` step"
     if pipeline.overwrites and source.kind in ("files", "table") and "read" not in source.model_fields_set:
         yield (
             ("source",),

@@ -98,8 +98,9 @@ def read_project(root: Path) -> Project:
     except DefinitionError as error:
         raise DefinitionError([*error.problems, *(p for file in files for p in file.problems)]) from None
     names = Counter(file.name for file in files if file.pipeline)
+    pipelines = [file.pipeline for file in files if file.pipeline]
     for index, file in enumerate(files):
-        found = list(pipeline_rules.check(file.pipeline, settings, root)) if file.pipeline else []
+        found = list(pipeline_rules.check(file.pipeline, settings, root, pipelines)) if file.pipeline else []
         if file.pipeline and names[file.name] > 1:
             others = [other.document.file for other in files if other.name == file.name and other is not file]
             found.append((("name",), f"'{file.name}' is also the name in {', '.join(others)}"))

@@ -87,6 +87,26 @@ def test_assets_connect_and_a_broken_file_takes_nothing_else_down(box, deployed)
     assert defs.resolve_job_def("r").description == "\\*not bold\\*\n\nLoads r/\\*. Affected targets: t (append)."
 
 
+def test_pipelines_that_feed_each_other_are_broken_and_take_nothing_else_down(box, deployed):
+    box.target("u", ID).target("v", ID).target("w", ID)
+    for name, source, target in (("uv", "u", "v"), ("vu", "v", "u"), ("vw", "v", "w")):
+        box.pipeline(name, None, target, source={"table": source})
+    problems = box.cli("validate", "--json").json["problems"]
+    assert [(problem["file"], "go round" in problem["message"]) for problem in problems] == [
+        ("pipelines/uv.yaml", True),
+        ("pipelines/vu.yaml", True),
+    ]
+    assert deployed.defs.resolve_asset_graph().toposorted_asset_keys
+    assert deployed.launch().success
+
+
+def test_no_pipelines_name_clashes_with_an_op(box, deployed):
+    names = ["p_plan", "p__plan", "p_job", "p__job", "plan", "compact_and_vacuum"]
+    for name in names:
+        box.pipeline(name, ID, "t")
+    assert {job.name for job in deployed.defs.get_repository_def().get_all_jobs()} >= {"p", *names}
+
+
 def test_the_launchpad_is_typed_described_and_filled_with_the_defaults(box, deployed):
     box.system("out", type="files", url="out")
     box.pipeline("p", ID, "t", runtime={"errors": {"mode": "forgiving", "to": ["file", {"system": "out"}]}})
