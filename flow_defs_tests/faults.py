@@ -54,9 +54,11 @@ def start(box, name, boundary=None, number=signal.SIGKILL):
 
 
 def kill_at(box, name, boundary):
+    """Gives the run's id."""
     process, results = start(box, name, boundary)
     process.join(120)
     assert process.exitcode == -signal.SIGKILL, f"the run never reached '{boundary}': {results.recv()}"
+    return f"run-{process.pid}"
 
 
 def _load(root, name, boundary, number, results):

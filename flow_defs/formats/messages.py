@@ -20,11 +20,8 @@ UNDECODABLE = "\ufffd"
 
 def parse_messages(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
     """From the columns PART, LINE and `value`."""
-    serialization = options.runtime.serialization
-    if serialization.record_path:
-        raise UsageError("A message is one record, so serialization.record_path does not apply. Use `path` on fields.")
     texts, undecodable = _decode(messages.select(PART, LINE, "value"), options.runtime.content.encoding)
-    if serialization.format == "csv":
+    if options.runtime.serialization.format == "csv":
         batch = parse_rows(texts.iter_rows(), _row_layout(options), options)
     else:
         batch = parse_objects(texts["value"], texts.select(PART, LINE), options)

@@ -53,10 +53,10 @@ class Loads:
         brief = [column for column in loads.c if column.name != "plan"]
         return self._database.row(select(*brief).where(load.rows_of(loads)))
 
-    def plan_of_run(self, pipeline: str, run_id: str) -> str | None:
-        of_run = select(loads.c.plan).where(loads.c.pipeline == pipeline, loads.c.run_id == run_id)
-        row = self._database.row(of_run.order_by(loads.c.load.desc()))
-        return row.plan if row else None
+    def of_run(self, pipeline: str, run_id: str) -> AnyRow | None:
+        """Its latest load."""
+        query = select(loads).where(loads.c.pipeline == pipeline, loads.c.run_id == run_id)
+        return self._database.row(query.order_by(loads.c.load.desc()))
 
     def committed(self, pipeline: str) -> Sequence[AnyRow]:
         query = select(loads).where(loads.c.pipeline == pipeline, loads.c.state == "committed")

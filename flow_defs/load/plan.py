@@ -52,6 +52,12 @@ class Plan(Stored):
         return not self.parts and not self.selection.faults
 
 
+def plan_of_run(run: Run, run_id: str) -> Plan | None:
+    """None once its load is committed."""
+    load = run.services.ledger.loads.of_run(run.pipeline.name, run_id)
+    return Plan.model_validate_json(load.plan) if load and load.plan else None
+
+
 def definition_digest(project: Project, pipeline: Pipeline) -> str:
     """Of everything that decides what becomes of a record: the pipeline, its targets and the user's code."""
     digest = hashlib.sha256(
@@ -83,9 +89,9 @@ def make_plan(run: Run, load: LoadId, progress: Progress) -> Plan:
     source = source_for(run)
     check_agreement(run)
     check_not_renamed(services, pipeline)
-    earlier = services.ledger.loads.plan_of_run(pipeline.name, run.retry_of) if run.retry_of else None
+    earlier = plan_of_run(run, run.retry_of) if run.retry_of else None
     with UserCode(services.project.root, pipeline.options.packages) as code:
-        selection = source.select(load, Plan.model_validate_json(earlier).selection if earlier else None, code)
+        selection = source.select(load, earlier.selection if earlier else None, code)
         definition = definition_digest(services.project, pipeline)
         plan = Plan(
             pipeline=pipeline.name,

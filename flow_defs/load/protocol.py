@@ -12,7 +12,8 @@ from typing import TypeVar
 from flow_defs.ledger.loads import FencedError, LoadId
 from flow_defs.load.commit import carry_out
 from flow_defs.load.deciding.decide import decide
-from flow_defs.load.plan import Plan, definition_digest, make_plan
+from flow_defs.load.decision import read_journal
+from flow_defs.load.plan import Plan, definition_digest, make_plan, plan_of_run
 from flow_defs.load.progress import Progress
 from flow_defs.load.result import Result
 from flow_defs.load.retries import as_outage, with_retries
@@ -67,24 +68,19 @@ class Loader:
 
     def saved_plan(self) -> Plan | Result:
         """For a step in another process than the one that planned."""
-
-        def find() -> Plan:
-            run = self.run
-            saved = self._retried(lambda: run.services.ledger.loads.plan_of_run(run.pipeline.name, run.id))
-            if saved is None:
+        run = self.run
+        try:
+            plan = self._retried(partial(plan_of_run, run, run.id))
+            if plan is None:
                 raise FlowError(
                     "This run has no open load. A load cannot be resumed from one step: launch a whole run."
                 )
-            plan = Plan.model_validate_json(saved)
             self._load = plan.load
             if plan.definition != definition_digest(run.services.project, run.pipeline):
                 raise FlowError("The pipeline changed during the run, or this runner has another version of it.")
-            return plan
-
-        try:
-            return find()
         except Exception as error:
             return self._fail(error)
+        return plan
 
     def resume(self) -> Result:
         """Concludes the saved plan, or gives the result of a run that is over already."""
@@ -112,8 +108,11 @@ class Loader:
         run, ledger = self.run, self.run.services.ledger
         if (ended := ledger.runs.get(run.pipeline.name, run.id)) and ended.result:
             return Result.model_validate(ended.result)
-        saved = ledger.loads.plan_of_run(run.pipeline.name, run.id)
-        return Plan.model_validate_json(saved) if saved else None
+        if (row := ledger.loads.of_run(run.pipeline.name, run.id)) and row.state == "committed":
+            # Its runner was lost while it tidied up.
+            load = LoadId(row.pipeline, row.load)
+            return self._end(read_journal(run.services.books, load).result, load)
+        return plan_of_run(run, run.id)
 
     def _begin(self) -> Plan | Result:
         run, loads = self.run, self.run.services.ledger.loads

@@ -84,6 +84,8 @@ def _retries(
             tags = {names.RETRY_OF_TAG: run.run_id, names.PIPELINE_TAG: name}
             if not instance.get_runs_count(dg.RunsFilter(tags=tags)):
                 tags[names.ATTEMPT_TAG] = str(attempt)
+                # A run that failed before it chose its files leaves that to its retry, which must let them settle too.
+                tags |= {names.TRIGGER_TAG: run.tags[names.TRIGGER_TAG]} if names.TRIGGER_TAG in run.tags else {}
                 yield dg.RunRequest(f"{name}:{run.run_id}", with_parameters(pipeline, parameters), tags, job_name=name)
 
 

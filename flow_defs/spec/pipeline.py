@@ -5,13 +5,13 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.model import Expression, FieldName, FunctionReference, Identifier, Model, repeated
 from flow_defs.spec.options import Access, Options, Retry
 from flow_defs.spec.problems import suggest
-from flow_defs.spec.runtime import OneOrMany, Runtime
+from flow_defs.spec.runtime import Content, OneOrMany, Runtime
 from flow_defs.spec.schedule import Schedule
 from flow_defs.spec.targets import Target
 
@@ -179,7 +179,18 @@ class Pipeline(Model):
     retry: Retry = Field(default_factory=Retry, description="Run a failed run again.")
     options: Options = Field(default_factory=Options, description="Timeout, packages and image.")
     access: Access = Field(default_factory=Access, description="Roles under flow serve.")
-    runtime: Runtime = Field(default_factory=Runtime, description="This pipeline's default parameters.")
+    runtime: Runtime = Field(
+        default_factory=Runtime, validate_default=True, description="This pipeline's default parameters."
+    )
+
+    @field_validator("runtime")
+    @classmethod
+    def _leave_a_tables_values_alone(cls, runtime: Runtime, known: ValidationInfo) -> Runtime:
+        """Its spaces and empty strings are data, unless the pipeline says not."""
+        if "source" not in known.data or known.data["source"].kind != "table":
+            return runtime
+        stated = runtime.content.model_dump(exclude_unset=True)
+        return runtime.model_copy(update={"content": Content(**{"trim": False, "null_values": (), **stated})})
 
     def fields(self, targets: Mapping[str, Target]) -> dict[str, SchemaField]:
         if self.source.fields or self.source.table is None:

@@ -142,8 +142,10 @@ class Content(Model):
     compression: Literal["none", "gzip", "zstd", "bz2", "zip"] | None = Field(
         None, description="Taken from the file's extension if unset."
     )
-    trim: bool = Field(True, description="Strip spaces around values.")
-    null_values: Annotated[tuple[str, ...], OneOrMany] = Field(("",), description="Texts that mean no value.")
+    trim: bool = Field(True, description="Strip spaces around values. For a table source, false by default.")
+    null_values: Annotated[tuple[str, ...], OneOrMany] = Field(
+        ("",), description="Texts that mean no value. For a table source, none by default."
+    )
     extra_columns: Literal["ignore", "fail"] = Field("ignore", description="For columns that the schema lacks.")
 
 

@@ -18,33 +18,41 @@ _FOREIGN_METADATA = {
     "table": _FILE_METADATA | _TOPIC_METADATA,
     "http": (_FILE_METADATA - {"source_line"}) | _TOPIC_METADATA,
 }
-_FILE_SELECTION = [
-    f"files.{name}"
-    for name in (
-        *("select", "status", "min_size", "max_size", "modified_after", "modified_before"),
-        *("sync", "include_failed", "settle_seconds", "skip_identical"),
-    )
+
+
+def _in(section: str, names: str) -> list[str]:
+    return [f"{section}.{name}" for name in names.split()]
+
+
+_FOR_FILES_ONLY = [
+    "after",
+    "batch.max_files",
+    *_in("files", "select status min_size max_size modified_after modified_before"),
+    *_in("files", "sync include_failed settle_seconds skip_identical"),
 ]
-_NOT_FOR_STREAMS = ["after", "batch.max_files", *_FILE_SELECTION]
 _UNUSED = {
     "files": ["batch.idle_seconds"],
-    "table": [*_NOT_FOR_STREAMS, "csv", "serialization", "batch.idle_seconds", "batch.max_records"],
+    "table": [
+        *_FOR_FILES_ONLY,
+        "csv",
+        "serialization",
+        *_in("content", "encoding compression extra_columns"),
+        *_in("batch", "idle_seconds max_records"),
+    ],
     "topics": [
-        *_NOT_FOR_STREAMS,
-        "serialization.sheet",
-        "serialization.reader",
-        "serialization.record_path",
+        *_FOR_FILES_ONLY,
+        *_in("csv", "skip_rows skip_footer"),
+        *_in("serialization", "sheet reader record_path"),
         "content.compression",
     ],
     "http": [
-        *_NOT_FOR_STREAMS,
+        *_FOR_FILES_ONLY,
         "files",
-        "reprocess.reset",
-        "reprocess.existing_data",
-        "batch.idle_seconds",
-        "batch.max_records",
+        *_in("reprocess", "reset existing_data"),
+        *_in("batch", "idle_seconds max_records"),
     ],
 }
+_SOURCE_WORDS = {"files": "files", "table": "table rows", "topics": "topics", "http": "requests"}
 
 
 def unused_parameters(pipeline: Pipeline) -> list[str]:
@@ -68,9 +76,6 @@ def check(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) 
     yield from _check_selection(runtime, pipeline)
     yield from _check_after(runtime, pipeline, settings)
     yield from _check_routes(runtime, pipeline, settings)
-
-
-_SOURCE_WORDS = {"files": "files", "table": "table rows", "topics": "topics", "http": "requests"}
 
 
 def _check_selection(runtime: Runtime, pipeline: Pipeline) -> Findings:

@@ -12,12 +12,10 @@ from flow_defs.records.dtypes import polars_type
 from flow_defs.records.rejects import ABSENT, DERIVED, TIME
 from flow_defs.records.stored import Part
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.runtime import ERRORS_COLUMN, Content, Runtime
+from flow_defs.spec.runtime import ERRORS_COLUMN, Runtime
 from flow_defs.spec.settings import Settings
 from flow_defs.transform.conversion.convert import convert, convert_text
 from flow_defs.transform.work import INDEX, Work
-
-_AS_STORED = Content(trim=False, null_values=())
 
 
 class Intake:
@@ -34,13 +32,12 @@ class Intake:
         self._key_field = pipeline.source.key_field
         self._runtime = runtime
         self._part_of_path = {part.source: index for index, part in enumerate(parts)}
-        # A table's values are already clean: its spaces and empty strings are data, unless the pipeline says not.
-        untouched = pipeline.source.kind == "table" and runtime.content == Content()
-        self._content = _AS_STORED if untouched else runtime.content
         of_part: dict[str, Callable[[Part], Any]] = {
             "_source_file": lambda part: part.source,
             "_source_size": lambda part: part.size,
-            "_source_modified": lambda part: part.modified and datetime.fromtimestamp(part.modified, UTC),
+            "_source_modified": lambda part: (
+                None if part.modified is None else datetime.fromtimestamp(part.modified, UTC)
+            ),
             "_topic": lambda part: part.source,
             "_partition": lambda part: part.partition,
         }
@@ -119,7 +116,7 @@ class Intake:
             columns = [convert_text(arrival.batch.values[name], kind) for name, kind in types.items()]
             faults = pl.concat([NO_FAULTS, *(faults for _, faults in columns)])
             return pl.DataFrame([column for column, _ in columns]), faults
-        converted = convert(arrival.batch, self.fields, self._content)
+        converted = convert(arrival.batch, self.fields, self._runtime.content)
         if arrival.tombstones:
             return converted.values, converted.faults.filter(pl.col("field") == self._key_field)
         return converted.values, converted.faults

@@ -2,6 +2,7 @@
 
 import pytest
 
+from flow_defs.load.protocol import Loader
 from flow_defs_tests.faults import BOUNDARIES, DELTA_BOUNDARIES, FILE_BOUNDARIES, kill_at
 from flow_defs_tests.sandbox import Sandbox
 from flow_defs_tests.topics import Topics
@@ -112,6 +113,17 @@ def test_finished_chunks_are_reused_while_nothing_has_changed(box, change, reuse
     result = box.load("p", *change)
     assert (result.chunks, result.chunks_reused) == (2, 2 if reused else 0)
     assert (box.column("first", "id"), [error["run_id"] for error in box.errors("p")]) == ([1, 1000], [result.run_id])
+
+
+@pytest.mark.parametrize("boundary", ["decided", "first target committed", "finished", "copied to archive"])
+def test_a_commit_step_that_is_run_again_reports_its_load(box, boundary):
+    set_up(box, "append", None)
+    deliver(box, "append", 1)
+    run_id = kill_at(box, "p", boundary)
+    with box.services() as services:
+        result = Loader(box.new_run(services, "p", run_id=run_id, hands_over=True)).resume()
+    assert (result.status, result.records_read) == ("succeeded", 3)
+    assert (box.column("second", "id"), box.listing("inbox")) == ([1, 1000], [])
 
 
 def test_another_pipeline_finishes_a_decided_load_before_it_writes(box):

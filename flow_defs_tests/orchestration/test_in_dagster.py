@@ -4,6 +4,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from types import SimpleNamespace
+from unittest import mock
 
 import dagster as dg
 import pytest
@@ -12,6 +13,7 @@ from flow_defs import load_definitions
 from flow_defs.orchestration import upkeep
 from flow_defs.orchestration.executors import runners_under
 from flow_defs.orchestration.instance import open_instance
+from flow_defs.orchestration.sensors import automatic_run
 from flow_defs.spec.problems import UsageError
 from flow_defs.spec.project import read_project
 from flow_defs_tests.faults import kill_at
@@ -41,6 +43,11 @@ class Deployment:
         config = request.run_config if request else {"ops": {"p": {"config": sections}}}
         job = job or self.defs.resolve_job_def("p")
         return job.execute_in_process(config, self.instance, raise_on_error=False, tags=request and request.tags)
+
+    def retries_due_after(self, seconds):
+        later = SimpleNamespace(time=lambda: time.time() + seconds, monotonic=time.monotonic)
+        with mock.patch.object(upkeep, "time", later):
+            return self.tick("flow_upkeep").run_requests
 
     def materialize(self, **sections):
         return self.launch(
@@ -205,17 +212,13 @@ def test_a_late_day_runs_on_a_shorter_months_last_day(box, deployed, on, days):
     assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
 
 
-def test_a_run_from_the_asset_page_is_retried_on_the_same_files_with_backoff(box, deployed, monkeypatch):
+def test_a_run_from_the_asset_page_is_retried_on_the_same_files_with_backoff(box, deployed):
     box.pipeline("p", ID, "t", retry={"attempts": 2})
     box.put("p/a.csv", "id\nx\n")
     assert not deployed.materialize(reprocess={"reset": True}, csv={"delimiter": ","}).success
     box.put("p/later.csv", "id\n2\n")
 
-    def due_after(seconds):
-        monkeypatch.setattr(
-            upkeep, "time", SimpleNamespace(time=lambda: time.time() + seconds, monotonic=time.monotonic)
-        )
-        return deployed.tick("flow_upkeep").run_requests
+    due_after = deployed.retries_due_after
 
     assert due_after(0) == []
     [first] = due_after(15)
@@ -225,6 +228,15 @@ def test_a_run_from_the_asset_page_is_retried_on_the_same_files_with_backoff(box
     box.put("p/a.csv", "id\n1\n")
     assert deployed.launch(due_after(30)[0]).success
     assert (box.rows("t"), due_after(999)) == ([(1,)], [])
+
+
+def test_the_retry_of_a_scheduled_run_takes_no_file_that_is_still_being_written(box, deployed):
+    box.pipeline("p", ID, "t", retry={"attempts": 1}, runtime={"files": {"settle_seconds": 600}})
+    (box.root / "inbox").rmdir()
+    assert not deployed.launch(automatic_run(read_project(box.root).pipeline("p"), "schedule")).success
+    box.put("p/a.csv", "id\n1")
+    assert deployed.launch(deployed.retries_due_after(15)[0]).success
+    assert box.statuses("p") == {"a.csv": "pending"}
 
 
 def test_upkeep_finishes_a_killed_load_and_delivers_what_waited(box, deployed):

@@ -289,12 +289,12 @@ def test_the_name_is_the_identity(box):
 
 
 def test_metadata_columns(box):
-    box.put("p/a.csv", "id\n\n1\n", modified=86400)
+    box.put("p/a.csv", "id\n\n1\n", modified=0)
     result = box.load(
         "p", "metadata.columns=[source_file, source_line, source_size, source_modified, run_id, ingested_at]"
     )
     [row] = box.ask("query", "SELECT * EXCLUDE _ingested_at FROM t WHERE _ingested_at > now() - INTERVAL 1 HOUR")
-    assert list(row.values()) == [1, "p/a.csv", 3, 6, "1970-01-02T00:00:00+00:00", result.run_id]
+    assert list(row.values()) == [1, "p/a.csv", 3, 6, "1970-01-01T00:00:00+00:00", result.run_id]
 
 
 def test_a_project_folder_with_awkward_characters(tmp_path):

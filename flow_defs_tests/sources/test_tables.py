@@ -28,6 +28,20 @@ def test_an_increment_is_the_rows_added_or_changed(chain):
     assert "on_change" in chain.run("q", "reprocess.reset=true").error
 
 
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+@pytest.mark.parametrize(
+    ("content", "names"), [({"trim": True}, ["", "NA", "a"]), ({"null_values": ["NA"]}, ["", " a ", None])]
+)
+@pytest.mark.parametrize("for_one_run", [False, True])
+def test_each_content_setting_does_only_what_it_says(chain, content, names, for_one_run):
+    chain.put("p/a.csv", 'id,name\n1," a "\n2,NA\n3,""\n')
+    chain.load("p", "content.trim=false", "content.null_values=[]")
+    chain.pipeline("q", None, "log", source={"table": "item"}, runtime={} if for_one_run else {"content": content})
+    overrides = [f"--set=content.{name}={value}" for name, value in content.items()] if for_one_run else []
+    chain.ask("run", "q", *overrides)
+    assert chain.column("log", "name") == sorted(names, key=lambda name: (name is None, name))
+
+
 def test_equal_rows_of_a_dataset_count_and_later_ones_win(anywhere):
     anywhere.target("item", ITEM).pipeline("p", ITEM, "item")
     anywhere.target("latest", ITEM, ["id"]).pipeline("q", None, "latest", source={"table": "item"})

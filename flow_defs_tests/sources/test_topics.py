@@ -73,6 +73,18 @@ def test_bad_messages_fail_by_offset_or_are_set_aside_and_replayed(box, bus):
     assert box.rows("orders") == [("a", 1), ("d", 4), ("e", 9)]
 
 
+@pytest.mark.parametrize("value", [{"customer": {"id": "c"}, "id": "other", "n": 50}, {"ID": "other", "n": 50}])
+def test_a_replay_has_the_messages_key_whatever_its_value_holds(box, bus, value):
+    source = {"system": "bus", "topics": [bus.new()], "key_field": "id"}
+    box.target("orders", ORDER, ["id"]).pipeline("p", ORDER | {"n": {"type": "int", "max": 9}}, "orders", source=source)
+    bus.send(bus.last, [("a", value)])
+    box.load("p", "errors.mode=forgiving")
+    assert box.errors("p")[0]["record"].get("customer") == value.get("customer")
+    box.pipeline("p", ORDER, "orders", source=source)
+    box.load("p", "reprocess.replay=true")
+    assert box.rows("orders") == [("a", 50)]
+
+
 def test_tombstones(box, bus):
     orders(box, bus, ["id"], source={"key_field": "id"})
     bus.send(bus.last, [("a", {"n": 1}), ("b", {"n": 2}), ("c", {"n": 3}), ("a", None)])

@@ -14,6 +14,7 @@ source:
 outputs:
   - target: t
 """
+OF_A_TABLE = "name: p\nsource: {table: e}\noutputs: [{target: t}]\n"
 
 
 @pytest.fixture
@@ -70,6 +71,9 @@ def test_every_problem_is_listed_with_its_line(box):
         (SOUND + "runtime: {errors: {to: [{sistem: a}]}}", "Did you mean 'system'"),
         (SOUND + "runtime: {metadata: {columns: [offset]}}", "has no offset"),
         (SOUND + "runtime: {batch: {idle_seconds: 5}}", "no meaning"),
+        (OF_A_TABLE + "runtime: {content: {extra_columns: fail}}", "no meaning"),
+        (OF_A_TABLE.replace("table: e", "table: e, schema: {id: {type: int, path: a.b}}"), "a whole column"),
+        (OF_A_TABLE.replace("table: e", "table: t"), "writes the target that it reads"),
         (SOUND + "a: " + "[" * 100 + "]" * 100, "levels deep"),
         (
             SOUND + "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),

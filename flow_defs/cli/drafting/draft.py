@@ -22,6 +22,8 @@ from flow_defs.spec.project import PIPELINES_FOLDER, SETTINGS_FILE, Project, rea
 from flow_defs.spec.runtime import Runtime
 from flow_defs.spec.validation import validate
 
+_ANY_FILES = {"system": "any", "path": "*", "schema": {"any": "string"}}
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -52,7 +54,7 @@ def add_draft(project: Project, name: str, sample: str, target: str, given: Sett
 
 
 def _check_call(project: Project, name: str, target: str, file: str, given: Settings) -> Runtime:
-    bare = {"name": name, "source": {"table": "any"}, "outputs": [{"target": target}], "runtime": given}
+    bare = {"name": name, "source": _ANY_FILES, "outputs": [{"target": target}], "runtime": given}
     pipeline, problems = validate(Pipeline, bare, Document("flow new"))
     if pipeline is None:
         raise DefinitionError(problems)

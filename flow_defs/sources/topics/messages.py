@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
+from flow_defs.formats.columns import fold
+from flow_defs.formats.objects.syntax import members
 from flow_defs.formats.reading import ReadOptions, parse_messages
 from flow_defs.records.arrival import Arrival
 from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, PART, TextBatch
@@ -63,25 +65,20 @@ def tombstone_batch(keys: pl.Series, places: pl.DataFrame) -> TextBatch:
 def _with_keys(batch: TextBatch, keys: pl.Series, field: str) -> TextBatch:
     """The key takes the field's place, also in the record as it is kept, so that a replay has it."""
     in_value = batch.values.get_column(field, default=keys.clear(len(keys)))
-    name = json.dumps(field)
+    absent = batch.absent.get(field, pl.repeat(field not in batch.values.columns, len(keys), eager=True))
+    has_key = keys.is_not_null()
 
     def originals(rows: pl.Series) -> pl.Series:
-        records = pl.DataFrame({"record": batch.originals(rows), "key": keys[rows], "old": in_value[rows]})
+        differs = (has_key & keys.ne_missing(in_value))[rows]
+        records = batch.originals(rows)
+        if len(taken := (differs & ~absent[rows]).arg_true()):
+            records = records.clone().scatter(taken, [_displaced(record, field) for record in records[taken]])
         member = pl.struct(pl.col("key").alias(field)).struct.json_encode().str.strip_suffix("}")
         rest = pl.col("record").str.strip_chars_start().str.strip_prefix("{")
         added = pl.when(rest.str.contains(r"^\s*\}")).then(member + "}").otherwise(member + "," + rest)
-        # A member of that name is renamed, not dropped: it is still part of what was read.
-        pattern = rf"([{{,]\s*){pl.escape_regex(name)}(\s*:)"
-        displaced = pl.col("record").str.replace(
-            pattern, "${1}" + json.dumps(f"{field} (in value)").replace("$", "$$") + "${2}"
-        )
-        differs = pl.col("key").is_not_null() & pl.col("key").ne_missing(pl.col("old"))
-        has_member = pl.col("old").is_not_null() | ~pl.lit(absent[rows])
-        records = records.with_columns(record=pl.when(differs & has_member).then(displaced).otherwise("record"))
-        return records.select(pl.when(differs).then(added).otherwise("record")).to_series()
+        frame = pl.DataFrame({"record": records, "key": keys[rows]})
+        return frame.select(pl.when(differs).then(added).otherwise("record")).to_series()
 
-    absent = batch.absent.get(field, pl.repeat(field not in batch.values.columns, len(keys), eager=True))
-    has_key = keys.is_not_null()
     return replace(
         batch,
         values=batch.values.with_columns(keys.zip_with(has_key, in_value).alias(field)),
@@ -89,6 +86,12 @@ def _with_keys(batch: TextBatch, keys: pl.Series, field: str) -> TextBatch:
         absent=batch.absent | {field: absent & ~has_key},
         native=batch.native | ({field: batch.native[field] & ~has_key} if field in batch.native else {}),
     )
+
+
+def _displaced(record: str, field: str) -> str:
+    """A member with the field's name is renamed, not dropped: it is still part of what was read."""
+    pairs = ((f"{name} (in value)" if fold(name) == fold(field) else name, raw) for name, raw in members(record))
+    return "{" + ",".join(f"{json.dumps(name, ensure_ascii=False)}:{raw}" for name, raw in pairs) + "}"
 
 
 def _any_invalid(keys: pl.Series) -> bool:
