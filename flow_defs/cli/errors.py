@@ -1,6 +1,7 @@
 """flow errors."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,8 +56,7 @@ def errors(
 
         def records() -> Iterator[dict[str, Any]]:
             query = view and listing(view, condition) + ("" if limit is None else f" LIMIT {limit}")
-            for frame in sql.frames(query) if query else ():
-                yield from frame.iter_rows(named=True)
+            return chain.from_iterable(sql.records(query) if query else ())
 
         if export:
             count = write_export(export, records(), records())

@@ -11,13 +11,11 @@ from flow_defs.spec.document import Document
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import DefinitionError, UsageError
 from flow_defs.spec.project import Project
-from flow_defs.spec.runtime import Files
+from flow_defs.spec.runtime import FILE_STATUSES, Files
 from flow_defs.spec.validation import validate
 
 if TYPE_CHECKING:
     from flow_defs.ledger.database import AnyRow
-
-_STATUSES = ("pending", "processing", "processed", "failed", "missing")
 
 
 def _file_pipeline(project: Project, name: str) -> Pipeline:
@@ -37,8 +35,7 @@ def sync(name: NameArgument, project: ProjectOption = None, as_json: JsonOption 
     with Services(opened) as services:
         for note in refresh(services, pipeline, pipeline.runtime):
             console.remark(note)
-        found = services.ledger.files.counts(name)
-    counts = {status: found.get(status, 0) for status in _STATUSES}
+        counts = services.ledger.files.counts(name)
     if as_json:
         console.print_json(counts)
     else:
@@ -48,7 +45,7 @@ def sync(name: NameArgument, project: ProjectOption = None, as_json: JsonOption 
 def files(
     name: NameArgument,
     paths: Annotated[list[str] | None, typer.Option("--path", metavar="GLOB", help="Relative to the system.")] = None,
-    statuses: Annotated[list[str] | None, typer.Option("--status", help=f"One of {', '.join(_STATUSES)}.")] = None,
+    statuses: Annotated[list[str] | None, typer.Option("--status", help=f"One of {', '.join(FILE_STATUSES)}.")] = None,
     min_size: Annotated[int | None, typer.Option(metavar="BYTES")] = None,
     max_size: Annotated[int | None, typer.Option(metavar="BYTES")] = None,
     modified_after: Annotated[
@@ -59,6 +56,7 @@ def files(
     as_json: JsonOption = False,
 ) -> None:
     """List a pipeline's files, as of the last sync or run."""
+    from flow_defs.ledger.files import remark_on
     from flow_defs.services import Services
     from flow_defs.sources.files.selection import narrowed
 
@@ -69,39 +67,35 @@ def files(
         "status": statuses or (),
         "min_size": min_size,
         "max_size": max_size,
+        "modified_after": modified_after,
+        "modified_before": modified_before,
     }
-    filters |= {"modified_after": modified_after, "modified_before": modified_before}
     wanted, problems = validate(Files, filters, Document("flow files"))
     if wanted is None:
         raise DefinitionError(problems)
     with Services(opened) as services:
         known = services.ledger.files.where(name) if services.has_ledger else []
-    rows = [_described(row, opened) for row in narrowed(known, wanted)]
+    rows = narrowed(known, wanted)
     if as_json:
-        console.print_json(rows)
+        console.print_json([_described(row, opened) for row in rows])
     elif not known:
         console.say(f"No files are known yet. Look for them with: flow sync {name}")
     else:
         console.print_table(
             ["path", "status", "bytes", "modified", "remark"],
-            (
-                [
-                    r["path"],
-                    r["status"],
-                    r["size"],
-                    r["modified"],
-                    r["error"] or r["note"] or (r["archived_to"] and f"Archived to {r['archived_to']}"),
-                ]
-                for r in rows
-            ),
+            ([row.path, row.status, row.size, _modified(row), opened.secrets.redact(remark_on(row))] for row in rows),
         )
+
+
+def _modified(row: "AnyRow") -> str:
+    return datetime.fromtimestamp(row.modified, UTC).isoformat(timespec="seconds")
 
 
 def _described(row: "AnyRow", project: Project) -> dict[str, object]:
     return {
         "path": row.path,
         "size": row.size,
-        "modified": datetime.fromtimestamp(row.modified, UTC).isoformat(timespec="seconds"),
+        "modified": _modified(row),
         "status": row.status,
         "error": row.error and project.secrets.redact(row.error),
         "archived_to": row.archived_to,

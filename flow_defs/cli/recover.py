@@ -1,24 +1,12 @@
 """flow recover, and flow maintain."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
-
-if TYPE_CHECKING:
-    from flow_defs.load.progress import Progress
-
-
-def _remarks() -> "Progress":
-    from flow_defs.load.progress import Progress
-
-    class Remarks(Progress):
-        def note(self, text: str) -> None:
-            console.remark(text)
-
-    return Remarks()
+from flow_defs.spec.maintenance import DEFAULT_RETENTION_HOURS, RETENTION_HELP
 
 
 def recover(
@@ -31,12 +19,13 @@ def recover(
     as_json: JsonOption = False,
 ) -> None:
     """Make the ledger agree with the tables again, after either was lost or restored."""
+    from flow_defs.load.progress import Progress
     from flow_defs.load.recover import recover as mend
     from flow_defs.services import Services
 
     opened = console.open_project(project)
     with Services(opened) as services:
-        done = mend(services, opened.pipeline(name), _remarks(), abandon=abandon, accept_gap=accept_gap)
+        done = mend(services, opened.pipeline(name), Progress(console.remark), abandon=abandon, accept_gap=accept_gap)
     if as_json:
         console.print_json({"status": "succeeded", "done": done})
     else:
@@ -45,18 +34,17 @@ def recover(
 
 def maintain(
     targets: Annotated[list[str] | None, typer.Argument(metavar="[TARGET]...", help="Default: all.")] = None,
-    retention_hours: Annotated[
-        int, typer.Option(min=0, help="Replaced files stay this long, for readers of older versions.")
-    ] = 168,
+    retention_hours: Annotated[int, typer.Option(min=0, help=RETENTION_HELP)] = DEFAULT_RETENTION_HOURS,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compact and vacuum the tables. It changes no row, and loads may run meanwhile."""
     from flow_defs.load.maintain import maintain as tidy_tables
+    from flow_defs.load.progress import Progress
     from flow_defs.services import Services
 
     with Services(console.open_project(project)) as services:
-        done = tidy_tables(services, targets or (), retention_hours, _remarks())
+        done = tidy_tables(services, targets or (), retention_hours, Progress(console.remark))
     if as_json:
         console.print_json(done)
     else:

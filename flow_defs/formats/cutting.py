@@ -1,14 +1,12 @@
 """Gathers records into chunks that respect the limits."""
 
 import json
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import polars as pl
 
-from flow_defs.formats.limits import MEGABYTE
 from flow_defs.formats.options import Layout
 from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, PART, PLACE_SCHEMA
 from flow_defs.spec.runtime import Chunking
@@ -39,15 +37,8 @@ class LineChunk:
     damaged: list[Damage] = field(default_factory=list)
 
 
-def chunk_limits(chunking: Chunking) -> tuple[int, int]:
-    """Most records and most bytes."""
-    if not chunking.enabled:
-        return sys.maxsize, sys.maxsize
-    return chunking.records, max(1, int(chunking.megabytes * MEGABYTE))
-
-
 def cut(pieces: Iterable[Run | Damage], part: int, layout: Layout, chunking: Chunking) -> Iterator[LineChunk]:
-    most_records, most_bytes = chunk_limits(chunking)
+    most_records, most_bytes = chunking.limits
     chunk = LineChunk(part, layout)
     for whole in pieces:
         waiting = [whole]

@@ -74,7 +74,7 @@ def record_commit(connection: Connection, load: LoadId, effects: Effects, marks:
     _record_files(connection, load, effects)
     _close_errors(connection, load, effects)
     if effects.errors:
-        open_errors(connection, load, effects.errors, committed=True)
+        record_errors(connection, load, effects.errors, committed=True)
     if effects.replayed:
         connection.execute(insert(tables.replays).values(**load.key, blob=effects.replayed))
     for target, entry in effects.history.items():
@@ -96,7 +96,7 @@ def set_mark(connection: Connection, load: LoadId, target: str, table_id: str, v
     connection.execute(insert(marks).values(**load.key, target=target, table_id=table_id, version=version))
 
 
-def open_errors(connection: Connection, load: LoadId, blob: ErrorBlob, *, committed: bool) -> None:
+def record_errors(connection: Connection, load: LoadId, blob: ErrorBlob, *, committed: bool) -> None:
     shared = {**load.key, "blob": blob.path}
     if blob.listed:
         rows = [{**shared, "source": source, "count": n, "committed": committed} for source, n in blob.counts.items()]

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, selec
 
 from flow_defs.ledger.database import AnyRow, Database, in_groups
 from flow_defs.ledger.tables import deliveries, files
+from flow_defs.spec.runtime import FILE_STATUSES
 
 FileChanges = Mapping[str, Mapping[str, Any]]
 
@@ -37,7 +38,7 @@ class Files:
 
     def counts(self, pipeline: str) -> dict[str, int]:
         query = select(files.c.status, func.count()).where(files.c.pipeline == pipeline).group_by(files.c.status)
-        return {row[0]: row[1] for row in self._database.rows(query)}
+        return dict.fromkeys(FILE_STATUSES, 0) | {row[0]: row[1] for row in self._database.rows(query)}
 
     def versions(self, pipeline: str) -> dict[str, tuple[str | None, int]]:
         """Each path's version (None if it is gone) and revision: the least that a sync has to read."""
@@ -68,6 +69,11 @@ class Files:
             current = _revisions(connection, pipeline, changes)
             agreed = {path: values for path, values in changes.items() if current.get(path) == revisions.get(path)}
             _write(connection, pipeline, agreed, current)
+
+
+def remark_on(file: AnyRow) -> str:
+    """What an operator should know of a file, beside its status."""
+    return str(file.error or file.note or (f"Archived to {file.archived_to}" if file.archived_to else ""))
 
 
 def change_files(connection: Connection, pipeline: str, changes: FileChanges) -> None:

@@ -2,7 +2,8 @@
 
 from flow_defs.ledger import tables
 from flow_defs.services import Services
-from flow_defs.sources.files.collection import Collection
+from flow_defs.sources.files.patterns import Pattern
+from flow_defs.sources.origin import origin_of
 from flow_defs.sources.source import Run
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError, UsageError
@@ -63,18 +64,16 @@ def check_not_renamed(services: Services, pipeline: Pipeline) -> None:
     mine = ledger.loads.pipeline(pipeline.name)
     if source.kind == "http" or (mine and mine.last_committed):
         return
-    collection = Collection(services, pipeline) if source.kind == "files" else None
-    origin = collection.origin if collection else f"table {source.table}" if source.table else f"topics {source.system}"
+    origin = origin_of(services, pipeline)
     defined = {file.name for file in services.project.files}
     for other in ledger.loads.pipelines():
         if other.pipeline in defined or other.origin != origin:
             continue
         shared = [name for name in pipeline.target_names if name in ledger.loads.marks(other.pipeline)]
         shared = [name for name in shared if services.warehouse.table(name).marker(other.pipeline)]
-        if collection:
-            overlaps = any(
-                collection.pattern.matches(row.path) for row in ledger.rows(tables.deliveries, other.pipeline)
-            )
+        if source.path:
+            delivered = (row.path for row in ledger.rows(tables.deliveries, other.pipeline))
+            overlaps = any(map(Pattern(source.path).matches, delivered))
         else:
             overlaps = not source.topics or bool(set(source.topics) & set(other.position["offsets"]))
         if shared and overlaps:

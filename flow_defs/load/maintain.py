@@ -13,12 +13,11 @@ from flow_defs.load.recover import exclusive
 from flow_defs.load.retries import with_retries
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
+from flow_defs.spec.maintenance import JOB_NAME
 from flow_defs.spec.problems import UsageError, suggest
 from flow_defs.targets.delta.table import DeltaTarget
 from flow_defs.targets.frozen import Frozen
 
-JOB_NAME = "flow_maintain"
-DEFAULT_RETENTION_HOURS = 168
 _RUN_HISTORY_DAYS = 90
 
 

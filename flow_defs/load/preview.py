@@ -11,7 +11,7 @@ from flow_defs.load.deciding.draft import Draft
 from flow_defs.load.deciding.references import find_orphans
 from flow_defs.load.plan import Plan
 from flow_defs.load.stage import transformer_for
-from flow_defs.records.batch import LINE, PART
+from flow_defs.records.batch import LINE, PART, fields_of
 from flow_defs.records.rejects import CAUSE_SCHEMA, DERIVED, IDENTITY, IDENTITY_SCHEMA
 from flow_defs.sources.registry import source_for
 from flow_defs.sources.source import Findings, Run, Unit
@@ -33,9 +33,7 @@ class Preview:
     file_faults: list[str] = field(default_factory=list)
 
     def add(self, stage: str, rows: pl.DataFrame) -> None:
-        self.stages.setdefault(stage, []).append(
-            rows.select(name for name in rows.columns if not name.startswith("__"))
-        )
+        self.stages.setdefault(stage, []).append(rows.select(fields_of(rows)))
 
 
 def preview(run: Run) -> Preview:
@@ -53,7 +51,7 @@ def preview(run: Run) -> Preview:
         transformer_for(run, plan, code) as transformer,
     ):
         works = []
-        with closing(source.read(selection, Unit(parts=list(range(len(plan.parts)))), code, findings)) as pieces:  # type: ignore[type-var]
+        with closing(source.read(selection, Unit(parts=list(range(len(plan.parts)))), code, findings)) as pieces:
             for piece in islice(pieces, SAMPLE_RECORDS):
                 for arrival in piece.parse():
                     result.add("read", arrival.batch.values)

@@ -1,16 +1,16 @@
 """What a load tells whoever is watching."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from flow_defs.load.result import Result
 from flow_defs.records.stored import Part
 
 
 class Progress:
-    """Tells nobody; the Dagster layer overrides it."""
+    """Passes on the notes. The Dagster layer overrides the rest."""
 
-    def note(self, text: str) -> None:
-        pass
+    def __init__(self, note: Callable[[str], None] = lambda text: None) -> None:
+        self.note = note
 
     def planned(self, parts: Sequence[Part], units: int) -> None:
         pass

@@ -14,7 +14,7 @@ from flow_defs.load.plan import Plan, check_deadline
 from flow_defs.load.progress import Progress
 from flow_defs.load.reports import ChunkReport, UnitReport
 from flow_defs.records.arrival import Piece
-from flow_defs.records.batch import LINE, PART
+from flow_defs.records.batch import LINE, PART, fields_of
 from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.registry import source_for
@@ -58,17 +58,14 @@ def stage_unit(run: Run, plan: Plan, unit: int, progress: Progress) -> None:
         stager = _Stager(run, plan, transformer, progress)
         pieces = source_for(run).read(plan.selection, plan.units[unit], code, findings)
         report = UnitReport()
-        with closing(pieces):  # type: ignore[type-var]
+        with closing(pieces):
             try:
                 stager.stage(pieces, report, findings)
             except StepFailure as failure:
-                report.failure, report.failure_detail = str(failure), _keep_detail(run, failure.detail)
+                report.failure = str(failure)
+                report.failure_detail = keep_failure_detail(run.services, run.pipeline.name, run.id, failure.detail)
     report.digests, report.faults = findings.digests, findings.faults
     run.services.ledger.loads.save_unit(plan.load, unit, report.model_dump_json(exclude_defaults=True))
-
-
-def _keep_detail(run: Run, detail: str) -> str:
-    return keep_failure_detail(run.services, run.pipeline.name, run.id, detail)
 
 
 @dataclass
@@ -180,7 +177,7 @@ class _Stager:
 
     def _trimmed(self, name: str, rows: pl.DataFrame) -> pl.DataFrame:
         """A dataset's file is committed as it is, so it carries nothing more unless the decision needs it."""
-        columns = [column for column in rows.columns if not column.startswith("__")]
+        columns = fields_of(rows)
         if self._run.services.settings.targets[name].key:
             marks = [c for c in rows.columns if c.startswith((ABSENT, TOMBSTONE)) and rows[c].any()]
             return rows.select(*columns, PART, LINE, DERIVED, ITEM, *marks, *({TIME} & set(rows.columns)))

@@ -3,46 +3,36 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import dagster as dg
 
 from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import UsageError
+from flow_defs.spec.problems import UsageError, not_installed
 from flow_defs.spec.project import Project
 from flow_defs.spec.settings_rules import local_state
 from flow_defs.spec.systems import FilesSystem
 
 _MOST_REMOTE_RUNNERS = 64
-_PACKAGES = {
-    "celery": ("dagster_celery", "celery_executor"),
-    "k8s": ("dagster_k8s", "k8s_job_executor"),
-    "docker": ("flow_defs.orchestration.launchers.docker", "docker_executor"),
+_EXECUTORS = {
+    "multiprocess": "dagster:multiprocess_executor",
+    "celery": "dagster_celery:celery_executor",
+    "k8s": "dagster_k8s:k8s_job_executor",
+    "docker": "flow_defs.orchestration.launchers.docker:docker_executor",
 }
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "multiprocess": {"start_method": {"forkserver": {"preload_modules": ["flow_defs.definitions"]}}},
-    "celery": {},
-    "k8s": {},
-    "docker": {},
-}
+_DEFAULTS = {"multiprocess": {"start_method": {"forkserver": {"preload_modules": ["flow_defs.definitions"]}}}}
 
 
 def executor_for(project: Project) -> dg.ExecutorDefinition:
     execution = project.settings.execution
     if execution.executor == "in_process":
         return dg.in_process_executor
-    base: dg.ExecutorDefinition = dg.multiprocess_executor
-    if execution.executor in _PACKAGES:
-        package, name = _PACKAGES[execution.executor]
-        try:
-            base = getattr(import_module(package), name)
-        except ImportError:
-            raise UsageError(
-                f"dagster-{execution.executor} is not installed. "
-                f'In the Flow Defs checkout: pip install ".[{execution.executor}]"'
-            ) from None
+    try:
+        base: dg.ExecutorDefinition = resolve_name(_EXECUTORS[execution.executor])
+    except ImportError:
+        raise UsageError(not_installed(f"dagster-{execution.executor}", execution.executor)) from None
 
     def create(context: dg.InitExecutorContext) -> dg.Executor:
         assert base.executor_creation_fn is not None
@@ -63,7 +53,7 @@ def executor_for(project: Project) -> dg.ExecutorDefinition:
 
     definition = dg.ExecutorDefinition(base.name, base.config_schema.as_field(), base.get_requirements, create)
     # Configured here, a broker's password stays out of run config.
-    return definition.configured(_DEFAULTS[execution.executor] | _typed(execution.config), name=base.name)
+    return definition.configured(_DEFAULTS.get(execution.executor, {}) | _typed(execution.config), name=base.name)
 
 
 def _typed(value: Any) -> Any:

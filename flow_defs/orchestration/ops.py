@@ -114,7 +114,7 @@ def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipelin
                 runners=runners or 1,
                 hands_over=runners is not None,
             )
-            yield Loader(run, LogProgress(context, services))
+            yield Loader(run, LogProgress(services, context.log.info, context.log_event))
             return
         except FlowError as error:
             message = project.secrets.redact(str(error))

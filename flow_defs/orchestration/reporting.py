@@ -1,13 +1,14 @@
 """A run's result as Dagster events. They name files, lines, fields and reasons, never values."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import dagster as dg
 
+from flow_defs.ledger.files import remark_on
 from flow_defs.load.progress import Progress
 from flow_defs.load.result import Result
 from flow_defs.orchestration.names import collection_key, target_key
@@ -33,13 +34,12 @@ def table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue[Any]:
 
 
 class LogProgress(Progress):
-    def __init__(self, context: dg.OpExecutionContext, services: Services) -> None:
-        self._context = context
+    def __init__(self, services: Services, note: Callable[[str], None], report: Callable[[Any], None]) -> None:
+        """`report` takes asset events."""
+        super().__init__(note)
         self._services = services
+        self._report = report
         self._last_told = time.monotonic()
-
-    def note(self, text: str) -> None:
-        self._context.log.info(text)
 
     def planned(self, parts: Sequence[Part], units: int) -> None:
         if parts:
@@ -53,7 +53,7 @@ class LogProgress(Progress):
 
     def recovered(self, pipeline: str, result: Result) -> None:
         for event in target_events(self._services, pipeline, result):
-            self._context.log_event(event)
+            self._report(event)
 
 
 def result_metadata(result: Result) -> dict[str, Any]:
@@ -113,16 +113,11 @@ def file_table(services: Services, pipeline: Pipeline) -> dg.AssetObservation:
             "status": row.status,
             "bytes": row.size,
             "modified (UTC)": f"{datetime.fromtimestamp(row.modified, UTC):%Y-%m-%d %H:%M:%S}",
-            "remark": services.project.secrets.redact(
-                row.error or row.note or (row.archived_to and f"Archived to {row.archived_to}") or ""
-            ),
+            "remark": services.project.secrets.redact(remark_on(row)),
         }
         for row in files.newest(pipeline.name, MOST_ROWS)
     ]
-    metadata: dict[str, Any] = {
-        status: counts.get(status, 0) for status in ("pending", "processing", "processed", "failed", "missing")
-    }
-    metadata |= {"files": table(rows)} if rows else {}
+    metadata: dict[str, Any] = counts | ({"files": table(rows)} if rows else {})
     if sum(counts.values()) > len(rows):
         metadata["shown"] = f"The failed and the newest {len(rows)}. For all: flow files {pipeline.name}"
     return dg.AssetObservation(collection_key(pipeline), metadata=metadata)

@@ -8,16 +8,15 @@ from typing import Any, cast
 import dagster as dg
 
 from flow_defs.ledger.loads import LoadId
-from flow_defs.load.maintain import DEFAULT_RETENTION_HOURS, JOB_NAME, maintain
-from flow_defs.load.progress import Progress
-from flow_defs.load.result import Result
+from flow_defs.load.maintain import maintain
 from flow_defs.load.turns import resolve
 from flow_defs.orchestration import names
 from flow_defs.orchestration.config import with_parameters
 from flow_defs.orchestration.reaping import loads_pipeline, reap_dead_runs
-from flow_defs.orchestration.reporting import LogProgress, table, target_events
+from flow_defs.orchestration.reporting import LogProgress, table
 from flow_defs.rejects.outbox import deliver, pipelines_with_mail, undelivered
 from flow_defs.services import Services
+from flow_defs.spec.maintenance import DEFAULT_RETENTION_HOURS, JOB_NAME, RETENTION_HELP
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError
@@ -90,13 +89,6 @@ def _retries(
 
 
 def _chores(context: dg.SensorEvaluationContext, services: Services, events: list[AssetEvent]) -> None:
-    class Recovered(Progress):
-        def note(self, text: str) -> None:
-            context.log.info(text)
-
-        def recovered(self, pipeline: str, result: Result) -> None:
-            events.extend(target_events(services, pipeline, result))
-
     ledger, deadline = services.ledger, time.monotonic() + _CHORE_SECONDS
     for state in ledger.loads.pipelines():
         load = LoadId(state.pipeline, state.open_load or 0)
@@ -105,7 +97,7 @@ def _chores(context: dg.SensorEvaluationContext, services: Services, events: lis
         # Reaping has been through the runs that Dagster knows, with more patience for a slow executor.
         if row and (run is None or run.is_finished) and not ledger.runs.is_alive(load.pipeline, row.run_id):
             try:
-                resolve(services, load, Recovered())
+                resolve(services, load, LogProgress(services, context.log.info, events.append))
             except FlowError as error:
                 context.log.warning(services.project.secrets.redact(str(error)))
     for name in pipelines_with_mail(services):
@@ -120,23 +112,15 @@ def _chores(context: dg.SensorEvaluationContext, services: Services, events: lis
 def maintain_job(project: Project) -> dg.JobDefinition:
     config = {
         "targets": dg.Field([str], default_value=[], description="The targets to maintain. Empty takes all."),
-        "retention_hours": dg.Field(
-            int,
-            default_value=DEFAULT_RETENTION_HOURS,
-            description="Replaced files stay this long, for readers of older versions.",
-        ),
+        "retention_hours": dg.Field(int, default_value=DEFAULT_RETENTION_HOURS, description=RETENTION_HELP),
     }
 
     @dg.op(name="_compact_and_vacuum", config_schema=config, out=dg.Out(dg.Nothing))
     def compact_and_vacuum(context: dg.OpExecutionContext) -> None:
         with Services(project) as services:
             try:
-                done = maintain(
-                    services,
-                    context.op_config["targets"],
-                    context.op_config["retention_hours"],
-                    LogProgress(context, services),
-                )
+                progress = LogProgress(services, context.log.info, context.log_event)
+                done = maintain(services, context.op_config["targets"], context.op_config["retention_hours"], progress)
             except FlowError as error:
                 raise dg.Failure(project.secrets.redact(str(error))) from None
         if done:

@@ -1,6 +1,6 @@
 """What a source hands to the transform."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
 import polars as pl
@@ -31,3 +31,7 @@ class Piece:
     parse: Callable[[], list[Arrival]]
     # Tombstones that were only counted.
     skipped: int = 0
+
+
+# Closing it lets go of the file or connection behind it.
+Pieces = Generator[Piece, None, None]

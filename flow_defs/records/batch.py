@@ -19,6 +19,19 @@ FAULT_SCHEMA = pl.Schema({"row": pl.UInt32, "field": pl.String, "code": pl.Strin
 NO_FAULTS = FAULT_SCHEMA.to_frame()
 
 
+def faults_where(bad: pl.Series, field: str | None, code: str, message: str | pl.Series) -> pl.DataFrame:
+    """FAULT_SCHEMA. A series of messages has one for each true row."""
+    rows = bad.arg_true()
+    return rows.to_frame("row").with_columns(
+        field=pl.lit(field, dtype=pl.String), code=pl.lit(code), message=pl.lit(message, dtype=pl.String)
+    )
+
+
+def fields_of(rows: pl.DataFrame) -> list[str]:
+    """Without the columns that stages add for themselves, whose names start with two underscores."""
+    return [name for name in rows.columns if not name.startswith("__")]
+
+
 class FileFault(FlowError):
     """A file cannot be read at all. The message names the cause and the setting that mends it, but not the file."""
 

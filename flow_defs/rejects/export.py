@@ -101,8 +101,8 @@ def read_export(path: Path) -> dict[str, dict[str, Any]]:
 def _rows(path: Path) -> Iterator[tuple[int, Any]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         if path.suffix.lower() in (".json", ".jsonl"):
-            rows = _loads(file.read()) if path.suffix.lower() == ".json" else map(_loads, filter(str.strip, file))
-            for number, row in enumerate(rows, start=1):
+            rows = _loads(file.read()) if path.suffix.lower() == ".json" else [*map(_loads, filter(str.strip, file))]
+            for number, row in enumerate(rows if isinstance(rows, list) else [rows], start=1):
                 yield number, {"id": row.get("id"), "json": row.get("record")} if isinstance(row, dict) else row
             return
         # A spreadsheet saves with the separator of its language.

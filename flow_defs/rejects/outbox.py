@@ -1,6 +1,5 @@
 """Sends error records on to their destinations, at least once. They wait here while a destination is down."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,13 +7,12 @@ from sqlalchemy import delete, select, update
 
 from flow_defs.ledger import tables
 from flow_defs.ledger.database import AnyRow
-from flow_defs.rejects.destinations.registry import open_sink
+from flow_defs.rejects.destinations.registry import sink_for
 from flow_defs.rejects.destinations.sink import Outgoing, Sink, TooLarge
-from flow_defs.rejects.store import PUBLIC_COLUMNS, as_json
+from flow_defs.rejects.store import as_json, stored_errors
 from flow_defs.services import Services
 from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.spec.runtime import Destination
-from flow_defs.storage.sql import quoted
 
 _BATCH_RECORDS = 10_000
 _outbox = tables.outbox.c
@@ -55,12 +53,9 @@ def _deliver_one(services: Services, row: AnyRow, destination: Destination, this
         raise FlowError("flow.yaml no longer has this system.")
     if services.error_store.entry(row.blob) is None:
         raise OutageError(f"the error store has no {row.blob}.")
-    with open_sink(destination, system, services.project.root) as sink, services.sql() as sql:
-        stored = sql.parquet(services.error_store, [row.blob])
-        columns = (*PUBLIC_COLUMNS, "record")
-        result = sql.connection.execute(f"SELECT {quoted(columns)} FROM {stored} WHERE file_row_number >= {row.sent}")
-        sent = row.sent
-        while errors := [dict(zip(columns, values, strict=True)) for values in result.fetchmany(_BATCH_RECORDS)]:
+    sink, sent = sink_for(destination, system, services.project.root), row.sent
+    with services.sql() as sql:
+        for errors in sql.records(stored_errors(services, sql, row.blob, sent), _BATCH_RECORDS):
             name = f"{row.pipeline}/{row.load}-{sent // _BATCH_RECORDS:04}"
             pointed = _send(sink, name, errors, row.blob)
             sent += len(errors)
@@ -86,4 +81,4 @@ def _send(sink: Sink, name: str, errors: Sequence[dict[str, Any]], blob: str) ->
 
 def _pointer(error: dict[str, Any], blob: str) -> bytes:
     brief = {**error, "message": error["message"].partition("\n")[0][:1000], "record": None, "record_stored_at": blob}
-    return json.dumps(brief).encode()
+    return as_json(brief).encode()

@@ -109,6 +109,12 @@ def listing(view: str, condition: str = "true") -> str:
     return f"SELECT {quoted(PUBLIC_COLUMNS)}, committed, record FROM {view} WHERE {condition} ORDER BY {order}"
 
 
+def stored_errors(services: Services, sql: Sql, blob: str, start: int = 0) -> str:
+    """A query for the error records in one file, open or not, from its row `start` on."""
+    stored = sql.parquet(services.error_store, [blob])
+    return f"SELECT {quoted(PUBLIC_COLUMNS)}, record FROM {stored} WHERE file_row_number >= {start}"
+
+
 def as_json(error: dict[str, Any]) -> str:
     """The record goes in as the text that was stored, so that its numbers stay exact."""
     about = json.dumps({name: value for name, value in error.items() if name != "record"}, ensure_ascii=False)

@@ -1,11 +1,11 @@
 """Gathers small chunks into pieces, so that many small files cost about as much as one large one."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 
 from flow_defs.formats.reading import ReadOptions, parse_chunks
-from flow_defs.records.arrival import Arrival, Piece
+from flow_defs.records.arrival import Arrival, Piece, Pieces
 from flow_defs.records.batch import Chunk
 from flow_defs.sources.source import Run
 from flow_defs.usercode.runner import UserCode
@@ -16,12 +16,6 @@ def read_options(run: Run, code: UserCode | None = None) -> ReadOptions:
     return ReadOptions(run.fields, run.runtime, partial(code.read, reader) if reader and code else None)
 
 
-def chunk_limits(run: Run) -> tuple[int, float]:
-    """The most records and bytes in a piece."""
-    chunking = run.runtime.chunking
-    return (chunking.records, chunking.megabytes * (1 << 20)) if chunking.enabled else (1 << 31, float("inf"))
-
-
 def keeps_parts_apart(run: Run) -> bool:
     """A step may return rows that cannot be traced; then only the chunk that it was given tells their part."""
     steps = run.pipeline.steps
@@ -30,9 +24,9 @@ def keeps_parts_apart(run: Run) -> bool:
     )
 
 
-def grouped(run: Run, chunks: Iterable[tuple[str, Chunk]], options: ReadOptions) -> Iterator[Piece]:
+def grouped(run: Run, chunks: Iterable[tuple[str, Chunk]], options: ReadOptions) -> Pieces:
     """Each chunk comes with a name for exactly that input."""
-    most_records, most_bytes = chunk_limits(run)
+    most_records, most_bytes = run.runtime.chunking.limits
     alone = keeps_parts_apart(run) or not run.runtime.chunking.enabled
     group: list[tuple[str, Chunk]] = []
     records = size = 0

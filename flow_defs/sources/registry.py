@@ -1,6 +1,6 @@
 """The source for a run. Each kind is imported on use."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
 from flow_defs.sources.source import Run, Source
 
@@ -14,8 +14,6 @@ _SOURCES = {
 
 
 def source_for(run: Run) -> Source:
-    module, _, name = _SOURCES[
-        "replay" if run.is_replay else "http" if run.request else run.pipeline.source.kind
-    ].partition(":")
-    source: Source = getattr(import_module(f"flow_defs.sources.{module}"), name)(run)
+    kind = "replay" if run.is_replay else "http" if run.request else run.pipeline.source.kind
+    source: Source = resolve_name(f"{__package__}.{_SOURCES[kind]}")(run)
     return source

@@ -1,7 +1,6 @@
 """Open error records as a source. Each keeps the place in the order that it had when it was read."""
 
 import json
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -10,14 +9,14 @@ import polars as pl
 from flow_defs.formats.reading import parse_stored
 from flow_defs.ledger import tables
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.arrival import Arrival, Piece
+from flow_defs.records.arrival import Arrival, Piece, Pieces
 from flow_defs.records.batch import LINE, PART, TextBatch
 from flow_defs.records.rejects import DERIVED, IDENTITY, Resume
 from flow_defs.records.stored import Part
 from flow_defs.rejects.export import corrected, read_export
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
-from flow_defs.sources.grouping import chunk_limits, keeps_parts_apart, read_options
+from flow_defs.sources.grouping import keeps_parts_apart, read_options
 from flow_defs.sources.source import Findings, Selection, Source, Unit
 from flow_defs.sources.tables import TABLE_READING, table_batch
 from flow_defs.sources.topics.messages import TOMBSTONE_READING, tombstone_batch, with_optional_key
@@ -102,12 +101,12 @@ class ReplaySource(Source):
             selection.notes.append("Some records belong in other targets than these did. Replay again for those.")
         return selection
 
-    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Iterator[Piece]:
+    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
         assert selection.input is not None
         alike = ["reading", "resume", *([PART] if keeps_parts_apart(self.run) else [])]
         with self.services.sql() as sql:
             staged = sql.parquet(self.services.staging, [selection.input.path])
-            for frame in sql.frames(f"FROM {staged}", min(chunk_limits(self.run)[0], _MOST_RECORDS)):
+            for frame in sql.frames(f"FROM {staged}", min(self.run.runtime.chunking.limits[0], _MOST_RECORDS)):
                 # Only neighbours go together, so that the records stay in order.
                 runs = frame.with_columns(run=pl.struct(alike).rle_id()).partition_by("run", maintain_order=True)
                 for records in runs:

@@ -2,13 +2,12 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
 
 from flow_defs.formats.reading import read_chunks
 from flow_defs.ledger import tables
 from flow_defs.ledger.effects import Receipt
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.arrival import Piece
+from flow_defs.records.arrival import Piece, Pieces
 from flow_defs.records.batch import FileFault
 from flow_defs.records.stored import Part
 from flow_defs.sources.grouping import grouped, read_options
@@ -37,7 +36,7 @@ class RequestSource(Source):
     def sample(self, records: int) -> Selection:
         return Selection(parts=[Part(source=self.run.request.name)]) if self.run.request else super().sample(records)
 
-    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Iterator[Piece]:
+    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
         request, options = self.run.request, read_options(self.run, code)
         assert request is not None
         chunks = read_chunks(io.BytesIO(request.body), request.name, 0, options)

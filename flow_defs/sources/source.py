@@ -1,7 +1,6 @@
 """What every kind of source does for the load protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +9,7 @@ from pydantic import Field
 from flow_defs.ledger.effects import Effects
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.arrival import Piece
+from flow_defs.records.arrival import Pieces
 from flow_defs.records.stored import Blob, Part, Stored
 from flow_defs.services import Services
 from flow_defs.spec.fields import SchemaField
@@ -138,7 +137,7 @@ class Source(ABC):
         """Claims what is new. No parts and no faults means that there is nothing to do."""
 
     @abstractmethod
-    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Iterator[Piece]: ...
+    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces: ...
 
     def sample(self, records: int) -> Selection:
         """Input for a preview, without claiming it."""

@@ -1,17 +1,16 @@
 """A target as a source: all its rows, or those added or changed since the last load."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
 import polars as pl
 
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.arrival import Arrival, Piece
+from flow_defs.records.arrival import Arrival, Piece, Pieces
 from flow_defs.records.batch import LINE, PART, TextBatch
 from flow_defs.records.stored import Part
 from flow_defs.services import Services
-from flow_defs.sources.grouping import chunk_limits
 from flow_defs.sources.source import Findings, Selection, Source, Unit
 from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.pipeline import Pipeline
@@ -37,7 +36,7 @@ def has_news(services: Services, pipeline: Pipeline) -> bool:
     return unread or bool(known and known.catch_up)
 
 
-def column_of(field: str, pipeline: Pipeline, columns: Mapping[str, str]) -> str | None:
+def column_of(field: str, pipeline: Pipeline, columns: Collection[str]) -> str | None:
     declared = pipeline.source.fields.get(field)
     names = [name.strip().casefold() for name in (field, *(declared.aliases if declared else ()))]
     return next((column for name in names for column in columns if column.casefold() == name), None)
@@ -46,9 +45,7 @@ def column_of(field: str, pipeline: Pipeline, columns: Mapping[str, str]) -> str
 def table_batch(stored: pl.DataFrame, places: pl.DataFrame, pipeline: Pipeline, types: Mapping[str, str]) -> TextBatch:
     """`stored` has the table's columns as text."""
     fields = pipeline.source.fields or dict.fromkeys(types)
-    columns = {
-        field: column for field in fields if (column := column_of(field, pipeline, dict.fromkeys(stored.columns, "")))
-    }
+    columns = {field: column for field in fields if (column := column_of(field, pipeline, stored.columns))}
     typed = pl.repeat(True, stored.height, eager=True)
     return TextBatch(
         values=stored.select(pl.col(column).alias(field) for field, column in columns.items()),
@@ -94,7 +91,6 @@ class TableSource(Source):
         selection.parts = [Part(source=name, load=load.number, size=blob.size, delivery=position["version"])]
         selection.effects.position, selection.effects.position_before = position, since
         selection.effects.catch_up = catch_up
-        selection.effects.origin = f"table {name}"
         if since is None and not step and (run.pipeline.overwrites or not run.appends):
             # Every row is read again, so its errors are found again.
             selection.effects.reread = {name: 0}
@@ -112,9 +108,9 @@ class TableSource(Source):
                 parts=[Part(source=name)], input=write_query(sql, self._inputs, "", f"{rows} LIMIT {records}")
             )
 
-    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Iterator[Piece]:
+    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
         assert selection.input is not None
-        most_records, most_bytes = chunk_limits(self.run)
+        most_records, most_bytes = self.run.runtime.chunking.limits
         # Text takes about four times the room of Parquet.
         fitting = most_bytes * selection.input.rows / max(1, 4 * selection.input.size)
         size = max(

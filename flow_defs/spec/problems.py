@@ -35,6 +35,10 @@ class DefinitionError(UsageError):
         self.problems = tuple(problems)
 
 
+def not_installed(what: str, extra: str) -> str:
+    return f'{what} is not installed. In the Flow Defs checkout: pip install ".[{extra}]"'
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The sentence that follows "unknown X": the nearest valid name, or else all of them."""
     by_folded = {choice.casefold(): choice for choice in valid}

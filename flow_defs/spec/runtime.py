@@ -2,14 +2,16 @@
 
 import codecs
 import io
+import sys
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from flow_defs.spec.model import FunctionReference, Model
 
 FileStatus = Literal["pending", "processing", "processed", "failed", "missing"]
+FILE_STATUSES: tuple[str, ...] = get_args(FileStatus)
 MetadataColumn = Literal[
     "source_file",
     "source_line",
@@ -167,6 +169,11 @@ class Chunking(Model):
     records: int = Field(1_000_000, ge=1, description="Most records in a chunk.")
     megabytes: float = Field(16, gt=0, le=1024, description="Most megabytes of input in a chunk.")
     clean_pending: bool = Field(False, description="Do not reuse the finished chunks of an interrupted run.")
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The most records and the most bytes in a chunk."""
+        return (self.records, max(1, int(self.megabytes * (1 << 20)))) if self.enabled else (1 << 31, sys.maxsize)
 
 
 class Batch(Model):

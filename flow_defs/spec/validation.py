@@ -27,14 +27,14 @@ _PLAIN_WORDS = {
 }
 
 
-def validate(model: type[M], data: Any, document: Document, at: Key = ()) -> tuple[M | None, list[Problem]]:
+def validate(model: type[M], data: Any, document: Document) -> tuple[M | None, list[Problem]]:
     try:
         return model.model_validate(data), []
     except ValidationError as error:
         found = [_explain(model, details) for details in error.errors(include_url=False)]
     # A list whose only item is wrong is not also too short.
     found = [(key, text) for key, text in found if not (text == _PLAIN_WORDS["too_short"] and _has_child(key, found))]
-    return None, [document.problem((*at, *key), line) for key, text in found for line in text.splitlines()]
+    return None, [document.problem(key, line) for key, text in found for line in text.splitlines()]
 
 
 def _has_child(key: Key, found: list[tuple[Key, str]]) -> bool:

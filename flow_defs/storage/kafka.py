@@ -4,7 +4,7 @@ import logging
 from types import ModuleType
 from typing import Any
 
-from flow_defs.spec.problems import FlowError
+from flow_defs.spec.problems import FlowError, not_installed
 from flow_defs.spec.systems import KafkaSystem
 
 # librdkafka writes to standard error unless it is given a logger. This one has no parent, so it leads nowhere.
@@ -16,9 +16,7 @@ def kafka_module() -> ModuleType:
     try:
         import confluent_kafka
     except ImportError:
-        raise FlowError(
-            'The Kafka client is not installed. In the Flow Defs checkout: pip install ".[kafka]"'
-        ) from None
+        raise FlowError(not_installed("The Kafka client", "kafka")) from None
     return confluent_kafka
 
 

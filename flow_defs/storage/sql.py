@@ -121,6 +121,13 @@ class Sql:
         for batch in self.connection.sql(query).to_arrow_reader(rows):
             yield pl.DataFrame(batch)
 
+    def records(self, query: str, rows: int = 10_000) -> Iterator[list[dict[str, Any]]]:
+        """Lists of exactly that many, but for the last. Nothing else may use this connection meanwhile."""
+        result = self.connection.execute(query)
+        names = [column[0] for column in result.description]
+        while found := result.fetchmany(rows):
+            yield [dict(zip(names, values, strict=True)) for values in found]
+
     def write(self, query: str, file: Path, rows_in_a_group: int) -> int:
         """Writes one Parquet file, and gives its number of rows."""
         options = f"{PARQUET}, USE_TMP_FILE false, ROW_GROUP_SIZE {rows_in_a_group}"

@@ -9,10 +9,9 @@ from functools import cached_property
 import duckdb
 import polars as pl
 
-from flow_defs.records.batch import NO_FAULTS
+from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.transform.syntax import Parsed, carried, explain, parse_expression
-from flow_defs.transform.work import faults_where
 
 # What a record's values can cause. Anything else, such as a lack of memory, is not the record's fault.
 RECORD_ERRORS = (duckdb.DataError, duckdb.InvalidInputException, duckdb.NotImplementedException)
@@ -67,7 +66,7 @@ class Evaluator:
             self.sql.connection.close()
 
     def parse(self, text: str, rows: pl.DataFrame) -> Parsed:
-        key = (text, tuple(name for name in rows.columns if not name.startswith("__")))
+        key = (text, tuple(fields_of(rows)))
         if text in key[1]:
             return Parsed(text, (text,), text)
         if key not in self._parsed:
@@ -88,7 +87,7 @@ class Evaluator:
             source = with_json(self.sql.register(inputs.clear(), "chunk"), inputs.columns, json_types)
             found = self.sql.types(f"SELECT {expression} AS v FROM {source} WHERE {expression} IS NULL")["v"]
         except (*BIND_ERRORS, *RECORD_ERRORS) as error:
-            raise explain(error, [column for column in rows.columns if not column.startswith("__")]) from None
+            raise explain(error, fields_of(rows)) from None
         kind = "JSON[]" if as_list and found in ("JSON", "VARCHAR") else carried(found)
         expression = f"{expression}::JSON::{kind}" if as_list and kind == "JSON[]" != found else f"{expression}::{kind}"
         series, faults = self._run(expression, inputs, json_types, name, parsed.text)

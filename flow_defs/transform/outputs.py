@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flow_defs.records.batch import NO_FAULTS
+from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
 from flow_defs.records.dtypes import polars_type
 from flow_defs.records.rejects import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.spec.pipeline import Output, Pipeline
@@ -15,7 +15,7 @@ from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions
 from flow_defs.transform.expressions import Evaluator
 from flow_defs.transform.steps import bad_fields, condition, inherited_marks, with_undecided
-from flow_defs.transform.work import Work, faults_where
+from flow_defs.transform.work import Work
 
 # The row of `Work.rows` that an output row comes from.
 _SOURCE = "__source"
@@ -80,8 +80,7 @@ class Outputs:
             fatal.append(_by_source(value.faults, rows))
             rows = rows.filter(value.series)
 
-        fields = [name for name in rows.columns if not name.startswith("__")]
-        expressions = column_expressions(self.pipeline, output, self.targets, fields, self.read)
+        expressions = column_expressions(self.pipeline, output, self.targets, fields_of(rows), self.read)
         columns: list[pl.Series | pl.Expr] = []
         found = []
         # A fault in one of these sets the record aside in any error mode.
@@ -106,7 +105,7 @@ class Outputs:
         result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns)
 
         faults = pl.concat(found) if found else NO_FAULTS
-        if work.errors.mode == "inline" and not work.tombstones:
+        if work.flags_faults:
             result = result if faults.is_empty() else work.flag(result, faults, _stage(output))
         else:
             fatal.append(_by_source(faults, result))
@@ -148,9 +147,8 @@ def _storable(column: pl.Series, output: Output, target: Target) -> tuple[pl.Ser
         message = "Delta Lake would read an empty partition value back as null. Map it with nullif(value, '')."
     else:
         return column, NO_FAULTS
-    return column.set(bad.fill_null(False), None) if bad.any() else column, faults_where(
-        bad, column.name, code, message
-    )
+    faults = faults_where(bad, column.name, code, message)
+    return column.set(bad.fill_null(False), None) if faults.height else column, faults
 
 
 def _by_source(faults: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from flow_defs.records.batch import faults_where
 from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.transform.expressions import with_detail
@@ -18,7 +19,7 @@ from flow_defs.transform.lineage import (
     refuse_replay,
     untraced,
 )
-from flow_defs.transform.work import Work, faults_where, mask
+from flow_defs.transform.work import Work, mask
 from flow_defs.usercode.runner import StepRaised, UserCode
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from flow_defs.records.batch import NO_FAULTS
+from flow_defs.records.batch import NO_FAULTS, faults_where
 from flow_defs.records.rejects import ABSENT
 from flow_defs.spec.problems import UsageError, suggest
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.expressions import Evaluator, Value
 from flow_defs.transform.syntax import find_field
-from flow_defs.transform.work import BAD, Work, faults_where, marked, mask
+from flow_defs.transform.work import BAD, Work, marked, mask
 
 
 def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr]:
@@ -43,13 +43,14 @@ def apply_map(work: Work, expressions: Mapping[str, str], evaluator: Evaluator, 
             visible = visible.with_columns(columns)
             visible_json |= {name: value.json_type} if value.json_type else {}
     found = pl.concat(faults)
-    if work.errors.mode != "inline" and not work.tombstones and not found.is_empty():
+    # A tombstone has only its key: if that fails, it is null, and the output refuses it.
+    if not (work.flags_faults or work.tombstones or found.is_empty()):
         # The error record shows the record as it entered the step, which is where a replay takes it up.
         work.rows = before.with_row_index("__before")
         work.reject(found, stage)
         result = result[work.rows["__before"]]
     work.rows, work.json_types = result, result_json
-    if work.errors.mode == "inline" and not work.tombstones:
+    if work.flags_faults:
         work.handle(found, stage)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from flow_defs.records.batch import fields_of
 from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, REJECT_SCHEMA, Resume
 from flow_defs.spec.runtime import ERRORS_COLUMN, Errors
 
@@ -38,7 +39,12 @@ class Work:
 
     @property
     def fields(self) -> list[str]:
-        return [name for name in self.rows.columns if not name.startswith("__")]
+        return fields_of(self.rows)
+
+    @property
+    def flags_faults(self) -> bool:
+        """Whether a record with a bad field goes on."""
+        return self.errors.mode == "inline" and not self.tombstones
 
     def records_in(self, rows: pl.DataFrame) -> int:
         return rows.select(IDENTITY).n_unique() if self.repeats and rows.height else rows.height
@@ -52,7 +58,7 @@ class Work:
         """Faults (FAULT_SCHEMA) in fields that are already null."""
         if faults.is_empty():
             return
-        if self.errors.mode == "inline" and not self.tombstones:
+        if self.flags_faults:
             self.rows = self.flag(self.rows, faults, stage)
         else:
             self.reject(faults, stage)
@@ -139,15 +145,6 @@ def marked(rows: pl.DataFrame, prefix: str, names: Iterable[str]) -> pl.Expr:
     """True where any of the fields has that mark."""
     columns = [pl.col(prefix + name).fill_null(False) for name in names if prefix + name in rows.columns]
     return pl.any_horizontal(columns) if columns else pl.lit(False)
-
-
-def faults_where(bad: pl.Series, name: str | None, code: str, message: str | pl.Series) -> pl.DataFrame:
-    """FAULT_SCHEMA. A series of messages has one for each true row."""
-    return (
-        bad.arg_true()
-        .to_frame("row")
-        .with_columns(field=pl.lit(name, dtype=pl.String), code=pl.lit(code), message=pl.lit(message, dtype=pl.String))
-    )
 
 
 def _one_for_each_row(faults: pl.DataFrame) -> pl.DataFrame:

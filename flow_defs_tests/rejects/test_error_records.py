@@ -163,6 +163,15 @@ def test_a_damaged_export_is_refused(box, change, words):
     assert (outcome.status, words in outcome.err, len(box.errors("p"))) == (2, True, 1)
 
 
+def test_a_json_export_may_be_one_record_but_nothing_else(box):
+    flow(box, "1,x,a\n")
+    box.load("p")
+    for text in ("null", "true", "[1]"):
+        assert box.cli("replay", "p", box.write("fixed.json", text)).status == 2
+    box.ask("replay", "p", box.write("fixed.json", json.dumps(box.errors("p")[0]).replace('"x"', "2")))
+    assert box.rows("t") == [(1, 2, "a")]
+
+
 def test_a_replayed_record_keeps_its_place(anywhere):
     box, strict_zip = anywhere, N | {"zip": {"type": "string", "pattern": "ok"}}
     flow(box, "1,1,ok\n1,2,replayed\n2,1,same file\n2,2,ok\n3,1,later load\n4,1,other columns\n", ["id"], strict_zip)

@@ -89,7 +89,8 @@ def test_tombstones(box, bus):
     orders(box, bus, ["id"], source={"key_field": "id"})
     bus.send(bus.last, [("a", {"n": 1}), ("b", {"n": 2}), ("c", {"n": 3}), ("a", None)])
     assert (box.load("p").tombstones, len(box.rows("orders"))) == (1, 3)
-    orders(box, bus, ["id"], [bus.last], {"key_field": "id", "tombstones": "delete"}, steps=[{"filter": "n > 0"}])
+    steps = [{"filter": "n > 0"}, {"map": {"n": "coalesce(n, error('no n'))"}}]
+    orders(box, bus, ["id"], [bus.last], {"key_field": "id", "tombstones": "delete"}, steps=steps)
     bus.send(bus.last, [("a", None), ("b", None), ("b", {"n": 5}), ("d", {"n": 6}), ("d", None), ("never", None)])
     assert box.load("p").outputs["orders"]["deleted"] == 1
     assert box.rows("orders") == [("b", 5), ("c", 3)]

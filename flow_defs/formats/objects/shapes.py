@@ -69,8 +69,7 @@ def _members(raw: str, route: Route, groups: dict[str, int]) -> list[str]:
 
 def _key(key: str, raw: str) -> str:
     spelling = json.dumps(key, ensure_ascii=False)
-    spelling = spelling if spelling in raw else json.dumps(key)
-    return "".join(character if character.isalnum() else f"\\x{{{ord(character):x}}}" for character in spelling)
+    return pl.escape_regex(spelling if spelling in raw else json.dumps(key))
 
 
 def _value(raw: str, route: Route, groups: dict[str, int]) -> str:

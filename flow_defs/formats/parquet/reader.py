@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flow_defs.formats.columns import describe_missing, distinct_names, fold
-from flow_defs.formats.cutting import chunk_limits
 from flow_defs.formats.limits import check_columns
 from flow_defs.formats.objects.parsing import text_of
 from flow_defs.formats.objects.routes import BadRecord, Route, collect
@@ -93,7 +92,7 @@ def read_parquet(path: Path, part: int, options: ReadOptions) -> Iterator[Parque
     with opened(path) as file:
         layout = _layout_of(file.schema_arrow, options)
         line = 1
-        for batch in _batches(file, *chunk_limits(options.runtime.chunking)):
+        for batch in _batches(file, *options.runtime.chunking.limits):
             batch.validate(full=True)
             yield ParquetChunk(part, layout, batch.nbytes, batch.num_rows, line, batch, _columns_of(batch, options))
             line += batch.num_rows

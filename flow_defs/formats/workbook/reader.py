@@ -12,7 +12,7 @@ import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from flow_defs.formats.columns import Binding, fold, is_nameless
-from flow_defs.formats.cutting import chunk_limits, damaged_frame
+from flow_defs.formats.cutting import damaged_frame
 from flow_defs.formats.header import REPEATED_HEADER, HeaderSearch, bind_by_position, check_above, check_replaced
 from flow_defs.formats.limits import HEADER_SEARCH_LINES
 from flow_defs.formats.options import ReadOptions
@@ -146,7 +146,7 @@ def _is_blank(cell: Any) -> bool:
 def read_workbook(path: Path, part: int, options: ReadOptions) -> Iterator[SheetChunk]:
     with opened(path) as workbook:
         layout, rows = _find_table(workbook, path, options)
-    most_records, most_bytes = chunk_limits(options.runtime.chunking)
+    most_records, most_bytes = options.runtime.chunking.limits
     step = max(1, min(most_records, most_bytes // (len(layout.binding.names) * _BYTES_PER_CELL)))
     for start in range(0, len(rows), step):
         yield SheetChunk(part, layout, rows[start : start + step])

@@ -3,7 +3,7 @@
 from sqlalchemy import delete
 
 from flow_defs.ledger import tables
-from flow_defs.ledger.effects import Effects, ErrorBlob, LoadedFile, forget_failed_attempts, open_errors
+from flow_defs.ledger.effects import Effects, ErrorBlob, LoadedFile, forget_failed_attempts, record_errors
 from flow_defs.ledger.files import change_files
 from flow_defs.ledger.loads import close
 from flow_defs.load.agreement import check_agreement
@@ -20,6 +20,7 @@ from flow_defs.load.reports import Staged, UnitReport
 from flow_defs.load.result import FileOutcome, Result
 from flow_defs.load.turns import lock_targets
 from flow_defs.rejects.store import store_errors
+from flow_defs.sources.origin import origin_of
 from flow_defs.sources.source import Run
 from flow_defs.spec.problems import FlowError, plural
 from flow_defs.storage.sql import Sql
@@ -158,7 +159,7 @@ class _Decider:
             if not run.is_replay:
                 forget_failed_attempts(connection, plan.pipeline, [part.source for part in plan.parts])
             if errors:
-                open_errors(connection, plan.load, errors.model_copy(update={"listed": True}), committed=False)
+                record_errors(connection, plan.load, errors.model_copy(update={"listed": True}), committed=False)
             connection.execute(delete(tables.chunks).where(tables.chunks.c.pipeline == plan.pipeline))
             close(connection, plan.load, "discarded")
         return result
@@ -197,6 +198,7 @@ class _Decider:
         run, plan, changes = self._run, self._plan, self._changes
         effects = plan.selection.effects.model_copy(deep=True)
         effects.targets = run.pipeline.target_names
+        effects.origin = None if run.is_replay else origin_of(self._services, run.pipeline)
         effects.replaced_all = run.wipes
         effects.errors = self._store_errors()
         if not run.is_replay:

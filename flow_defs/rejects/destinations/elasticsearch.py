@@ -1,7 +1,6 @@
 """An Elasticsearch or OpenSearch index: one document for each record, under its id."""
 
 import json
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,6 @@ from flow_defs.spec.systems import ElasticsearchSystem
 _BUSY = (429, 502, 503, 504)
 _MAPPING_CONFLICT = 400
 _TOO_LARGE = 413
-_BEFORE_TOKEN = re.compile(r"[\s,:]*")
 
 Shape = Callable[[Outgoing], dict[str, Any]]
 
@@ -124,27 +122,8 @@ class ElasticsearchSink:
 
 def _with_record_as_text(record: Outgoing) -> dict[str, Any]:
     """An index gives each field one type, which a bad record is apt to break. As text, it also stays exact."""
-    text, document = record.body.decode(), {}
-    position = text.index("{") + 1
-
-    def next_token() -> tuple[Any, str]:
-        nonlocal position
-        start = _BEFORE_TOKEN.match(text, position).end()  # type: ignore[union-attr]
-        value, position = json.JSONDecoder(parse_int=_integer).raw_decode(text, start)
-        return value, text[start:position]
-
-    while text[position:].strip() != "}":
-        try:
-            (name, _), (value, spelling) = next_token(), next_token()
-        except RecursionError:
-            return _all_as_text(record)
-        document[name] = spelling if name == "record" else value
-    return document
-
-
-def _integer(digits: str) -> int | str:
-    """Python refuses to read an integer of thousands of digits."""
-    return int(digits) if len(digits) < 20 else digits
+    about, _, text = record.body.decode().partition(', "record": ')
+    return {**json.loads(about + "}"), "record": text.removesuffix("}")}
 
 
 def _all_as_text(record: Outgoing) -> dict[str, Any]:

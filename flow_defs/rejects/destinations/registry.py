@@ -1,13 +1,12 @@
 """From an entry of `errors.to` to its sink."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 
 from flow_defs.rejects.destinations.sink import Sink
-from flow_defs.spec.problems import FlowError
+from flow_defs.spec.problems import FlowError, not_installed
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import FilesSystem, System
 
@@ -28,20 +27,14 @@ _SINKS = {
 _TALKATIVE_LOGGERS = ("botocore", "s3transfer", "google", "google.auth", "google.pubsub_v1")
 
 
-@contextmanager
-def open_sink(
-    destination: Destination, system: System, root: Path, patience: float = PATIENCE_SECONDS
-) -> Iterator[Sink]:
+def sink_for(destination: Destination, system: System, root: Path, patience: float = PATIENCE_SECONDS) -> Sink:
     """Connects to nothing yet. The destination has passed check_destination."""
     kind = "gcs" if isinstance(system, FilesSystem) and system.url.startswith("gs://") else system.type
     try:
-        module = import_module(f"{__package__}.{kind}")
+        sink: Callable[..., Sink] = resolve_name(f"{__package__}.{kind}:{_SINKS[kind]}")
     except ImportError:
-        raise FlowError(
-            f"The client for '{destination.system}' is not installed. "
-            f'In the Flow Defs checkout: pip install ".[{kind}]"'
-        ) from None
+        raise FlowError(not_installed(f"The client for '{destination.system}'", kind)) from None
     for logger in map(logging.getLogger, _TALKATIVE_LOGGERS):
         if logger.isEnabledFor(logging.DEBUG):
             logger.setLevel(logging.INFO)
-    yield getattr(module, _SINKS[kind])(destination, system, root, patience)
+    return sink(destination, system, root, patience)

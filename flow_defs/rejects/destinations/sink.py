@@ -10,7 +10,7 @@ from flow_defs.spec.problems import FlowError, plural
 @dataclass(frozen=True)
 class Outgoing:
     id: str
-    # One error record as JSON, on one line.
+    # One error record as `as_json` writes it: on one line, with `record` last.
     body: bytes = field(repr=False)
 
 

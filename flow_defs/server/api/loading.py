@@ -11,13 +11,12 @@ from flow_defs.load.result import Result
 from flow_defs.orchestration.checks import evaluations
 from flow_defs.orchestration.names import pipeline_key
 from flow_defs.orchestration.reporting import result_metadata, target_events
-from flow_defs.rejects.store import PUBLIC_COLUMNS, as_json
+from flow_defs.rejects.store import as_json, stored_errors
 from flow_defs.services import Services
 from flow_defs.sources.source import Request, Run
 from flow_defs.spec.overrides import effective_runtime
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
-from flow_defs.storage.sql import quoted
 
 _STATUS_BY_FAULT = {None: 200, "data": 422, "conflict": 409, "outage": 503, "call": 500, "other": 500}
 _ANSWERED = {
@@ -54,13 +53,9 @@ def answer(project: Project, pipeline: Pipeline, request: Request, instance: dg.
 def _error_records(services: Services, result: Result) -> list[str]:
     if result.errors_file is None or services.error_store.entry(result.errors_file) is None:
         return []
-    columns = (*PUBLIC_COLUMNS, "record")
     with services.sql() as sql:
-        rows = sql.rows(
-            f"SELECT {quoted(columns)} FROM {sql.parquet(services.error_store, [result.errors_file])} "
-            "ORDER BY place, derived"
-        )
-    return [as_json(dict(zip(columns, row, strict=True))) for row in rows]
+        query = f"{stored_errors(services, sql, result.errors_file)} ORDER BY place, derived"
+        return [as_json(error) for errors in sql.records(query) for error in errors]
 
 
 def _show_in_dagster(instance: dg.DagsterInstance, run: Run, result: Result) -> None:

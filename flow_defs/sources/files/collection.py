@@ -1,6 +1,5 @@
 """The files that one pipeline reads."""
 
-import hashlib
 from collections.abc import Iterator
 
 from flow_defs.services import Services
@@ -21,12 +20,6 @@ class Collection:
         self._pipeline = pipeline
         self.store = services.system_store(pipeline.source.system)
         self.pattern = Pattern(pipeline.source.path or "")
-
-    @property
-    def origin(self) -> str:
-        """Equal for pipelines whose paths mean the same files. It moves with the project."""
-        place = self.store.url.removeprefix(str(self._services.project.root))
-        return hashlib.sha256(place.encode()).hexdigest()[:16]
 
     def path_of(self, location: str) -> str | None:
         """The path by which this collection knows a file, if it has it."""

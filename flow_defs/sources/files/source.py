@@ -11,7 +11,7 @@ from flow_defs.formats.reading import read_chunks
 from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.files import change_files
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.arrival import Piece
+from flow_defs.records.arrival import Pieces
 from flow_defs.records.batch import Chunk, FileFault
 from flow_defs.records.stored import Part
 from flow_defs.sources.files.after import owed_action, tidy_files
@@ -75,12 +75,11 @@ class FileSource(Source):
             # Errors in rows that a step made from several files are found again too.
             selection.effects.reread[""] = 0
             selection.effects.outdates_errors = all(output.mode == "overwrite" for output in run.pipeline.outputs)
-        selection.effects.origin = self._collection.origin
         selection.effects.traced = "source_file" in run.runtime.metadata.columns
         selection.effects.after = owed_action(run.pipeline, run.runtime)
         return selection
 
-    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Iterator[Piece]:
+    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
         return grouped(self.run, self._chunks(selection, unit, code, findings), read_options(self.run, code))
 
     def sample(self, records: int) -> Selection:

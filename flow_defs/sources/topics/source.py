@@ -10,11 +10,11 @@ from typing import Any
 import polars as pl
 
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.arrival import Piece
+from flow_defs.records.arrival import Piece, Pieces
 from flow_defs.records.batch import LINE, PART
 from flow_defs.records.rejects import TIME
 from flow_defs.records.stored import Part
-from flow_defs.sources.grouping import chunk_limits, keeps_parts_apart, read_options
+from flow_defs.sources.grouping import keeps_parts_apart, read_options
 from flow_defs.sources.source import Findings, Selection, Source, Unit
 from flow_defs.sources.topics.messages import arrivals
 from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, Standing, lost_messages, open_consumer, survey
@@ -66,7 +66,6 @@ class TopicSource(Source):
                 )
                 position["offsets"][s.topic][str(s.partition)] = end
         selection.effects.position, selection.effects.catch_up = position, catch_up
-        selection.effects.origin = f"topics {run.pipeline.source.system}"
         selection.lag = sum(s.high - position["offsets"][s.topic][str(s.partition)] for s in standings)
         return selection
 
@@ -82,9 +81,9 @@ class TopicSource(Source):
             ]
         )
 
-    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Iterator[Piece]:
+    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
         parts = {index: part for index in unit.parts if (part := selection.parts[index]).end != part.start}
-        most_records, most_bytes = chunk_limits(self.run)
+        most_records, most_bytes = self.run.runtime.chunking.limits
         if self.run.runtime.chunking.enabled:
             most_records = min(most_records, _MOST_MESSAGES)
         targets = self.services.settings.targets
@@ -186,7 +185,7 @@ class TopicSource(Source):
         elif error.code() != errors._PARTITION_EOF and not error.retriable():
             raise OutageError(f"The Kafka system {self.run.pipeline.source.system} failed: {error.str()}")
 
-    def _pieces(self, messages: pl.DataFrame, most_records: int, most_bytes: float) -> Iterator[Piece]:
+    def _pieces(self, messages: pl.DataFrame, most_records: int, most_bytes: int) -> Iterator[Piece]:
         source = self.run.pipeline.source
         if source.tombstones == "skip" and (skipped := messages["value"].null_count()):
             yield Piece(None, 0, list, skipped)

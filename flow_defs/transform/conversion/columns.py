@@ -63,10 +63,6 @@ def iso(spelling: Spelling) -> Spelling:
     return Spelling(spelling.type, timezone=spelling.timezone, decimal_mark=".")
 
 
-def faults_at(rows: pl.Series, field: str, code: str, message: str) -> pl.DataFrame:
-    return rows.to_frame("row").with_columns(field=pl.lit(field), code=pl.lit(code), message=pl.lit(message))
-
-
 def read_columns(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
     split = [_by_spelling(column) for column in columns]
     readings = iter(_read([part for parts in split for part in parts], tidying))

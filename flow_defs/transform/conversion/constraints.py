@@ -4,9 +4,10 @@ from functools import lru_cache
 
 import polars as pl
 
+from flow_defs.records.batch import faults_where
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.problems import UsageError, some
-from flow_defs.transform.conversion.columns import Column, Tidying, faults_at, iso, read_columns, spelling_of
+from flow_defs.transform.conversion.columns import Column, Tidying, iso, read_columns, spelling_of
 from flow_defs.transform.conversion.outcome import TEXT
 
 
@@ -49,4 +50,4 @@ def violations(values: pl.Series, text: pl.Series, field: SchemaField, tidying: 
         broken.append(
             (~listed, "not_allowed", f"the value is not among the field's `values`: {some(field.values, 10)}.")
         )
-    return [faults_at(bad.arg_true(), values.name, code, message) for bad, code, message in broken if bad.any()]
+    return [faults_where(bad, values.name, code, message) for bad, code, message in broken if bad.any()]

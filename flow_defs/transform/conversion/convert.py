@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flow_defs.records.batch import FAULT_SCHEMA, TextBatch
+from flow_defs.records.batch import FAULT_SCHEMA, TextBatch, faults_where
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Content
-from flow_defs.transform.conversion.columns import Column, Tidying, faults_at, read_columns, spelling_of
+from flow_defs.transform.conversion.columns import Column, Tidying, read_columns, spelling_of
 from flow_defs.transform.conversion.constraints import violations
 from flow_defs.transform.conversion.outcome import Spelling
 
@@ -37,7 +37,7 @@ def convert(batch: TextBatch, fields: Mapping[str, SchemaField], content: Conten
         # An optional column that is not there has no value to require.
         if field.required and values.has_nulls() and (name in given or not field.optional):
             lacking = values.is_null() & ~batch.absent[name] if name in batch.absent else values.is_null()
-            faults.append(faults_at(lacking.arg_true(), name, "required", "a value is `required`, but there is none."))
+            faults.append(faults_where(lacking, name, "required", "a value is `required`, but there is none."))
         faults += violations(values, column.text, field, tidying)
         if faults := [frame for frame in faults if frame.height]:
             first = faults[0] if len(faults) == 1 else pl.concat(faults).unique("row", keep="first")

@@ -95,10 +95,6 @@ def _tokens(date_format: str) -> list[tuple[str | None, str | None, str | None]]
     return [(token[1], token[2], token[3]) for token in _TOKEN.finditer(spelt_out)]
 
 
-def _literal(text: str) -> str:
-    return "".join(character if character.isalnum() else f"\\x{{{ord(character):x}}}" for character in text)
-
-
 def says_utc(date_format: str) -> bool:
     """A literal Z or UTC after the time is a zone all the same."""
     return re.search(r"(?<!%)(?:Z|UTC|GMT|\+00:?00)$", date_format.strip()) is not None
@@ -116,7 +112,7 @@ def pattern_of(date_format: str) -> str:
             packed = {*directives[max(index - 1, 0) : index], *directives[index + 1 : index + 2]} & {*_NUMBERS, *"Yyjf"}
             parts.append(f"(?P<{_NUMBERS[directive]}>[0-9]{{{'2' if packed else '1,2'}}})")
         elif directive is None:
-            parts.append(" +" if space else _literal(str(character).lower()))
+            parts.append(" +" if space else re.escape(str(character).lower()))
         elif directive in _DIRECTIVES:
             parts.append(_DIRECTIVES[directive])
         else:
@@ -154,5 +150,5 @@ def fixed_width_guard(date_format: str) -> str | None:
     whole = set("Ymd") <= directives and ("H" in directives) == ("M" in directives)
     if not whole or not directives <= _FIXED_WIDTH.keys() or "%-" in date_format or date_format != date_format.strip():
         return None
-    parts = [_FIXED_WIDTH[name] if name else _literal(space or character or "") for name, space, character in tokens]
+    parts = [_FIXED_WIDTH[name] if name else re.escape(space or character or "") for name, space, character in tokens]
     return f"^{''.join(parts)}$"

@@ -2,7 +2,6 @@
 
 import json
 import uuid
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,7 +15,7 @@ from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransp
 from paho.mqtt.client import CallbackAPIVersion, Client, MQTTv5
 from pydantic import TypeAdapter
 
-from flow_defs.rejects.destinations.registry import open_sink
+from flow_defs.rejects.destinations.registry import sink_for
 from flow_defs.rejects.destinations.sink import Outgoing
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import System
@@ -37,8 +36,7 @@ def of_size(id, size):
 
 
 def send(system, records, root=Path(), patience=10, **place):
-    with open_sink(Destination(system="out", **place), SYSTEM.validate_python(system), root, patience) as sink:
-        sink.send(BATCH, records)
+    sink_for(Destination(system="out", **place), SYSTEM.validate_python(system), root, patience).send(BATCH, records)
 
 
 def from_lines(files):
@@ -55,11 +53,9 @@ class Receiver:
         self.request = request
         self.start(request.getfixturevalue)
 
-    @contextmanager
     def sink(self, port=None, patience=30):
         system = SYSTEM.validate_python(self.system(port or self.port))
-        with open_sink(Destination(system="out", **self.place), system, self.root, patience) as sink:
-            yield sink
+        return sink_for(Destination(system="out", **self.place), system, self.root, patience)
 
 
 class Folder(Receiver):

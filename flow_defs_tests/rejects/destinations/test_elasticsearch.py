@@ -5,6 +5,7 @@ import pytest
 import requests
 
 from flow_defs.rejects.destinations.sink import Outgoing, TooLarge
+from flow_defs.rejects.store import as_json
 from flow_defs.spec.problems import OutageError
 from flow_defs_tests.rejects.destinations.receivers import BATCH, Elasticsearch, of_size, outgoing, send
 
@@ -26,19 +27,20 @@ def send_to(url, records=RECORDS, patience=10, **login):
 
 def test_the_record_is_kept_as_its_exact_text(request):
     receiver = Elasticsearch(request)
-    spellings = ['{"n": 0.10000000000000000001, "": {"a.b":1}}', '{"n":{"record":[]}}', "null", "9" * 5000]
-    records = [Outgoing(str(n), f'{{"record" : {text}, "line":{n} }}'.encode()) for n, text in enumerate(spellings)]
-    with receiver.sink() as sink:
-        sink.send(BATCH, records)
-    assert receiver.documents() == {str(n): {"record": text, "line": n} for n, text in enumerate(spellings)}
+    spellings = ['{"n": 0.10000000000000000001, "": {"a.b":1}}', '{"n": 1, "record": []}', "null", "9" * 5000]
+    about = {"message": 'quotes , "record": 1}'}
+    records = [Outgoing(str(n), as_json({"record": text, **about}).encode()) for n, text in enumerate(spellings)]
+    sink = receiver.sink()
+    sink.send(BATCH, records)
+    assert receiver.documents() == {str(n): {"record": text, **about} for n, text in enumerate(spellings)}
 
 
 def test_a_mapping_that_conflicts_does_not_stop_delivery(request):
     receiver = Elasticsearch(request)
     requests.put(receiver.url, json={"mappings": {"properties": {"field": {"type": "long"}}}}).raise_for_status()
     records = [outgoing("a"), outgoing("b", field="born")]
-    with receiver.sink() as sink:
-        sink.send(BATCH, records)
+    sink = receiver.sink()
+    sink.send(BATCH, records)
     documents = receiver.documents()
     assert documents["a"]["code"] == "bad_date"
     assert documents["b"] == {"flow_error_json": records[1].body.decode()}

@@ -25,23 +25,23 @@ def by_id(records):
 
 def test_records_arrive_unchanged_beyond_one_requests_count(receiver):
     records = RECORDS + [outgoing(f"d{n:04}") for n in range(1100)]
-    with receiver.sink() as sink:
-        sink.send(BATCH, records)
+    sink = receiver.sink()
+    sink.send(BATCH, records)
     assert by_id(receiver.received()) == records
 
 
 def test_large_records_arrive_beyond_one_requests_size(receiver):
-    with receiver.sink() as sink:
-        size = min(sink.max_record_bytes or 1 << 20, 1 << 20)
-        records = [of_size(id, size) for id in "abcdef"]
-        sink.send(BATCH, records)
+    sink = receiver.sink()
+    size = min(sink.max_record_bytes or 1 << 20, 1 << 20)
+    records = [of_size(id, size) for id in "abcdef"]
+    sink.send(BATCH, records)
     assert by_id(receiver.received()) == records
 
 
 def test_a_repeat_is_dropped_or_has_the_same_ids(receiver):
-    with receiver.sink() as sink:
-        sink.send(BATCH, RECORDS)
-        sink.send(BATCH, RECORDS)
+    sink = receiver.sink()
+    sink.send(BATCH, RECORDS)
+    sink.send(BATCH, RECORDS)
     assert by_id(receiver.received()) == by_id(RECORDS * (1 if receiver.recognises_repeats else 2))
 
 
@@ -49,11 +49,12 @@ def test_a_repeat_is_dropped_or_has_the_same_ids(receiver):
 def test_an_outage_is_followed_by_delivery_and_nothing_private_is_said(receiver, caplog, capfd):
     with Relay(receiver.port) as relay, caplog.at_level(logging.DEBUG):
         relay.cut()
-        with receiver.sink(relay.port, patience=0.5) as sink, pytest.raises(OutageError) as outage:
+        sink = receiver.sink(relay.port, patience=0.5)
+        with pytest.raises(OutageError) as outage:
             sink.send(BATCH, RECORDS)
         relay.mend()
-        with receiver.sink(relay.port) as sink:
-            sink.send(BATCH, RECORDS)
+        sink = receiver.sink(relay.port)
+        sink.send(BATCH, RECORDS)
         said = f"{outage.value} {[vars(record) for record in caplog.records]}"
     assert capfd.readouterr() == ("", "")
     assert not [word for word in ("private", "eyJpZCI6", PASSWORD, "Authorization") if word in said]
@@ -62,29 +63,25 @@ def test_an_outage_is_followed_by_delivery_and_nothing_private_is_said(receiver,
 
 @pytest.mark.parametrize("receiver", SERVERS, indirect=True)
 def test_a_server_that_never_answers_is_an_outage(receiver):
-    with (
-        socket.create_server(("127.0.0.1", 0)) as silent,
-        receiver.sink(silent.getsockname()[1], patience=0.3) as sink,
-        pytest.raises(OutageError, match="Could not"),
-    ):
-        sink.send(BATCH, RECORDS)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(OutageError, match="Could not"):
+        receiver.sink(silent.getsockname()[1], patience=0.3).send(BATCH, RECORDS)
 
 
 def test_a_folder_that_cannot_be_written_is_an_outage_until_it_can(request):
     receiver = receivers.Folder(request)
     (receiver.root / "outbox").touch()
-    with receiver.sink() as sink:
-        with pytest.raises(OutageError, match="Not a directory"):
-            sink.send(BATCH, RECORDS)
-        (receiver.root / "outbox").unlink()
+    sink = receiver.sink()
+    with pytest.raises(OutageError, match="Not a directory"):
         sink.send(BATCH, RECORDS)
+    (receiver.root / "outbox").unlink()
+    sink.send(BATCH, RECORDS)
     assert receiver.received() == RECORDS
 
 
 @pytest.mark.parametrize("receiver", ["Folder", "S3", "Gcs"], indirect=True)
 def test_a_batch_is_one_file_under_its_name(receiver):
-    with receiver.sink() as sink:
-        sink.send(BATCH, RECORDS)
+    sink = receiver.sink()
+    sink.send(BATCH, RECORDS)
     assert list(receiver.files()) == [f"outbox/bad records/{BATCH}.jsonl"]
 
 
@@ -102,7 +99,8 @@ def test_a_cloud_storage_object_that_an_earlier_try_wrote_counts_as_delivered(sc
 )
 def test_a_place_that_does_not_exist_is_named(receiver, reason):
     receiver.name, receiver.place = "absent", dict.fromkeys(receiver.place, "absent")
-    with receiver.sink() as sink, pytest.raises(OutageError, match=f"absent.*{reason}"):
+    sink = receiver.sink()
+    with pytest.raises(OutageError, match=f"absent.*{reason}"):
         sink.send(BATCH, RECORDS)
 
 
