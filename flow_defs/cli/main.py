@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -18,7 +19,6 @@ from flow_defs.cli import (
     recover,
     run,
     schema,
-    serve,
     servers,
     share,
     suggest,
@@ -54,10 +54,25 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "schema": schema.schema,
     "dev": servers.dev,
     "api": servers.api,
-    "serve": serve.serve,
+    "serve": servers.serve,
 }
 for name, command in _COMMANDS.items():
     app.command(name)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        console.say(f"Flow Defs {version('flow-defs')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

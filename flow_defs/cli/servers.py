@@ -1,6 +1,10 @@
-"""flow dev, and flow api."""
+"""flow dev, flow serve and flow api. Their secrets are not options: everyone on a machine can see a command line."""
 
+import json
 import os
+import sys
+from collections.abc import Callable
+from ipaddress import ip_network
 from typing import Annotated
 
 import typer
@@ -8,7 +12,11 @@ import typer
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, ProjectOption
 from flow_defs.spec.problems import UsageError
-from flow_defs.spec.project import find_project
+from flow_defs.spec.project import Project, find_project
+
+_LOOPBACK = "127.0.0.1"
+_SHORTEST_SECRET = 16
+_MAKING_ONE = "for example to the output of: openssl rand -hex 32"
 
 
 def dev(
@@ -19,16 +27,52 @@ def dev(
     """Start the Dagster UI and daemon on loopback. History is kept in .flow/."""
     from flow_defs.server.dev import run_dev
 
-    opened = console.open_project(project)
-    for problem in opened.problems:
-        console.remark(str(problem))
-    url = f"http://127.0.0.1:{port}"
-    run_dev(opened, port, lambda: console.print_json({"url": url}) if as_json else console.say(f"The UI is at {url}"))
+    opened = _with_problems_named(console.open_project(project))
+    run_dev(opened, _LOOPBACK, port, _announcer("The UI is at {}", _LOOPBACK, port, as_json))
+
+
+def serve(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port that the proxy forwards to.")] = 3000,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = _LOOPBACK,
+    trust: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ADDRESS", help="The proxy's address or network; may be repeated. Default: loopback."),
+    ] = None,
+    user_header: Annotated[str, typer.Option(metavar="NAME", help="Holds the user.")] = "X-Forwarded-Email",
+    groups_header: Annotated[
+        str, typer.Option(metavar="NAME", help="Holds the user's groups, separated by commas.")
+    ] = "X-Forwarded-Groups",
+    daemon: Annotated[bool, typer.Option(help="Also run sensors, schedules and queued runs.")] = True,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Start the Dagster UI and daemon with roles enforced, behind an authenticating proxy.
+
+    Only requests that carry FLOW_PROXY_SECRET count as the proxy's.
+    """
+    from flow_defs.server.access.proxy import SECRET_HEADER, Proxy
+    from flow_defs.server.serve import run_serve
+
+    opened = _with_problems_named(console.open_project(project))
+    try:
+        networks = tuple(ip_network(address) for address in trust or (_LOOPBACK, "::1"))
+    except ValueError as error:
+        raise UsageError(f"--trust: {error}. Give an address or a network, such as 10.0.0.7 or 10.0.0.0/24.") from None
+    secret = _take_secret("FLOW_PROXY_SECRET")
+    if len(secret) < _SHORTEST_SECRET:
+        raise UsageError(
+            f"flow serve knows the proxy by a secret of {_SHORTEST_SECRET} characters or more, which it sends in "
+            f"{SECRET_HEADER} or as the Basic password. Set FLOW_PROXY_SECRET, {_MAKING_ONE}"
+        )
+    if not opened.settings.admins:
+        console.remark("flow.yaml names no `admins`, so a pipeline without `access` is open to nobody.")
+    proxy = Proxy(networks, user_header, groups_header, secret)
+    run_serve(opened, host, port, proxy, daemon, _announcer("Point the proxy at {}", host, port, as_json))
 
 
 def api(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
-    host: Annotated[str, typer.Option(help="Beyond loopback, put a proxy with TLS in front.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Beyond loopback, put a proxy with TLS in front.")] = _LOOPBACK,
     max_megabytes: Annotated[float, typer.Option(min=0.001, help="The largest body.")] = 10,
     project: ProjectOption = None,
     as_json: JsonOption = False,
@@ -39,22 +83,38 @@ def api(
     from flow_defs.orchestration.compiler import check_project
     from flow_defs.orchestration.instance import open_instance
     from flow_defs.server.api.app import create_app
-    from flow_defs.server.dev import require_free_port
+    from flow_defs.server.processes import listen, until_stopped
 
-    # Not an option: a command line is visible to everyone on the machine.
-    token = os.environ.get("FLOW_API_TOKEN", "").strip()
+    token = _take_secret("FLOW_API_TOKEN")
     if not token:
-        raise UsageError(
-            "flow api needs a token. Set FLOW_API_TOKEN, for example to the output of: openssl rand -hex 32"
-        )
-    checked = console.remember_secrets(check_project(find_project(project))[0])
-    for problem in checked.problems:
-        console.remark(str(problem))
+        raise UsageError(f"flow api needs a token. Set FLOW_API_TOKEN, {_MAKING_ONE}")
+    checked = _with_problems_named(console.remember_secrets(check_project(find_project(project))[0]))
     if not any(pipeline.source.http for pipeline in checked.pipelines.values()):
         raise UsageError("The project has no request pipeline. Give one `source: {http: true, schema: ...}`.")
-    require_free_port(host, port)
-    url = f"http://{host}:{port}"
-    with open_instance(checked) as instance:
+    with until_stopped(), open_instance(checked) as instance, listen(host, port) as listener:
         app = create_app(checked, instance, token, int(max_megabytes * (1 << 20)))
-        console.print_json({"url": url}) if as_json else console.say(f"Taking requests; see {url}/docs")
-        uvicorn.run(app, host=host, port=port, log_level="warning", access_log=False)
+        _announcer("Taking requests; see {}/docs", host, port, as_json)()
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+
+
+def _take_secret(variable: str) -> str:
+    """Out of the environment, which the pipelines' own code inherits."""
+    return os.environ.pop(variable, "").strip()
+
+
+def _with_problems_named(project: Project) -> Project:
+    for problem in project.problems:
+        console.remark(str(problem))
+    return project
+
+
+def _announcer(words: str, host: str, port: int, as_json: bool) -> Callable[[], None]:
+    """Keeps standard output for this one line: Dagster's processes inherit it, and a pipeline's code may print."""
+    own_output = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+    def announce() -> None:
+        os.write(own_output, f"{json.dumps({'url': url}) if as_json else words.format(url)}\n".encode())
+
+    return announce

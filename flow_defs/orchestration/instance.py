@@ -10,7 +10,8 @@ from flow_defs.services import make_state_folder
 from flow_defs.spec.project import Project
 
 LOCATION_NAME = "flow_defs"
-_DEFAULT_SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
+# Without a log level, each step in a process of its own would announce itself at the terminal.
+_DEFAULT_SETTINGS = "telemetry: {enabled: false}\nnux: {enabled: false}\npython_logs: {python_log_level: INFO}\n"
 
 
 def dagster_home(project: Project) -> Path:

@@ -1,14 +1,10 @@
 """The Dagster UI with access control, in this process, and the daemon beside it."""
 
 import os
-import signal
-import socket
 import subprocess
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import ExitStack
 
 import uvicorn
 from starlette.applications import Starlette
@@ -18,31 +14,27 @@ from flow_defs.server.access import hooks
 from flow_defs.server.access.app import guarded_app
 from flow_defs.server.access.proxy import Proxy
 from flow_defs.server.access.roles import PolicyFiles
-from flow_defs.server.dev import prepare_workspace, require_free_port
+from flow_defs.server.processes import dagster_program, listen, until_stopped
+from flow_defs.server.workspace import enter_workspace
 from flow_defs.spec.problems import FlowError
 from flow_defs.spec.project import Project
-
-_STOP_SECONDS = 20
 
 
 def run_serve(
     project: Project, host: str, port: int, proxy: Proxy, with_daemon: bool, when_ready: Callable[[], None]
 ) -> None:
-    require_free_port(host, port)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    workspace, environment = prepare_workspace(project)
-    os.environ.update(environment)
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
+    listen(host, port).close()
+    with until_stopped(), ExitStack() as stack:
+        workspace = enter_workspace(project)
         instance = stack.enter_context(open_instance(project))
         served = project.state_folder / f"workspace.{os.getpid()}.yaml"
         served.write_text(stack.enter_context(hooks.shared_code_server(instance, workspace)))
         stack.callback(served.unlink)
-        daemon = stack.enter_context(_daemon(served)) if with_daemon else None
+        daemon = stack.enter_context(dagster_program(hooks.DAEMON_COMMAND, served)) if with_daemon else None
         app = guarded_app(stack.enter_context(hooks.open_webserver(instance, served)), proxy, PolicyFiles(project.root))
         server = _server(app)
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = stack.enter_context(socket.create_server((host, port), family=family))
+        # Only now, so that an open port means that it is ready.
+        listener = stack.enter_context(listen(host, port))
         if daemon:
             threading.Thread(target=_stop_with, args=(daemon, server), daemon=True).start()
         when_ready()
@@ -55,19 +47,6 @@ def _server(app: Starlette) -> uvicorn.Server:
     # With proxy_headers, X-Forwarded-For would replace the peer's address, by which the proxy is known.
     config = uvicorn.Config(app, log_level="warning", lifespan="off", proxy_headers=False, timeout_graceful_shutdown=5)
     return uvicorn.Server(config)
-
-
-@contextmanager
-def _daemon(workspace: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    command = [*hooks.DAEMON_COMMAND, "-w", str(workspace), "--log-level", "warning"]
-    daemon = subprocess.Popen(command, cwd=workspace.parent, stdout=sys.stderr)
-    try:
-        yield daemon
-    finally:
-        daemon.send_signal(signal.SIGINT)
-        with suppress(subprocess.TimeoutExpired):
-            daemon.wait(_STOP_SECONDS)
-        daemon.kill()
 
 
 def _stop_with(daemon: "subprocess.Popen[bytes]", server: uvicorn.Server) -> None:

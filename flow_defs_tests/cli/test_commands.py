@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from importlib.metadata import version
 from urllib.parse import urlsplit
 
 import dagster as dg
@@ -71,6 +72,10 @@ def test_the_project_is_found_from_below_or_by_variable(box, tmp_path):
         2,
         0,
     ]
+
+
+def test_the_version(box):
+    assert box.flow("--version").out == f"Flow Defs {version('flow-defs')}\n"
 
 
 def test_save_keeps_the_files_comments(box):

@@ -54,6 +54,7 @@ def test_multiprocess_shares_one_file_and_survives_a_lost_runner(box, notes):
         os.kill(list(victim(notes))[1], signal.SIGKILL)
         assert run.wait(180) == 0, (box.root / "log").read_text()
     assert (box.column("t", "id"), len(box.errors("p"))) == (list(range(100)), 1)
+    assert "DEBUG" not in (box.root / "log").read_text()
     assert len(list(notes.glob("*-*"))) == (3 if os.cpu_count() > 1 else 2)
 
 

@@ -1,7 +1,6 @@
 """Everything that `flow serve` takes from Dagster's private side. test_hooks.py holds Dagster to it."""
 
 import logging
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -26,7 +25,7 @@ from starlette.requests import HTTPConnection
 from flow_defs.orchestration.instance import LOCATION_NAME
 from flow_defs.server.access.roles import ASSET_JOB, RefusedError, Rights, Role, of_instigator
 
-DAEMON_COMMAND = (sys.executable, "-m", "dagster._daemon", "run")
+DAEMON_COMMAND = ("-m", "dagster._daemon", "run")
 _REPOSITORY = "__repository__"
 _ID_SEPARATOR = "::"
 _OFFERED_TO: dict[str, Role] = {

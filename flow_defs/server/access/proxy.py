@@ -23,7 +23,7 @@ class Proxy:
     networks: tuple[IPv4Network | IPv6Network, ...]
     user_header: str
     groups_header: str
-    secret: str | None = field(repr=False)
+    secret: str = field(repr=False)
 
     def identify(self, connection: HTTPConnection) -> Identity | None:
         users = connection.headers.getlist(self.user_header)
@@ -40,7 +40,7 @@ class Proxy:
         peer = (peer.ipv4_mapped or peer) if isinstance(peer, IPv6Address) else peer
         if not any(peer in network for network in self.networks):
             return False
-        return self.secret is None or hmac.compare_digest(_offered_secret(connection), self.secret.encode())
+        return hmac.compare_digest(_offered_secret(connection), self.secret.encode())
 
 
 def _text(header: str) -> str:

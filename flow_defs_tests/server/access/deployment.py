@@ -11,6 +11,8 @@ from dagster._core.scheduler.instigation import TickData, TickStatus
 from flow_defs_tests.sandbox import FLOW
 from flow_defs_tests.servers.processes import free_port, running
 
+SECRET = "known-to-the-proxy-only"
+FROM_THE_PROXY = {"X-Flow-Proxy-Secret": SECRET}
 ROLES = ["nobody", "viewer", "editor", "owner", "admin"]
 REPOSITORY = {"repositoryLocationName": "flow_defs", "repositoryName": "__repository__"}
 ACCESS = {"owners": ["Owner@example.com"], "editors": ["group:data"], "viewers": ["viewer@example.com"]}
@@ -24,6 +26,7 @@ def headers(who):
     return {
         "X-Forwarded-Email": f"{who}@example.com",
         "X-Forwarded-Groups": "staff, data" if who == "editor" else "staff",
+        **FROM_THE_PROXY,
     }
 
 
@@ -72,10 +75,10 @@ class Deployment:
 
 
 @contextmanager
-def serving(box, *options, **environment):
+def serving(box, *options):
     port = free_port()
     command = [FLOW, "serve", "--project", box.root, "--port", port, *options]
-    with running(command, port, log=box.root.parent / "serve.log", env=os.environ | environment):
+    with running(command, port, log=box.root.parent / "serve.log", env=os.environ | {"FLOW_PROXY_SECRET": SECRET}):
         yield Deployment(box, port)
 
 

@@ -6,9 +6,8 @@ from requests.adapters import HTTPAdapter
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from flow_defs_tests.server.access.deployment import headers, serving
+from flow_defs_tests.server.access.deployment import FROM_THE_PROXY, SECRET, headers, serving
 
-SECRET = "known-to-the-proxy-only"
 VERSION = "/graphql?query={version}"
 
 
@@ -22,7 +21,8 @@ def sending_from(address):
 @pytest.mark.parametrize("path", ["/", "/server_info", "/favicon.png", VERSION, "/logs/a/b", "/download_debug/a"])
 def test_no_identity_no_access(served, path):
     assert requests.get(served.url + path).status_code == 401
-    assert requests.get(served.url + path, headers={"X-Forwarded-Groups": "data"}).status_code == 401
+    assert requests.get(served.url + path, headers=FROM_THE_PROXY | {"X-Forwarded-Groups": "data"}).status_code == 401
+    assert requests.get(served.url + path, headers={"X-Forwarded-Email": "admin@example.com"}).status_code == 401
 
 
 def test_headers_count_only_from_the_proxys_address(served):
@@ -34,6 +34,7 @@ def test_headers_count_only_from_the_proxys_address(served):
 def test_two_users_are_none(served):
     connection = http.client.HTTPConnection("127.0.0.1", served.port)
     connection.putrequest("GET", VERSION)
+    connection.putheader("X-Flow-Proxy-Secret", SECRET)
     for who in ("admin", "nobody"):
         connection.putheader("X-Forwarded-Email", f"{who}@example.com")
     connection.endheaders()
@@ -42,7 +43,9 @@ def test_two_users_are_none(served):
 
 def test_a_user_named_like_a_group_is_not_in_it(served):
     query = {"query": "{ runIdsOrError { ... on RunIds { results } } }"}
-    answer = requests.get(f"{served.url}/graphql", params=query, headers={"X-Forwarded-Email": "group:data"})
+    answer = requests.get(
+        f"{served.url}/graphql", params=query, headers=FROM_THE_PROXY | {"X-Forwarded-Email": "group:data"}
+    )
     assert answer.json()["data"]["runIdsOrError"]["results"] == []
 
 
@@ -67,10 +70,8 @@ def test_the_websocket_has_the_same_gate(served, sent):
         connect(f"ws://127.0.0.1:{served.port}/graphql", additional_headers=sent, proxy=None)
 
 
-def test_another_proxy_with_a_secret(box):
-    with serving(
-        box, "--no-daemon", "--trust", "127.0.0.2", "--user-header", "X-User", FLOW_PROXY_SECRET=SECRET
-    ) as served:
+def test_another_proxy(box):
+    with serving(box, "--no-daemon", "--trust", "127.0.0.2", "--user-header", "X-User") as served:
 
         def status(address="127.0.0.2", auth=None, **sent):
             sent = {"X-User": "someone"} | sent
@@ -84,7 +85,7 @@ def test_another_proxy_with_a_secret(box):
 
 @pytest.mark.parametrize(
     ("trusted", "secret", "said"),
-    [("proxy", None, "--trust"), ("10.0.0.0/8", None, "FLOW_PROXY_SECRET"), ("127.0.0.1", "", "16 characters")],
+    [("proxy", SECRET, "--trust"), ("127.0.0.1", None, "FLOW_PROXY_SECRET"), ("127.0.0.1", "short", "16 characters")],
 )
 def test_unsound_settings_are_refused(box, monkeypatch, trusted, secret, said):
     if secret is not None:
