@@ -1,11 +1,11 @@
 # One image for the UI, the daemon, Celery workers and run containers. From the checkout:
 #   docker build -f deploy/Dockerfile --build-context project=PATH/TO/PROJECT -t example/flow:1 .
-FROM python:3.12-slim
+FROM python:3.11-slim
 
 ARG EXTRAS=celery,kafka,k8s,docker
-COPY pyproject.toml README.md /source/
+COPY pyproject.toml requirements.txt README.md /source/
 COPY flow_defs /source/flow_defs
-RUN pip install --no-cache-dir "/source[${EXTRAS}]" && rm -r /source
+RUN pip install --no-cache-dir --constraint /source/requirements.txt "/source[${EXTRAS}]" && rm -r /source
 
 ENV FLOW_PROJECT=/project DAGSTER_HOME=/dagster
 COPY deploy/dagster.yaml /dagster/
