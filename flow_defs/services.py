@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from flow_defs.ledger.ledger import Ledger
+from flow_defs.spec.places import OWN_PLACES, resolved
 from flow_defs.spec.problems import OutageError
 from flow_defs.spec.project import Project
 from flow_defs.spec.systems import FilesSystem
@@ -94,8 +95,7 @@ class Services:
     @property
     def own_locations(self) -> list[str]:
         """Where the project itself writes. Nothing there is a delivery."""
-        places = (self.settings.warehouse, self.settings.error_store, self.settings.staging)
-        return [self._store(url).url for url in places]
+        return [resolved(getattr(self.settings, name), self.project.root) for name in OWN_PLACES]
 
     @property
     def _ledger_file(self) -> Path:

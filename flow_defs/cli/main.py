@@ -23,7 +23,7 @@ from flow_defs.cli import (
     share,
     suggest,
 )
-from flow_defs.spec.problems import DefinitionError, FlowError, OutageError, UsageError, plural
+from flow_defs.spec.problems import DefinitionError, FlowError, UsageError, plural
 
 app = typer.Typer(
     help="YAML ingestion pipelines for Dagster that never lose, double or silently change a record.",
@@ -80,8 +80,14 @@ def main() -> None:
         app()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (FlowError, OSError) as error:
-        sys.exit(report(error if isinstance(error, FlowError) else OutageError(str(error))))
+    except FlowError as error:
+        sys.exit(report(error))
+    except Exception as error:
+        from flow_defs.load.retries import as_outage
+
+        if outage := as_outage(error):
+            sys.exit(report(outage))
+        raise
 
 
 def report(error: FlowError) -> int:

@@ -1,6 +1,6 @@
 """flow recover, and flow maintain."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,8 +13,12 @@ def recover(
     name: NameArgument,
     abandon: Annotated[bool, typer.Option("--abandon", help="Give up a decided load that cannot commit.")] = False,
     accept_gap: Annotated[
-        bool, typer.Option("--accept-gap", help="Go on past messages that a topic has lost.")
+        bool, typer.Option("--accept-gap", help="Go on without input that is gone, or can no longer be read.")
     ] = False,
+    replaced: Annotated[
+        Literal["same", "other"] | None,
+        typer.Option(help="Whether a table or Kafka cluster that has taken another's place holds the same records."),
+    ] = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -25,7 +29,14 @@ def recover(
 
     opened = console.open_project(project)
     with Services(opened) as services:
-        done = mend(services, opened.pipeline(name), Progress(console.remark), abandon=abandon, accept_gap=accept_gap)
+        done = mend(
+            services,
+            opened.pipeline(name),
+            Progress(console.remark),
+            abandon=abandon,
+            accept_gap=accept_gap,
+            replaced=replaced,
+        )
     if as_json:
         console.print_json({"status": "succeeded", "done": done})
     else:

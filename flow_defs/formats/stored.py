@@ -19,6 +19,8 @@ from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import LINE, PART, TextBatch
 from flow_defs.spec.runtime import Csv
 
+# After a field's name, in a record from a topic: the member that stands for that field, whatever its path.
+MESSAGE_KEY = " (message key)"
 _ISO_MOMENT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[0-9.:+Z-]*)?$"
 
 
@@ -112,6 +114,10 @@ class _StoredReader:
             for key, raw in pairs
         ]
         tokens, extra = read_record("{" + ",".join(f"{json.dumps(key)}:{raw}" for key, raw in pairs) + "}", routes)
+        for key, raw in pairs:
+            if key in extra and key.endswith(MESSAGE_KEY) and key.removesuffix(MESSAGE_KEY) in self._options.fields:
+                tokens[key.removesuffix(MESSAGE_KEY)] = raw
+                extra.remove(key)
         # In nested data, a key with a field's own name may mean something else: an order's id is not customer.id.
         # So there it counts only in a record that is keyed by field names throughout.
         by_name = {key for key, _ in pairs if not key.startswith("_")}

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Executable, Row, create_engine, event, insert, inspect, make_url, select
+from sqlalchemy import URL, Connection, Executable, Row, create_engine, event, insert, inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from flow_defs.ledger import tables
@@ -39,9 +39,12 @@ class Database:
             )
             event.listen(self._engine, "connect", _set_up_sqlite)
         else:
+            import psycopg
+
+            # libpq reads the URL, as it does that of a target's system.
             self._engine = create_engine(
-                make_url(location).set(drivername="postgresql+psycopg"),
-                connect_args={"connect_timeout": 10},
+                "postgresql+psycopg://",
+                creator=lambda: psycopg.connect(location, connect_timeout=10),
                 pool_pre_ping=True,
                 hide_parameters=True,
             )

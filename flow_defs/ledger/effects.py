@@ -9,6 +9,7 @@ from flow_defs.ledger import tables
 from flow_defs.ledger.database import in_groups
 from flow_defs.ledger.files import change_files
 from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.owed import Lost, settle, write_off
 from flow_defs.records.stored import Part, Stored
 
 
@@ -35,14 +36,20 @@ class Receipt(Stored):
 
 class Effects(Stored):
     origin: str | None = None
-    # The targets that hold this load's rows, now or from an earlier attempt.
+    # The targets that this load wrote, and those that it left out for having its input already.
     targets: list[str] = []
+    skipped: list[str] = []
     files: list[LoadedFile] = []
     traced: bool = False
     after: dict[str, Any] | None = None
     position: Any = None
     position_before: Any = None
-    catch_up: list[Any] | None = None
+    # The loads whose input this one read again, for a table that had lost it.
+    redone: list[int] = []
+    # It read all of its source, so nothing is owed any more.
+    settles_all: bool = False
+    # Of a recovery, which is journalled like a load.
+    lost: Lost = {}
     # The sources read: what a failed run said of them is outdated.
     sources: list[str] = []
     # Those whose earlier rows this load took the place of; and whether it took the place of all rows.
@@ -55,28 +62,31 @@ class Effects(Stored):
     errors: ErrorBlob | None = None
     # The ids that a replay closed.
     replayed: str | None = None
+    # The loads through which the skipped targets have the replayed records.
+    replayed_via: dict[str, int] = {}
     history: dict[str, str] = {}
     receipt: Receipt | None = None
     changed_targets: list[str] = []
 
+    @property
+    def is_redo(self) -> bool:
+        return bool(self.redone or (self.files and self.files[0].part.redoes))
+
 
 def record_commit(connection: Connection, load: LoadId, effects: Effects, marks: Mapping[str, tuple[str, int]]) -> None:
     """`marks` gives each committed table's id and version."""
-    state: dict[str, Any] = {"last_committed": load.number}
-    state |= {
-        name: value for name in ("origin", "position", "catch_up") if (value := getattr(effects, name)) is not None
-    }
-    connection.execute(update(tables.pipelines).where(tables.pipelines.c.pipeline == load.pipeline).values(state))
-    kept = effects.model_dump(include={"targets", "position", "position_before"})
-    connection.execute(update(tables.loads).where(load.rows_of(tables.loads)).values(plan=None, **kept))
+    if effects.lost:
+        write_off(connection, load.pipeline, effects.lost)
+    _record_load(connection, load, effects)
     for target, (table_id, version) in marks.items():
         set_mark(connection, load, target, table_id, version)
+    _record_deliveries(connection, load, effects)
     _record_files(connection, load, effects)
     _close_errors(connection, load, effects)
     if effects.errors:
         record_errors(connection, load, effects.errors, committed=True)
     if effects.replayed:
-        connection.execute(insert(tables.replays).values(**load.key, blob=effects.replayed))
+        connection.execute(insert(tables.replays).values(**load.key, blob=effects.replayed, via=effects.replayed_via))
     for target, entry in effects.history.items():
         connection.execute(insert(tables.history).values(**load.key, target=target, entry=entry))
     if effects.receipt:
@@ -114,36 +124,79 @@ def forget_failed_attempts(connection: Connection, pipeline: str, sources: list[
         connection.execute(delete(tables.errors).where(of_failed_runs))
 
 
-def _record_files(connection: Connection, load: LoadId, effects: Effects) -> None:
+def _record_load(connection: Connection, load: LoadId, effects: Effects) -> None:
+    loads, mine = tables.loads.c, tables.loads.c.pipeline == load.pipeline
+    state = {"last_committed": load.number, "origin": effects.origin, "position": effects.position}
+    own = {"targets": effects.targets, "wiped": effects.replaced_all, "plan": None}
+    if effects.replaced_all:
+        connection.execute(update(tables.loads).where(mine).values(targets=[], via=None))
+    if effects.settles_all or effects.replaced_all:
+        settle(connection, tables.loads, mine & loads.only_in.is_not(None), {})
+    for group in in_groups(effects.redone):
+        redone = mine & loads.load.in_(group)
+        # Only a ledger that was rebuilt from part of a journal lacks them, and it goes on from here.
+        if connection.scalar(select(loads.load).where(redone).limit(1)):
+            state["position"] = None
+        settle(connection, tables.loads, redone, _carried(load, effects))
+    if not (effects.redone and effects.skipped):
+        own |= {"position": effects.position, "position_before": effects.position_before}
+    connection.execute(update(tables.loads).where(load.rows_of(tables.loads)).values(own))
+    known = {name: value for name, value in state.items() if value is not None}
+    connection.execute(update(tables.pipelines).where(tables.pipelines.c.pipeline == load.pipeline).values(known))
+
+
+def _carried(load: LoadId, effects: Effects) -> dict[str, int]:
+    """A load for some targets adds to the unit that the others hold. One for all of them takes that unit's place."""
+    return dict.fromkeys(effects.targets, load.number) if effects.skipped else {}
+
+
+def _record_deliveries(connection: Connection, load: LoadId, effects: Effects) -> None:
     deliveries = tables.deliveries.c
     mine = deliveries.pipeline == load.pipeline
-    if effects.replaced_all:
-        connection.execute(delete(tables.deliveries).where(mine))
-        # A file that this load did not take has lost its rows, so it waits to be loaded again.
-        files = tables.files.c
-        waiting = {"status": "pending", "loaded": False, "after": None, "revision": files.revision + 1}
-        processed = (files.pipeline == load.pipeline) & (files.status == "processed") & ~files.gone
-        connection.execute(update(tables.files).where(processed).values(waiting))
+    for file in effects.files if effects.is_redo else ():
+        earlier = mine & (deliveries.path == file.part.source) & (deliveries.load == file.part.redoes)
+        if effects.skipped:
+            settle(connection, tables.deliveries, earlier, _carried(load, effects))
+        else:
+            connection.execute(delete(tables.deliveries).where(earlier))
+    if not effects.is_redo:
+        _drop_outdated_deliveries(connection, load, effects)
+    if effects.files and not effects.skipped:
+        replaced = set(effects.replaced)
+        rows = [
+            {**load.key, "path": part.source, "digest": digest, "size": part.size, "modified": part.modified}
+            | {"first_load": part.load, "place": part.order}
+            | {"traced": effects.traced, "replaced": part.source in replaced}
+            for part, digest in ((file.part, file.digest) for file in effects.files)
+        ]
+        connection.execute(insert(tables.deliveries), rows)
+
+
+def _drop_outdated_deliveries(connection: Connection, load: LoadId, effects: Effects) -> None:
+    deliveries = tables.deliveries.c
+    mine, owed = deliveries.pipeline == load.pipeline, deliveries.only_in.is_not(None)
+    if effects.replaced_all or effects.settles_all:
+        connection.execute(delete(tables.deliveries).where(mine if effects.replaced_all else mine & owed))
     for group in in_groups(effects.replaced):
         connection.execute(delete(tables.deliveries).where(mine, deliveries.path.in_(group)))
     if effects.reread:
         earlier = (deliveries.path == bindparam("which")) & (deliveries.load == bindparam("since"))
         connection.execute(delete(tables.deliveries).where(mine, earlier), _reread(effects))
-    if not effects.files:
-        return
-    if connection.scalar(select(deliveries.path).where(mine, deliveries.only_in.is_not(None)).limit(1)):
-        made_whole = (deliveries.path == bindparam("which")) & (deliveries.digest == bindparam("content"))
+    if effects.files and connection.scalar(select(deliveries.path).where(mine, owed).limit(1)):
+        same = (deliveries.path == bindparam("which")) & (deliveries.digest == bindparam("content"))
         connection.execute(
-            delete(tables.deliveries).where(mine, deliveries.only_in.is_not(None), made_whole),
+            delete(tables.deliveries).where(mine, owed, same),
             [{"which": file.part.source, "content": file.digest} for file in effects.files],
         )
-    connection.execute(
-        insert(tables.deliveries),
-        [
-            {**load.key, "path": f.part.source, "digest": f.digest, "size": f.part.size, "traced": effects.traced}
-            for f in effects.files
-        ],
-    )
+
+
+def _record_files(connection: Connection, load: LoadId, effects: Effects) -> None:
+    if effects.replaced_all:
+        # A file that this load did not take has lost its rows, so it waits to be loaded again.
+        files = tables.files.c
+        waiting = {"status": "pending", "loaded": False, "after": None, "revision": files.revision + 1}
+        processed = (files.pipeline == load.pipeline) & (files.status == "processed") & ~files.gone
+        connection.execute(update(tables.files).where(processed).values(waiting))
     done: dict[str, Any] = {"status": "processed", "loaded": True, "returned": False, "forced": False, "gone": False}
     done |= {"error": None, "note": None, "waits_on": None, "archived_to": None}
     changes = {
@@ -154,6 +207,7 @@ def _record_files(connection: Connection, load: LoadId, effects: Effects) -> Non
             "after": effects.after and {**effects.after, "digest": file.digest},
         }
         for file in effects.files
+        if file.part.archived is None
     }
     change_files(connection, load.pipeline, changes)
 
@@ -162,7 +216,7 @@ def _close_errors(connection: Connection, load: LoadId, effects: Effects) -> Non
     mine = tables.errors.c.pipeline == load.pipeline
     if effects.replaced_all or effects.outdates_errors:
         connection.execute(delete(tables.errors).where(mine))
-    for group in in_groups(effects.replaced):
+    for group in () if effects.is_redo else in_groups(effects.replaced):
         connection.execute(delete(tables.errors).where(mine, tables.errors.c.source.in_(group)))
     if effects.reread:
         found_again = (tables.errors.c.source == bindparam("which")) & (tables.errors.c.load >= bindparam("since"))

@@ -50,6 +50,16 @@ class Files:
         """Oldest first."""
         return self._deliveries_by(pipeline, "path", paths)
 
+    def owed(self, pipeline: str) -> list[AnyRow]:
+        """The deliveries that some table has lost, in the order in which they were loaded."""
+        query = select(deliveries).where(deliveries.c.pipeline == pipeline, deliveries.c.only_in.is_not(None))
+        return sorted(self._database.rows(query), key=rank)
+
+    def last_whole(self, pipeline: str) -> AnyRow | None:
+        """The latest delivery that no table is owed."""
+        query = select(deliveries).where(deliveries.c.pipeline == pipeline, deliveries.c.only_in.is_(None))
+        return self._database.row(query.order_by(deliveries.c.first_load.desc(), deliveries.c.place.desc()).limit(1))
+
     def deliveries_of_content(self, pipeline: str, digests: Iterable[str]) -> dict[str, list[AnyRow]]:
         return self._deliveries_by(pipeline, "digest", digests)
 
@@ -57,7 +67,7 @@ class Files:
         found = defaultdict(list)
         for group in in_groups(values):
             query = select(deliveries).where(deliveries.c.pipeline == pipeline, deliveries.c[column].in_(group))
-            for row in self._database.rows(query.order_by(deliveries.c.load)):
+            for row in self._database.rows(query.order_by(deliveries.c.first_load)):
                 found[getattr(row, column)].append(row)
         return dict(found)
 
@@ -69,6 +79,10 @@ class Files:
             current = _revisions(connection, pipeline, changes)
             agreed = {path: values for path, values in changes.items() if current.get(path) == revisions.get(path)}
             _write(connection, pipeline, agreed, current)
+
+
+def rank(delivery: AnyRow) -> tuple[int, int]:
+    return delivery.first_load, delivery.place
 
 
 def remark_on(file: AnyRow) -> str:
@@ -91,7 +105,9 @@ def _write(connection: Connection, pipeline: str, changes: FileChanges, existing
     alike: dict[tuple[bool, tuple[str, ...]], list[dict[str, Any]]] = defaultdict(list)
     for path, values in changes.items():
         key = {"which": path} if path in existing else {"pipeline": pipeline, "path": path}
-        alike[path in existing, tuple(values)].append({**key, **values})
+        # A reason may quote a column's name, and PostgreSQL stores no NUL.
+        reason = {"error": values["error"].replace("\0", "\\0")} if values.get("error") else {}
+        alike[path in existing, tuple(values)].append({**key, **values, **reason})
     this = (files.c.pipeline == pipeline) & (files.c.path == bindparam("which"))
     for (exists, _), rows in alike.items():
         statement = update(files).where(this).values(revision=files.c.revision + 1) if exists else insert(files)

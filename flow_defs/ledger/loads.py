@@ -46,6 +46,11 @@ class Loads:
     def pipeline(self, name: str) -> AnyRow | None:
         return self._database.row(select(pipelines).where(pipelines.c.pipeline == name))
 
+    def position(self, pipeline: str) -> dict[str, Any]:
+        """How far its topics or its table have been read. Empty at first."""
+        known = self.pipeline(pipeline)
+        return (known and known.position) or {}
+
     def pipelines(self) -> Sequence[AnyRow]:
         return self._database.rows(select(pipelines))
 
@@ -61,6 +66,13 @@ class Loads:
     def committed(self, pipeline: str) -> Sequence[AnyRow]:
         query = select(loads).where(loads.c.pipeline == pipeline, loads.c.state == "committed")
         return self._database.rows(query.order_by(loads.c.load))
+
+    def owed(self, pipeline: str) -> list[AnyRow]:
+        """The offset ranges and increments that some table has lost, oldest first."""
+        query = select(loads).where(
+            loads.c.pipeline == pipeline, loads.c.only_in.is_not(None), loads.c.position.is_not(None)
+        )
+        return sorted(self._database.rows(query), key=lambda row: row.load)
 
     def marks(self, pipeline: str) -> dict[str, AnyRow]:
         return {row.target: row for row in self._database.rows(select(marks).where(marks.c.pipeline == pipeline))}

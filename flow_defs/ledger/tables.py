@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
-FORMAT = "1"
+FORMAT = "2"
 
 metadata = MetaData()
 _Json = JSON(none_as_null=True)
@@ -16,6 +16,16 @@ def _key(name: str, column_type: Any = Text) -> Column[Any]:
 
 def _flag(name: str) -> Column[bool]:
     return Column(name, Boolean, nullable=False, default=False)
+
+
+def _owed(table: str) -> Index:
+    condition = text("only_in IS NOT NULL")
+    return Index(f"{table}_owed", "pipeline", sqlite_where=condition, postgresql_where=condition)
+
+
+def _holding() -> list[Column[Any]]:
+    """Which targets have this input, after a recovery: see owed.py."""
+    return [Column("only_in", _Json), Column("via", _Json)]
 
 
 # The prefix lets the ledger share a database with Dagster's own tables.
@@ -33,8 +43,6 @@ pipelines = Table(
     Column("origin", Text),
     # How far topics or a table have been read.
     Column("position", _Json),
-    # After a recovery: stretches to read again, each for some targets only.
-    Column("catch_up", _Json),
 )
 
 runs = Table(
@@ -67,11 +75,15 @@ loads = Table(
     Column("state", Text, nullable=False),
     Column("plan", Text),
     Column("decision", Text),
-    # Of a committed load: the targets that it wrote, and the source's position before and after it.
+    # Of a committed load: the targets that still have what it wrote, and the source's position before and after it.
     Column("targets", _Json),
     Column("position_before", _Json),
     Column("position", _Json),
+    # It started its targets afresh.
+    Column("wiped", Boolean),
+    *_holding(),
     Index("flow_loads_by_run", "pipeline", "run_id"),
+    _owed("flow_loads"),
 )
 
 units = Table(
@@ -140,9 +152,16 @@ deliveries = Table(
     Column("size", BigInteger, nullable=False),
     # Its rows carry _source_file, so they can be replaced.
     _flag("traced"),
-    # Set by a recovery when only these targets still have its rows.
-    Column("only_in", _Json),
+    # What it takes to load it again as it was: its place in the order, and whether it replaced earlier rows.
+    Column("first_load", BigInteger),
+    Column("place", BigInteger),
+    Column("modified", Double),
+    Column("replaced", Boolean),
+    *_holding(),
+    # While it is owed: an archived file with its bytes.
+    Column("copy", _Json),
     Index("flow_deliveries_by_digest", "pipeline", "digest"),
+    _owed("flow_deliveries"),
 )
 
 archives = Table(
@@ -174,7 +193,7 @@ replays = Table(
     _key("pipeline"),
     _key("load", BigInteger),
     Column("blob", Text, nullable=False),
-    Column("only_in", _Json),
+    *_holding(),
 )
 
 outbox = Table(

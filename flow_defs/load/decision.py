@@ -1,5 +1,7 @@
 """A decision: everything that the commit and the finish need, without YAML or user code."""
 
+from pathlib import PurePosixPath
+
 from flow_defs.ledger.effects import Effects
 from flow_defs.ledger.loads import LoadId
 from flow_defs.load.result import Result
@@ -8,14 +10,14 @@ from flow_defs.spec.problems import FlowError
 from flow_defs.storage.store import Store
 from flow_defs.targets.change import Change, Marker
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Decision(Stored):
     format: int = FORMAT
     pipeline: str
     number: int
-    # The pipeline's committed load before this one. Loads that were discarded are not in this chain.
+    # The pipeline's committed load, or recovery, before this one. Loads that were discarded are not in this chain.
     previous: int | None
     # In the order of committing.
     changes: list[Change]
@@ -42,9 +44,19 @@ def write_journal(books: Store, decision: Decision) -> None:
     books.write(_journal_path(decision.load), brief.model_dump_json().encode())
 
 
+def newest_in_journal(books: Store, pipeline: str) -> LoadId | None:
+    names = (PurePosixPath(entry.path).stem for entry in books.list(f"{pipeline}/loads"))
+    number = max(map(int, filter(str.isdigit, names)), default=None)
+    return None if number is None else LoadId(pipeline, number)
+
+
+def has_journal(books: Store, load: LoadId) -> bool:
+    return books.entry(_journal_path(load)) is not None
+
+
 def read_journal(books: Store, load: LoadId) -> Decision:
     path = _journal_path(load)
-    if books.entry(path) is None:
+    if not has_journal(books, load):
         raise FlowError(f"The journal entry {books.locate(path)} is missing. Restore it, or the ledger, from a backup.")
     decision = Decision.model_validate_json(books.read(path))
     if decision.format > FORMAT:

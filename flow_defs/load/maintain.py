@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import delete, select
 
@@ -9,8 +10,8 @@ from flow_defs.ledger import tables
 from flow_defs.load.deciding.history import Entry
 from flow_defs.load.plan import Plan
 from flow_defs.load.progress import Progress
-from flow_defs.load.recover import exclusive
 from flow_defs.load.retries import with_retries
+from flow_defs.load.turns import exclusive
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
 from flow_defs.spec.maintenance import JOB_NAME
@@ -53,14 +54,20 @@ def _still_read(services: Services, name: str) -> list[Frozen]:
         return []
     versions: set[int] = set()
     for row in loads.pipelines():
-        positions = [row.position, *(stretch["until"] for stretch in row.catch_up or ())]
-        versions |= {
-            p["version"] for p in positions if p and p.get("table_id") == state.id and p["version"] <= state.version
-        }
+        positions = (p for p in _needed_positions(services, row.pipeline) if p.get("table_id") == state.id)
+        versions |= {position["version"] for position in positions if position["version"] <= state.version}
     for row in services.ledger.database.rows(select(tables.loads.c.plan).where(tables.loads.c.state == "staging")):
         pinned = Plan.model_validate_json(row.plan).lookups.get(name) if row.plan else None
         versions |= {pinned.version} if pinned else set()
     return [frozen for version in versions if (frozen := table.frozen_at(version))]
+
+
+def _needed_positions(services: Services, pipeline: str) -> list[dict[str, Any]]:
+    """Where it stands, where its last load ended, and the ends of what a table is owed."""
+    loads = services.ledger.loads
+    read = [row for row in loads.committed(pipeline) if row.position and (row.targets or row.via)]
+    owed = (position for row in loads.owed(pipeline) for position in (row.position_before, row.position) if position)
+    return [loads.position(pipeline), *(row.position for row in read[-1:]), *owed]
 
 
 def _prune_history(services: Services, target: str) -> None:
@@ -82,7 +89,7 @@ def _prune_history(services: Services, target: str) -> None:
 def _prune_digests(services: Services, retention_hours: int) -> None:
     for row in services.ledger.loads.pipelines():
         if row.position and "digests" in row.position and row.open_load is None:
-            needed = {row.position["digests"], *(stretch["until"].get("digests") for stretch in row.catch_up or ())}
+            needed = {position.get("digests") for position in _needed_positions(services, row.pipeline)}
             before = min(time.time() - retention_hours * 3600, row.last_load / 1000)
             old = [entry.path for entry in services.books.list(f"{row.pipeline}/digests") if entry.changed < before]
             services.books.delete(set(old) - needed)

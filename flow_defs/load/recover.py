@@ -1,62 +1,54 @@
 """`flow recover`: makes the ledger agree with the tables again, whichever of them was lost or restored."""
 
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from typing import Literal
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import delete, insert, update
 
 from flow_defs.ledger import tables
-from flow_defs.ledger.effects import record_commit, set_mark
-from flow_defs.ledger.files import change_files
+from flow_defs.ledger.effects import record_commit
 from flow_defs.ledger.loads import LoadId, close
 from flow_defs.load.commit import finish
-from flow_defs.load.decision import Decision, read_journal
+from flow_defs.load.decision import Decision, newest_in_journal, read_journal
+from flow_defs.load.losses import Losses
 from flow_defs.load.progress import Progress
-from flow_defs.load.turns import lock_targets, take_lease
+from flow_defs.load.turns import exclusive
+from flow_defs.rejects.store import forget_missing_errors
 from flow_defs.services import Services
+from flow_defs.sources.files.owed import locate_owed
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, UsageError, plural, some
-
-# For each load, the targets that do not have its rows.
-Lost = dict[int, set[str]]
-
-
-@contextmanager
-def exclusive(services: Services, pipeline: str, targets: list[str], progress: Progress) -> Iterator[LoadId]:
-    """Holds a lease and the targets' locks for work that is not a load."""
-    runs, run_id = services.ledger.runs, f"upkeep-{uuid.uuid4()}"
-    runs.start(pipeline, run_id)
-    load = None
-    try:
-        with runs.heartbeat(run_id):
-            load = take_lease(services, pipeline, run_id, progress)
-            lock_targets(services, load, targets, progress)
-            yield load
-    finally:
-        if load:
-            services.ledger.loads.discard(load)
-        runs.end(pipeline, run_id, "skipped", None)
+from flow_defs.spec.problems import FlowError, plural
 
 
 def recover(
-    services: Services, pipeline: Pipeline, progress: Progress, *, abandon: bool, accept_gap: bool
+    services: Services,
+    pipeline: Pipeline,
+    progress: Progress,
+    *,
+    abandon: bool,
+    accept_gap: bool,
+    replaced: Literal["same", "other"] | None,
 ) -> list[str]:
     """Gives what it did, in sentences."""
-    if accept_gap and pipeline.source.kind != "topics":
-        raise UsageError("--accept-gap is for topic pipelines.")
+    kind = pipeline.source.kind
     done = _abandon(services, pipeline) if abandon else []
     with exclusive(services, pipeline.name, pipeline.target_names, progress) as load:
         done += _catch_up_ledger(services, pipeline, load)
-        done += _write_off_lost_rows(services, pipeline, load)
+        done += Losses(services, pipeline, load).write_off(replaced)
         if accept_gap:
-            from flow_defs.sources.topics.offsets import accept_gaps
+            with services.ledger.loads.fenced(load) as connection:
+                if forget_missing_errors(services, connection, pipeline.name):
+                    done.append("Gave up the error records that the error store no longer has.")
+        if kind == "files":
+            done += locate_owed(services, pipeline, load, gives_up=accept_gap)
+        elif kind == "table" and accept_gap:
+            from flow_defs.sources.tables.source import give_up_owed
 
-            done += [
-                f"{s.topic} partition {s.partition} goes on from offset {s.low}, not {s.next}."
-                for s in accept_gaps(services, pipeline, load)
-            ]
+            done += give_up_owed(services, pipeline, load)
+        elif kind == "topics":
+            from flow_defs.sources.topics.gaps import accept_cluster, accept_gaps
+
+            done += accept_cluster(services, pipeline, load, is_same=replaced == "same") if replaced else []
+            done += accept_gaps(services, pipeline, load) if accept_gap else []
     return done
 
 
@@ -95,17 +87,22 @@ def _marks(services: Services, decision: Decision) -> dict[str, tuple[str, int]]
 
 
 def _catch_up_ledger(services: Services, pipeline: Pipeline, holder: LoadId) -> list[str]:
-    """Enters the loads that the tables have and the ledger lacks, from the journal."""
-    known = {row.load for row in services.ledger.loads.committed(pipeline.name)}
-    number = max(
-        (services.warehouse.table(name).marker(pipeline.name) or 0 for name in pipeline.target_names), default=0
-    )
+    """Enters the loads that the ledger lacks, from the journal."""
+    committed = services.ledger.loads.committed(pipeline.name)
+    known = {row.load for row in committed}
+    markers = [services.warehouse.table(name).marker(pipeline.name) or 0 for name in pipeline.target_names]
+    number = max([*markers, _newest_unknown(services, pipeline.name)])
     missing: list[Decision] = []
     while number and number not in known:
         missing.append(read_journal(services.books, LoadId(pipeline.name, number)))
         number = missing[-1].previous or 0
     if not missing:
         return []
+    if not missing[-1].effects.replaced_all and any(row.targets and row.load > number for row in committed):
+        raise FlowError(
+            f"The ledger and the tables tell of different histories of {pipeline.name}. "
+            "Put back the ledger that goes with these tables, or start a new one and recover again."
+        )
     marks = _marks(services, missing[0])
     with services.ledger.loads.fenced(holder) as connection:
         for decision in reversed(missing):
@@ -114,104 +111,21 @@ def _catch_up_ledger(services: Services, pipeline: Pipeline, holder: LoadId) -> 
                 insert(tables.loads).values(**decision.load.key, run_id=decision.result.run_id, state="committed")
             )
             record_commit(connection, decision.load, decision.effects, marks if decision is missing[0] else {})
-        _forget_swept_errors(services, connection, pipeline.name)
-    return [f"Entered {plural(len(missing), 'load')} that the ledger did not have."]
+        # These were archived or deleted long since, so a file under one's name is a new delivery.
+        tidied = (tables.files.c.pipeline == pipeline.name) & tables.files.c.after.is_not(None)
+        connection.execute(update(tables.files).where(tidied).values(returned=True))
+        # Records that were delivered and not kept are no longer in the store. Others may be delivered again.
+        forget_missing_errors(services, connection, pipeline.name)
+    return [f"Entered {plural(sum(not d.effects.lost for d in missing), 'load')} that the ledger did not have."]
 
 
-def _forget_swept_errors(services: Services, connection: Connection, pipeline: str) -> None:
-    """Records that were delivered and not kept are no longer in the store. Others may be delivered again."""
-    stored = {entry.path for entry in services.error_store.list(pipeline)}
-    for table in (tables.outbox, tables.errors, tables.replays):
-        for blob in set(connection.scalars(select(table.c.blob).where(table.c.pipeline == pipeline))) - stored:
-            connection.execute(delete(table).where(table.c.pipeline == pipeline, table.c.blob == blob))
+def _newest_unknown(services: Services, pipeline: str) -> int:
+    """Tables that were lost along with the ledger do not show the last loads, but the journal does.
 
-
-def _write_off_lost_rows(services: Services, pipeline: Pipeline, holder: LoadId) -> list[str]:
-    """Makes what a vanished or restored table no longer has wait to be loaded again, into that table alone."""
-    ledger, name = services.ledger, pipeline.name
-    loads, marks = ledger.loads.committed(name), ledger.loads.marks(name)
-    lost: Lost = {}
-    now: dict[str, tuple[LoadId, str, int] | None] = {}
-    done = []
-    for target in pipeline.target_names:
-        table = services.warehouse.table(target)
-        state = table.state()
-        marker = (table.marker(name) or 0) if state else 0
-        undone = table.undone_loads(name, 0) if marker else set()
-        gone = [row.load for row in loads if target in row.targets and (row.load > marker or row.load in undone)]
-        for number in gone:
-            lost.setdefault(number, set()).add(target)
-        now[target] = (LoadId(name, marker), state.id, state.version) if state and marker else None
-        if gone:
-            done.append(f"{target} lacks {plural(len(gone), 'load')}, which will be loaded into it again.")
-        elif target in marks and now[target] is None:
-            done.append(f"{target} starts afresh.")
-    with ledger.loads.fenced(holder) as connection:
-        for target, mark in now.items():
-            connection.execute(
-                delete(tables.marks).where(tables.marks.c.pipeline == name, tables.marks.c.target == target)
-            )
-            if mark:
-                set_mark(connection, mark[0], target, *mark[1:])
-        left = {
-            row.load: sorted(set(row.targets) & set(pipeline.target_names) - lost[row.load])
-            for row in loads
-            if row.load in lost
-        }
-        done += _write_off(connection, name, left)
-        _rewind(connection, pipeline, [row for row in loads if row.position is not None], left)
-    return done
-
-
-def _write_off(connection: Connection, pipeline: str, left: Mapping[int, list[str]]) -> list[str]:
-    """`left` has, for each load that some target lacks, the targets that still have it."""
-    paths: set[str] = set()
-    for number, only_in in left.items():
-        load = LoadId(pipeline, number)
-        paths.update(connection.scalars(select(tables.deliveries.c.path).where(load.rows_of(tables.deliveries))))
-        connection.execute(update(tables.loads).where(load.rows_of(tables.loads)).values(targets=only_in))
-        history = load.rows_of(tables.history) & tables.history.c.target.not_in(only_in)
-        connection.execute(delete(tables.history).where(history))
-        for table in (tables.deliveries, tables.replays):
-            of_load = load.rows_of(table)
-            connection.execute(
-                update(table).where(of_load).values(only_in=only_in) if only_in else delete(table).where(of_load)
-            )
-        for table in () if only_in else (tables.errors, tables.requests):
-            connection.execute(delete(table).where(load.rows_of(table)))
-    rows = connection.execute(select(tables.files).where(tables.files.c.pipeline == pipeline)).all()
-    unloaded = {"loaded": False, "returned": True, "after": None, "note": None}
-    changes = {
-        row.path: unloaded | {"status": "missing" if row.gone else "pending"} for row in rows if row.path in paths
-    }
-    change_files(connection, pipeline, changes)
-    away = [row.archived_to or row.path for row in rows if row.path in paths and row.gone]
-    done = [f"{plural(len(paths) - len(away), 'file')} pending again."] if len(paths) > len(away) else []
-    if away:
-        done.append(
-            f"{plural(len(away), 'file')} no longer in the source. Put back, each will be loaded: {some(away)}."
-        )
-    return done
-
-
-def _rewind(connection: Connection, pipeline: Pipeline, loads: list[Any], left: Mapping[int, list[str]]) -> None:
-    """Topics and tables go back to the first load that is lacking, and then over each stretch for its own targets."""
-    first = next((index for index, row in enumerate(loads) if row.load in left), None)
-    if first is None:
-        return
-    stretches: list[dict[str, Any]] = []
-    for row in loads[first:]:
-        skip = left.get(row.load, sorted(set(row.targets) & set(pipeline.target_names)))
-        if stretches and stretches[-1]["skip"] == skip:
-            stretches.pop()
-        stretches.append({"until": row.position, "skip": skip})
-        # The stretches stand for these loads from now on.
-        this = LoadId(pipeline.name, row.load).rows_of(tables.loads)
-        connection.execute(update(tables.loads).where(this).values(position=None, targets=[]))
-    known = tables.pipelines.c.pipeline == pipeline.name
-    stretches += connection.scalar(select(tables.pipelines.c.catch_up).where(known)) or []
-    if not stretches[-1]["skip"]:
-        stretches.pop()
-    connection.execute(
-        update(tables.pipelines).where(known).values(position=loads[first].position_before, catch_up=stretches)
-    )
+    Its newest entry may never have been committed. Then no table has it, so it is loaded once like any lost load.
+    """
+    loads, newest = services.ledger.loads, newest_in_journal(services.books, pipeline)
+    known = loads.pipeline(pipeline)
+    if newest is None or loads.get(newest) or newest.number <= ((known and known.last_committed) or 0):
+        return 0
+    return 0 if read_journal(services.books, newest).effects.replaced_all else newest.number

@@ -33,7 +33,10 @@ def with_retries(retries: int, attempt: Callable[[], T]) -> T:
 def as_outage(error: Exception) -> OutageError | None:
     if isinstance(error, OutageError):
         return error
-    first_line = str(error).partition("\n")[0]
+    lines = str(error).splitlines() or [""]
+    # DuckDB retells an exception from a store with its traceback.
+    told = (line for line in lines[1:] if not line.startswith(" "))
+    first_line = next(told, "") if "Traceback (most recent call last)" in lines[0] else lines[0]
     # DuckDB and Polars wrap what the operating system, or a store that they called, has raised.
     wrapped = any(sign in first_line for sign in ("OutageError", "FileNotFoundError", "IO Error", "os error"))
     if wrapped or isinstance(error, OSError | duckdb.IOException):

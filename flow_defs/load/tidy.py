@@ -1,5 +1,6 @@
 """What follows a load: delivery, archiving and clean-up. Each can be repeated, and none holds up the next load."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -44,5 +45,6 @@ def _sweep_staging(services: Services, load: LoadId) -> None:
     chunks = services.ledger.loads.finished_chunks(load.pipeline).values()
     needed = {blob.path.split("/")[1] for chunk in chunks for blob in ChunkReport.model_validate_json(chunk).blobs}
     for folder in services.staging.folders(load.pipeline):
-        if folder.isdigit() and int(folder) <= load.number and folder not in needed:
+        # A load's number counts milliseconds. Someone else's folder may be named after a year or a day.
+        if re.fullmatch(r"\d{13}", folder) and int(folder) <= load.number and folder not in needed:
             services.staging.delete_folder(f"{load.pipeline}/{folder}")

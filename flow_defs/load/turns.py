@@ -1,7 +1,9 @@
 """Waiting for the lease and for target locks. Whoever finds a dead holder ends its load, one way or the other."""
 
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from flow_defs.ledger.loads import FencedError, LoadId
 from flow_defs.load.commit import carry_out
@@ -31,6 +33,23 @@ def lock_targets(services: Services, load: LoadId, targets: Sequence[str], progr
     waiting = _Waiting(services, progress, None)
     while holder := services.ledger.loads.lock(load, targets):
         waiting.for_(holder)
+
+
+@contextmanager
+def exclusive(services: Services, pipeline: str, targets: list[str], progress: Progress) -> Iterator[LoadId]:
+    """Holds a lease and the targets' locks for work that is not a load."""
+    runs, run_id = services.ledger.runs, f"upkeep-{uuid.uuid4()}"
+    runs.start(pipeline, run_id)
+    load = None
+    try:
+        with runs.heartbeat(run_id):
+            load = take_lease(services, pipeline, run_id, progress)
+            lock_targets(services, load, targets, progress)
+            yield load
+    finally:
+        if load:
+            services.ledger.loads.discard(load)
+        runs.end(pipeline, run_id, "skipped", None)
 
 
 class _Waiting:

@@ -13,8 +13,10 @@ from flow_defs.orchestration.names import TRIGGER_TAG
 from flow_defs.orchestration.reaping import loads_pipeline, reap_dead_runs, unfinished_runs
 from flow_defs.orchestration.reporting import file_table, lag_observation
 from flow_defs.services import Services
+from flow_defs.sources.files.owed import waits_in_archive
 from flow_defs.sources.files.selection import is_settled, narrowed
 from flow_defs.sources.files.sync import sync
+from flow_defs.sources.owed import owed_loads
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError, plural, some
@@ -78,6 +80,8 @@ def _look_at_files(services: Services, pipeline: Pipeline) -> _Look:
     unsettled = [row.path for row in pending if not row.loaded and not is_settled(row, wanted)]
     failed = [row.path for row in files.with_status(pipeline.name, "failed")] if pipeline.overwrites and pending else []
     observation = file_table(services, pipeline)
+    if waits_in_archive(services, pipeline):
+        return _Look(True, "A table is owed files that are in the archive.", observation)
     if failed:
         return _Look(False, f"The overwrite is held back by the failed {some(failed)}.", observation)
     if unsettled and (pipeline.overwrites or len(unsettled) == len(pending)):
@@ -86,7 +90,7 @@ def _look_at_files(services: Services, pipeline: Pipeline) -> _Look:
 
 
 def _look_at_table(services: Services, pipeline: Pipeline) -> _Look:
-    from flow_defs.sources.tables import has_news
+    from flow_defs.sources.tables.source import has_news
 
     is_due = has_news(services, pipeline)
     return _Look(is_due, f"{pipeline.source.table} has {'changed' if is_due else 'not changed'}.")
@@ -101,7 +105,8 @@ def _look_at_topics(services: Services, pipeline: Pipeline) -> _Look:
     idle_seconds, latest = pipeline.runtime.batch.idle_seconds, services.ledger.runs.latest(pipeline.name, 1)
     is_idle = idle_seconds >= 0 and (not latest or time.time() - (latest[0].ended_at or 0) >= idle_seconds)
     partitions = [{"topic": s.topic, "partition": s.partition, "next offset": s.next, "lag": s.lag} for s in standings]
-    is_due = lag > 0 or is_idle or any(standing.is_lost for standing in standings)
+    is_owed = bool(owed_loads(services, pipeline))
+    is_due = lag > 0 or is_idle or is_owed or any(standing.is_lost for standing in standings)
     return _Look(is_due, f"{plural(lag, 'message')} waiting.", lag_observation(pipeline, lag, partitions))
 
 
@@ -119,8 +124,9 @@ def _obstacle(instance: dg.DagsterInstance, services: Services, pipeline: Pipeli
             return f"Run {record.dagster_run.run_id} has not finished."
     definition = definition_digest(services.project, pipeline)
     last = next((run for run in services.ledger.runs.latest(pipeline.name, 1) if run.definition == definition), None)
-    if last and last.status == "failed" and last.result["fault"] == "data" and pipeline.source.kind != "files":
-        # A file at fault steps aside. A message or a row cannot, so every run would fail on it again.
+    # A file at fault steps aside. A message, a row or an archived copy cannot, so every run would fail on it again.
+    is_stuck = pipeline.source.kind != "files" or waits_in_archive(services, pipeline)
+    if last and last.status == "failed" and last.result["fault"] == "data" and is_stuck:
         return f"The last run failed on its data. Change the pipeline, or run it by hand. {last.result['error']}"
     # A run may also fail before it reaches the ledger, as when its image is wrong.
     launched = instance.get_run_records(dg.RunsFilter(job_name=pipeline.name), limit=_RECENT_RUNS)

@@ -47,6 +47,7 @@ class TextBatch:
     # Row indexes to those records as read: JSON objects under the source's own names, extra columns included.
     originals: Callable[[pl.Series], pl.Series]
     # Records that could not be split into fields. `record` is their raw text as a JSON string.
+    # A further column `reading` takes the place of the batch's.
     damaged: pl.DataFrame = field(default_factory=DAMAGED_SCHEMA.to_frame)
     # For optional fields that only some records lack: true where a record does.
     absent: dict[str, pl.Series] = field(default_factory=dict)

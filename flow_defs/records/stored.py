@@ -7,12 +7,20 @@ class Stored(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
+class Copy(Stored):
+    """A file in an archive."""
+
+    url: str
+    path: str
+    version: str
+
+
 class Part(Stored):
     """One file, offset range, request or table increment of a load."""
 
     # The path, topic or table.
     source: str
-    # Its place among all parts ever loaded. A replay keeps that of the load which set the records aside.
+    # Its place among all parts ever loaded. Input that is replayed or loaded again keeps its first place.
     load: int = 0
     order: int = 0
     size: int = 0
@@ -23,6 +31,9 @@ class Part(Stored):
     partition: int | None = None
     start: int | None = None
     end: int | None = None
+    # Of a file that a table is owed: the load of that delivery, and where to read it if it has left the source.
+    redoes: int | None = None
+    archived: Copy | None = None
 
     @property
     def label(self) -> str:

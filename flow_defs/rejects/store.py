@@ -1,10 +1,12 @@
 """The error store: one Parquet file for each load that had bad records. The ledger says which are open."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
+from sqlalchemy import Connection, delete, select
 
 from flow_defs.ledger import tables
 from flow_defs.ledger.effects import ErrorBlob
@@ -13,6 +15,7 @@ from flow_defs.records.batch import LINE, PART
 from flow_defs.records.rejects import DERIVED
 from flow_defs.records.stored import Part
 from flow_defs.services import Services
+from flow_defs.spec.problems import FlowError, some
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import Sql, literal, quoted
 
@@ -21,6 +24,7 @@ PUBLIC_COLUMNS = (
     *("id", "pipeline", "run_id", "file", "line", "topic", "partition", "offset"),
     *("stage", "field", "code", "message"),
 )
+_OWN_FILE = re.compile(r"(\d{13})-(replayed-)?[0-9a-f]{32}\.parquet")
 _PART_SCHEMA = {
     "source": pl.String,
     "load": pl.Int64,
@@ -78,29 +82,33 @@ def store_errors(
 def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
     """A view of the open error records, or None if there can be none.
 
-    It adds `committed`, and `only_in`: the targets (as JSON) that still have a record which a recovery reopened.
+    It adds `committed`, and `reopened`: a replay that some targets have lost since, and the others still hold.
     """
     listed = services.ledger.rows(tables.errors, pipeline)
     if not listed:
         return None
+    replays = services.ledger.rows(tables.replays, pipeline)
+    if missing := {row.blob for row in (*listed, *replays)} - _stored_files(services, pipeline):
+        raise FlowError(
+            f"The error store lacks {some(sorted(missing))}. Restore it from a backup, "
+            f"or give up those error records with: flow recover {pipeline} --accept-gap"
+        )
     stored = sql.parquet(services.error_store, sorted({row.blob for row in listed}))
     sources = pl.DataFrame({name: [getattr(row, name) for row in listed] for name in ("load", "source", "committed")})
     query = f"SELECT * FROM {stored} JOIN {sql.table(f'FROM {sql.register(sources)}')} USING (load, source)"
-    replays = services.ledger.rows(tables.replays, pipeline)
     if not replays:
-        return sql.view(f"SELECT *, NULL::VARCHAR AS only_in FROM ({query})")
-    numbers = [row.load for row in replays]
-    partly = ", ".join("NULL" if row.only_in is None else literal(json.dumps(row.only_in)) for row in replays)
+        return sql.view(f"SELECT *, NULL::BIGINT AS reopened FROM ({query})")
     closed = (
-        f"SELECT id, {numbers}[file_index::INT + 1] AS load, ([{partly}]::VARCHAR[])[file_index::INT + 1] AS only_in "
-        f"FROM {sql.parquet(services.error_store, [row.blob for row in replays])}"
+        f"SELECT id, max({[row.load for row in replays]}[file_index::INT + 1]) AS load "
+        f"FROM {sql.parquet(services.error_store, [row.blob for row in replays])} GROUP BY id"
     )
+    is_open = "c.id IS NULL"
+    if owed := ", ".join(str(row.load) for row in replays if row.only_in is not None):
+        # A record that failed again in that replay is open as its later self.
+        is_open += f" OR (c.load IN ({owed}) AND e.load = (SELECT max(load) FROM ({query}) WHERE id = e.id))"
     return sql.view(
-        f"""WITH closed AS (
-                SELECT id, max(load) AS load, arg_max_null(only_in, load) AS only_in FROM ({closed}) GROUP BY id
-            )
-            SELECT e.*, c.only_in FROM ({query}) e LEFT JOIN closed c ON c.id = e.id AND c.load > e.load AND e.committed
-            WHERE c.id IS NULL OR c.only_in IS NOT NULL"""
+        f"SELECT e.*, c.load AS reopened FROM ({query}) e "
+        f"LEFT JOIN ({closed}) c ON c.id = e.id AND c.load > e.load AND e.committed WHERE {is_open}"
     )
 
 
@@ -125,14 +133,32 @@ def as_json(error: dict[str, Any]) -> str:
 def sweep_errors(services: Services, load: LoadId) -> None:
     """Removes the files, up to this load's, that nothing refers to: they hold raw data."""
     unused = {
-        entry.path
-        for entry in services.error_store.list(load.pipeline, enter=lambda folder: False)
-        if (number := entry.path.removeprefix(f"{load.pipeline}/").partition("-")[0]).isdigit()
-        and int(number) <= load.number
+        path
+        for path in _stored_files(services, load.pipeline)
+        if (own := _OWN_FILE.fullmatch(path.removeprefix(f"{load.pipeline}/"))) and int(own[1]) <= load.number
     }
     for table in (tables.errors, tables.outbox, tables.replays) if unused else ():
         unused -= {row.blob for row in services.ledger.rows(table, load.pipeline)}
     services.error_store.delete(unused)
+
+
+def forget_missing_errors(services: Services, connection: Connection, pipeline: str) -> bool:
+    """Drops what the ledger lists and the store lacks. True if there was any."""
+    stored, found = _stored_files(services, pipeline), False
+    for table in (tables.outbox, tables.errors, tables.replays):
+        for row in connection.execute(select(table).where(table.c.pipeline == pipeline)).all():
+            if row.blob not in stored:
+                found = True
+                connection.execute(delete(table).where(table.c.pipeline == pipeline, table.c.blob == row.blob))
+                if table is tables.replays:
+                    # Nobody knows any more which of the earlier records it loaded.
+                    earlier = (tables.errors.c.pipeline == pipeline) & (tables.errors.c.load < row.load)
+                    connection.execute(delete(tables.errors).where(earlier))
+    return found
+
+
+def _stored_files(services: Services, pipeline: str) -> set[str]:
+    return {entry.path for entry in services.error_store.list(pipeline, enter=lambda folder: False)}
 
 
 def keep_failure_detail(services: Services, pipeline: str, run_id: str, detail: str) -> str:

@@ -6,7 +6,7 @@ from flow_defs.sources.source import Run, Source
 
 _SOURCES = {
     "files": "files.source:FileSource",
-    "table": "tables:TableSource",
+    "table": "tables.source:TableSource",
     "topics": "topics.source:TopicSource",
     "http": "requests:RequestSource",
     "replay": "replay:ReplaySource",

@@ -1,6 +1,5 @@
 """Open error records as a source. Each keeps the place in the order that it had when it was read."""
 
-import json
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import polars as pl
 from flow_defs.formats.reading import parse_stored
 from flow_defs.ledger import tables
 from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.owed import holders
 from flow_defs.records.arrival import Arrival, Piece, Pieces
 from flow_defs.records.batch import LINE, PART, TextBatch
 from flow_defs.records.rejects import DERIVED, IDENTITY, Resume
@@ -18,12 +18,12 @@ from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
 from flow_defs.sources.grouping import keeps_parts_apart, read_options
 from flow_defs.sources.source import Findings, Selection, Source, Unit
-from flow_defs.sources.tables import TABLE_READING, table_batch
-from flow_defs.sources.topics.messages import TOMBSTONE_READING, tombstone_batch, with_optional_key
+from flow_defs.sources.tables.source import TABLE_READING, table_batch
+from flow_defs.sources.topics.messages import TOMBSTONE_READING, tombstone_batch, with_keys, with_optional_key
 from flow_defs.spec.problems import UsageError, some
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.blobs import write_frame, write_query
-from flow_defs.storage.sql import literal, quoted
+from flow_defs.storage.sql import quoted
 from flow_defs.usercode.runner import UserCode
 
 _MOST_RECORDS = 100_000
@@ -61,13 +61,11 @@ class ReplaySource(Source):
                 wanted = sql.parquet(self.services.staging, [self.run.corrections])
             join = "JOIN" if self.run.corrections else "LEFT JOIN"
             chosen = sql.table(f"SELECT * FROM {view} {join} {wanted} c USING (id) WHERE committed")
-            groups = sql.rows(f"SELECT DISTINCT only_in FROM {chosen} ORDER BY 1 NULLS LAST")
+            groups = sql.rows(f"SELECT DISTINCT reopened FROM {chosen} ORDER BY 1 NULLS LAST")
             if not groups:
                 return Selection()
-            only_in = groups[0][0]
-            chosen = sql.view(
-                f"FROM {chosen} WHERE only_in IS NOT DISTINCT FROM {literal(only_in) if only_in else 'NULL'}"
-            )
+            reopened = groups[0][0]
+            chosen = sql.view(f"FROM {chosen} WHERE reopened IS NOT DISTINCT FROM {reopened or 'NULL'}")
             place = "part_load, part_order, source"
             about = "any_value(part_size), any_value(part_modified), any_value(part_delivery), any_value(partition)"
             parts = [
@@ -88,10 +86,14 @@ class ReplaySource(Source):
             afresh = "correction IS NULL AND original IS NOT NULL"
             rows = f"""
                 SELECT id, (dense_rank() OVER (ORDER BY {place}) - 1)::INT AS {PART}, place AS {LINE},
-                    derived AS {DERIVED}, coalesce(correction, original, record) AS record, reading,
+                    derived AS {DERIVED}, coalesce(correction, original, record) AS record, reading ->> 'key' AS key,
+                    CASE WHEN key IS NULL THEN reading ELSE json_merge_patch(reading, '{{"key": null}}')::VARCHAR END
+                        AS reading,
                     CASE WHEN NOT ({afresh}) THEN resume END AS resume
                 FROM {chosen} ORDER BY {quoted(IDENTITY)}"""
-            selection = Selection(parts=parts, skip=json.loads(only_in or "[]"))
+            selection = Selection(parts=parts)
+            for replay in self.ledger.rows(tables.replays, self.name, tables.replays.c.load == reopened):
+                selection.skip, selection.effects.replayed_via = replay.only_in, holders(replay, replay.only_in)
             selection.input = write_query(sql, self.services.staging, load.folder, rows)
             prefix = f"{self.name}/{load.number}-replayed-"
             selection.effects.replayed = write_query(
@@ -127,7 +129,10 @@ class ReplaySource(Source):
             types = ADDED_COLUMNS | types if pipeline.source.fields else types
             return [Arrival(table_batch(_as_text(records, list(types)), places, pipeline, types))]
         options = with_optional_key(read_options(self.run), pipeline.source.key_field)
-        return [Arrival(parse_stored(records.select(PART, LINE, "record"), reading, options))]
+        batch = parse_stored(records.select(PART, LINE, "record"), reading, options)
+        if pipeline.source.key_field and records["key"].count():
+            batch = with_keys(batch, records.select(PART, LINE, "key"), pipeline.source.key_field, options)
+        return [Arrival(batch)]
 
 
 def _as_text(records: pl.DataFrame, names: list[str]) -> pl.DataFrame:

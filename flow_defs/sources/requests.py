@@ -29,7 +29,11 @@ class RequestSource(Source):
             for earlier in self.ledger.rows(tables.requests, self.name, tables.requests.c.key == key):
                 if earlier.digest != digest:
                     raise KeyReusedError("This Idempotency-Key was used for a request with another body.")
-                return Selection(answered=earlier.result)
+                first = self.ledger.loads.get(LoadId(self.name, earlier.load))
+                if first is None or first.only_in is None:
+                    return Selection(answered=earlier.result)
+                part.load, selection.skip, selection.effects.redone = first.load, first.only_in, [first.load]
+                return selection
             selection.effects.receipt = Receipt(key=key, digest=digest, result={})
         return selection
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flow_defs.spec import runtime_rules
 from flow_defs.spec.pipeline import Output, Pipeline
+from flow_defs.spec.places import OWN_PLACES, resolved
 from flow_defs.spec.problems import suggest
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.settings_rules import Findings
@@ -18,7 +19,7 @@ _MODES = {
 
 
 def check(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequence[Pipeline]) -> Findings:
-    yield from _check_source(pipeline, settings, pipelines)
+    yield from _check_source(pipeline, settings, root, pipelines)
     yield from _check_automation(pipeline)
     for index, step in enumerate(pipeline.steps):
         for name in step.lookups:
@@ -40,7 +41,7 @@ def check(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequenc
         yield ("runtime", *key), message
 
 
-def _check_source(pipeline: Pipeline, settings: Settings, pipelines: Sequence[Pipeline]) -> Findings:
+def _check_source(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequence[Pipeline]) -> Findings:
     source = pipeline.source
     if source.system is not None:
         wanted, label = (FilesSystem, "files") if source.kind == "files" else (KafkaSystem, "kafka")
@@ -50,6 +51,10 @@ def _check_source(pipeline: Pipeline, settings: Settings, pipelines: Sequence[Pi
             yield ("source", "system"), f"'{source.system}' is not a {label} system. {suggest(source.system, suitable)}"
         elif isinstance(system, FilesSystem) and system.url.startswith("gs://"):
             yield ("source", "system"), "files are read from a folder or S3; gs:// only receives error records"
+        elif isinstance(system, FilesSystem):
+            for name in OWN_PLACES:
+                if resolved(getattr(settings, name), root) == resolved(system.url, root):
+                    yield ("source", "system"), f"this is also the project's {name}; give that a folder of its own"
     if source.table is not None:
         table = settings.targets.get(source.table)
         if table is None:

@@ -114,7 +114,7 @@ def _read_settings(root: Path) -> tuple[Settings, Document, Secrets]:
     settings, invalid = validate(Settings, {} if document.data is None else document.data, document)
     problems += unset + [problem for problem in invalid if problem.line not in {p.line for p in unset}]
     if settings:
-        problems += [document.problem(key, message) for key, message in settings_rules.check(settings)]
+        problems += [document.problem(key, message) for key, message in settings_rules.check(settings, root)]
     if settings is None or problems:
         raise DefinitionError([replace(p, message=secrets.redact(p.message)) for p in sorted(problems, key=_place)])
     return settings, document, secrets

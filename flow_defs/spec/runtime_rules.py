@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flow_defs.spec.destination_rules import check_destination
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.places import DEFAULT_ARCHIVE, lies_in, resolved
 from flow_defs.spec.runtime import Runtime
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.settings_rules import Findings
@@ -74,7 +75,7 @@ def check(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) 
     if runtime.serialization.reader and (missing := missing_function(runtime.serialization.reader, root)):
         yield ("serialization", "reader"), missing
     yield from _check_selection(runtime, pipeline)
-    yield from _check_after(runtime, pipeline, settings)
+    yield from _check_after(runtime, pipeline, settings, root)
     yield from _check_routes(runtime, pipeline, settings)
 
 
@@ -100,7 +101,7 @@ def _check_selection(runtime: Runtime, pipeline: Pipeline) -> Findings:
         yield ("files", "on_change"), "an overwrite with `read: full` cannot skip any of its files"
 
 
-def _check_after(runtime: Runtime, pipeline: Pipeline, settings: Settings) -> Findings:
+def _check_after(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) -> Findings:
     after = runtime.after
     system = settings.systems.get(pipeline.source.system or "")
     if after.archive_url and "://" in after.archive_url and not after.archive_url.startswith(("s3://", "file://")):
@@ -108,6 +109,11 @@ def _check_after(runtime: Runtime, pipeline: Pipeline, settings: Settings) -> Fi
     is_on_s3 = isinstance(system, FilesSystem) and system.url.startswith("s3://")
     if is_on_s3 and after.action == "archive" and not after.external and after.archive_url is None:
         yield ("after", "action"), "archiving from S3 needs `archive_url`"
+    elif isinstance(system, FilesSystem) and after.action == "archive" and not after.external:
+        archive, source = resolved(after.archive_url or DEFAULT_ARCHIVE, root), resolved(system.url, root)
+        # Any other archive inside the system is left out of its listing.
+        if lies_in(archive, source) and lies_in(f"{source}/{(pipeline.source.path or '').removeprefix('./')}", archive):
+            yield ("after", "archive_url"), "the pipeline reads from there, so it would load its own archive again"
 
 
 def _check_routes(runtime: Runtime, pipeline: Pipeline, settings: Settings) -> Findings:

@@ -1,9 +1,12 @@
 """What the parts of flow.yaml must agree on."""
 
 from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
 
 from flow_defs.spec.document import Key
 from flow_defs.spec.model import repeated
+from flow_defs.spec.places import OWN_PLACES, resolved
 from flow_defs.spec.problems import suggest
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.systems import FilesSystem, PostgresSystem
@@ -13,7 +16,10 @@ Findings = Iterator[tuple[Key, str]]
 _LONGEST_POSTGRES_NAME = 63
 
 
-def check(settings: Settings) -> Findings:
+def check(settings: Settings, root: Path) -> Findings:
+    for first, second in combinations(OWN_PLACES, 2):
+        if resolved(getattr(settings, first), root) == resolved(getattr(settings, second), root):
+            yield (second,), f"this is also the {first}, and each removes files that it does not know. Give it its own"
     for name in repeated(list(settings.targets)):
         yield ("targets", name), "another target has this name in other letter case"
     for name, system in settings.systems.items():
@@ -58,6 +64,5 @@ def _check_execution(settings: Settings) -> Findings:
 
 def local_state(settings: Settings) -> dict[str, str]:
     """The settings that tie a project to one machine, and what they would have to be."""
-    places = ["staging", "error_store", "warehouse"]
-    local = {name: "s3://bucket/prefix" for name in places if not getattr(settings, name).startswith("s3://")}
+    local = {name: "s3://bucket/prefix" for name in OWN_PLACES if not getattr(settings, name).startswith("s3://")}
     return local if settings.state else local | {"state": "a PostgreSQL URL"}

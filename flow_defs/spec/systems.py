@@ -1,5 +1,6 @@
 """The systems that a project reads from and writes to."""
 
+import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -7,11 +8,20 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from flow_defs.spec.model import Model
 
+_HOST = r"(\[[^\]@/]*\]|[^:@/?,\s]*)(:\d*)?"
+_POSTGRES_ADDRESS = re.compile(rf"(([^@/%\s]|%[0-9a-fA-F]{{2}})*@)?{_HOST}(,{_HOST})*(/[^@?]*)?(\?\S*)?")
+
 
 def _postgres_url(url: str) -> str:
     scheme, separator, rest = url.partition("://")
     if not separator or scheme.partition("+")[0] not in ("postgresql", "postgres"):
         raise ValueError("give a URL such as postgresql://user:password@host/database")
+    if not _POSTGRES_ADDRESS.fullmatch(rest):
+        # Left to libpq, part of the password would be taken for the host, and shown.
+        raise ValueError(
+            "this is not user:password@host:port/database. "
+            "In a password, write a space, @, / or % as %20, %40, %2F or %25"
+        )
     return f"postgresql://{rest}"
 
 

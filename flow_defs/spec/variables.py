@@ -11,7 +11,7 @@ from flow_defs.spec.model import NullText
 from flow_defs.spec.problems import Problem
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:(\S+)@|[?&]password=([^&\s]+)")
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:(.+)@|[?&]password=([^&\s]+)")
 _SECRET_KEY = re.compile(r"password|secret|token|key\.pem|connection_string|api_key|jaas", re.IGNORECASE)
 # A shorter value, such as a port or `dev`, would blank out parts of ordinary words.
 _SHORTEST_MASKED = 4

@@ -40,7 +40,7 @@ class LocalStore(Store):
 
     def entry(self, path: str) -> Entry | None:
         with self._outages("read", path), suppress(FileNotFoundError, NotADirectoryError):
-            return _entry(path, (self.root / path).stat())
+            return _entry(path, self._file(path).stat())
         return None
 
     @contextmanager
@@ -67,7 +67,7 @@ class LocalStore(Store):
 
     @contextmanager
     def writing(self, path: str, *, replace: bool = True) -> Iterator[Path]:
-        final = self.root / path
+        final = self._file(path)
         draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
         with self._outages("write", path):
             _make_folder(final.parent)
@@ -97,7 +97,7 @@ class LocalStore(Store):
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
             with self._outages("delete", path):
-                (self.root / path).unlink(missing_ok=True)
+                self._file(path).unlink(missing_ok=True)
 
     def folders(self, folder: str) -> set[str]:
         return {child.name for child in (self.root / folder).glob("*/")}
@@ -107,7 +107,7 @@ class LocalStore(Store):
 
     def delete_version(self, path: str, version: str) -> None:
         # Checking and then deleting would lose a file that arrives in between, so it is moved aside first.
-        file = self.root / path
+        file = self._file(path)
         aside = file.with_name(f".flow-{uuid.uuid5(uuid.NAMESPACE_URL, file.name).hex}")
         with self._outages("delete", path):
             if not aside.exists():
@@ -129,6 +129,10 @@ class LocalStore(Store):
     def read_range(self, path: str, start: int, end: int) -> bytes:
         with self.open(path) as stream:
             return os.pread(stream.fileno(), end - start, start)
+
+    def _file(self, path: str) -> Path:
+        # An S3 key may begin with a slash, and its archived copy must still lie in this folder.
+        return self.root / path.lstrip("/")
 
     @contextmanager
     def _outages(self, action: str, path: str) -> Iterator[None]:

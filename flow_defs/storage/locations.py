@@ -1,8 +1,8 @@
 """From a URL in a definition to its store."""
 
 from pathlib import Path
-from urllib.parse import unquote
 
+from flow_defs.spec.places import resolved
 from flow_defs.spec.systems import S3Options
 from flow_defs.storage.local import LocalStore
 from flow_defs.storage.store import Store
@@ -14,5 +14,4 @@ def open_store(url: str, root: Path, options: S3Options) -> Store:
         from flow_defs.storage.s3 import S3Store
 
         return S3Store(url, options)
-    folder = unquote(url.removeprefix("file://")) if url.startswith("file://") else url
-    return LocalStore((root / Path(folder).expanduser()).resolve())
+    return LocalStore(Path(resolved(url, root)))

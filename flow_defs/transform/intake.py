@@ -100,8 +100,9 @@ class Intake:
         work.counts["read"] = rows.height + batch.damaged.height
         work.counts["tombstones"] = rows.height if arrival.tombstones else 0
         if batch.damaged.height:
-            cause = {DERIVED: pl.lit(0, dtype=pl.Int64), "stage": pl.lit("parse"), "reading": pl.lit(batch.reading)}
-            work.note(batch.damaged.with_columns(**cause, kept=False))
+            cause = {DERIVED: pl.lit(0, dtype=pl.Int64), "stage": pl.lit("parse")}
+            reading = pl.col("reading") if "reading" in batch.damaged.columns else pl.lit(batch.reading)
+            work.note(batch.damaged.with_columns(**cause, reading=reading, kept=False))
         work.handle(faults, "schema")
         if arrival.resume:
             # These records have no form as read, so they can only be kept as they stand.

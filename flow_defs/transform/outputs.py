@@ -19,6 +19,8 @@ from flow_defs.transform.work import Work
 
 # The row of `Work.rows` that an output row comes from.
 _SOURCE = "__source"
+# A B-tree entry holds 2,704 bytes, its header and the key's other columns included.
+_LONGEST_POSTGRES_KEY = 2500
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,10 @@ class Outputs:
         for name in (name for name in target.key if result[name].has_nulls()):
             empty = faults_where(result[name].is_null(), name, "null_key", "A key cannot be empty.")
             fatal.append(_by_source(empty, result))
+        if target.system and (texts := [name for name in target.key if result[name].dtype == pl.String]):
+            size = result.select(pl.sum_horizontal(pl.col(name).str.len_bytes() for name in texts)).to_series()
+            message = f"PostgreSQL cannot index a key of more than {_LONGEST_POSTGRES_KEY} bytes."
+            fatal.append(_by_source(faults_where(size > _LONGEST_POSTGRES_KEY, texts[0], "long_key", message), result))
         if work.tombstones:
             result = result.with_columns(pl.lit(True).alias(TOMBSTONE))
         return result, [faults for faults in fatal if faults.height]

@@ -51,7 +51,7 @@ def test_run_reports_in_json_and_by_exit_status(box):
         ("run", "p", "--set", "files.select=nothing.csv"), ("run", "p", "--set", "reprocess.existing_data=delete"),
         ("query", "SELECT * FROM nope"), ("query", "DROP TABLE t"), ("query", "SELECT 'x'::INT"),
         ("files", "p", "--status", "lost"),
-        ("replay", "p", "no-such.csv"), ("maintain", "nope"), ("show", "nope"), ("recover", "p", "--accept-gap"),
+        ("replay", "p", "no-such.csv"), ("maintain", "nope"), ("show", "nope"), ("recover", "nope"),
     ],
     ids=" ".join,
 )  # fmt: skip

@@ -1,5 +1,6 @@
 """What a release wrote must open in every later one."""
 
+import json
 import shutil
 import sqlite3
 import tarfile
@@ -50,6 +51,21 @@ def test_the_migrations_lead_to_the_current_tables(released):
         _migrate(connection)
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
     engine.dispose()
+
+
+def test_a_catch_up_that_was_under_way_in_format_1_is_still_owed(tmp_path):
+    with tarfile.open(RELEASED[0]) as archive:
+        archive.extractall(tmp_path, filter="data")
+    start, middle, end = ({"offsets": {"t": {"0": offset}}} for offset in (0, 3, 5))
+    stretches = [{"until": middle, "skip": []}, {"until": end, "skip": ["log"]}]
+    with closing(sqlite3.connect(file := tmp_path / ".flow/ledger.sqlite")) as connection, connection:
+        connection.execute(
+            "UPDATE flow_pipelines SET position = ?, catch_up = ?", [*map(json.dumps, (start, stretches))]
+        )
+    ledger = Ledger(file, 15)
+    owed = [(row.position_before, row.position, row.only_in) for row in ledger.loads.owed("p")]
+    assert (owed, ledger.loads.position("p")) == ([(start, middle, []), (middle, end, ["log"])], end)
+    ledger.database.close()
 
 
 def test_a_newer_or_damaged_ledger_is_refused(tmp_path):

@@ -1,11 +1,18 @@
 import shutil
 
 import psycopg
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 
+from flow_defs.load.protocol import Loader
+from flow_defs.sources.source import Request
+from flow_defs.storage.locations import open_store
 from flow_defs_tests.faults import kill_at
 
 ID = {"id": "int"}
+ITEM = {"id": "int", "name": "string"}
+on_delta = pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
 
 
 @pytest.fixture
@@ -45,7 +52,7 @@ def test_a_lost_ledger(two):
     assert_whole(two, 1, 2, 9)
 
 
-@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+@on_delta
 def test_an_older_ledger(two):
     deliver(two, 1)
     backup = (two.root / ".flow/ledger.sqlite").read_bytes()
@@ -63,6 +70,10 @@ def test_a_vanished_table(two, gone):
     for name in gone:
         two.drop(name)
     refused(two, "has vanished")
+    two.ask("recover", "p")
+    two.load("p")
+    assert two.ask("recover", "p")["done"] == []
+    shutil.rmtree(two.root / ".flow")
     two.ask("recover", "p")
     assert_whole(two, 1, 2, 9)
 
@@ -86,7 +97,7 @@ def test_a_restored_table(two):
     assert_whole(two, 1, 2, 9)
 
 
-@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+@on_delta
 def test_archived_files_and_replayed_records_come_back_to_the_table_that_lost_them(two):
     two.put("p/1.csv", "id\n1\n1.5\n")
     two.load("p", "after.action=archive")
@@ -94,15 +105,14 @@ def test_archived_files_and_replayed_records_come_back_to_the_table_that_lost_th
     two.load("p", "reprocess.replay=true")
     two.pipeline("p", ID, ["a", "b"], runtime={"errors": {"mode": "forgiving"}})
     two.drop("b")
-    assert "archive/p/1.csv" in two.cli("recover", "p").out
-    shutil.move(two.root / "archive/p/1.csv", two.root / "inbox/p")
+    assert "1 file will be read again from the archive" in two.cli("recover", "p").out
     two.load("p")
     two.pipeline("p", {"id": "float"}, ["a", "b"], steps=[{"map": {"id": "ceil(id)"}}])
     two.load("p", "reprocess.replay=true")
     assert (two.column("a", "id"), two.column("b", "id"), two.errors("p")) == ([1, 2], [1, 2], [])
 
 
-@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+@on_delta
 @pytest.mark.parametrize("boundary", ["decided", "first target committed"])
 @pytest.mark.parametrize("lost", [".flow/staging", ".flow"])
 def test_a_commit_that_cannot_succeed(two, boundary, lost):
@@ -113,3 +123,184 @@ def test_a_commit_that_cannot_succeed(two, boundary, lost):
     assert ("flow recover p" + (" --abandon" if lost != ".flow" else "")) in two.run("p").error
     two.ask("recover", "p", "--abandon")
     assert_whole(two, 1, 2)
+
+
+@on_delta
+def test_a_ledger_that_is_lost_after_the_whole_warehouse_was(two):
+    deliver(two, 1)
+    deliver(two, 2)
+    shutil.rmtree(two.root / "warehouse")
+    two.ask("recover", "p")
+    two.load("p", "batch.max_files=1")
+    shutil.rmtree(two.root / ".flow")
+    two.ask("recover", "p")
+    assert_whole(two, 1, 2)
+
+
+@on_delta
+def test_a_ledger_of_another_history_is_refused(two):
+    deliver(two, 1)
+    backup = (two.root / ".flow/ledger.sqlite").read_bytes()
+    for folder in (".flow", "warehouse"):
+        shutil.rmtree(two.root / folder)
+    two.load("p")
+    two.write(".flow/ledger.sqlite", backup)
+    assert "different histories" in two.cli("recover", "p").err
+
+
+def test_a_correction_replaces_its_rows_again(box):
+    runtime = {"files": {"on_change": "replace"}, "metadata": {"columns": ["source_file"]}}
+    box.target("a", ITEM).target("b", ITEM).pipeline("p", ITEM, ["a", "b"], runtime=runtime)
+    for name in ("wrong", "right"):
+        box.put("p/a.csv", f"id,name\n1,{name}\n")
+        box.load("p")
+    box.delta("a").restore(box.delta("a").version() - 1)
+    box.ask("recover", "p")
+    box.load("p")
+    assert box.rows("a") == box.rows("b") == [(1, "right")]
+
+
+@on_delta
+def test_a_file_that_changed_in_place_still_needs_on_change(two):
+    deliver(two, 1)
+    two.put("p/1.csv", "id\n1\n2\n")
+    two.drop("a")
+    assert "changed or removed since" in two.cli("recover", "p").out
+    assert "on_change" in two.run("p").error
+    assert two.column("b", "id") == [1]
+
+
+def test_a_file_that_is_put_back_late_does_not_undo_later_ones(box):
+    box.target("item", ITEM, ["id"]).pipeline("p", ITEM, "item")
+    for name, action in (("old", "delete"), ("new", "keep")):
+        box.put(f"p/{name}.csv", f"id,name\n1,{name}\n")
+        box.load("p", f"after.action={action}")
+    box.drop("item")
+    assert "p/old.csv" in box.cli("recover", "p").out
+    box.load("p")
+    box.put("p/old.csv", "id,name\n1,old\n")
+    assert "would replace" in box.run("p").error
+    assert box.rows("item") == [(1, "new")]
+
+
+@on_delta
+def test_a_file_that_is_put_back_while_its_copy_is_read_loads_once(two):
+    two.put("p/1.csv", "id\n1\nbad\n")
+    two.load("p", "after.action=archive")
+    two.drop("a")
+    two.ask("recover", "p")
+    with two.services() as services:
+        loader = Loader(two.new_run(services, "p"))
+        plan = loader.begin()
+        two.put("p/1.csv", "id\n1\nbad\n")
+        two.ask("sync", "p")
+        assert loader.stage(plan, 0) is None and loader.conclude(plan).status == "succeeded"
+    assert_whole(two, 1)
+
+
+def test_an_archived_copy_that_fails_holds_the_pipeline_until_it_is_given_up(box):
+    box.target("a", ID).pipeline("p", ID, "a", runtime={"after": {"action": "archive"}})
+    box.put("p/daily.csv", "id\nbad\n1\n")
+    box.load("p", "errors.mode=forgiving")
+    box.drop("a")
+    box.put("p/daily.csv", "id\n2\n")
+    box.ask("recover", "p")
+    assert "p/daily.csv line 2" in box.run("p").error
+    assert box.statuses("p") == {"daily.csv": "pending"}
+    assert "Given up" in box.cli("recover", "p", "--accept-gap").out
+    box.load("p")
+    assert box.column("a", "id") == [2]
+
+
+def test_a_name_that_was_archived_before_the_ledger_was_lost_brings_a_new_delivery(box):
+    box.target("a", ID).pipeline("p", ID, "a", runtime={"after": {"action": "archive"}})
+    box.put("p/daily.csv", "id\n1\n")
+    box.load("p")
+    shutil.rmtree(box.root / ".flow")
+    box.put("p/daily.csv", "id\n2\n")
+    box.ask("recover", "p")
+    box.load("p")
+    assert box.column("a", "id") == [1, 2]
+
+
+def test_a_table_of_snapshots_gets_only_the_last(box):
+    box.target("a", ID).pipeline("p", ID, {"target": "a", "mode": "overwrite"}, source={"read": "incremental"})
+    for number in (1, 2, 3):
+        box.put(f"p/{number}.csv", f"id\n{number}\n")
+        box.load("p")
+    box.drop("a")
+    box.ask("recover", "p")
+    assert box.load("p").records_read == 1
+    assert (box.column("a", "id"), box.run("p").status) == ([3], "skipped")
+
+
+@pytest.mark.parametrize("anywhere", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    "mishap",
+    ["CREATE TABLE c AS TABLE b; DROP TABLE b; ALTER TABLE c RENAME TO b", "DROP TABLE _flow_commits"],
+    ids=["copied", "dumped alone"],
+)
+def test_a_table_with_rows_and_no_markers_is_not_loaded_again_unasked(two, mishap):
+    deliver(two, 1)
+    with psycopg.connect(two.settings["systems"]["dw"]["url"]) as connection:
+        connection.execute(mishap)
+    assert "--replaced same" in two.cli("recover", "p").err
+    two.ask("recover", "p", "--replaced", "same")
+    deliver(two, 2)
+    assert_whole(two, 1, 2)
+
+
+@on_delta
+def test_a_table_of_other_rows_is_loaded_when_told(two):
+    deliver(two, 1)
+    two.drop("b")
+    write_deltalake(two.root / "warehouse/b", pa.table({"id": [7]}))
+    two.ask("recover", "p", "--replaced", "other")
+    two.load("p")
+    assert (two.column("a", "id"), two.column("b", "id")) == ([1], [1, 7])
+
+
+@on_delta
+def test_a_restore_to_before_a_fresh_start_is_refused(two):
+    two.configure(environment="development")
+    deliver(two, 1)
+    two.load("p", "reprocess.existing_data=delete")
+    two.delta("b").restore(two.delta("b").version() - 1)
+    assert "existing_data=delete" in two.cli("recover", "p").err
+    two.drop("b")
+    two.ask("recover", "p")
+    assert_whole(two, 1)
+
+
+def test_a_request_that_is_sent_again_goes_to_the_table_that_lost_it(box):
+    box.target("a", ID).target("b", ID).pipeline("p", ID, ["a", "b"], source={"http": True})
+    request = Request("request.csv", b"id\n1\n", "key")
+    box.load("p", request=request)
+    for lost in "ab":
+        box.drop(lost)
+        box.ask("recover", "p")
+        assert list(box.load("p", request=request).outputs) == [lost]
+        box.load("p", request=request)
+        assert box.column("a", "id") == box.column("b", "id") == [1]
+
+
+@pytest.mark.parametrize("anywhere", ["delta", "s3"], indirect=True)
+def test_a_lost_error_store_is_named_and_can_be_given_up(two):
+    deliver(two, 1)
+    with two.services() as services:
+        services.error_store.delete_folder("p")
+    deliver(two, 2)
+    assert "flow recover p --accept-gap" in two.cli("errors", "p").err
+    two.ask("recover", "p", "--accept-gap")
+    assert [error["file"] for error in two.errors("p")] == ["p/2.csv"]
+
+
+@pytest.mark.parametrize("anywhere", ["delta", "s3"], indirect=True)
+def test_a_missing_data_file_is_named(two):
+    deliver(two, 1)
+    with two.services() as services:
+        store = open_store(services.settings.warehouse, two.root, services.settings.s3)
+        (file,) = (entry.path for entry in store.list("a") if entry.path.endswith(".parquet"))
+        store.delete([file])
+    outcome = two.cli("query", "FROM a")
+    assert (outcome.status, file in outcome.err.replace("\n", ""), "Traceback" in outcome.err) == (1, True, False)

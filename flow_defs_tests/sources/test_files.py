@@ -336,3 +336,59 @@ def test_a_name_that_returns_the_moment_it_was_archived_is_a_new_delivery(box, m
         box.load("p", "after.action=archive")
     box.load("p")
     assert ids(box) == [1, 2]
+
+
+def two_readers(box, first, second):
+    box.target("u", ID).pipeline("q", ID, "u", path="p/*", runtime={"after": second})
+    box.pipeline("p", ID, "t", runtime={"after": first})
+    box.put("p/a.csv", "id\n1\n")
+    box.load("p")
+
+
+@pytest.mark.parametrize("url", ["archive", "other"])
+def test_each_pipeline_gets_the_archive_that_it_asked_for(box, url):
+    two_readers(box, {"action": "archive", "retention_days": 1}, {"action": "archive", "archive_url": url})
+    box.load("q")
+    assert (box.listing("inbox"), box.listing("archive"), box.listing(url)) == ([], ["p/a.csv"], ["p/a.csv"])
+    box.run("p", "after.retention_days=0")
+    assert box.listing(url) == ["p/a.csv"]
+    assert box.ask("files", "q")[0]["archived_to"] == f"{url}/p/a.csv"
+    assert box.ask("files", "p")[0]["archived_to"] == ("archive/p/a.csv" if url == "archive" else None)
+
+
+def test_a_delete_that_is_still_owed_follows_the_pipeline(box):
+    two_readers(box, {"action": "delete"}, {})
+    box.pipeline("p", ID, "t")
+    box.load("q")
+    assert box.listing("inbox") == ["p/a.csv"]
+
+
+@pytest.mark.parametrize("url", ["inbox", "./inbox/p/"])
+def test_an_archive_that_would_be_read_back_is_refused(box, url):
+    box.pipeline("p", ID, "t", path="p/**/*.csv", runtime={"after": {"action": "archive", "archive_url": url}})
+    assert "its own archive" in box.cli("validate").err
+
+
+def test_clean_up_spares_files_that_are_not_its_own(box):
+    foreign = ["errors/p/2026-01-02.csv", ".flow/staging/p/2026/a.csv"]
+    for path in foreign:
+        box.write(path, "mine")
+    box.put("p/a.csv", "id\n1\n")
+    box.load("p")
+    assert all((box.root / path).exists() for path in foreign)
+
+
+@pytest.mark.parametrize("any_ledger", ["sqlite"], indirect=True)
+def test_keys_with_empty_folders_are_loaded_and_archived_inside_the_archive(box, bucket, tmp_path):
+    box.system("inbox", type="files", url=f"{bucket.url}/in", endpoint_url=bucket.endpoint)
+    box.pipeline("p", ID, "t", path="**/*.csv", runtime={"after": {"action": "archive", "archive_url": "archive"}})
+    for number, key in enumerate(["a//b.csv", f"{tmp_path}/c.csv"]):
+        bucket.put(f"in/{key}", f"id\n{number}\n")
+    box.load("p")
+    assert (ids(box), box.listing("archive")) == ([0, 1], ["a/b.csv", f"{tmp_path}/c.csv"[1:]])
+
+
+def test_a_reason_with_a_nul_in_it_fails_its_file(box):
+    box.put("p/a.csv", "id,ex\0tra\n1,2\n")
+    assert box.run("p", "content.extra_columns=fail").fault == "data"
+    assert box.statuses("p") == {"a.csv": "failed"}

@@ -1,4 +1,9 @@
+import shutil
+
+import psycopg
 import pytest
+
+from flow_defs.sources.tables.source import has_news
 
 ITEM = {"id": "int", "name": "string"}
 
@@ -103,3 +108,76 @@ def test_one_of_two_targets_catches_up_after_it_vanished(chain):
     chain.load("q")
     assert chain.run("q").status == "skipped"
     assert chain.column("log", "id") == chain.column("other", "id") == [1, 2, 3]
+
+
+def feed(chain, *numbers, then=None):
+    for number in numbers:
+        chain.put(f"p/{number}.csv", f"id,name\n{number},x\n")
+        chain.load("p")
+        if then:
+            chain.load(then)
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+def test_rows_that_a_restored_source_gets_back_are_not_new(chain):
+    feed(chain, 1, 2, then="q")
+    chain.delta("item").restore(chain.delta("item").version() - 1)
+    assert chain.run("q").status == "skipped"
+    with chain.services() as services:
+        assert not has_news(services, services.project.pipeline("q"))
+    chain.ask("recover", "p")
+    chain.load("p")
+    feed(chain, 3, then="q")
+    assert chain.column("log", "id") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+def test_a_source_from_a_backup_that_reuses_a_version_is_noticed(chain, tmp_path):
+    feed(chain, 1)
+    shutil.copytree(chain.root / "warehouse/item", tmp_path / "backup")
+    feed(chain, 2, then="q")
+    chain.drop("item")
+    shutil.copytree(tmp_path / "backup", chain.root / "warehouse/item")
+    chain.ask("recover", "p")
+    chain.load("p")
+    assert "last read is gone" in chain.run("q").error
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+def test_skipping_a_source_that_was_made_anew_takes_what_comes_after(chain):
+    feed(chain, 1, then="q")
+    chain.drop("item")
+    chain.ask("recover", "p")
+    chain.load("p")
+    assert "made anew" in chain.run("q").error
+    assert "passed over" in chain.run("q", "files.on_change=skip").notes[0]
+    feed(chain, 2, then="q")
+    assert chain.column("log", "id") == [1, 2]
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+@pytest.mark.parametrize(("way_out", "ids"), [("drop", [1, 2, 3, 4]), ("give up", [1, 4])])
+def test_a_catch_up_whose_versions_were_vacuumed(chain, way_out, ids):
+    for number in (1, 2, 3):
+        feed(chain, number, then="q")
+        chain.ask("maintain", "item", "--retention-hours", "0")
+    chain.delta("log").restore(chain.delta("log").version() - 2)
+    chain.ask("recover", "q")
+    assert "Drop log and recover again" in chain.run("q").error
+    if way_out == "drop":
+        chain.drop("log")
+    chain.ask("recover", "q", *["--accept-gap"] * (way_out != "drop"))
+    feed(chain, 4)
+    while chain.run("q").status == "succeeded":
+        pass
+    assert chain.column("log", "id") == ids
+
+
+@pytest.mark.parametrize("anywhere", ["postgres"], indirect=True)
+def test_postgres_rows_from_others_are_read_and_a_new_metadata_field_changes_none(chain):
+    feed(chain, 1, then="q")
+    with psycopg.connect(chain.settings["systems"]["dw"]["url"]) as connection:
+        connection.execute("INSERT INTO item VALUES (2, 'x')")
+    chain.pipeline("q", ITEM | {"_ingested_at": "timestamp"}, "log", source={"table": "item"})
+    chain.load("q")
+    assert (chain.column("log", "id"), chain.run("q").status) == ([1, 2], "skipped")

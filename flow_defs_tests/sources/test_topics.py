@@ -2,7 +2,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import Consumer, KafkaError, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
 from flow_defs.sources.topics.offsets import survey
 from flow_defs.spec.problems import OutageError
@@ -197,8 +197,91 @@ def test_a_topic_that_does_not_exist_is_named_and_moves_no_offset(box, bus):
     """The emulator makes any topic that it is asked about, so the broker's answer is scripted."""
     orders(box, bus)
     unknown = SimpleNamespace(error=KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
-    consumer = SimpleNamespace(list_topics=lambda topic, timeout: SimpleNamespace(topics={topic: unknown}))
+    consumer = SimpleNamespace(
+        list_topics=lambda topic, timeout: SimpleNamespace(topics={topic: unknown}, cluster_id="c")
+    )
     with box.services() as services:
         with pytest.raises(OutageError, match=f"topic {bus.last} in system bus does not exist"):
             survey(services, services.project.pipeline("p"), consumer)
         assert services.ledger.loads.pipeline("p") is None
+
+
+def test_a_replay_has_the_key_of_a_nested_field_and_of_a_damaged_message(box, bus):
+    schema = {"id": {"type": "string", "path": "order.id"}, "n": "int"}
+    source = {"system": "bus", "topics": [bus.new()], "key_field": "id"}
+    box.target("orders", ORDER, ["id"]).pipeline("p", schema, "orders", source=source)
+    bus.send(bus.last, [("a", {"order": {"id": "other"}, "n": "x"}), ("b", b"{"), (None, b"{")])
+    box.load("p", "errors.mode=forgiving")
+    box.load("p", "reprocess.replay=true", "errors.mode=forgiving")
+    whole = {"order": {"id": "c"}, "n": 1}
+    mended = [e | {"record": whole if e["stage"] == "parse" else e["record"] | {"n": 1}} for e in box.errors("p")]
+    box.ask("replay", "p", box.write("fixed.jsonl", "".join(json.dumps(error) + "\n" for error in mended)))
+    assert box.column("orders", "id") == ["a", "b", "c"]
+
+
+def test_a_topic_that_was_added_later_catches_up_from_where_it_started(box, bus):
+    topics = []
+    for number in (1, 2):
+        topics.append(bus.new())
+        bus.send(bus.last, [{"id": "before", "n": 0}])
+        orders(box, bus, topics=topics, source={"start": "latest"})
+        box.run("p")
+        bus.send(bus.last, [{"id": "x", "n": number}])
+        box.load("p")
+    box.drop("orders")
+    box.ask("recover", "p")
+    box.load("p")
+    assert (box.column("orders", "n"), box.run("p").status) == ([1, 2], "skipped")
+
+
+def test_a_catch_up_past_retention_loads_what_is_left(box, bus):
+    if not bus.is_emulated:
+        pytest.skip("only the emulator drops messages after a few megabytes")
+    orders(box, bus)
+    for numbers in (range(7), range(7, 14)):
+        for number in numbers:
+            bus.send(bus.last, [{"id": "x" * 500_000, "n": number}])
+        box.load("p")
+    box.drop("orders")
+    box.ask("recover", "p")
+    assert "--accept-gap" in box.run("p").error
+    box.ask("recover", "p", "--accept-gap")
+    while box.run("p").status == "succeeded":
+        pass
+    numbers = box.column("orders", "n")
+    assert numbers == list(range(numbers[0], 14)) and numbers[0] > 0
+
+
+@pytest.mark.parametrize(("replaced", "numbers"), [("same", [0, 2]), ("other", [0, 1, 2])])
+def test_another_cluster_is_noticed(box, bus, replaced, numbers):
+    orders(box, bus)
+    bus.send(bus.last, [{"id": "a", "n": 0}])
+    box.load("p")
+    other = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    (broker,) = other.list_topics(bus.last, timeout=30).brokers.values()
+    bus.send(bus.last, [{"id": "a", "n": 1}, {"id": "a", "n": 2}], producer=other)
+    box.system("bus", type="kafka", bootstrap_servers=f"{broker.host}:{broker.port}")
+    assert "--replaced" in box.run("p").error
+    box.ask("recover", "p", "--replaced", replaced)
+    box.load("p")
+    assert box.column("orders", "n") == numbers
+
+
+def test_a_reset_leaves_one_error_record_for_a_message(box, bus):
+    orders(box, bus, ["id"], runtime={"errors": {"mode": "forgiving"}})
+    bus.send(bus.last, [{"id": "a", "n": 1}, {"id": "b", "n": "x"}])
+    box.load("p")
+    box.load("p", "reprocess.reset=true")
+    assert [error["offset"] for error in box.errors("p")] == [1]
+
+
+def test_a_pipeline_may_change_from_topics_to_a_table(box, bus):
+    orders(box, bus)
+    bus.send(bus.last, [{"id": "a", "n": 1}])
+    box.load("p")
+    box.target("raw", ORDER).pipeline("raw", ORDER, "raw")
+    box.put("raw/a.csv", "id,n\nb,2\n")
+    box.load("raw")
+    box.pipeline("p", None, "orders", source={"table": "raw"})
+    box.load("p")
+    assert box.column("orders", "n") == [1, 2]

@@ -155,3 +155,24 @@ def test_overrides_are_yaml_but_text_is_taken_as_typed(box):
     assert (found.errors.mode, found.errors.threshold, found.batch.max_files) == ("forgiving", 7, None)
     with pytest.raises(DefinitionError, match="Did you mean 'delimiter'"):
         runtime("csv.delimeter=;")
+
+
+@pytest.mark.parametrize("password", ["hunter2 x", "hunter2@x", "hunter2/x", "hunter2%x"])
+def test_a_password_that_needs_escaping_is_refused_unseen(box, monkeypatch, password):
+    monkeypatch.setenv("DATABASE", f"postgresql://flow:{password}@127.0.0.1:1/flow")
+    outcome = box.configure(state="${DATABASE}").cli("validate")
+    assert (outcome.status, "%40" in outcome.err, "hunter2" in outcome.err) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["postgres:///flow?host=/run/postgresql", "postgresql://u%40x:p%20w:d@[::1]:5432,db2/flow?options=-c%20a=b"],
+)
+def test_the_forms_of_a_postgres_url(box, url):
+    assert read_project(box.configure(state=url).root).settings.state.partition("://")[2] == url.partition("://")[2]
+
+
+@pytest.mark.parametrize("settings", [{"error_store": "./warehouse/"}, {"staging": "errors"}, {"error_store": "inbox"}])
+def test_places_that_would_clean_each_other_up_are_refused(box, settings):
+    box.configure(**settings).write("pipelines/p.yaml", SOUND)
+    assert "this is also the" in box.cli("validate").err

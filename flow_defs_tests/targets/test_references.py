@@ -145,3 +145,19 @@ def test_a_foreign_key_that_makes_partitions_is_cleared(anywhere):
     anywhere.put("people/a.csv", "id\nolu\n")
     anywhere.load("people")
     assert anywhere.rows("visit") == [("1", None), ("2", "olu")]
+
+
+@pytest.mark.parametrize("anywhere", ["postgres"], indirect=True)
+def test_postgres_follows_a_reference_that_is_taken_out_and_put_back(anywhere):
+    anywhere.target("person", PERSON, ["id"]).pipeline("people", PERSON, "person")
+    anywhere.pipeline("p", VISIT, "visit")
+    anywhere.put("people/a.csv", "id\nana\n")
+    for number, (person, references) in enumerate([("ana", True), ("nobody", False), ("ana", True)]):
+        anywhere.target("visit", VISIT, ["id"], references={"person_id": "person"} if references else {})
+        anywhere.run("people")
+        anywhere.put(f"p/{number}.csv", f"id,person_id\nv,{person}\n")
+        if number == 2:
+            anywhere.put("people/b.csv", "id\nnobody\n")
+            anywhere.load("people")
+        anywhere.load("p")
+        assert anywhere.rows("visit") == [("v", person)]

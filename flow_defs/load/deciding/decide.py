@@ -147,10 +147,12 @@ class _Decider:
                 outcome.status, outcome.error = ("failed", faults[index]) if index in faults else ("pending", None)
             result.files += [FileOutcome(path=path, status="failed", error=reason) for path, reason in early.items()]
             waiting = {plan.parts[index].source: f"|{'|'.join(targets)}|" for index, targets in waits_on.items()}
+            # The file list knows the name, which by now may be another file's.
+            from_archive = {part.source for part in plan.parts if part.archived}
             failed = {
                 outcome.path: {"status": "failed", "error": outcome.error, "waits_on": waiting.get(outcome.path)}
                 for outcome in result.files
-                if outcome.error
+                if outcome.error and outcome.path not in from_archive
             }
         # A replay that fails leaves its records open as they were.
         errors = None if run.is_replay else self._store_errors()
@@ -197,7 +199,8 @@ class _Decider:
     def _effects(self) -> Effects:
         run, plan, changes = self._run, self._plan, self._changes
         effects = plan.selection.effects.model_copy(deep=True)
-        effects.targets = run.pipeline.target_names
+        effects.targets = [name for name in run.pipeline.target_names if name not in plan.selection.skip]
+        effects.skipped = plan.selection.skip
         effects.origin = None if run.is_replay else origin_of(self._services, run.pipeline)
         effects.replaced_all = run.wipes
         effects.errors = self._store_errors()

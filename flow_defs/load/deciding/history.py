@@ -27,6 +27,8 @@ _ROW = (PART, LINE, DERIVED, ITEM)
 class Entry(Stored):
     # The load replaced the whole table.
     wiped: bool = False
+    # The load in whose place it wrote: its own, except after a recovery.
+    stands_for: int | None = None
     # The key or partition columns, and the file that lists their values.
     columns: tuple[str, ...] = ()
     blob: str | None = None
@@ -43,7 +45,7 @@ def note_writes(
 ) -> Entry | None:
     """`incoming` has the load's records before the winners were picked."""
     sql, columns = draft.sql, draft.target.key
-    prefix = f"{load.pipeline}/history/{load.number}-"
+    prefix, first = f"{load.pipeline}/history/{load.number}-", parts[0].load
     if columns and incoming:
         present = sql.types(f"FROM {incoming}")
         age = f"r.{quote(draft.target.order_by)} AS __age, " if draft.target.order_by else ""
@@ -53,14 +55,15 @@ def note_writes(
             f"{f'coalesce({TOMBSTONE}, false)' if TOMBSTONE in present else 'false'} AS {TOMBSTONE} "
             f"FROM {incoming} r JOIN {parts_table(sql, parts)} p USING ({PART})"
         )
-        return Entry(wiped=draft.wipe, columns=columns, blob=write_query(sql, services.books, prefix, query).path)
+        blob = write_query(sql, services.books, prefix, query)
+        return Entry(wiped=draft.wipe, stands_for=first, columns=columns, blob=blob.path)
     if draft.wipe:
-        return Entry(wiped=True)
+        return Entry(wiped=True, stands_for=first)
     partitions = next((match for match in draft.deletes if match.columns == draft.layout.partition_columns), None)
     if partitions is None:
         return None
     # A replay replaces a partition in the name of the load that should have.
-    own = "__load" if "__load" in sql.types(f"FROM {partitions.relation}") else f"{load.number} AS __load"
+    own = "__load" if "__load" in sql.types(f"FROM {partitions.relation}") else f"{first} AS __load"
     query = f"SELECT {quoted(partitions.columns)}, {own} FROM {partitions.relation}"
     return Entry(columns=partitions.columns, blob=write_query(sql, services.books, prefix, query).path)
 
@@ -78,7 +81,7 @@ def yield_to_later_writes(
     if draft.rows is None:
         return None
     before = sql.count(draft.rows)
-    wiped_at = max((load for load, entry in entries if entry.wiped), default=0)
+    wiped_at = max((entry.stands_for or load for load, entry in entries if entry.wiped), default=0)
     with_parts = f"{draft.rows} r JOIN {parts_table(sql, parts)} p USING ({PART})"
     placed = f'SELECT r.*, p.load AS __load, p."order" AS __order FROM {with_parts}'
     rows = sql.view(f"FROM ({placed}) WHERE __load >= {wiped_at}")

@@ -13,8 +13,9 @@ from sqlalchemy import delete, insert, update
 from flow_defs.ledger import tables
 from flow_defs.ledger.database import AnyRow, in_groups
 from flow_defs.services import Services
-from flow_defs.sources.files.collection import DEFAULT_ARCHIVE, Collection
+from flow_defs.sources.files.collection import Collection
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.places import DEFAULT_ARCHIVE
 from flow_defs.spec.problems import FlowError, OutageError, plural
 from flow_defs.spec.runtime import Runtime
 from flow_defs.storage.store import ChangedError, Entry, Store
@@ -26,7 +27,8 @@ def owed_action(pipeline: Pipeline, runtime: Runtime) -> dict[str, Any] | None:
     after = runtime.after
     if after.action == "keep" or after.external or pipeline.source.read == "full":
         return None
-    return {"archive_url": (after.archive_url or DEFAULT_ARCHIVE) if after.action == "archive" else None}
+    url = (after.archive_url or DEFAULT_ARCHIVE) if after.action == "archive" else None
+    return {"archive_url": url, "is_default": after == pipeline.runtime.after}
 
 
 def tidy_files(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
@@ -61,7 +63,7 @@ class _Tidier:
         self._files = services.ledger.files
 
     def run(self) -> list[str]:
-        owed = [row for row in self._files.owed_after(self._pipeline.name) if row.status == "processed"]
+        owed = self._owed()
         if not owed or self._pipeline.source.read == "full":
             return []
         if unreadable := [file.document.file for file in self._services.project.files if file.pipeline is None]:
@@ -77,6 +79,18 @@ class _Tidier:
                 failures.append(str(error))
         left = plural(len(self._files.owed_after(self._pipeline.name)), "loaded file") if failures else ""
         return [f"{left} could not be archived or deleted; the next run tries again. {failures[0]}"] if failures else []
+
+    def _owed(self) -> list[AnyRow]:
+        """What a run was told to do stands. What the pipeline's file said follows that file as it is now."""
+        files, name, now = self._files, self._pipeline.name, owed_action(self._pipeline, self._pipeline.runtime)
+        rows = files.owed_after(name)
+        changes = {
+            row.path: {"after": now and {**now, "digest": row.after["digest"]}}
+            for row in rows
+            if row.after.get("is_default") and not (now and now["archive_url"] == row.after["archive_url"])
+        }
+        files.change_if_unchanged(name, changes, {row.path: row.revision for row in rows})
+        return [row for row in (files.owed_after(name) if changes else rows) if row.status == "processed"]
 
     def _readers(self, source: Store, rows: Sequence[AnyRow]) -> dict[str, list[AnyRow] | None]:
         """For each file, the other pipelines' rows for it; None if one of them still needs it."""
@@ -95,10 +109,17 @@ class _Tidier:
                     their = theirs.get(paths[row.path])
                     done = their and their.status == "processed" and their.loaded and their.version == row.version
                     keeps = other.source.read == "full" or other.runtime.after.external
-                    # Of a pipeline that archives and one that deletes, the first has its way.
-                    archives = their and their.after and their.after["archive_url"] and not row.after["archive_url"]
-                    found[row.path] = [*readers, their] if their and done and not keeps and not archives else None
+                    waits = not (their and done) or keeps or self._yields_to(other, their.after, row.after)
+                    found[row.path] = None if waits or not their else [*readers, their]
         return found
+
+    def _yields_to(self, other: Pipeline, theirs: dict[str, Any] | None, mine: dict[str, Any]) -> bool:
+        """Archiving wins over deleting, and in one archive the longer retention wins."""
+        if not (theirs and theirs["archive_url"]):
+            return False
+        their_days, my_days = (p.runtime.after.retention_days for p in (other, self._pipeline))
+        keeps_longer = my_days is not None and (their_days is None or their_days > my_days)
+        return not mine["archive_url"] or (theirs["archive_url"] == mine["archive_url"] and keeps_longer)
 
     def _tidy(self, source: Store, rows: Sequence[AnyRow], readers: dict[str, list[AnyRow] | None]) -> None:
         rows = self._choose_places(rows)
@@ -106,15 +127,18 @@ class _Tidier:
         failure = None
         for row in rows:
             try:
-                finished += filter(None, [self._tidy_one(source, row)])
+                finished += filter(None, [self._tidy_one(source, row, readers[row.path] or ())])
             except FlowError as error:
                 failure = error
         self._record(finished, readers)
         if failure:
             raise failure
 
-    def _tidy_one(self, source: Store, row: AnyRow) -> _Tidied | None:
+    def _tidy_one(self, source: Store, row: AnyRow, readers: Sequence[AnyRow]) -> _Tidied | None:
         copy = self._archive_store(row).entry(row.after["place"]) if self._archive(source, row) else None
+        if copy and any(_archives_elsewhere(reader, row) for reader in readers):
+            # The last to make its copy removes the file.
+            return _Tidied(row, copy, is_gone=False)
         try:
             source.delete_version(row.path, row.version)
         except ChangedError:
@@ -165,10 +189,12 @@ class _Tidier:
         with self._services.ledger.database.transaction() as connection:
             for row, copy, is_gone in finished:
                 url = row.after["archive_url"]
-                values = {"after": None, "gone": is_gone, "archived_to": copy and f"{url.rstrip('/')}/{copy.path}"}
+                values = {"after": None, "gone": is_gone, "archived_to": copy and _shown(url, copy.path)}
                 for reader in (row, *(readers[row.path] or ())):
                     same = (files.pipeline == reader.pipeline, files.path == reader.path, files.version == row.version)
-                    connection.execute(update(tables.files).where(*same).values(**values, revision=files.revision + 1))
+                    has_own_copy = reader is not row and (reader.archived_to or _archives_elsewhere(reader, row))
+                    own = {"gone": is_gone} if has_own_copy else values
+                    connection.execute(update(tables.files).where(*same).values(**own, revision=files.revision + 1))
                 if copy:
                     key = {"pipeline": row.pipeline, "url": url, "path": copy.path}
                     connection.execute(delete(tables.archives).where(*(archives[name] == key[name] for name in key)))
@@ -178,6 +204,14 @@ class _Tidier:
 
     def _archive_store(self, row: AnyRow) -> Store:
         return self._services.system_store(self._pipeline.source.system, row.after["archive_url"])
+
+
+def _archives_elsewhere(reader: AnyRow, row: AnyRow) -> bool:
+    return bool(reader.after) and reader.after["archive_url"] not in (None, row.after["archive_url"])
+
+
+def _shown(url: str, path: str) -> str:
+    return f"{url.rstrip('/')}/{path}"
 
 
 def _copy_exactly(source: Store, row: AnyRow, draft: Path) -> None:
@@ -202,9 +236,16 @@ def _names_for(path: str) -> Iterator[str]:
 def _apply_retention(services: Services, pipeline: Pipeline, days: float) -> None:
     archives = tables.archives.c
     expired = archives.archived_at <= time.time() - days * _DAY_SECONDS
-    for row in services.ledger.rows(tables.archives, pipeline.name, expired):
-        # A file that someone has put in its place is not this pipeline's to remove.
-        with suppress(ChangedError):
-            services.system_store(pipeline.source.system, row.url).delete_version(row.path, row.version)
-        this = (archives.pipeline == pipeline.name) & (archives.url == row.url) & (archives.path == row.path)
-        services.ledger.database.execute(delete(tables.archives).where(this, expired))
+    removed = []
+    try:
+        for row in services.ledger.rows(tables.archives, pipeline.name, expired):
+            # A file that someone has put in its place is not this pipeline's to remove.
+            with suppress(ChangedError):
+                services.system_store(pipeline.source.system, row.url).delete_version(row.path, row.version)
+                removed.append(_shown(row.url, row.path))
+            this = (archives.pipeline == pipeline.name) & (archives.url == row.url) & (archives.path == row.path)
+            services.ledger.database.execute(delete(tables.archives).where(this, expired))
+    finally:
+        noted = update(tables.files).values(archived_to=None, note="Archived, and removed after the retention.")
+        for group in in_groups(removed):
+            services.ledger.database.execute(noted.where(tables.files.c.archived_to.in_(group)))

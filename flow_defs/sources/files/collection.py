@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
+from sqlalchemy import select
+
+from flow_defs.ledger import tables
 from flow_defs.services import Services
 from flow_defs.sources.files.patterns import Pattern, is_hidden_or_temporary
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.places import DEFAULT_ARCHIVE
 from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import After
 from flow_defs.spec.systems import FilesSystem
 from flow_defs.storage.local import LocalStore
-from flow_defs.storage.store import Entry
-
-DEFAULT_ARCHIVE = "archive"
+from flow_defs.storage.store import Entry, Store
 
 
 class Collection:
@@ -26,10 +28,10 @@ class Collection:
         path = location.removeprefix(f"{self.store.url}/")
         return path if path != location and self.pattern.matches(path) else None
 
-    def list(self, after: After, archives: set[str]) -> Iterator[Entry]:
+    def list(self, after: After) -> Iterator[Entry]:
         if isinstance(self.store, LocalStore) and not self.store.root.is_dir():
             raise OutageError(f"The folder of system {self._pipeline.source.system} does not exist: {self.store.url}")
-        own = self._own_folders(after, archives)
+        own = self._own_folders(after)
         skipped = len(self.pattern.folder)
 
         def enter(folder: str) -> bool:
@@ -44,20 +46,26 @@ class Collection:
             if self.pattern.matches(path) and not is_hidden_or_temporary(path[skipped:]) and not path.startswith(own):
                 yield entry
 
-    def _own_folders(self, after: After, archives: set[str]) -> tuple[str, ...]:
-        """Where the project itself writes inside this system: a glob must not feed those files back in."""
+    def archive_urls(self, after: After) -> set[str]:
+        """Where any pipeline archives, or has archived."""
         services = self._services
         afters = [after, *(file.pipeline.runtime.after for file in services.project.files if file.pipeline)]
-        urls = archives | {a.archive_url or DEFAULT_ARCHIVE for a in afters if a.action == "archive"}
-        locations = services.own_locations + [services.system_store(self._pipeline.source.system, u).url for u in urls]
-        locations += self._error_folders()
+        used = services.ledger.database.rows(select(tables.archives.c.url).distinct()) if services.has_ledger else ()
+        return {row.url for row in used} | {a.archive_url or DEFAULT_ARCHIVE for a in afters if a.action == "archive"}
+
+    def _own_folders(self, after: After) -> tuple[str, ...]:
+        """Where the project itself writes inside this system: a glob must not feed those files back in."""
+        archives = [self.archive(url).url for url in self.archive_urls(after)]
         inside = [
             f"{place.removeprefix(f'{self.store.url}/')}/"
-            for place in locations
+            for place in (*self._services.own_locations, *archives, *self._error_folders())
             if place.startswith(f"{self.store.url}/")
         ]
         # A pipeline whose path names such a folder means to read it.
         return tuple(folder for folder in inside if not f"{self.pattern.folder}/".startswith(folder))
+
+    def archive(self, url: str) -> Store:
+        return self._services.system_store(self._pipeline.source.system, url)
 
     def _error_folders(self) -> Iterator[str]:
         services = self._services

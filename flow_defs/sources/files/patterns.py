@@ -32,7 +32,7 @@ class Pattern:
         if name.startswith("**"):
             folders, name = [*folders, "**"], name[1:]
         stem, dot, extension = name.partition(".")
-        parts = ["(?:[^/]+/)*" if folder == "**" else f"{_segment(folder)}/" for folder in folders]
+        parts = ["(?:[^/]*/)*" if folder == "**" else f"{_segment(folder)}/" for folder in folders]
         return re.compile(f"{''.join(parts)}{_segment(stem)}(?i:{_segment(dot + extension)})", re.DOTALL)
 
 

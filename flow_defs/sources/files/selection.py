@@ -7,6 +7,7 @@ from typing import Any
 from flow_defs.ledger.database import AnyRow
 from flow_defs.sources.files.collection import Collection
 from flow_defs.sources.files.patterns import Pattern
+from flow_defs.sources.files.sync import DELIVERED_AGAIN, return_doubles
 from flow_defs.sources.source import Run, Selection
 from flow_defs.spec.problems import FlowError, UsageError, plural, some, suggest
 from flow_defs.spec.runtime import Files
@@ -95,17 +96,21 @@ class Verdicts:
         self._digests: dict[str, str] = {}
         self._seen: dict[str, str] = {}
 
-    def already_in(self, row: AnyRow) -> list[str]:
-        """The targets that kept this file's rows when a recovery found others without them."""
-        partial = [d for d in self.deliveries.get(row.path, ()) if d.only_in is not None and d.size == row.size]
-        return next((list(d.only_in) for d in partial if d.digest == self._digest(row)), [])
+    def held(self, row: AnyRow) -> list[AnyRow]:
+        """The earlier deliveries of its name that some table has."""
+        return [delivery for delivery in self.deliveries.get(row.path, ()) if delivery.only_in != []]
 
     def should_load(self, row: AnyRow) -> bool:
         run, effects = self._run, self._selection.effects
-        earlier = self.deliveries.get(row.path, [])
-        on_change = run.runtime.files.on_change
-        if self.already_in(row):
-            return True
+        earlier, on_change = self.deliveries.get(row.path, []), run.runtime.files.on_change
+        # A restored table may have rows of a version that a lost one had replaced.
+        if on_change != "replace" and not any(delivery.replaced for delivery in earlier):
+            earlier = self.held(row)
+        if on_change == "skip" and earlier and earlier[-1].only_in is not None and not run.appends:
+            # A table lacks those rows, so there is nothing to keep.
+            on_change = None
+        if self._was_read_from_the_archive(row, earlier):
+            return self._skip(row, DELIVERED_AGAIN, loaded=True)
         if row.loaded and not row.forced and run.pipeline.source.read != "full" and not run.runtime.reprocess.resets:
             return self._skip(row, "Its rows are loaded; only a later attempt to load it again failed.", loaded=True)
         if earlier and not row.returned and on_change == "skip":
@@ -122,6 +127,14 @@ class Verdicts:
         elif earlier and row.loaded and not run.appends:
             effects.reread[row.path] = earlier[-1].load
         return True
+
+    def _was_read_from_the_archive(self, row: AnyRow, earlier: Sequence[AnyRow]) -> bool:
+        """It was put back while a recovery was loading its copy, so the sync took it for owed."""
+        run = self._run
+        if not row.returned or row.forced or run.runtime.reprocess.resets or run.pipeline.source.read == "full":
+            return False
+        comparable = earlier if return_doubles(run.services, run.pipeline, run.runtime) else earlier[-1:]
+        return any(d.only_in is None and d.size == row.size and d.digest == self._digest(row) for d in comparable)
 
     def _skip(self, row: AnyRow, note: str, loaded: bool) -> bool:
         self.skipped[row.path] = {"status": "processed", "note": note, "error": None, "loaded": loaded, "forced": False}

@@ -2,7 +2,9 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, BinaryIO, cast
@@ -16,11 +18,14 @@ from flow_defs.records.batch import Chunk, FileFault
 from flow_defs.records.stored import Part
 from flow_defs.sources.files.after import owed_action, tidy_files
 from flow_defs.sources.files.collection import Collection
+from flow_defs.sources.files.owed import OwedFiles, is_redone_in_order
 from flow_defs.sources.files.selection import Verdicts, candidates, narrowed
 from flow_defs.sources.files.sync import sync
 from flow_defs.sources.grouping import grouped, read_options
+from flow_defs.sources.owed import MORE_OWED
 from flow_defs.sources.source import Findings, Run, Selection, Source, Unit
 from flow_defs.spec.problems import OutageError, plural
+from flow_defs.spec.runtime import Batch
 from flow_defs.usercode.runner import UserCode
 
 
@@ -40,44 +45,51 @@ class FileSource(Source):
         if run.runtime.files.sync:
             selection.notes += sync(self.services, run.pipeline, run.runtime)
         rows = candidates(run, retried, selection.notes)
-        verdicts = Verdicts(run, self._collection, rows, selection)
-        selection.skip = verdicts.already_in(rows[0]) if rows and run.pipeline.source.read != "full" else []
-        changes: dict[str, dict[str, Any]] = {}
-        if run.runtime.reprocess.reset and not run.wipes:
-            changes = {row.path: {"status": "pending", "forced": True, "error": None, "after": None} for row in rows}
-
-        limits, records = run.runtime.batch, 0
-        for row in rows:
-            if len(selection.parts) == limits.max_files:
-                break
-            if run.pipeline.source.read != "full" and verdicts.already_in(row) != selection.skip:
-                break
-            if limits.max_records is not None:
-                count = self._count(row, code)
-                if selection.parts and records + count > limits.max_records:
-                    break
-                records += count
-            if verdicts.should_load(row):
-                delivery = len(verdicts.deliveries.get(row.path, ())) - (row.path in selection.effects.reread)
-                about = {"size": row.size, "modified": row.modified, "version": row.version, "delivery": delivery}
-                selection.parts.append(Part(source=row.path, load=load.number, order=len(selection.parts), **about))
-                changes[row.path] = changes.get(row.path, {}) | {
-                    "status": "processing",
-                    "error": None,
-                    "waits_on": None,
-                }
-        if waiting := len(rows) - len(selection.parts) - len(selection.faults) - len(verdicts.skipped):
-            selection.notes.append(f"{plural(waiting, 'more file')} left for the next run.")
-
+        changes = {} if self._takes_owed(rows, selection, code) else self._take_new(load, rows, selection, code)
+        claimed = {"status": "processing", "error": None, "waits_on": None}
+        changes |= {p.source: changes.get(p.source, {}) | claimed for p in selection.parts if not p.archived}
         with self.ledger.loads.fenced(load) as connection:
-            change_files(connection, self.name, changes | verdicts.skipped)
-        if run.pipeline.source.read == "full" and not run.appends:
-            # Errors in rows that a step made from several files are found again too.
-            selection.effects.reread[""] = 0
-            selection.effects.outdates_errors = all(output.mode == "overwrite" for output in run.pipeline.outputs)
+            change_files(connection, self.name, changes)
         selection.effects.traced = "source_file" in run.runtime.metadata.columns
         selection.effects.after = owed_action(run.pipeline, run.runtime)
         return selection
+
+    def _takes_owed(self, rows: Sequence[AnyRow], selection: Selection, code: UserCode) -> bool:
+        run = self.run
+        if run.runtime.reprocess.resets or not is_redone_in_order(self.services, run.pipeline):
+            return False
+        batch = _Batch(run.runtime.batch, partial(self._count, code=code))
+        for part in OwedFiles(self.services, run.pipeline).parts(run.runtime.files, rows, selection):
+            if not batch.has_room_for(part):
+                break
+            batch.add(part, selection)
+        selection.notes += [MORE_OWED] if selection.parts else []
+        return bool(selection.parts or selection.faults)
+
+    def _take_new(
+        self, load: LoadId, rows: Sequence[AnyRow], selection: Selection, code: UserCode
+    ) -> dict[str, dict[str, Any]]:
+        """Gives what changes for the files, other than being claimed."""
+        run, batch = self.run, _Batch(self.run.runtime.batch, partial(self._count, code=code))
+        verdicts = Verdicts(run, self._collection, rows, selection)
+        for row in rows:
+            about = {"size": row.size, "modified": row.modified, "version": row.version}
+            part = Part(source=row.path, load=load.number, order=len(selection.parts), **about)
+            if not batch.has_room_for(part):
+                break
+            if verdicts.should_load(row):
+                part.delivery = len(verdicts.held(row)) - (row.path in selection.effects.reread)
+                batch.add(part, selection)
+        if waiting := len(rows) - len(selection.parts) - len(selection.faults) - len(verdicts.skipped):
+            selection.notes.append(f"{plural(waiting, 'more file')} left for the next run.")
+        if not is_redone_in_order(self.services, run.pipeline):
+            # Errors in rows that a step made from several files are found again too.
+            selection.effects.reread[""] = 0
+            selection.effects.outdates_errors = all(output.mode == "overwrite" for output in run.pipeline.outputs)
+            selection.effects.settles_all = True
+        forced = {"status": "pending", "forced": True, "error": None, "after": None}
+        resets = {row.path: forced for row in rows} if run.runtime.reprocess.reset and not run.wipes else {}
+        return resets | verdicts.skipped
 
     def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
         return grouped(self.run, self._chunks(selection, unit, code, findings), read_options(self.run, code))
@@ -87,9 +99,7 @@ class FileSource(Source):
         known = {row.path: row for row in self.ledger.files.where(self.name)} if self.services.has_ledger else {}
         listed = [
             SimpleNamespace(**entry._asdict(), status=row.status if row and row.version == entry.version else "pending")
-            for entry in sorted(
-                self._collection.list(self.run.runtime.after, set()), key=attrgetter("modified", "path")
-            )
+            for entry in sorted(self._collection.list(self.run.runtime.after), key=attrgetter("modified", "path"))
             for row in [known.get(entry.path)]
         ]
         chosen = narrowed(cast(list[AnyRow], listed), self.run.runtime.files)
@@ -108,7 +118,7 @@ class FileSource(Source):
         for index in unit.parts:
             part = selection.parts[index]
             try:
-                with self._collection.store.open(part.source, part.version) as stream:
+                with self._open(part) as stream:
                     hashed = _Hashed(stream, part.source)
                     for number, chunk in enumerate(read_chunks(cast(BinaryIO, hashed), part.source, index, options)):
                         if (index + number) % unit.stripes == unit.stripe:
@@ -117,12 +127,39 @@ class FileSource(Source):
             except FileFault as fault:
                 findings.faults[index] = str(fault)
 
-    def _count(self, row: AnyRow, code: UserCode) -> int:
+    def _open(self, part: Part) -> AbstractContextManager[BinaryIO]:
+        if part.archived is None:
+            return self._collection.store.open(part.source, part.version)
+        return self._collection.archive(part.archived.url).open(part.archived.path, part.archived.version)
+
+    def _count(self, part: Part, code: UserCode) -> int:
         try:
-            with self._collection.store.open(row.path, row.version) as stream:
-                return sum(chunk.records for chunk in read_chunks(stream, row.path, 0, read_options(self.run, code)))
+            with self._open(part) as stream:
+                return sum(chunk.records for chunk in read_chunks(stream, part.source, 0, read_options(self.run, code)))
         except FileFault:
             return 0
+
+
+class _Batch:
+    """Keeps a load within the limits of `batch`. It takes at least one file."""
+
+    def __init__(self, limits: Batch, count: Callable[[Part], int]) -> None:
+        self._limits = limits
+        self._count = count
+        self._files = self._records = self._next_records = 0
+
+    def has_room_for(self, part: Part) -> bool:
+        if self._files == self._limits.max_files:
+            return False
+        if self._limits.max_records is None:
+            return True
+        self._next_records = self._count(part)
+        return not self._files or self._records + self._next_records <= self._limits.max_records
+
+    def add(self, part: Part, selection: Selection) -> None:
+        """The part that was last asked about."""
+        selection.parts.append(part)
+        self._files, self._records = self._files + 1, self._records + self._next_records
 
 
 class _Hashed(io.RawIOBase):

@@ -4,9 +4,6 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import select
-
-from flow_defs.ledger import tables
 from flow_defs.ledger.database import AnyRow
 from flow_defs.services import Services
 from flow_defs.sources.files.after import owed_action
@@ -25,8 +22,7 @@ def sync(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
     collection = Collection(services, pipeline)
     # Read before listing: a row that a run changes in between has a new revision, and is left alone.
     known = ledger.files.versions(pipeline.name)
-    archives = {row.url for row in ledger.database.rows(select(tables.archives.c.url).distinct())}
-    listed = {entry.path: entry for entry in collection.list(runtime.after, archives)}
+    listed = {entry.path: entry for entry in collection.list(runtime.after)}
     now = time.time()
 
     changes: dict[str, dict[str, Any]] = {}
@@ -42,8 +38,7 @@ def sync(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
 
     rows = ledger.files.named(pipeline.name, changed + vanished)
     deliveries = ledger.files.deliveries(pipeline.name, changed)
-    # Only an append would double an older version; elsewhere its return is a correction.
-    doubles = pipeline.appends(services.settings.targets) and runtime.files.on_change != "replace"
+    doubles = return_doubles(services, pipeline, runtime)
     notes = []
     for path, row in rows.items():
         if row.status == "processing":
@@ -63,6 +58,11 @@ def sync(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
             notes.append(f"{path}: {DELIVERED_AGAIN}")
     ledger.files.change_if_unchanged(pipeline.name, changes, {path: revision for path, (_, revision) in known.items()})
     return notes
+
+
+def return_doubles(services: Services, pipeline: Pipeline, runtime: Runtime) -> bool:
+    """Only an append would double an older version of a file; elsewhere its return is a correction."""
+    return pipeline.appends(services.settings.targets) and runtime.files.on_change != "replace"
 
 
 def _listed(entry: Entry, now: float) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import polars as pl
 from flow_defs.formats.columns import fold
 from flow_defs.formats.objects.syntax import members
 from flow_defs.formats.reading import ReadOptions, parse_messages
+from flow_defs.formats.stored import MESSAGE_KEY
 from flow_defs.records.arrival import Arrival
 from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, PART, TextBatch
 from flow_defs.records.rejects import TIME
@@ -44,10 +45,10 @@ def arrivals(messages: pl.DataFrame, options: ReadOptions, key_field: str | None
             messages = messages.filter(pl.col("value").is_not_null())
     if messages.height:
         batch = parse_messages(messages.select(PART, LINE, "value"), with_optional_key(options, key_field))
+        if key_field is not None:
+            batch = with_keys(batch, messages.select(PART, LINE, key="text"), key_field, options)
         if batch.places.height != messages.height:
             messages = batch.places.join(messages, on=[PART, LINE], maintain_order="left")
-        if key_field is not None:
-            batch = _with_keys(batch, messages["text"], key_field)
         found.append(Arrival(batch, messages.get_column(TIME, default=None)))
     return found
 
@@ -62,8 +63,21 @@ def tombstone_batch(keys: pl.Series, places: pl.DataFrame) -> TextBatch:
     )
 
 
-def _with_keys(batch: TextBatch, keys: pl.Series, field: str) -> TextBatch:
-    """The key takes the field's place, also in the record as it is kept, so that a replay has it."""
+def with_keys(batch: TextBatch, keyed: pl.DataFrame, field: str, options: ReadOptions) -> TextBatch:
+    """`keyed` has PART, LINE and `key`. The key takes the field's place, and is kept with the record for a replay."""
+
+    def keys_of(places: pl.DataFrame) -> pl.Series:
+        is_all = places.height == keyed.height
+        return keyed["key"] if is_all else places.join(keyed, on=[PART, LINE], how="left", maintain_order="left")["key"]
+
+    keys, damaged = keys_of(batch.places), batch.damaged
+    if damaged.height:
+        # Their text cannot take a member, and a correction replaces all of it.
+        reading = json.loads(batch.reading)
+        readings = [batch.reading if key is None else json.dumps(reading | {"key": key}) for key in keys_of(damaged)]
+        damaged = damaged.with_columns(reading=pl.Series(readings, dtype=pl.String))
+    # A nested value stays where it is, so the key gets a member of its own.
+    member_name = field + MESSAGE_KEY if options.fields[field].path else field
     in_value = batch.values.get_column(field, default=keys.clear(len(keys)))
     absent = batch.absent.get(field, pl.repeat(field not in batch.values.columns, len(keys), eager=True))
     has_key = keys.is_not_null()
@@ -71,9 +85,9 @@ def _with_keys(batch: TextBatch, keys: pl.Series, field: str) -> TextBatch:
     def originals(rows: pl.Series) -> pl.Series:
         differs = (has_key & keys.ne_missing(in_value))[rows]
         records = batch.originals(rows)
-        if len(taken := (differs & ~absent[rows]).arg_true()):
+        if member_name == field and len(taken := (differs & ~absent[rows]).arg_true()):
             records = records.clone().scatter(taken, [_displaced(record, field) for record in records[taken]])
-        member = pl.struct(pl.col("key").alias(field)).struct.json_encode().str.strip_suffix("}")
+        member = pl.struct(pl.col("key").alias(member_name)).struct.json_encode().str.strip_suffix("}")
         rest = pl.col("record").str.strip_chars_start().str.strip_prefix("{")
         added = pl.when(rest.str.contains(r"^\s*\}")).then(member + "}").otherwise(member + "," + rest)
         frame = pl.DataFrame({"record": records, "key": keys[rows]})
@@ -83,6 +97,7 @@ def _with_keys(batch: TextBatch, keys: pl.Series, field: str) -> TextBatch:
         batch,
         values=batch.values.with_columns(keys.zip_with(has_key, in_value).alias(field)),
         originals=originals,
+        damaged=damaged,
         absent=batch.absent | {field: absent & ~has_key},
         native=batch.native | ({field: batch.native[field] & ~has_key} if field in batch.native else {}),
     )

@@ -26,6 +26,14 @@ class Standing:
     next: int
 
     @property
+    def key(self) -> tuple[str, int]:
+        return self.topic, self.partition
+
+    @property
+    def label(self) -> str:
+        return f"{self.topic} partition {self.partition}"
+
+    @property
     def lag(self) -> int:
         return max(0, self.high - self.next)
 
@@ -34,12 +42,16 @@ class Standing:
         return not self.low <= self.next <= self.high
 
 
+def offsets_in(position: Any) -> dict[tuple[str, int], int]:
+    topics = (position or {}).get("offsets", {})
+    return {(topic, int(partition)): offset for topic in topics for partition, offset in topics[topic].items()}
+
+
 def lost_messages(pipeline: str, lost: list[Standing]) -> FlowError:
     ranges = [
-        f"{s.topic} partition {s.partition} offsets {s.next} to {s.low - 1} were removed before they were loaded"
+        f"{s.label} offsets {s.next} to {s.low - 1} were removed before they were loaded"
         if s.next < s.low
-        else f"{s.topic} partition {s.partition} ends at offset {s.high}, but {s.next} was reached: "
-        "it was cut or made anew"
+        else f"{s.label} ends at offset {s.high}, but {s.next} was reached: it was cut or made anew"
         for s in lost
     ]
     return FlowError(
@@ -84,9 +96,16 @@ def survey(
     known = services.ledger.loads.pipeline(pipeline.name) if services.has_ledger else None
     position = (known and known.position) or {}
     offsets = {topic: dict(partitions) for topic, partitions in position.get("offsets", {}).items()}
-    standings = []
+    standings, cluster = [], position.get("cluster")
     for topic in pipeline.source.topics:
-        about = consumer.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic]
+        metadata = consumer.list_topics(topic, timeout=TIMEOUT_SECONDS)
+        about, cluster = metadata.topics[topic], cluster or metadata.cluster_id
+        if metadata.cluster_id not in (None, cluster) and not only_look:
+            raise FlowError(
+                f"The system {pipeline.source.system} is not the Kafka cluster that {pipeline.name} has read, so its "
+                f"offsets may mean other messages. Go on with flow recover {pipeline.name} --replaced same if the "
+                "messages were copied with their offsets, or --replaced other to read it from its oldest message."
+            )
         if about.error is not None:
             missing = about.error.code() in (kafka.KafkaError.UNKNOWN_TOPIC_OR_PART, kafka.KafkaError._UNKNOWN_TOPIC)
             reason = "does not exist" if missing else f"cannot be read: {about.error.str()}"
@@ -102,22 +121,7 @@ def survey(
             standings.append(
                 Standing(topic, partition, low, high, offsets.setdefault(topic, {}).setdefault(str(partition), first))
             )
-    if offsets != position.get("offsets") and not only_look:
-        services.ledger.loads.move_position(
-            pipeline.name, known and known.position, position | {"offsets": offsets}, holder
-        )
+    seen = position | {"offsets": offsets, "cluster": cluster}
+    if seen != position and not only_look:
+        services.ledger.loads.move_position(pipeline.name, known and known.position, seen, holder)
     return standings
-
-
-def accept_gaps(services: Services, pipeline: Pipeline, holder: LoadId) -> list[Standing]:
-    with open_consumer(services, pipeline) as consumer:
-        lost = [standing for standing in survey(services, pipeline, consumer, holder) if standing.is_lost]
-    known = services.ledger.loads.pipeline(pipeline.name)
-    assert known is not None
-    position = known.position
-    for standing in lost:
-        position["offsets"][standing.topic][str(standing.partition)] = standing.low
-    # Offsets may now repeat, and error ids must not.
-    position["resets"] = position.get("resets", 0) + any(standing.next > standing.high for standing in lost)
-    services.ledger.loads.move_position(pipeline.name, None, position, holder)
-    return lost

@@ -4,20 +4,23 @@ import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
 
+from flow_defs.ledger import tables
+from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.loads import LoadId
 from flow_defs.records.arrival import Piece, Pieces
 from flow_defs.records.batch import LINE, PART
 from flow_defs.records.rejects import TIME
 from flow_defs.records.stored import Part
 from flow_defs.sources.grouping import keeps_parts_apart, read_options
+from flow_defs.sources.owed import MORE_OWED, next_owed
 from flow_defs.sources.source import Findings, Selection, Source, Unit
 from flow_defs.sources.topics.messages import arrivals
-from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, Standing, lost_messages, open_consumer, survey
+from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, Standing, lost_messages, offsets_in, open_consumer, survey
 from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.storage.kafka import kafka_module
 from flow_defs.usercode.runner import UserCode
@@ -33,41 +36,88 @@ class TopicSource(Source):
 
     def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
         run = self.run
+        known = self.ledger.loads.pipeline(self.name)
+        is_first = not (known and known.last_committed)
+        resets = run.runtime.reprocess.resets and (is_first or run.may_read_again("the topics"))
         with open_consumer(self.services, run.pipeline) as consumer:
             standings = survey(self.services, run.pipeline, consumer, load)
-        known = self.ledger.loads.pipeline(self.name)
-        assert known is not None
-        position, catch_up = copy.deepcopy(known.position), list(known.catch_up or ())
-        if run.runtime.reprocess.resets and (known.last_committed is None or run.may_read_again("the topics")):
+        position = self.ledger.loads.position(self.name)
+        if not resets and (owed := next_owed(self.services, run.pipeline, self._joins)):
+            return self._select_owed(owed, standings, position.get("cuts", {}))
+        if resets:
             standings = [replace(standing, next=standing.low) for standing in standings]
-            position["resets"], catch_up = position.get("resets", 0) + 1, []
-        if lost := [standing for standing in standings if standing.is_lost]:
-            raise lost_messages(self.name, lost)
-        selection = Selection()
-        for s in standings:
-            position["offsets"][s.topic][str(s.partition)] = s.next
-        selection.effects.position_before = copy.deepcopy(position)
-
+            position["resets"] = position.get("resets", 0) + 1
         ends = _shares(standings, run.runtime.batch.max_records)
-        if catch_up:
-            step = catch_up.pop(0)
-            selection.skip = step["skip"]
-            ends = [step["until"]["offsets"].get(s.topic, {}).get(str(s.partition), s.next) for s in standings]
-        elif retried and retried.parts:
+        if retried and retried.parts:
             same = {(part.source, part.partition): part.end or 0 for part in retried.parts}
             ends = [same.get((s.topic, s.partition), s.next) for s in standings]
-        for s, end in zip(standings, ends, strict=True):
-            if end > s.next or (selection.skip and not selection.parts):
-                end = max(end, s.next)
-                about = {"load": load.number, "order": len(selection.parts), "delivery": position.get("resets", 0)}
+        selection = self._ranges(load.number, standings, ends, position)
+        selection.lag = sum(s.high - max(s.next, end) for s, end in zip(standings, ends, strict=True))
+        selection.effects.settles_all = resets
+        if resets and not run.appends:
+            selection.effects.reread = self._read_again_since(standings)
+        return selection
+
+    def _joins(self, last: AnyRow, row: AnyRow) -> bool:
+        end, start = last.position, row.position_before
+        follows = end.get("resets") == start.get("resets") and offsets_in(end).items() <= offsets_in(start).items()
+        return follows and not self._awaiting_replay & {last.load, row.load}
+
+    @cached_property
+    def _awaiting_replay(self) -> set[int]:
+        """Loads that are read again alone, so that their records keep their place among those of the same key."""
+        errors = self.ledger.rows(tables.errors, self.name) if self._is_keyed else ()
+        return {row.load for row in errors}
+
+    @property
+    def _is_keyed(self) -> bool:
+        return any(self.services.settings.targets[name].key for name in self.run.pipeline.target_names)
+
+    def _select_owed(self, owed: Sequence[AnyRow], standings: Sequence[Standing], cuts: dict[str, int]) -> Selection:
+        starts: dict[tuple[str, int], int] = {}
+        for row in owed:
+            starts = offsets_in(row.position_before) | starts
+        ends, earlier_cuts = offsets_in(owed[-1].position), owed[-1].position.get("cuts", {})
+        uncut = [s for s in standings if cuts.get(s.label) == earlier_cuts.get(s.label)]
+        spans = [(s, starts.get(s.key, 0), ends.get(s.key, 0)) for s in uncut]
+        ranges = [(replace(s, next=start), end) for s, start, end in spans if end > start]
+        if cut := [replace(s, next=end) for s, end in ranges if end > s.high]:
+            raise lost_messages(self.name, cut)
+        selection = self._ranges(owed[0].load, [s for s, _ in ranges], [end for _, end in ranges], owed[-1].position)
+        # With nothing left to read, an empty load settles them.
+        selection.parts = selection.parts or [Part(source=standings[0].topic, partition=0, start=0, end=0)]
+        selection.skip, selection.effects.redone = owed[0].only_in, [row.load for row in owed]
+        selection.notes.append(MORE_OWED)
+        if len(uncut) < len(standings):
+            selection.notes.append("Partitions that were made anew since then no longer have those messages.")
+        return selection
+
+    def _ranges(self, load: int, starts: Sequence[Standing], ends: Sequence[int], position: Any) -> Selection:
+        if lost := [standing for standing in starts if standing.is_lost]:
+            raise lost_messages(self.name, lost)
+        selection, before, after = Selection(), copy.deepcopy(position), copy.deepcopy(position)
+        for s, end in zip(starts, ends, strict=True):
+            before["offsets"][s.topic][str(s.partition)] = s.next
+            after["offsets"][s.topic][str(s.partition)] = max(s.next, end)
+            if end > s.next:
+                about = {"load": load, "order": len(selection.parts), "delivery": position.get("resets", 0)}
                 size = (end - s.next) * _TYPICAL_MESSAGE_BYTES
                 selection.parts.append(
                     Part(source=s.topic, partition=s.partition, start=s.next, end=end, size=size, **about)
                 )
-                position["offsets"][s.topic][str(s.partition)] = end
-        selection.effects.position, selection.effects.catch_up = position, catch_up
-        selection.lag = sum(s.high - position["offsets"][s.topic][str(s.partition)] for s in standings)
+        selection.effects.position_before, selection.effects.position = before, after
         return selection
+
+    def _read_again_since(self, standings: Sequence[Standing]) -> dict[str, int]:
+        """For each topic, the load from which on every message is still there, so that its errors are found again."""
+        since = dict.fromkeys(self.run.pipeline.source.topics, 0)
+        for row in self.ledger.loads.committed(self.name):
+            starts, ends = offsets_in(row.position_before), offsets_in(row.position)
+            for s in standings:
+                start, end = starts.get(s.key, 0), ends.get(s.key, 0)
+                if start < end and (start < s.low or end > s.high):
+                    since[s.topic] = row.load + 1
+        return since
 
     def sample(self, records: int) -> Selection:
         with open_consumer(self.services, self.run.pipeline) as consumer:
@@ -86,8 +136,9 @@ class TopicSource(Source):
         most_records, most_bytes = self.run.runtime.chunking.limits
         if self.run.runtime.chunking.enabled:
             most_records = min(most_records, _MOST_MESSAGES)
-        targets = self.services.settings.targets
-        timed = len(selection.parts) > 1 and any(targets[name].key for name in self.run.pipeline.target_names)
+        if not parts:
+            return
+        timed = len(selection.parts) > 1 and self._is_keyed
         gathered: list[pl.DataFrame] = []
         with open_consumer(self.services, self.run.pipeline) as consumer:
             for frame in self._consume(consumer, parts, min(most_records, _MESSAGES_AT_ONCE), timed):
@@ -100,8 +151,7 @@ class TopicSource(Source):
 
     def after_load(self) -> list[str]:
         """Tells the consumer group, for lag monitors. Nothing here ever reads that back."""
-        known = self.ledger.loads.pipeline(self.name)
-        offsets = ((known and known.position) or {}).get("offsets", {})
+        offsets = self.ledger.loads.position(self.name).get("offsets", {})
         reached = [
             kafka_module().TopicPartition(topic, int(partition), offset)
             for topic in self.run.pipeline.source.topics

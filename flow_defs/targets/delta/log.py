@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Field, PostCommitHookProperties, Schema, Transaction
@@ -164,7 +164,9 @@ class Log:
                     flush(path)
 
     def _uri(self) -> str:
-        return (self._store.root / self._name).as_uri() if isinstance(self._store, LocalStore) else self.location
+        if isinstance(self._store, LocalStore):
+            return (self._store.root / self._name).as_uri()
+        return quote(self.location, safe=":/")
 
     def _storage_options(self) -> dict[str, str] | None:
         if isinstance(self._store, LocalStore):

@@ -1,5 +1,6 @@
 """Making PostgreSQL tables, and finding out what they are."""
 
+import hashlib
 import json
 import uuid
 from typing import Any
@@ -13,6 +14,7 @@ MARKERS = "_flow_commits"
 # The comment on this constraint holds the table's id and version. Unlike the markers, it travels with a dump of
 # the table, so a table that was restored alone is noticed; and unlike the table's comment, nobody else writes it.
 STAMP = "flow_defs_stamp"
+_OWN_KEY = "From references in flow.yaml."
 
 # json keeps a document's text as it came; jsonb would rewrite it.
 _TYPES = {
@@ -53,6 +55,10 @@ def read_state(session: Session, name: str) -> TableState | None:
     return TableState(stamp["id"], stamp["version"], columns, key)
 
 
+def has_markers(session: Session) -> bool:
+    return session.rows("SELECT to_regclass(%s)", [session.qualified(MARKERS)])[0][0] is not None
+
+
 def write_stamp(session: Session, name: str, table_id: str, version: int) -> None:
     stamp = json.dumps({"id": str(uuid.UUID(table_id)), "version": version})
     session.rows(f"COMMENT ON CONSTRAINT {STAMP} ON {session.qualified(name)} IS '{stamp}'")
@@ -72,11 +78,13 @@ def bring_to(session: Session, name: str, layout: Layout, state: TableState | No
             session.rows(f"ALTER TABLE {table} ADD COLUMN {quote(column)} {postgres_type(kind)}")
         elif state.columns[column] != kind:
             session.rows(f"ALTER TABLE {table} ALTER COLUMN {quote(column)} TYPE {postgres_type(kind)}")
-    if state is None or not state.id:
+    # A dump of one table does not bring the markers. Even IF NOT EXISTS would need the right to create tables.
+    if not has_markers(session):
         session.rows(
-            f"CREATE TABLE IF NOT EXISTS {session.qualified(MARKERS)} (table_id text, version bigint, target text, "
+            f"CREATE TABLE {session.qualified(MARKERS)} (table_id text, version bigint, target text, "
             "pipeline text NOT NULL, load bigint NOT NULL, PRIMARY KEY (table_id, version))"
         )
+    if state is None or not state.id:
         # NOT VALID spares a scan of rows that are already there.
         session.rows(
             f"ALTER TABLE {table} DROP CONSTRAINT IF EXISTS {STAMP}, ADD CONSTRAINT {STAMP} CHECK (true) NOT VALID"
@@ -84,18 +92,30 @@ def bring_to(session: Session, name: str, layout: Layout, state: TableState | No
         write_stamp(session, name, str(uuid.uuid4()), 0)
 
 
-def add_foreign_keys(session: Session, name: str, references: dict[str, str]) -> None:
+def align_foreign_keys(session: Session, name: str, references: dict[str, str]) -> None:
+    """Adds those that are declared, and drops those of Flow Defs' own making that no longer are."""
     table = session.qualified(name)
-    linked = session.rows(
-        """SELECT attname FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY(conkey)
+    found = session.rows(
+        """SELECT conname, attname, relname, obj_description(key.oid, 'pg_constraint')
+           FROM pg_constraint key JOIN pg_class entity ON entity.oid = confrelid
+           JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY(conkey)
            WHERE conrelid = to_regclass(%s) AND contype = 'f'""",
         [table],
     )
+    linked = set()
+    for constraint, column, entity, comment in found:
+        if comment == _OWN_KEY and references.get(column) != entity:
+            session.rows(f"ALTER TABLE {table} DROP CONSTRAINT {quote(constraint)}")
+        else:
+            linked.add(column)
     for column, entity in references.items():
-        if (column,) not in linked and read_state(session, entity):
+        if column not in linked and read_state(session, entity):
+            suffix = hashlib.sha256(f"{name}/{column}".encode()).hexdigest()[:8]
+            constraint, index = (quote(f"{column[:10]}_{suffix}_{kind}") for kind in ("fkey", "idx"))
             session.rows(
-                f"ALTER TABLE {table} ADD FOREIGN KEY ({quote(column)}) REFERENCES {session.qualified(entity)} "
-                "DEFERRABLE INITIALLY DEFERRED"
+                f"ALTER TABLE {table} ADD CONSTRAINT {constraint} FOREIGN KEY ({quote(column)}) "
+                f"REFERENCES {session.qualified(entity)} DEFERRABLE INITIALLY DEFERRED"
             )
+            session.rows(f"COMMENT ON CONSTRAINT {constraint} ON {table} IS '{_OWN_KEY}'")
             # Without it, deleting one entity reads all of this table.
-            session.rows(f"CREATE INDEX ON {table} ({quote(column)})")
+            session.rows(f"CREATE INDEX IF NOT EXISTS {index} ON {table} ({quote(column)})")

@@ -22,7 +22,6 @@ from flow_defs.targets.postgres import binary
 from flow_defs.targets.table import CannotCommitError
 
 _SEND_BYTES = 128 << 10
-_LONGEST_LINE_BYTES = 128 << 20
 
 
 class Session:
@@ -118,10 +117,9 @@ class Session:
             connection.cursor().copy(statement.encode()) as copy,
             file.open("wb") as out,
         ):
-            for block in copy:
-                out.write(block)
+            # The server sends one row at a time.
+            line_bytes = max(out.write(row) for row in copy) + (1 << 20)
         types = ", ".join(f"{literal(name)}: {literal(stored_type(kind))}" for name, kind in columns.items())
-        line_bytes = max(1 << 16, min(file.stat().st_size, _LONGEST_LINE_BYTES // 4))
         return (
             f"SELECT * FROM read_csv({literal(str(file))}, columns = {{{types}}}, auto_detect = false, header = true, "
             f"delim = ',', quote = '\"', escape = '\"', new_line = '\\n', allow_quoted_nulls = false, "

@@ -14,7 +14,14 @@ from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote, quoted
 from flow_defs.targets.change import Change, Marker, Match, StagedMatch
 from flow_defs.targets.frozen import DataFile, Frozen
-from flow_defs.targets.postgres.catalog import MARKERS, add_foreign_keys, bring_to, read_state, write_stamp
+from flow_defs.targets.postgres.catalog import (
+    MARKERS,
+    align_foreign_keys,
+    bring_to,
+    has_markers,
+    read_state,
+    write_stamp,
+)
 from flow_defs.targets.postgres.session import Session
 from flow_defs.targets.table import CannotCommitError, Layout, Table, TableState, lossy_differences
 
@@ -34,7 +41,7 @@ class PostgresTarget(Table):
 
     def marker(self, pipeline: str) -> int | None:
         state = self.state()
-        if state is None or not state.id:
+        if state is None or not state.id or not has_markers(self._session):
             return None
         markers = self._session.qualified(MARKERS).replace("%", "%%")
         query = f"SELECT max(load) FROM {markers} WHERE table_id = %s AND version <= %s AND pipeline = %s"
@@ -53,7 +60,7 @@ class PostgresTarget(Table):
             self._session.rows(f"DROP TABLE {self._table}")
             state = None
         bring_to(self._session, self.name, layout, state)
-        add_foreign_keys(self._session, self.name, layout.references)
+        align_foreign_keys(self._session, self.name, layout.references)
         self._session.rows("COMMIT")
         state = self.state()
         assert state is not None

@@ -1,0 +1,105 @@
+"""Finds the loads that a vanished or restored table no longer has, and has the ledger owe them again."""
+
+from typing import Literal
+
+from sqlalchemy import delete, select
+
+from flow_defs.ledger import tables
+from flow_defs.ledger.effects import Effects, record_commit, set_mark
+from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.owed import Lost
+from flow_defs.load.decision import Decision, has_journal, write_journal
+from flow_defs.load.result import Result
+from flow_defs.services import Services
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import FlowError, plural
+from flow_defs.targets.change import Change, Marker
+
+
+class Losses:
+    def __init__(self, services: Services, pipeline: Pipeline, holder: LoadId) -> None:
+        """`holder` has the lease and the targets' locks."""
+        self._services = services
+        self._pipeline = pipeline
+        self._name = pipeline.name
+        self._holder = holder
+        self._loads = services.ledger.loads.committed(pipeline.name)
+
+    def write_off(self, replaced: Literal["same", "other"] | None) -> list[str]:
+        marks = self._services.ledger.loads.marks(self._name)
+        lost: Lost = {}
+        now: dict[str, tuple[LoadId, str, int] | None] = {}
+        done = []
+        for target in self._pipeline.target_names:
+            if target in marks and replaced != "other" and self._has_unmarked_rows(target):
+                done.append(self._adopt(target, replaced))
+            table = self._services.warehouse.table(target)
+            state = table.state()
+            marker = (table.marker(self._name) or 0) if state else 0
+            undone = table.undone_loads(self._name, 0) if marker else set()
+            gone = [row for row in self._loads if target in row.targets and (row.load > marker or row.load in undone)]
+            if any(row.wiped for row in gone) and marker:
+                self._require_no_older_rows(target)
+            for row in gone:
+                lost.setdefault(row.load, []).append(target)
+            now[target] = (LoadId(self._name, marker), state.id, state.version) if state and marker else None
+            if gone:
+                done.append(f"{target} lacks {plural(len(gone), 'load')}, which will be loaded into it again.")
+            elif target in marks and now[target] is None:
+                done.append(f"{target} starts afresh.")
+        self._record(lost, now)
+        if lost and self._pipeline.source.kind == "http":
+            done.append(
+                "Send their requests again, each with its Idempotency-Key: one without a key goes to every table."
+            )
+        return done
+
+    def _has_unmarked_rows(self, target: str) -> bool:
+        table, writers = self._services.warehouse.table(target), self._services.project.writers(target)
+        return table.state() is not None and not any(map(table.marker, writers)) and table.row_count() > 0
+
+    def _adopt(self, target: str, replaced: str | None) -> str:
+        if replaced is None:
+            raise FlowError(
+                f"The table {target} has rows, but no sign of the loads that brought them, as after a copy or a dump "
+                "of the table alone. Add --replaced same if it has every loaded row, or --replaced other if it has "
+                "none of them. If it has some, drop it first."
+            )
+        services, table = self._services, self._services.warehouse.table(target)
+        state = table.ensure(services.warehouse.layout(target, {}), emptied=False)
+        change = Change(target=target, system=services.settings.targets[target].system, table_id=state.id)
+        for mark in services.ledger.database.rows(select(tables.marks).where(tables.marks.c.target == target)):
+            version = table.commit([change], Marker(mark.pipeline, mark.load))
+            with services.ledger.loads.fenced(self._holder) as connection:
+                set_mark(connection, LoadId(mark.pipeline, mark.load), target, state.id, version)
+        return f"{target} is taken to have every row that was loaded."
+
+    def _require_no_older_rows(self, target: str) -> None:
+        is_rebuilt = any(output.target == target and output.mode == "overwrite" for output in self._pipeline.outputs)
+        if not is_rebuilt and self._services.warehouse.table(target).row_count():
+            raise FlowError(
+                f"The table {target} was restored to before a run with reprocess.existing_data=delete, so the ledger "
+                "no longer knows its rows. Restore it to after that run, or drop it, and recover again."
+            )
+
+    def _record(self, lost: Lost, marks: dict[str, tuple[LoadId, str, int] | None]) -> None:
+        services, holder = self._services, self._holder
+        effects = Effects(lost=lost)
+        if lost:
+            # In the journal's chain, so that a ledger which is rebuilt later does not count these loads as held.
+            known = services.ledger.loads.pipeline(self._name)
+            previous = known.last_committed if known else None
+            # If the journal went with all the tables, its chain starts again here.
+            if previous and not any(marks.values()) and not has_journal(services.books, LoadId(self._name, previous)):
+                previous = None
+            about = {"pipeline": self._name, "number": holder.number, "previous": previous, "write_retries": 0}
+            result = Result(run_id=f"recovery-{holder.number}", status="succeeded")
+            write_journal(services.books, Decision(**about, changes=[], effects=effects, result=result))
+        with services.ledger.loads.fenced(holder) as connection:
+            for target, mark in marks.items():
+                this = (tables.marks.c.pipeline == self._name) & (tables.marks.c.target == target)
+                connection.execute(delete(tables.marks).where(this))
+                if mark:
+                    set_mark(connection, mark[0], target, *mark[1:])
+            if lost:
+                record_commit(connection, holder, effects, {})

@@ -1,0 +1,155 @@
+"""The rows that were added to a table, or changed, between two positions."""
+
+import hashlib
+from collections.abc import Collection
+from typing import Any
+
+from flow_defs.ledger.loads import LoadId
+from flow_defs.services import Services
+from flow_defs.spec.column_types import kind_of
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import FlowError, UsageError, suggest
+from flow_defs.spec.targets import ADDED_COLUMNS
+from flow_defs.storage.blobs import write_query
+from flow_defs.storage.sql import Sql, literal, quote, quoted
+from flow_defs.targets.delta.table import DeltaTarget
+from flow_defs.targets.frozen import FILE, ROW, Frozen
+
+Position = dict[str, Any]
+_DIGEST = "__digest"
+
+
+class VersionGoneError(FlowError):
+    pass
+
+
+def column_of(field: str, pipeline: Pipeline, columns: Collection[str]) -> str | None:
+    declared = pipeline.source.fields.get(field)
+    names = [name.strip().casefold() for name in (field, *(declared.aliases if declared else ()))]
+    return next((column for name in names for column in columns if column.casefold() == name), None)
+
+
+class Changes:
+    """Rows are compared by value, so rewriting or compacting a file changes nothing.
+
+    A Delta table is compared with its own earlier version, and only in the files that differ. PostgreSQL has no
+    earlier version, so the digests of its rows are kept beside the warehouse.
+    """
+
+    def __init__(self, services: Services, sql: Sql, pipeline: Pipeline, frozen: Frozen) -> None:
+        self._services = services
+        self._sql = sql
+        self._name = pipeline.source.table or ""
+        self._is_full = pipeline.source.read == "full"
+        self._frozen = frozen
+        self._table = services.warehouse.table(self._name)
+        visible = services.warehouse.visible_columns(self._name, frozen)
+        for field, declared in pipeline.source.fields.items():
+            if not declared.optional and column_of(field, pipeline, visible) is None:
+                raise UsageError(f"The table {self._name} has no column '{field}'. {suggest(field, visible)}")
+        read = {column_of(field, pipeline, visible) for field in pipeline.source.fields}
+        self._visible = visible
+        self._columns = {name: kind for name, kind in visible.items() if name not in ADDED_COLUMNS or name in read}
+
+    def between(self, since: Position | None, until: Position | None) -> str:
+        if any(position and position["table_id"] != self._frozen.table_id for position in (since, until)):
+            raise self._too_old()
+        new, old, added = self._frozen, None, self._added(since or until)
+        if isinstance(self._table, DeltaTarget):
+            new = self._at(until) if until else new
+            if since:
+                earlier = self._at(since)
+                paths, earlier_paths = {file.path for file in new.files}, {file.path for file in earlier.files}
+                removed = earlier.only([file for file in earlier.files if file.path not in paths])
+                new = new.only([file for file in new.files if file.path not in earlier_paths])
+                self._require_files(removed)
+                old = f"SELECT {_DIGEST} FROM ({self._with_digests(removed, added)})" if removed.files else None
+            self._require_files(new)
+        elif since:
+            old = self._stored_digests(since)
+        is_bounded = until and not isinstance(self._table, DeltaTarget)
+        if old is None and not is_bounded:
+            return (
+                f"SELECT {quoted(self._columns)} FROM ({self._services.warehouse.scan(self._sql, new, self._columns)})"
+            )
+        counted = f"SELECT {_DIGEST}, count(*) AS __times FROM ({{}}) GROUP BY 1"
+        nth = f"row_number() OVER (PARTITION BY {_DIGEST} ORDER BY {FILE}, {ROW})"
+        query = f"(SELECT *, {nth} AS __nth FROM ({self._with_digests(new, added)})) n"
+        conditions = ["true"]
+        if old:
+            query += f" LEFT JOIN ({counted.replace('{}', old)}) o USING ({_DIGEST})"
+            conditions.append("__nth > coalesce(o.__times, 0)")
+        if until and is_bounded:
+            query += f" JOIN ({counted.replace('{}', self._stored_digests(until))}) u USING ({_DIGEST})"
+            conditions.append("__nth <= u.__times")
+        return (
+            f"SELECT {quoted(self._columns, 'n')} FROM {query} WHERE {' AND '.join(conditions)} ORDER BY {FILE}, {ROW}"
+        )
+
+    def position(self, load: LoadId, since: Position | None) -> Position:
+        position = self._present()
+        if not self._is_full and not isinstance(self._table, DeltaTarget):
+            position["added"] = self._added(since)
+            digests = f"SELECT {_DIGEST} FROM ({self._with_digests(self._frozen, position['added'])})"
+            prefix = f"{load.pipeline}/digests/{load.number}-"
+            position["digests"] = write_query(self._sql, self._services.books, prefix, digests).path
+        return position
+
+    def position_without_news(self, before: Position) -> Position:
+        """If rows only went, it stays: they may come back, as after a restore, and are not new then."""
+        present = self._present()
+        if present["rows"] < before.get("rows", 0):
+            return before | {"seen": present["version"]}
+        return {key: value for key, value in before.items() if key != "seen"} | present
+
+    def _present(self) -> Position:
+        frozen = self._frozen
+        position = {"table_id": frozen.table_id, "version": frozen.version, "rows": sum(f.rows for f in frozen.files)}
+        return position | ({"files": _files_digest(frozen)} if isinstance(self._table, DeltaTarget) else {})
+
+    def _added(self, position: Position | None) -> list[str]:
+        """The metadata columns that count in a digest. Stored digests fix them, whatever the schema reads later."""
+        read = [name for name in self._columns if name in ADDED_COLUMNS]
+        return list((position or {}).get("added", read))
+
+    def _with_digests(self, frozen: Frozen, added: Collection[str]) -> str:
+        """Nulls and a decimal's trailing zeros are left out, so that adding or widening a column changes no digest."""
+        compared = {name: kind for name, kind in self._visible.items() if name not in ADDED_COLUMNS or name in added}
+        texts = []
+        for name, kind in sorted(compared.items()):
+            text = f"{quote(name)}::VARCHAR"
+            if kind_of(kind) == "decimal":
+                text = rf"regexp_replace({text}, '\.0+$|(\.\d*[1-9])0+$', '\1')"
+            texts.append(f"{literal(name)} || ':' || strlen({text}) || ':' || {text}")
+        rows = self._services.warehouse.scan(self._sql, frozen, self._columns | compared)
+        return f"SELECT *, md5(concat({', '.join(texts)}))::UUID AS {_DIGEST} FROM ({rows})"
+
+    def _at(self, position: Position) -> Frozen:
+        assert isinstance(self._table, DeltaTarget)
+        version = position["version"]
+        frozen = self._table.frozen_at(version) if version <= self._frozen.version else None
+        # A table that came back from a backup gives the same numbers to other versions.
+        if frozen is None or position.get("files") not in (None, _files_digest(frozen)):
+            raise self._too_old()
+        return frozen
+
+    def _require_files(self, snapshot: Frozen) -> None:
+        current = {file.path for file in self._frozen.files}
+        if not all(file.path in current or self._services.warehouse.has(snapshot, file) for file in snapshot.files):
+            raise self._too_old()
+
+    def _stored_digests(self, position: Position) -> str:
+        if "digests" not in position or self._services.books.entry(position["digests"]) is None:
+            raise self._too_old()
+        return f"FROM {self._sql.parquet(self._services.books, [position['digests']])}"
+
+    def _too_old(self) -> FlowError:
+        return VersionGoneError(
+            f"The version of {self._name} that this pipeline last read is gone, so its changes cannot be told. "
+            "Read all of it again with --set reprocess.reset=true. "
+            "flow maintain keeps such versions; another tool's vacuum, or a backup, may not."
+        )
+
+
+def _files_digest(frozen: Frozen) -> str:
+    return hashlib.sha256("\n".join(file.path for file in frozen.files).encode()).hexdigest()[:16]

@@ -1,0 +1,64 @@
+"""What `flow recover` does when the topics no longer have what the ledger expects."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import update
+
+from flow_defs.ledger import tables
+from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.owed import same_unit
+from flow_defs.services import Services
+from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, Standing, offsets_in, open_consumer, survey
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.problems import plural
+
+
+def accept_gaps(services: Services, pipeline: Pipeline, holder: LoadId) -> list[str]:
+    with open_consumer(services, pipeline) as consumer:
+        standings = survey(services, pipeline, consumer, holder)
+    loads, lost = services.ledger.loads, [standing for standing in standings if standing.is_lost]
+    position = loads.position(pipeline.name)
+    for s in lost:
+        position["offsets"][s.topic][str(s.partition)] = s.low
+    _note_cuts(position, [s for s in lost if s.next > s.high])
+    loads.move_position(pipeline.name, None, position, holder)
+    done = [f"{s.label} goes on from offset {s.low}, not {s.next}." for s in lost]
+
+    given_up, owed = 0, loads.owed(pipeline.name)
+    with loads.fenced(holder) as connection:
+        for row in owed:
+            before, ends = copy.deepcopy(row.position_before), offsets_in(row.position)
+            starts = offsets_in(before)
+            for s in (s for s in standings if starts.get(s.key, s.low) < s.low):
+                before["offsets"][s.topic][str(s.partition)] = min(s.low, ends[s.key])
+                given_up += min(s.low, ends[s.key]) - starts[s.key]
+            connection.execute(update(tables.loads).where(same_unit(tables.loads, row)).values(position_before=before))
+    if given_up:
+        done.append(f"Gave up {plural(given_up, 'offset')} that a table lacks and the topics no longer have.")
+    return done
+
+
+def accept_cluster(services: Services, pipeline: Pipeline, holder: LoadId, *, is_same: bool) -> list[str]:
+    position = services.ledger.loads.position(pipeline.name)
+    with open_consumer(services, pipeline) as consumer:
+        cluster = consumer.list_topics(pipeline.source.topics[0], timeout=TIMEOUT_SECONDS).cluster_id
+        if position.get("cluster") in (None, cluster):
+            return []
+        standings = survey(services, pipeline, consumer, only_look=True)
+    position["cluster"] = cluster
+    if not is_same:
+        position["offsets"] = {topic: {} for topic in pipeline.source.topics}
+        for s in standings:
+            position["offsets"][s.topic][str(s.partition)] = s.low
+        _note_cuts(position, standings)
+    services.ledger.loads.move_position(pipeline.name, None, position, holder)
+    return [f"The new Kafka cluster is read from {'the same offsets' if is_same else 'its oldest messages'}."]
+
+
+def _note_cuts(position: Any, cut: Sequence[Standing]) -> None:
+    """Their offsets now mean other messages, so error ids must differ, and earlier ranges cannot be read again."""
+    if cut:
+        position["resets"] = position.get("resets", 0) + 1
+        position["cuts"] = position.get("cuts", {}) | {standing.label: position["resets"] for standing in cut}
