@@ -47,6 +47,10 @@ class Losses:
                 done.append(f"{target} lacks {plural(len(gone), 'load')}, which will be loaded into it again.")
             elif target in marks and now[target] is None:
                 done.append(f"{target} starts afresh.")
+        if any(replay.load in lost for replay in self._services.ledger.rows(tables.replays, self._name)):
+            done.append(
+                "Some of its rows came by flow replay. After the runs, replay them again, with their corrections."
+            )
         self._record(lost, now)
         if lost and self._pipeline.source.kind == "http":
             done.append(

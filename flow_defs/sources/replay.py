@@ -40,7 +40,10 @@ def stage_corrections(services: Services, pipeline: str, export: Path) -> str:
         landed = f"SELECT id FROM {sql.parquet(services.error_store, replays)} SEMI JOIN {ids} USING (id)"
         known = {row[0] for row in (*stored, *(sql.rows(landed) if replays else ()))}
     if unknown := [row["row"] for key, row in rows.items() if key not in known]:
-        raise UsageError(f"{export} row {some(unknown)}: {pipeline} has no such error record. Export them again.")
+        raise UsageError(
+            f"{export} row {some(unknown)}: {pipeline} has no such error record; its input may have been loaded again "
+            "since. Take it out, or export them again."
+        )
     if failed := sorted({rows[key]["row"] for key, *_, committed in stored if not committed}):
         raise UsageError(
             f"{export} row {some(failed)} comes from a run that failed. Mend the source, and run it again."

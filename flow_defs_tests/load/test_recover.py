@@ -105,7 +105,8 @@ def test_archived_files_and_replayed_records_come_back_to_the_table_that_lost_th
     two.load("p", "reprocess.replay=true")
     two.pipeline("p", ID, ["a", "b"], runtime={"errors": {"mode": "forgiving"}})
     two.drop("b")
-    assert "1 file will be read again from the archive" in two.cli("recover", "p").out
+    told = two.cli("recover", "p").out
+    assert "1 file will be read again from the archive" in told and "replay them again" in told
     two.load("p")
     two.pipeline("p", {"id": "float"}, ["a", "b"], steps=[{"map": {"id": "ceil(id)"}}])
     two.load("p", "reprocess.replay=true")
