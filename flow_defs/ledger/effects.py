@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, update
 
 from flow_defs.ledger import tables
 from flow_defs.ledger.database import in_groups
@@ -36,9 +36,8 @@ class Receipt(Stored):
 
 class Effects(Stored):
     origin: str | None = None
-    # The targets that this load wrote, and those that it left out for having its input already.
+    # The targets that this load wrote.
     targets: list[str] = []
-    skipped: list[str] = []
     files: list[LoadedFile] = []
     traced: bool = False
     after: dict[str, Any] | None = None
@@ -50,6 +49,8 @@ class Effects(Stored):
     settles_all: bool = False
     # Of a recovery, which is journalled like a load.
     lost: Lost = {}
+    # By table, the ledger's rows before it, if the journal that would give them is gone.
+    earlier_rows: dict[str, list[dict[str, Any]]] = {}
     # The sources read: what a failed run said of them is outdated.
     sources: list[str] = []
     # Those whose earlier rows this load took the place of; and whether it took the place of all rows.
@@ -68,13 +69,13 @@ class Effects(Stored):
     receipt: Receipt | None = None
     changed_targets: list[str] = []
 
-    @property
-    def is_redo(self) -> bool:
-        return bool(self.redone or (self.files and self.files[0].part.redoes))
-
 
 def record_commit(connection: Connection, load: LoadId, effects: Effects, marks: Mapping[str, tuple[str, int]]) -> None:
     """`marks` gives each committed table's id and version."""
+    for name, rows in effects.earlier_rows.items():
+        table = tables.metadata.tables[name]
+        connection.execute(delete(table).where(table.c.pipeline == load.pipeline, table.c.load < load.number))
+        connection.execute(insert(table), rows)
     if effects.lost:
         write_off(connection, load.pipeline, effects.lost)
     _record_load(connection, load, effects)
@@ -126,49 +127,38 @@ def forget_failed_attempts(connection: Connection, pipeline: str, sources: list[
 
 def _record_load(connection: Connection, load: LoadId, effects: Effects) -> None:
     loads, mine = tables.loads.c, tables.loads.c.pipeline == load.pipeline
-    state = {"last_committed": load.number, "origin": effects.origin, "position": effects.position}
+    state = {"last_committed": load.number, "origin": effects.origin}
     own = {"targets": effects.targets, "wiped": effects.replaced_all, "plan": None}
     if effects.replaced_all:
         connection.execute(update(tables.loads).where(mine).values(targets=[], via=None))
     if effects.settles_all or effects.replaced_all:
-        settle(connection, tables.loads, mine & loads.only_in.is_not(None), {})
-    for group in in_groups(effects.redone):
-        redone = mine & loads.load.in_(group)
-        # Only a ledger that was rebuilt from part of a journal lacks them, and it goes on from here.
-        if connection.scalar(select(loads.load).where(redone).limit(1)):
-            state["position"] = None
-        settle(connection, tables.loads, redone, _carried(load, effects))
-    if not (effects.redone and effects.skipped):
+        settle(connection, tables.loads, mine & loads.only_in.is_not(None), None)
+    for group in () if effects.files else in_groups(effects.redone):
+        settle(connection, tables.loads, mine & loads.load.in_(group), dict.fromkeys(effects.targets, load.number))
+    if not effects.redone:
+        state["position"] = effects.position
         own |= {"position": effects.position, "position_before": effects.position_before}
     connection.execute(update(tables.loads).where(load.rows_of(tables.loads)).values(own))
     known = {name: value for name, value in state.items() if value is not None}
     connection.execute(update(tables.pipelines).where(tables.pipelines.c.pipeline == load.pipeline).values(known))
 
 
-def _carried(load: LoadId, effects: Effects) -> dict[str, int]:
-    """A load for some targets adds to the unit that the others hold. One for all of them takes that unit's place."""
-    return dict.fromkeys(effects.targets, load.number) if effects.skipped else {}
-
-
 def _record_deliveries(connection: Connection, load: LoadId, effects: Effects) -> None:
-    deliveries = tables.deliveries.c
-    mine = deliveries.pipeline == load.pipeline
-    for file in effects.files if effects.is_redo else ():
-        earlier = mine & (deliveries.path == file.part.source) & (deliveries.load == file.part.redoes)
-        if effects.skipped:
-            settle(connection, tables.deliveries, earlier, _carried(load, effects))
-        else:
-            connection.execute(delete(tables.deliveries).where(earlier))
-    if not effects.is_redo:
-        _drop_outdated_deliveries(connection, load, effects)
-    if effects.files and not effects.skipped:
-        replaced = set(effects.replaced)
-        rows = [
-            {**load.key, "path": part.source, "digest": digest, "size": part.size, "modified": part.modified}
-            | {"first_load": part.load, "place": part.order}
-            | {"traced": effects.traced, "replaced": part.source in replaced}
-            for part, digest in ((file.part, file.digest) for file in effects.files)
-        ]
+    if effects.redone:
+        for part in (file.part for file in effects.files):
+            first = LoadId(load.pipeline, part.load).rows_of(tables.deliveries) & (
+                tables.deliveries.c.path == part.source
+            )
+            settle(connection, tables.deliveries, first, dict.fromkeys(effects.targets, load.number))
+        return
+    _drop_outdated_deliveries(connection, load, effects)
+    replaced = set(effects.replaced)
+    rows = [
+        {**load.key, "path": part.source, "digest": digest, "size": part.size, "modified": part.modified}
+        | {"place": part.order, "traced": effects.traced, "replaced": part.source in replaced}
+        for part, digest in ((file.part, file.digest) for file in effects.files)
+    ]
+    if rows:
         connection.execute(insert(tables.deliveries), rows)
 
 
@@ -182,12 +172,6 @@ def _drop_outdated_deliveries(connection: Connection, load: LoadId, effects: Eff
     if effects.reread:
         earlier = (deliveries.path == bindparam("which")) & (deliveries.load == bindparam("since"))
         connection.execute(delete(tables.deliveries).where(mine, earlier), _reread(effects))
-    if effects.files and connection.scalar(select(deliveries.path).where(mine, owed).limit(1)):
-        same = (deliveries.path == bindparam("which")) & (deliveries.digest == bindparam("content"))
-        connection.execute(
-            delete(tables.deliveries).where(mine, owed, same),
-            [{"which": file.part.source, "content": file.digest} for file in effects.files],
-        )
 
 
 def _record_files(connection: Connection, load: LoadId, effects: Effects) -> None:
@@ -216,7 +200,7 @@ def _close_errors(connection: Connection, load: LoadId, effects: Effects) -> Non
     mine = tables.errors.c.pipeline == load.pipeline
     if effects.replaced_all or effects.outdates_errors:
         connection.execute(delete(tables.errors).where(mine))
-    for group in () if effects.is_redo else in_groups(effects.replaced):
+    for group in () if effects.redone else in_groups(effects.replaced):
         connection.execute(delete(tables.errors).where(mine, tables.errors.c.source.in_(group)))
     if effects.reread:
         found_again = (tables.errors.c.source == bindparam("which")) & (tables.errors.c.load >= bindparam("since"))

@@ -56,9 +56,10 @@ class Files:
         return sorted(self._database.rows(query), key=rank)
 
     def last_whole(self, pipeline: str) -> AnyRow | None:
-        """The latest delivery that no table is owed."""
-        query = select(deliveries).where(deliveries.c.pipeline == pipeline, deliveries.c.only_in.is_(None))
-        return self._database.row(query.order_by(deliveries.c.first_load.desc(), deliveries.c.place.desc()).limit(1))
+        """The latest delivery that every table has."""
+        whole = deliveries.c.only_in.is_(None) & deliveries.c.lacking.is_(None)
+        query = select(deliveries).where(deliveries.c.pipeline == pipeline, whole)
+        return self._database.row(query.order_by(deliveries.c.load.desc(), deliveries.c.place.desc()).limit(1))
 
     def deliveries_of_content(self, pipeline: str, digests: Iterable[str]) -> dict[str, list[AnyRow]]:
         return self._deliveries_by(pipeline, "digest", digests)
@@ -67,7 +68,7 @@ class Files:
         found = defaultdict(list)
         for group in in_groups(values):
             query = select(deliveries).where(deliveries.c.pipeline == pipeline, deliveries.c[column].in_(group))
-            for row in self._database.rows(query.order_by(deliveries.c.first_load)):
+            for row in self._database.rows(query.order_by(deliveries.c.load)):
                 found[getattr(row, column)].append(row)
         return dict(found)
 
@@ -82,7 +83,7 @@ class Files:
 
 
 def rank(delivery: AnyRow) -> tuple[int, int]:
-    return delivery.first_load, delivery.place
+    return delivery.load, delivery.place
 
 
 def remark_on(file: AnyRow) -> str:

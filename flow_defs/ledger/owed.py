@@ -1,8 +1,8 @@
 """Input that a table has lost, and is owed again.
 
 The unit is a row of `deliveries`, `replays` or `loads` (an offset range, a table's increment or a request). A target
-holds it through the unit's own load, or through the later load in `via`. While some target is owed a unit, `only_in`
-lists those that still hold it.
+holds it through the unit's own load, or through the later load in `via`. `lacking` lists the targets that have lost it.
+For as long as they are owed it, `only_in` lists those that still hold it.
 """
 
 from collections.abc import Collection, Mapping
@@ -32,7 +32,7 @@ def write_off(connection: Connection, pipeline: str, lost: Lost) -> None:
         connection.execute(select(table).where(table.c.pipeline == pipeline).order_by(table.c.load)).all()
         for table in (tables.deliveries, tables.replays)
     )
-    held, emptied, owed_files = set(), set(), {}
+    owed_files = {}
     for table, units in ((tables.loads, loads), (tables.deliveries, deliveries), (tables.replays, replays)):
         for unit in units:
             before = holders(unit, written[unit.load])
@@ -40,37 +40,36 @@ def write_off(connection: Connection, pipeline: str, lost: Lost) -> None:
             if table is tables.deliveries:
                 # A file's row speaks of its last delivery.
                 owed_files[unit.path] = kept != before
-            if kept:
-                held.add(unit.load)
             if kept != before:
-                emptied.add(unit.load)
-                _owe(connection, table, unit, kept)
+                _owe(connection, table, unit, kept, before.keys() - kept.keys())
     for number, targets in lost.items():
         load, left = LoadId(pipeline, number), [name for name in written.get(number, ()) if name not in targets]
         connection.execute(update(tables.loads).where(load.rows_of(tables.loads)).values(targets=left))
         of_lost = load.rows_of(tables.history) & tables.history.c.target.in_(targets)
         connection.execute(delete(tables.history).where(of_lost))
-    # What no table holds is loaded like new input, and its bad records are found again.
-    for number in emptied - held:
-        for table in (tables.errors, tables.requests):
-            connection.execute(delete(table).where(LoadId(pipeline, number).rows_of(table)))
     files = tables.files.c
     loaded = connection.scalars(select(files.path).where(files.pipeline == pipeline, files.loaded, ~files.gone))
     waiting = {"status": "pending", "loaded": False, "after": None, "note": None, "error": None}
     change_files(connection, pipeline, {path: waiting for path in loaded if owed_files.get(path)})
 
 
-def _owe(connection: Connection, table: Table, unit: AnyRow, kept: Mapping[str, int]) -> None:
+def _owe(connection: Connection, table: Table, unit: AnyRow, kept: Mapping[str, int], lost: set[str]) -> None:
     load = LoadId(unit.pipeline, unit.load)
     if table is tables.replays and not kept:
-        connection.execute(delete(table).where(load.rows_of(table)))
+        # As if it had never been: its records are open as they were before.
+        for undone in (tables.replays, tables.errors):
+            connection.execute(delete(undone).where(load.rows_of(undone)))
         return
-    if table is tables.deliveries and not kept:
-        connection.execute(
-            delete(tables.errors).where(load.rows_of(tables.errors), tables.errors.c.source == unit.path)
-        )
+    lacking = sorted(lost | set(unit.lacking or () if unit.only_in is not None else ()))
     via = {target: number for target, number in kept.items() if number != unit.load}
-    connection.execute(update(table).where(same_unit(table, unit)).values(only_in=sorted(kept), via=via))
+    values: dict[str, object] = {"only_in": sorted(kept), "lacking": lacking, "via": via}
+    values |= {"copy": None} if table is tables.deliveries else {}
+    connection.execute(update(table).where(same_unit(table, unit)).values(values))
+
+
+def not_owed(unit: AnyRow, targets: Collection[str]) -> list[str]:
+    """Those that hold it, and those that never had it. Format 1 did not note which were lacking."""
+    return [name for name in targets if name in unit.only_in or (unit.lacking is not None and name not in unit.lacking)]
 
 
 def same_unit(table: Table, unit: AnyRow) -> ColumnElement[bool]:
@@ -78,8 +77,8 @@ def same_unit(table: Table, unit: AnyRow) -> ColumnElement[bool]:
     return this & (table.c.path == unit.path) if table is tables.deliveries else this
 
 
-def settle(connection: Connection, table: Table, which: ColumnElement[bool], via: Mapping[str, int]) -> None:
-    """These units are owed no more: `via` has them too now, or is empty if they are given up."""
+def settle(connection: Connection, table: Table, which: ColumnElement[bool], via: Mapping[str, int] | None) -> None:
+    """These units are owed no more: `via` has them too now, or is None if they are given up."""
     for unit in connection.execute(select(table).where(which)).all():
-        values = {"only_in": None, "via": {**(unit.via or {}), **via}}
-        connection.execute(update(table).where(same_unit(table, unit)).values(values))
+        loaded = {} if via is None else {"lacking": None, "via": {**(unit.via or {}), **via}}
+        connection.execute(update(table).where(same_unit(table, unit)).values(only_in=None, **loaded))

@@ -25,7 +25,7 @@ def _owed(table: str) -> Index:
 
 def _holding() -> list[Column[Any]]:
     """Which targets have this input, after a recovery: see owed.py."""
-    return [Column("only_in", _Json), Column("via", _Json)]
+    return [Column(name, _Json) for name in ("only_in", "lacking", "via")]
 
 
 # The prefix lets the ledger share a database with Dagster's own tables.
@@ -152,13 +152,12 @@ deliveries = Table(
     Column("size", BigInteger, nullable=False),
     # Its rows carry _source_file, so they can be replaced.
     _flag("traced"),
-    # What it takes to load it again as it was: its place in the order, and whether it replaced earlier rows.
-    Column("first_load", BigInteger),
+    # What it takes to load it again as it was: its place in its load, and whether it replaced earlier rows.
     Column("place", BigInteger),
     Column("modified", Double),
     Column("replaced", Boolean),
     *_holding(),
-    # While it is owed: an archived file with its bytes.
+    # While it is owed: an archived file with its bytes; empty if there is none, null until that was looked for.
     Column("copy", _Json),
     Index("flow_deliveries_by_digest", "pipeline", "digest"),
     _owed("flow_deliveries"),

@@ -1,6 +1,6 @@
 """Finds the loads that a vanished or restored table no longer has, and has the ledger owe them again."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from sqlalchemy import delete, select
 
@@ -10,6 +10,7 @@ from flow_defs.ledger.loads import LoadId
 from flow_defs.ledger.owed import Lost
 from flow_defs.load.decision import Decision, has_journal, write_journal
 from flow_defs.load.result import Result
+from flow_defs.rejects.store import forget_missing_errors
 from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError, plural
@@ -86,6 +87,11 @@ class Losses:
                 "no longer knows its rows. Restore it to after that run, or drop it, and recover again."
             )
 
+    def _ledger_rows(self) -> dict[str, list[dict[str, Any]]]:
+        kept = (tables.deliveries, tables.errors, tables.replays, tables.requests)
+        found = {table: self._services.ledger.rows(table, self._name) for table in kept} | {tables.loads: self._loads}
+        return {table.name: [row._asdict() for row in rows] for table, rows in found.items() if rows}
+
     def _record(self, lost: Lost, marks: dict[str, tuple[LoadId, str, int] | None]) -> None:
         services, holder = self._services, self._holder
         effects = Effects(lost=lost)
@@ -96,6 +102,7 @@ class Losses:
             # If the journal went with all the tables, its chain starts again here.
             if previous and not any(marks.values()) and not has_journal(services.books, LoadId(self._name, previous)):
                 previous = None
+                effects.earlier_rows, effects.position = self._ledger_rows(), known and known.position
             about = {"pipeline": self._name, "number": holder.number, "previous": previous, "write_retries": 0}
             result = Result(run_id=f"recovery-{holder.number}", status="succeeded")
             write_journal(services.books, Decision(**about, changes=[], effects=effects, result=result))
@@ -107,3 +114,6 @@ class Losses:
                     set_mark(connection, mark[0], target, *mark[1:])
             if lost:
                 record_commit(connection, holder, effects, {})
+            if lost and not any(marks.values()):
+                # If the error store went with all the tables, the bad records are found again.
+                forget_missing_errors(services, connection, self._name)

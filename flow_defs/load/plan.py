@@ -9,6 +9,7 @@ from typing import Any
 from flow_defs.ledger.loads import LoadId
 from flow_defs.load.agreement import check_agreement, check_not_renamed
 from flow_defs.load.progress import Progress
+from flow_defs.load.set_aside import stage_set_aside
 from flow_defs.records.stored import Part, Stored
 from flow_defs.sources.registry import source_for
 from flow_defs.sources.source import Run, Selection, Source, Unit
@@ -105,6 +106,9 @@ def make_plan(run: Run, load: LoadId, progress: Progress) -> Plan:
         code.prepare()
     if run.runtime.chunking.clean_pending or run.runtime.reprocess.resets:
         services.ledger.loads.forget_chunks(load)
+    if selection.effects.redone and (set_aside := stage_set_aside(run, load, selection)):
+        plan.selection.set_aside = set_aside
+        plan.selection.notes.append("Records that it had set aside count as filtered; their error records stand.")
     if pipeline.lookup_names:
         with services.sql() as sql:
             plan.lookups = {n: services.warehouse.table(n).freeze(sql, load.folder) for n in pipeline.lookup_names}
@@ -122,9 +126,8 @@ def _fingerprint(run: Run, plan: Plan) -> str:
     ]
     own_id = run.id if "run_id" in run.runtime.metadata.columns else ""
     parameters = run.runtime.model_dump_json(exclude=_NOT_IN_A_CHUNK)
-    return hashlib.sha256(
-        repr((plan.definition, parameters, lookups, own_id, plan.selection.skip)).encode()
-    ).hexdigest()[:24]
+    left_out = plan.selection.skip, plan.selection.set_aside and plan.selection.set_aside.rows
+    return hashlib.sha256(repr((plan.definition, parameters, lookups, own_id, left_out)).encode()).hexdigest()[:24]
 
 
 def _units(run: Run, source: Source, parts: Sequence[Part]) -> list[Unit]:

@@ -13,6 +13,7 @@ import polars as pl
 from flow_defs.load.plan import Plan, check_deadline
 from flow_defs.load.progress import Progress
 from flow_defs.load.reports import ChunkReport, UnitReport
+from flow_defs.load.set_aside import SetAside
 from flow_defs.records.arrival import Piece
 from flow_defs.records.batch import LINE, PART, fields_of
 from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, ITEM, TIME, TOMBSTONE
@@ -84,6 +85,7 @@ class _Stager:
         self._loads = run.services.ledger.loads
         self._finished = self._loads.finished_chunks(plan.pipeline)
         self._checks_references = checks_references(run)
+        self._set_aside = plan.selection.set_aside and SetAside(run, plan.selection.set_aside)
         limit = run.runtime.batch.max_runners
         share = max(1, limit // len(plan.units)) if limit else _MOST_THREADS
         self._threads = min(share, os.cpu_count() or 1)
@@ -151,7 +153,8 @@ class _Stager:
                 for part, count in places[PART].rle().struct.unnest().select("value", "len").iter_rows():
                     staged.report.read[part] = staged.report.read.get(part, 0) + count
             staged.report.extra_columns |= {part: list(names) for part, names in batch.extra_columns.items() if names}
-            self._carry_on(self._transformer.begin(arrival), staged)
+            kept = self._set_aside.left_out_of(arrival) if self._set_aside else arrival
+            self._carry_on(self._transformer.begin(kept), staged)
         self._loads.save_chunk(
             self._plan.load, None if staged.parked else key, staged.report.model_dump_json(exclude_defaults=True)
         )

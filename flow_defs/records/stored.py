@@ -31,8 +31,7 @@ class Part(Stored):
     partition: int | None = None
     start: int | None = None
     end: int | None = None
-    # Of a file that a table is owed: the load of that delivery, and where to read it if it has left the source.
-    redoes: int | None = None
+    # Where to read a file that a table is owed, if it has left the source.
     archived: Copy | None = None
 
     @property

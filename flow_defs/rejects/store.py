@@ -33,6 +33,8 @@ _PART_SCHEMA = {
     "modified": pl.Float64,
     "delivery": pl.Int64,
     "partition": pl.Int64,
+    "start": pl.Int64,
+    "end": pl.Int64,
 }
 
 
@@ -79,11 +81,8 @@ def store_errors(
     return ErrorBlob(path=blob.path, counts=dict(sql.rows(f"SELECT {source}, count(*) FROM {joined} GROUP BY 1")))
 
 
-def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
-    """A view of the open error records, or None if there can be none.
-
-    It adds `committed`, and `reopened`: a replay that some targets have lost since, and the others still hold.
-    """
+def listed_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
+    """A query for the error records that the ledger lists, replayed or not, with `committed`. None if it lists none."""
     listed = services.ledger.rows(tables.errors, pipeline)
     if not listed:
         return None
@@ -95,7 +94,18 @@ def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
         )
     stored = sql.parquet(services.error_store, sorted({row.blob for row in listed}))
     sources = pl.DataFrame({name: [getattr(row, name) for row in listed] for name in ("load", "source", "committed")})
-    query = f"SELECT * FROM {stored} JOIN {sql.table(f'FROM {sql.register(sources)}')} USING (load, source)"
+    return f"SELECT * FROM {stored} JOIN {sql.table(f'FROM {sql.register(sources)}')} USING (load, source)"
+
+
+def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
+    """A view of the open error records, or None if there can be none.
+
+    It adds `committed`, and `reopened`: a replay that some targets have lost since, and the others still hold.
+    """
+    query = listed_errors(services, sql, pipeline)
+    if query is None:
+        return None
+    replays = services.ledger.rows(tables.replays, pipeline)
     if not replays:
         return sql.view(f"SELECT *, NULL::BIGINT AS reopened FROM ({query})")
     closed = (

@@ -8,7 +8,7 @@ import polars as pl
 from flow_defs.formats.reading import parse_stored
 from flow_defs.ledger import tables
 from flow_defs.ledger.loads import LoadId
-from flow_defs.ledger.owed import holders
+from flow_defs.ledger.owed import holders, not_owed
 from flow_defs.records.arrival import Arrival, Piece, Pieces
 from flow_defs.records.batch import LINE, PART, TextBatch
 from flow_defs.records.rejects import DERIVED, IDENTITY, Resume
@@ -16,11 +16,13 @@ from flow_defs.records.stored import Part
 from flow_defs.rejects.export import corrected, read_export
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
+from flow_defs.sources.files.owed import next_owed_file
 from flow_defs.sources.grouping import keeps_parts_apart, read_options
+from flow_defs.sources.owed import owed_loads
 from flow_defs.sources.source import Findings, Selection, Source, Unit
 from flow_defs.sources.tables.source import TABLE_READING, table_batch
 from flow_defs.sources.topics.messages import TOMBSTONE_READING, tombstone_batch, with_keys, with_optional_key
-from flow_defs.spec.problems import UsageError, some
+from flow_defs.spec.problems import FlowError, UsageError, some
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.blobs import write_frame, write_query
 from flow_defs.storage.sql import quoted
@@ -55,6 +57,8 @@ def stage_corrections(services: Services, pipeline: str, export: Path) -> str:
 
 class ReplaySource(Source):
     def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
+        if self._is_catching_up():
+            raise FlowError(f"A table still lacks input that would undo this replay. First: flow run {self.name}")
         with self.services.sql() as sql:
             view = open_errors(self.services, sql, self.name)
             if view is None:
@@ -96,7 +100,8 @@ class ReplaySource(Source):
                 FROM {chosen} ORDER BY {quoted(IDENTITY)}"""
             selection = Selection(parts=parts)
             for replay in self.ledger.rows(tables.replays, self.name, tables.replays.c.load == reopened):
-                selection.skip, selection.effects.replayed_via = replay.only_in, holders(replay, replay.only_in)
+                selection.skip = not_owed(replay, self.run.pipeline.target_names)
+                selection.effects.replayed_via = holders(replay, replay.only_in)
             selection.input = write_query(sql, self.services.staging, load.folder, rows)
             prefix = f"{self.name}/{load.number}-replayed-"
             selection.effects.replayed = write_query(
@@ -105,6 +110,11 @@ class ReplaySource(Source):
         if len(groups) > 1:
             selection.notes.append("Some records belong in other targets than these did. Replay again for those.")
         return selection
+
+    def _is_catching_up(self) -> bool:
+        if self.run.pipeline.source.kind == "files":
+            return next_owed_file(self.services, self.run.pipeline) is not None
+        return bool(owed_loads(self.services, self.run.pipeline))
 
     def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
         assert selection.input is not None

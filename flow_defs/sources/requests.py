@@ -11,6 +11,7 @@ from flow_defs.records.arrival import Piece, Pieces
 from flow_defs.records.batch import FileFault
 from flow_defs.records.stored import Part
 from flow_defs.sources.grouping import grouped, read_options
+from flow_defs.sources.owed import redo
 from flow_defs.sources.source import Findings, KeyReusedError, Selection, Source, Unit
 from flow_defs.usercode.runner import UserCode
 
@@ -32,8 +33,8 @@ class RequestSource(Source):
                 first = self.ledger.loads.get(LoadId(self.name, earlier.load))
                 if first is None or first.only_in is None:
                     return Selection(answered=earlier.result)
-                part.load, selection.skip, selection.effects.redone = first.load, first.only_in, [first.load]
-                return selection
+                part.load = part.delivery = first.load
+                return redo(selection, self.run.pipeline, [first])
             selection.effects.receipt = Receipt(key=key, digest=digest, result={})
         return selection
 

@@ -95,8 +95,11 @@ class Selection(Stored):
     parts: list[Part] = []
     # Sources that are at fault before a byte is read, with the reason.
     faults: dict[str, str] = {}
-    # Targets that already have these records, after a recovery.
+    # For input that some targets have lost: the other targets, whether any of them holds it, and its records that
+    # have error records already.
     skip: list[str] = []
+    is_held: bool = False
+    set_aside: Blob | None = None
     # Rows that were worked out while planning, in the staging store.
     input: Blob | None = None
     # What the ledger is to remember if the load commits.

@@ -13,7 +13,8 @@ _POSTGRES_ADDRESS = re.compile(rf"(([^@/%\s]|%[0-9a-fA-F]{{2}})*@)?{_HOST}(,{_HO
 
 
 def _postgres_url(url: str) -> str:
-    scheme, separator, rest = url.partition("://")
+    # A secret that was read from a file may end in a line break.
+    scheme, separator, rest = url.strip().partition("://")
     if not separator or scheme.partition("+")[0] not in ("postgresql", "postgres"):
         raise ValueError("give a URL such as postgresql://user:password@host/database")
     if not _POSTGRES_ADDRESS.fullmatch(rest):

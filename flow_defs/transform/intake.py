@@ -97,13 +97,18 @@ class Intake:
 
         errors = self._runtime.errors
         work = Work(rows, errors, json_types, -1, digest_before, batch.originals, batch.reading, arrival.tombstones)
-        work.counts["read"] = rows.height + batch.damaged.height
+        work.counts["read"] = rows.height + batch.damaged.height + arrival.damaged_left_out
         work.counts["tombstones"] = rows.height if arrival.tombstones else 0
         if batch.damaged.height:
             cause = {DERIVED: pl.lit(0, dtype=pl.Int64), "stage": pl.lit("parse")}
             reading = pl.col("reading") if "reading" in batch.damaged.columns else pl.lit(batch.reading)
             work.note(batch.damaged.with_columns(**cause, reading=reading, kept=False))
-        work.handle(faults, "schema")
+        if arrival.left_out is None:
+            work.handle(faults, "schema")
+        else:
+            work.handle(faults.filter(~arrival.left_out.gather(faults["row"])), "schema")
+            work.keep(work.rows.filter(~arrival.left_out.gather(work.rows[INDEX])))
+            work.counts["filtered"] += arrival.damaged_left_out
         if arrival.resume:
             # These records have no form as read, so they can only be kept as they stand.
             resume = pl.lit(arrival.resume.model_dump_json())

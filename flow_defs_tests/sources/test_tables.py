@@ -181,3 +181,27 @@ def test_postgres_rows_from_others_are_read_and_a_new_metadata_field_changes_non
     chain.pipeline("q", ITEM | {"_ingested_at": "timestamp"}, "log", source={"table": "item"})
     chain.load("q")
     assert (chain.column("log", "id"), chain.run("q").status) == ([1, 2], "skipped")
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+def test_rows_that_left_the_source_catch_up_and_may_come_as_new_again(chain):
+    chain.pipeline("p", ITEM, {"target": "item", "mode": "overwrite"}, source={"read": "incremental"})
+    for number, ids in enumerate(["1,x", "2,x\n3,x", "2,x", "2,x\n3,x"]):
+        chain.put(f"p/{number}.csv", f"id,name\n{ids}\n")
+        chain.load("p")
+        chain.run("q")
+    assert chain.column("log", "id") == [1, 2, 3, 3]
+    chain.drop("log")
+    chain.ask("recover", "q")
+    chain.load("q")
+    assert chain.column("log", "id") == [1, 2, 3, 3]
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+def test_a_source_and_its_reader_that_were_both_lost(chain):
+    feed(chain, 1, 2, then="q")
+    shutil.rmtree(chain.root / "warehouse")
+    for name in "pq":
+        chain.ask("recover", name)
+        chain.load(name)
+    assert (chain.column("log", "id"), chain.run("q").status) == ([1, 2], "skipped")

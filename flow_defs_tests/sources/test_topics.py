@@ -246,8 +246,7 @@ def test_a_catch_up_past_retention_loads_what_is_left(box, bus):
     box.ask("recover", "p")
     assert "--accept-gap" in box.run("p").error
     box.ask("recover", "p", "--accept-gap")
-    while box.run("p").status == "succeeded":
-        pass
+    box.load("p")
     numbers = box.column("orders", "n")
     assert numbers == list(range(numbers[0], 14)) and numbers[0] > 0
 
@@ -285,3 +284,16 @@ def test_a_pipeline_may_change_from_topics_to_a_table(box, bus):
     box.pipeline("p", None, "orders", source={"table": "raw"})
     box.load("p")
     assert box.column("orders", "n") == [1, 2]
+
+
+def test_a_catch_up_keeps_its_order_and_its_batch_size_through_a_second_loss(box, bus):
+    orders(box, bus, ["id"], runtime={"batch": {"max_records": 2}})
+    for number in range(3):
+        bus.send(bus.last, [{"id": "a", "n": number}])
+        box.load("p")
+    for _ in range(2):
+        box.drop("orders")
+        box.ask("recover", "p")
+        assert box.load("p").records_read == 2
+    box.load("p")
+    assert (box.rows("orders"), box.run("p").status) == ([("a", 2)], "skipped")

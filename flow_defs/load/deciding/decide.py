@@ -1,5 +1,7 @@
 """Step 3. Up to the last line of `_record` a load can still be discarded; after it, it only goes forward."""
 
+from functools import cached_property
+
 from sqlalchemy import delete
 
 from flow_defs.ledger import tables
@@ -19,6 +21,7 @@ from flow_defs.load.progress import Progress
 from flow_defs.load.reports import Staged, UnitReport
 from flow_defs.load.result import FileOutcome, Result
 from flow_defs.load.turns import lock_targets
+from flow_defs.records.rejects import DERIVED
 from flow_defs.rejects.store import store_errors
 from flow_defs.sources.origin import origin_of
 from flow_defs.sources.source import Run
@@ -67,6 +70,8 @@ class _Decider:
         faults = {index: f"{parts[index].label}: {fault}" for index, fault in staged.faults.items()}
         headlines, waits_on = [], {}
         excess = self._bad.excess(self._result.records_read)
+        if self._differs_from_the_first_load():
+            excess = "Other tables hold these records, which passed when they were first loaded. They must pass again."
         if excess is None and self._would_empty_by_accident():
             excess = "Some records were bad and none passed, so an overwrite would empty the table."
         if excess is not None:
@@ -93,6 +98,22 @@ class _Decider:
             )
         return self._record()
 
+    @cached_property
+    def _new_rejects(self) -> str | None:
+        """Without the rows that a step made, and that were set aside when this input was first loaded."""
+        rejects, set_aside = self._bad.rejects, self._plan.selection.set_aside
+        if rejects and set_aside:
+            earlier = self._sql.parquet(self._services.staging, [set_aside.path])
+            known = f"FROM {earlier} e WHERE e.record = coalesce(r.original, r.record)"
+            rejects = self._sql.view(f"FROM {rejects} r WHERE {DERIVED} = 0 OR NOT EXISTS ({known})")
+        return rejects if rejects and self._bad.rejected and self._sql.exists(rejects) else None
+
+    def _differs_from_the_first_load(self) -> bool:
+        """An error record could not say that it is missing from some tables only."""
+        routes = self._run.runtime.errors.to
+        is_known = "file" in routes or "origin" in routes
+        return self._plan.selection.is_held and is_known and self._new_rejects is not None
+
     def _would_empty_by_accident(self) -> bool:
         wipes = any(draft.wipe for draft in self._changes.outputs)
         replaces = self._run.pipeline.overwrites and not self._run.is_replay
@@ -104,14 +125,7 @@ class _Decider:
 
     def _store_errors(self) -> ErrorBlob | None:
         run, selection, routes = self._run, self._plan.selection, self._run.runtime.errors.to
-        # After a recovery, the targets that kept their rows also kept these error records.
-        is_repeat = selection.skip and not run.is_replay
-        if (
-            not self._bad.rejected
-            or self._bad.rejects is None
-            or is_repeat
-            or ("discard" in routes and not run.is_replay)
-        ):
+        if self._new_rejects is None or ("discard" in routes and not run.is_replay):
             return None
         earlier_ids = None
         if run.is_replay and selection.input:
@@ -121,7 +135,7 @@ class _Decider:
             self._sql,
             self._plan.load,
             run.id,
-            self._bad.rejects,
+            self._new_rejects,
             self._plan.parts,
             of_files=run.pipeline.source.kind == "files",
             mixes_parts=self._bad.loses_parts,
@@ -200,7 +214,6 @@ class _Decider:
         run, plan, changes = self._run, self._plan, self._changes
         effects = plan.selection.effects.model_copy(deep=True)
         effects.targets = [name for name in run.pipeline.target_names if name not in plan.selection.skip]
-        effects.skipped = plan.selection.skip
         effects.origin = None if run.is_replay else origin_of(self._services, run.pipeline)
         effects.replaced_all = run.wipes
         effects.errors = self._store_errors()

@@ -236,9 +236,11 @@ def _names_for(path: str) -> Iterator[str]:
 def _apply_retention(services: Services, pipeline: Pipeline, days: float) -> None:
     archives = tables.archives.c
     expired = archives.archived_at <= time.time() - days * _DAY_SECONDS
-    removed = []
+    rows, removed = services.ledger.rows(tables.archives, pipeline.name, expired), []
+    owed = (d for name in services.project.pipelines for d in services.ledger.files.owed(name)) if rows else ()
+    needed = {(d.copy["url"], d.copy["path"]) for d in owed if d.copy}
     try:
-        for row in services.ledger.rows(tables.archives, pipeline.name, expired):
+        for row in (row for row in rows if (row.url, row.path) not in needed):
             # A file that someone has put in its place is not this pipeline's to remove.
             with suppress(ChangedError):
                 services.system_store(pipeline.source.system, row.url).delete_version(row.path, row.version)

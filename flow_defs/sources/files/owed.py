@@ -12,15 +12,16 @@ from flow_defs.ledger import tables
 from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.files import change_files, rank
 from flow_defs.ledger.loads import LoadId
-from flow_defs.ledger.owed import same_unit, settle
+from flow_defs.ledger.owed import not_owed, same_unit, settle
 from flow_defs.records.stored import Copy, Part
 from flow_defs.services import Services
 from flow_defs.sources.files.collection import Collection
 from flow_defs.sources.files.selection import narrowed
 from flow_defs.sources.files.sync import sync
+from flow_defs.sources.owed import go_together
 from flow_defs.sources.source import Selection
 from flow_defs.spec.pipeline import Output, Pipeline
-from flow_defs.spec.problems import plural, some
+from flow_defs.spec.problems import FlowError, plural, some
 from flow_defs.spec.runtime import Files
 
 _OVERTAKEN = (
@@ -36,50 +37,57 @@ class OwedFiles:
         self._collection = Collection(services, pipeline)
         self._digest = cache(self._collection.store.digest)
         self._owed = services.ledger.files.owed(pipeline.name)
+        self._last_whole = services.ledger.files.last_whole(pipeline.name) if self._owed else None
         self._rows = services.ledger.files.named(pipeline.name, {delivery.path for delivery in self._owed})
 
-    def parts(self, wanted: Files, candidates: Sequence[AnyRow], selection: Selection) -> Iterator[Part]:
-        """Those that can go in one load. Sets what `selection` skips and replaces, up to the last part taken."""
+    def parts(self, wanted: Files, candidates: Sequence[AnyRow], found: Selection) -> Iterator[tuple[AnyRow, Part]]:
+        """The deliveries that can go in one load, each with its part. Faults and notes go to `found`."""
         retried = {row.path for row in candidates}
         earlier = self._services.ledger.files.deliveries(self._pipeline.name, self._rows)
-        last_whole = self._services.ledger.files.last_whole(self._pipeline.name) if self._owed else None
-        taken: set[str] = set()
+        numbers = {(d.path, d.load): number for of_name in earlier.values() for number, d in enumerate(of_name)}
+        taken: dict[str, AnyRow] = {}
         for delivery in self._owed:
-            part = self._part(delivery, earlier[delivery.path])
+            part = self._part(delivery, found)
             if part is None or not narrowed([self._as_listed(part)], wanted):
                 continue
             if not part.archived and self._rows[part.source].status == "failed" and part.source not in retried:
                 continue
-            if last_whole and self._is_overtaken(delivery, last_whole) and wanted.on_change != "append":
+            if self._is_overtaken(delivery) and wanted.on_change != "append":
                 # If its name has had other bytes since, their return is a new correction.
                 if not part.archived and earlier[delivery.path][-1].load == delivery.load:
-                    selection.faults[part.source] = _OVERTAKEN
+                    found.faults[part.source] = _OVERTAKEN
                 continue
-            if taken and (delivery.path in taken or not self._goes_with(selection, delivery)):
+            first = next(iter(taken.values()), delivery)
+            if delivery.path in taken or not go_together(self._pipeline, first, delivery):
                 return
-            taken.add(delivery.path)
-            selection.skip = delivery.only_in
-            yield part
-            selection.effects.replaced += [part.source] if delivery.replaced else []
+            taken[delivery.path], part.delivery = delivery, numbers.get((delivery.path, delivery.load), 0)
+            yield delivery, part
 
     def locate(self, holder: LoadId, *, gives_up: bool) -> list[str]:
         """Looks for each in the source and then in the archives, by its bytes. Gives what it found, in sentences."""
         self._pass_over_replaced_snapshots(holder)
         away = [delivery for delivery in self._owed if not self._is_in_source(delivery)]
-        copies = {} if gives_up else self._copies(away)
-        statuses = {
-            delivery.path: {"status": "processed" if delivery.digest in copies else "missing"}
-            for delivery in away
-            if (row := self._rows.get(delivery.path)) and row.gone
-        }
+        in_order = is_redone_in_order(self._services, self._pipeline)
+        copies = self._copies([delivery for delivery in away if in_order and not self._is_overtaken(delivery)])
+        failed = self._failed_last_time(away) if gives_up else []
+        gone, statuses = [], {}
         with self._services.ledger.loads.fenced(holder) as connection:
-            change_files(connection, self._pipeline.name, statuses)
+            mine = tables.deliveries.c.pipeline == holder.pipeline
+            connection.execute(
+                update(tables.deliveries).where(mine, tables.deliveries.c.only_in.is_not(None)).values(copy={})
+            )
             for delivery in away:
-                this, found = same_unit(tables.deliveries, delivery), copies.get(delivery.digest)
-                connection.execute(update(tables.deliveries).where(this).values(copy=found and found.model_dump()))
-                if gives_up:
-                    settle(connection, tables.deliveries, this, {})
-        gone = [delivery.path for delivery in away if delivery.digest not in copies]
+                this = same_unit(tables.deliveries, delivery)
+                copy = None if delivery in failed else copies.get(delivery.digest)
+                if copy:
+                    connection.execute(update(tables.deliveries).where(this).values(copy=copy.model_dump()))
+                else:
+                    gone.append(delivery.path)
+                    if gives_up:
+                        settle(connection, tables.deliveries, this, None)
+                if (row := self._rows.get(delivery.path)) and row.gone:
+                    statuses[row.path] = {"status": "processed" if copy else "missing"}
+            change_files(connection, self._pipeline.name, statuses)
         done = []
         if len(self._owed) > len(away):
             done.append(f"{plural(len(self._owed) - len(away), 'file')} will be read again from the source.")
@@ -90,24 +98,31 @@ class OwedFiles:
             done.append(f"{plural(len(gone), 'file')} changed or removed since. {fate}: {some(sorted(set(gone)))}.")
         return done
 
+    def _failed_last_time(self, away: Sequence[AnyRow]) -> list[AnyRow]:
+        """The deliveries whose archived copies the last run failed on."""
+        # A recovery is a run too, but has no result.
+        results = (run.result for run in self._services.ledger.runs.latest(self._pipeline.name, 20) if run.result)
+        paths = {file["path"] for file in next(results, {"files": ()})["files"] if file["error"]}
+        return list({d.path: d for d in reversed(away) if d.copy and d.path in paths}.values())
+
     def _pass_over_replaced_snapshots(self, holder: LoadId) -> None:
         """A table that each load overwrites needs only the last."""
-        files = self._services.ledger.files
-        last = max(delivery.first_load for delivery in filter(None, (*self._owed, files.last_whole(holder.pipeline))))
+        last = max(delivery.load for delivery in filter(None, (*self._owed, self._last_whole)))
         replaced = [
             delivery
             for delivery in self._owed
-            if delivery.first_load < last and all(output.mode == "overwrite" for output in self._lacking(delivery))
+            if delivery.load < last and all(output.mode == "overwrite" for output in self._lacking(delivery))
         ]
         loaded = {d.path: {"status": "processed", "loaded": True} for d in replaced if self._is_in_source(d)}
         with self._services.ledger.loads.fenced(holder) as connection:
             change_files(connection, holder.pipeline, loaded)
             for delivery in replaced:
-                settle(connection, tables.deliveries, same_unit(tables.deliveries, delivery), {})
-        self._owed = files.owed(holder.pipeline)
+                settle(connection, tables.deliveries, same_unit(tables.deliveries, delivery), None)
+        self._owed = self._services.ledger.files.owed(holder.pipeline)
 
     def _lacking(self, delivery: AnyRow) -> list[Output]:
-        return [output for output in self._pipeline.outputs if output.target not in delivery.only_in]
+        others = not_owed(delivery, self._pipeline.target_names)
+        return [output for output in self._pipeline.outputs if output.target not in others]
 
     def _is_in_source(self, delivery: AnyRow) -> bool:
         row = self._rows.get(delivery.path)
@@ -115,17 +130,17 @@ class OwedFiles:
             return False
         return bool(self._digest(row.path, row.version) == delivery.digest)
 
-    def _part(self, delivery: AnyRow, of_its_name: Sequence[AnyRow]) -> Part | None:
-        part = Part(source=delivery.path, load=delivery.first_load, order=delivery.place, size=delivery.size)
-        part.redoes, part.delivery = delivery.load, sum(other.only_in != [] for other in of_its_name)
+    def _part(self, delivery: AnyRow, found: Selection) -> Part | None:
+        part = Part(source=delivery.path, load=delivery.load, order=delivery.place, size=delivery.size)
         if self._is_in_source(delivery):
             part.modified, part.version = self._rows[part.source].modified, self._rows[part.source].version
             return part
-        part.archived = delivery.copy and Copy(**delivery.copy)
-        if part.archived is None:
+        if not delivery.copy:
             return None
+        part.archived = Copy(**delivery.copy)
         entry = self._collection.archive(part.archived.url).entry(part.archived.path)
         if entry is None or entry.version != part.archived.version:
+            found.notes.append(f"A table lacks {delivery.path}, whose archived copy has gone since flow recover.")
             return None
         part.modified = entry.modified if delivery.modified is None else delivery.modified
         part.version = entry.version
@@ -135,15 +150,12 @@ class OwedFiles:
     def _as_listed(part: Part) -> AnyRow:
         return cast(AnyRow, SimpleNamespace(path=part.source, size=part.size, modified=part.modified, status="pending"))
 
-    def _goes_with(self, selection: Selection, delivery: AnyRow) -> bool:
-        # Each overwrite takes the place of the one before.
-        is_apart = self._pipeline.overwrites and delivery.first_load != selection.parts[0].load
-        return delivery.only_in == selection.skip and not is_apart
-
-    def _is_overtaken(self, delivery: AnyRow, last_whole: AnyRow) -> bool:
+    def _is_overtaken(self, delivery: AnyRow) -> bool:
+        if (last_whole := self._last_whole) is None:
+            return False
         targets, lacking = self._services.settings.targets, self._lacking(delivery)
         if any(output.overwrites for output in lacking):
-            return bool(last_whole.first_load >= delivery.first_load)
+            return bool(last_whole.load >= delivery.load)
         by_arrival = any(targets[output.target].key and not targets[output.target].order_by for output in lacking)
         return by_arrival and rank(last_whole) > rank(delivery)
 
@@ -167,16 +179,29 @@ def is_redone_in_order(services: Services, pipeline: Pipeline) -> bool:
     return pipeline.source.read != "full" or pipeline.appends(services.settings.targets)
 
 
+def require_located(services: Services, pipeline: Pipeline) -> None:
+    """Until then, new files would overtake those in the archive, and retention might remove them."""
+    if any(delivery.copy is None for delivery in services.ledger.files.owed(pipeline.name)):
+        raise FlowError(f"A recovery is not finished. Nothing was written. To finish it: flow recover {pipeline.name}")
+
+
+def next_owed_file(services: Services, pipeline: Pipeline) -> Part | None:
+    """What the next run would begin with, if it is one of these."""
+    if not is_redone_in_order(services, pipeline):
+        return None
+    parts = OwedFiles(services, pipeline).parts(pipeline.runtime.files, [], Selection())
+    return next((part for _, part in parts), None)
+
+
 def waits_in_archive(services: Services, pipeline: Pipeline) -> bool:
     """Whether the next run would read an archived copy, which the file list does not show."""
-    if not any(delivery.copy for delivery in services.ledger.files.owed(pipeline.name)):
-        return False
-    part = next(OwedFiles(services, pipeline).parts(pipeline.runtime.files, [], Selection()), None)
+    has_copies = any(delivery.copy for delivery in services.ledger.files.owed(pipeline.name))
+    part = next_owed_file(services, pipeline) if has_copies else None
     return bool(part and part.archived)
 
 
 def locate_owed(services: Services, pipeline: Pipeline, holder: LoadId, *, gives_up: bool) -> list[str]:
-    if not (is_redone_in_order(services, pipeline) and services.ledger.files.owed(pipeline.name)):
+    if not services.ledger.files.owed(pipeline.name):
         return []
     sync(services, pipeline, pipeline.runtime)
     return OwedFiles(services, pipeline).locate(holder, gives_up=gives_up)

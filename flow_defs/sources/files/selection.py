@@ -96,19 +96,18 @@ class Verdicts:
         self._digests: dict[str, str] = {}
         self._seen: dict[str, str] = {}
 
-    def held(self, row: AnyRow) -> list[AnyRow]:
-        """The earlier deliveries of its name that some table has."""
-        return [delivery for delivery in self.deliveries.get(row.path, ()) if delivery.only_in != []]
-
     def should_load(self, row: AnyRow) -> bool:
         run, effects = self._run, self._selection.effects
         earlier, on_change = self.deliveries.get(row.path, []), run.runtime.files.on_change
-        # A restored table may have rows of a version that a lost one had replaced.
-        if on_change != "replace" and not any(delivery.replaced for delivery in earlier):
-            earlier = self.held(row)
-        if on_change == "skip" and earlier and earlier[-1].only_in is not None and not run.appends:
-            # A table lacks those rows, so there is nothing to keep.
-            on_change = None
+        if earlier and (last := earlier[-1]).only_in is not None:
+            is_same = last.size == row.size and last.digest == self._digest(row)
+            # A restored table may have rows of a version that a lost one had replaced.
+            is_nowhere = all(delivery.only_in == [] and not delivery.replaced for delivery in earlier)
+            if is_same or (is_nowhere and not row.returned and on_change is None):
+                # It takes the place of the delivery that a table has lost.
+                effects.reread[row.path] = last.load
+            if on_change != "replace" and (is_nowhere or (on_change == "skip" and not run.appends)):
+                earlier = []
         if self._was_read_from_the_archive(row, earlier):
             return self._skip(row, DELIVERED_AGAIN, loaded=True)
         if row.loaded and not row.forced and run.pipeline.source.read != "full" and not run.runtime.reprocess.resets:
@@ -137,6 +136,7 @@ class Verdicts:
         return any(d.only_in is None and d.size == row.size and d.digest == self._digest(row) for d in comparable)
 
     def _skip(self, row: AnyRow, note: str, loaded: bool) -> bool:
+        self._selection.effects.reread.pop(row.path, None)
         self.skipped[row.path] = {"status": "processed", "note": note, "error": None, "loaded": loaded, "forced": False}
         if row.status != "processed":
             self._selection.notes.append(f"{row.path}: {note}")
@@ -158,7 +158,7 @@ class Verdicts:
             if self._run.wipes
             else self._files.deliveries_of_content(self._run.pipeline.name, [digest]).get(digest, ())
         )
-        names = [d.path for d in loaded] + [self._seen.setdefault(digest, row.path)]
+        names = [d.path for d in loaded if d.only_in or not d.lacking] + [self._seen.setdefault(digest, row.path)]
         return next((name for name in names if name != row.path), None)
 
     def _cannot_replace(self, row: AnyRow, earlier: Sequence[AnyRow]) -> str | None:

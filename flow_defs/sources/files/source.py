@@ -18,11 +18,11 @@ from flow_defs.records.batch import Chunk, FileFault
 from flow_defs.records.stored import Part
 from flow_defs.sources.files.after import owed_action, tidy_files
 from flow_defs.sources.files.collection import Collection
-from flow_defs.sources.files.owed import OwedFiles, is_redone_in_order
+from flow_defs.sources.files.owed import OwedFiles, is_redone_in_order, require_located
 from flow_defs.sources.files.selection import Verdicts, candidates, narrowed
 from flow_defs.sources.files.sync import sync
 from flow_defs.sources.grouping import grouped, read_options
-from flow_defs.sources.owed import MORE_OWED
+from flow_defs.sources.owed import redo
 from flow_defs.sources.source import Findings, Run, Selection, Source, Unit
 from flow_defs.spec.problems import OutageError, plural
 from flow_defs.spec.runtime import Batch
@@ -40,6 +40,7 @@ class FileSource(Source):
     def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
         run, selection = self.run, Selection()
         if not run.runtime.reprocess.resets:
+            require_located(self.services, run.pipeline)
             # What an interrupted run left half archived must not look like a file that changed in place.
             self.after_load()
         if run.runtime.files.sync:
@@ -59,11 +60,14 @@ class FileSource(Source):
         if run.runtime.reprocess.resets or not is_redone_in_order(self.services, run.pipeline):
             return False
         batch = _Batch(run.runtime.batch, partial(self._count, code=code))
-        for part in OwedFiles(self.services, run.pipeline).parts(run.runtime.files, rows, selection):
+        taken = []
+        for delivery, part in OwedFiles(self.services, run.pipeline).parts(run.runtime.files, rows, selection):
             if not batch.has_room_for(part):
                 break
             batch.add(part, selection)
-        selection.notes += [MORE_OWED] if selection.parts else []
+            taken.append(delivery)
+        if taken:
+            redo(selection, run.pipeline, taken).effects.replaced = [d.path for d in taken if d.replaced]
         return bool(selection.parts or selection.faults)
 
     def _take_new(
@@ -78,7 +82,7 @@ class FileSource(Source):
             if not batch.has_room_for(part):
                 break
             if verdicts.should_load(row):
-                part.delivery = len(verdicts.held(row)) - (row.path in selection.effects.reread)
+                part.delivery = len(verdicts.deliveries.get(row.path, ())) - (row.path in selection.effects.reread)
                 batch.add(part, selection)
         if waiting := len(rows) - len(selection.parts) - len(selection.faults) - len(verdicts.skipped):
             selection.notes.append(f"{plural(waiting, 'more file')} left for the next run.")

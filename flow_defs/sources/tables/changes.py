@@ -1,10 +1,13 @@
 """The rows that were added to a table, or changed, between two positions."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
+from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.loads import LoadId
+from flow_defs.records.batch import PART
 from flow_defs.services import Services
 from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.pipeline import Pipeline
@@ -86,6 +89,41 @@ class Changes:
             f"SELECT {quoted(self._columns, 'n')} FROM {query} WHERE {' AND '.join(conditions)} ORDER BY {FILE}, {ROW}"
         )
 
+    @property
+    def has_versions(self) -> bool:
+        return isinstance(self._table, DeltaTarget)
+
+    def again(self, loads: Sequence[AnyRow]) -> tuple[str, list[tuple[AnyRow, AnyRow]]]:
+        """A query for what these loads read, with PART; and each part's first and last load.
+
+        Loads whose version is gone are taken together with the next.
+        """
+        since, first, rows = loads[0].position_before, 0, None
+        spans: list[tuple[AnyRow, AnyRow]] = []
+        for index, load in enumerate(loads):
+            is_last = index == len(loads) - 1
+            # Where the load began may be later than where the one before ended, over rows that only went.
+            starts = [load.position_before, since] if index == first else [since]
+            found = self._first_readable(starts, load.position) if is_last or self.has_versions else None
+            if found is None and is_last:
+                raise self._too_old()
+            if found is None:
+                continue
+            query = f"SELECT {len(spans)} AS {PART}, * FROM ({found})"
+            if rows is None:
+                rows = self._sql.table(query)
+            else:
+                self._sql.run(f"INSERT INTO {rows} {query}")
+            spans.append((loads[first], load))
+            since, first = load.position, index + 1
+        return f"FROM {rows}", spans
+
+    def _first_readable(self, starts: Sequence[Position | None], until: Position) -> str | None:
+        for since in starts:
+            with suppress(VersionGoneError):
+                return self.between(since, until)
+        return None
+
     def position(self, load: LoadId, since: Position | None) -> Position:
         position = self._present()
         if not self._is_full and not isinstance(self._table, DeltaTarget):
@@ -96,11 +134,15 @@ class Changes:
         return position
 
     def position_without_news(self, before: Position) -> Position:
-        """If rows only went, it stays: they may come back, as after a restore, and are not new then."""
+        """If a restore took rows out, it stays: they will be loaded again, and are not new then."""
         present = self._present()
-        if present["rows"] < before.get("rows", 0):
+        if present["rows"] < before.get("rows", 0) and ("seen" in before or self._was_restored(before["version"])):
             return before | {"seen": present["version"]}
         return {key: value for key, value in before.items() if key != "seen"} | present
+
+    def _was_restored(self, since: int) -> bool:
+        writers = self._services.project.writers(self._name)
+        return self._frozen.version < since or any(self._table.undone_loads(name, since) for name in writers)
 
     def _present(self) -> Position:
         frozen = self._frozen

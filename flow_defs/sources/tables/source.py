@@ -15,7 +15,7 @@ from flow_defs.records.arrival import Arrival, Piece, Pieces
 from flow_defs.records.batch import LINE, PART, TextBatch
 from flow_defs.records.stored import Blob, Part
 from flow_defs.services import Services
-from flow_defs.sources.owed import MORE_OWED, next_owed, owed_loads
+from flow_defs.sources.owed import next_owed, owed_loads, redo
 from flow_defs.sources.source import Findings, Selection, Source, Unit
 from flow_defs.sources.tables.changes import Changes, Position, VersionGoneError, column_of
 from flow_defs.spec.pipeline import Pipeline
@@ -44,11 +44,11 @@ def give_up_owed(services: Services, pipeline: Pipeline, holder: LoadId) -> list
         frozen = services.warehouse.table(pipeline.source.table or "").freeze(sql)
         while frozen and (owed := next_owed(services, pipeline, _joins)):
             with suppress(VersionGoneError):
-                Changes(services, sql, pipeline, frozen).between(owed[0].position_before, owed[-1].position)
+                Changes(services, sql, pipeline, frozen).again(owed)
                 break
             with services.ledger.loads.fenced(holder) as connection:
                 for row in owed:
-                    settle(connection, tables.loads, same_unit(tables.loads, row), {})
+                    settle(connection, tables.loads, same_unit(tables.loads, row), None)
             given_up += len(owed)
     return [f"Gave up {plural(given_up, 'load')} that a table lacks."] if given_up else []
 
@@ -86,12 +86,13 @@ class TableSource(Source):
             before = self.ledger.loads.position(self.name)
             is_afresh = run.pipeline.source.read == "full" or run.runtime.reprocess.resets
             is_anew = before.get("table_id", frozen.table_id) != frozen.table_id
+            is_held = (is_afresh or is_anew) and "table_id" in before and self._holds_any_load()
             if not (is_afresh or is_anew):
                 if owed := next_owed(self.services, run.pipeline, _joins):
                     return self._select_owed(load, sql, changes, owed)
                 if "table_id" in before:
                     return self._select_increment(load, sql, changes, before)
-            elif "table_id" in before and not run.may_read_again(f"{name}, which was made anew," if is_anew else name):
+            elif is_held and not run.may_read_again(f"{name}, which was made anew," if is_anew else name):
                 if is_anew:
                     self.ledger.loads.move_position(self.name, before, changes.position(load, None), load)
                 return Selection(notes=[f"The rows that {name} has now are passed over, because of files.on_change."])
@@ -102,7 +103,7 @@ class TableSource(Source):
             return Selection()
         selection = self._selection(load.number, blob, None, position)
         selection.effects.settles_all = True
-        if run.pipeline.overwrites or not run.appends:
+        if run.pipeline.overwrites or not run.appends or not is_held:
             # Every row is read again, so its errors are found again.
             selection.effects.reread = {name: 0}
         return selection
@@ -114,23 +115,31 @@ class TableSource(Source):
         self.ledger.loads.move_position(self.name, before, changes.position_without_news(before), load)
         return Selection()
 
+    def _holds_any_load(self) -> bool:
+        return any(row.targets or row.via for row in self.ledger.loads.committed(self.name))
+
     def _select_owed(self, load: LoadId, sql: Sql, changes: Changes, owed: Sequence[AnyRow]) -> Selection:
-        since, until = owed[0].position_before, owed[-1].position
+        name, since = self.run.pipeline.source.table or "", owed[0].position_before
         try:
-            rows = changes.between(since, until)
+            rows, spans = changes.again(owed)
         except VersionGoneError:
-            lacking = some([name for name in self.run.pipeline.target_names if name not in owed[0].only_in])
+            lacking = some(owed[0].lacking or self.run.pipeline.target_names)
             start_over = f"Drop {lacking} and recover again, which reads all the rows anew. " if since else ""
             raise FlowError(
-                f"{self.run.pipeline.source.table} no longer has the versions that {lacking} lost. {start_over}"
+                f"{name} no longer has the versions that {lacking} lost. {start_over}"
                 f"To go on without those rows: flow recover {self.name} --accept-gap"
             ) from None
-        selection = self._selection(
-            owed[-1].load, write_query(sql, self.services.staging, load.folder, rows), since, until
-        )
-        selection.skip, selection.effects.redone = owed[0].only_in, [row.load for row in owed]
-        selection.notes.append(MORE_OWED)
-        return selection
+        blob = write_query(sql, self.services.staging, load.folder, rows)
+        selection = self._selection(load.number, blob, since, owed[-1].position)
+        selection.parts = [
+            Part(source=name, start=first.load, load=last.load, delivery=last.position["version"])
+            for first, last in spans
+        ]
+        if len(spans) < len(owed) or not changes.has_versions:
+            selection.notes.append(
+                f"Rows that have changed in {name} since, or left it, may not come back as they were."
+            )
+        return redo(selection, self.run.pipeline, owed)
 
     def _selection(self, load: int, rows: Blob, since: Position | None, until: Position) -> Selection:
         part = Part(source=self.run.pipeline.source.table or "", load=load, size=rows.size, delivery=until["version"])
@@ -159,7 +168,8 @@ class TableSource(Source):
         with self.services.sql() as sql:
             staged = sql.parquet(self._inputs or self.services.staging, [selection.input.path])
             types = sql.types(f"FROM {staged}")
-            texts = ", ".join(f"{quote(name)}::VARCHAR AS {quote(name)}" for name in types)
+            part = f"{PART if types.pop(PART, None) else 0}::INT AS {PART}"
+            texts = ", ".join([part, *(f"{quote(name)}::VARCHAR AS {quote(name)}" for name in types)])
             kinds = {name: "string" if kind == "VARCHAR" else kind for name, kind in types.items()}
             line = 1
             for frame in sql.frames(f"SELECT {texts} FROM {staged}", size) if selection.input.rows else ():
@@ -168,5 +178,5 @@ class TableSource(Source):
 
     def _parse(self, frame: pl.DataFrame, first_line: int, types: Mapping[str, str]) -> list[Arrival]:
         lines = pl.int_range(first_line, first_line + frame.height, dtype=pl.Int64, eager=True)
-        places = lines.to_frame(LINE).select(pl.lit(0, dtype=pl.Int32).alias(PART), LINE)
-        return [Arrival(table_batch(frame, places, self.run.pipeline, types))]
+        places = frame.select(PART, lines.alias(LINE))
+        return [Arrival(table_batch(frame.drop(PART), places, self.run.pipeline, types))]

@@ -1,18 +1,12 @@
 """What `flow recover` does when the topics no longer have what the ledger expects."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import update
-
-from flow_defs.ledger import tables
 from flow_defs.ledger.loads import LoadId
-from flow_defs.ledger.owed import same_unit
 from flow_defs.services import Services
 from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, Standing, offsets_in, open_consumer, survey
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import plural
 
 
 def accept_gaps(services: Services, pipeline: Pipeline, holder: LoadId) -> list[str]:
@@ -23,20 +17,15 @@ def accept_gaps(services: Services, pipeline: Pipeline, holder: LoadId) -> list[
     for s in lost:
         position["offsets"][s.topic][str(s.partition)] = s.low
     _note_cuts(position, [s for s in lost if s.next > s.high])
-    loads.move_position(pipeline.name, None, position, holder)
     done = [f"{s.label} goes on from offset {s.low}, not {s.next}." for s in lost]
-
-    given_up, owed = 0, loads.owed(pipeline.name)
-    with loads.fenced(holder) as connection:
-        for row in owed:
-            before, ends = copy.deepcopy(row.position_before), offsets_in(row.position)
-            starts = offsets_in(before)
-            for s in (s for s in standings if starts.get(s.key, s.low) < s.low):
-                before["offsets"][s.topic][str(s.partition)] = min(s.low, ends[s.key])
-                given_up += min(s.low, ends[s.key]) - starts[s.key]
-            connection.execute(update(tables.loads).where(same_unit(tables.loads, row)).values(position_before=before))
-    if given_up:
-        done.append(f"Gave up {plural(given_up, 'offset')} that a table lacks and the topics no longer have.")
+    # What a table is owed is read from there on.
+    floors = position.setdefault("floors", {})
+    starts = [offsets_in(row.position_before) for row in loads.owed(pipeline.name)]
+    for s in standings:
+        if any(max(start.get(s.key, s.low), floors.get(s.label, 0)) < s.low for start in starts):
+            floors[s.label] = s.low
+            done.append(f"What a table lacks of {s.label} before offset {s.low} is given up.")
+    loads.move_position(pipeline.name, None, position, holder)
     return done
 
 
@@ -62,3 +51,4 @@ def _note_cuts(position: Any, cut: Sequence[Standing]) -> None:
     if cut:
         position["resets"] = position.get("resets", 0) + 1
         position["cuts"] = position.get("cuts", {}) | {standing.label: position["resets"] for standing in cut}
+        position["floors"] = position.get("floors", {}) | {standing.label: 0 for standing in cut}

@@ -2,9 +2,11 @@
 
 import copy
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 import polars as pl
@@ -17,7 +19,7 @@ from flow_defs.records.batch import LINE, PART
 from flow_defs.records.rejects import TIME
 from flow_defs.records.stored import Part
 from flow_defs.sources.grouping import keeps_parts_apart, read_options
-from flow_defs.sources.owed import MORE_OWED, next_owed
+from flow_defs.sources.owed import next_owed, redo
 from flow_defs.sources.source import Findings, Selection, Source, Unit
 from flow_defs.sources.topics.messages import arrivals
 from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, Standing, lost_messages, offsets_in, open_consumer, survey
@@ -43,7 +45,7 @@ class TopicSource(Source):
             standings = survey(self.services, run.pipeline, consumer, load)
         position = self.ledger.loads.position(self.name)
         if not resets and (owed := next_owed(self.services, run.pipeline, self._joins)):
-            return self._select_owed(owed, standings, position.get("cuts", {}))
+            return self._select_owed(self._within_batch(owed), standings, position)
         if resets:
             standings = [replace(standing, next=standing.low) for standing in standings]
             position["resets"] = position.get("resets", 0) + 1
@@ -73,24 +75,28 @@ class TopicSource(Source):
     def _is_keyed(self) -> bool:
         return any(self.services.settings.targets[name].key for name in self.run.pipeline.target_names)
 
-    def _select_owed(self, owed: Sequence[AnyRow], standings: Sequence[Standing], cuts: dict[str, int]) -> Selection:
+    def _within_batch(self, owed: Sequence[AnyRow]) -> Sequence[AnyRow]:
+        most = self.run.runtime.batch.max_records
+        sizes = (sum(offsets_in(row.position).values()) - sum(offsets_in(row.position_before).values()) for row in owed)
+        return owed if most is None else owed[: max(1, bisect_right(list(accumulate(sizes)), most))]
+
+    def _select_owed(self, owed: Sequence[AnyRow], standings: Sequence[Standing], position: Any) -> Selection:
+        cuts, floors = position.get("cuts", {}), position.get("floors", {})
         starts: dict[tuple[str, int], int] = {}
         for row in owed:
             starts = offsets_in(row.position_before) | starts
         ends, earlier_cuts = offsets_in(owed[-1].position), owed[-1].position.get("cuts", {})
         uncut = [s for s in standings if cuts.get(s.label) == earlier_cuts.get(s.label)]
-        spans = [(s, starts.get(s.key, 0), ends.get(s.key, 0)) for s in uncut]
+        spans = [(s, max(starts.get(s.key, 0), floors.get(s.label, 0)), ends.get(s.key, 0)) for s in uncut]
         ranges = [(replace(s, next=start), end) for s, start, end in spans if end > start]
         if cut := [replace(s, next=end) for s, end in ranges if end > s.high]:
             raise lost_messages(self.name, cut)
         selection = self._ranges(owed[0].load, [s for s, _ in ranges], [end for _, end in ranges], owed[-1].position)
         # With nothing left to read, an empty load settles them.
         selection.parts = selection.parts or [Part(source=standings[0].topic, partition=0, start=0, end=0)]
-        selection.skip, selection.effects.redone = owed[0].only_in, [row.load for row in owed]
-        selection.notes.append(MORE_OWED)
         if len(uncut) < len(standings):
             selection.notes.append("Partitions that were made anew since then no longer have those messages.")
-        return selection
+        return redo(selection, self.run.pipeline, owed)
 
     def _ranges(self, load: int, starts: Sequence[Standing], ends: Sequence[int], position: Any) -> Selection:
         if lost := [standing for standing in starts if standing.is_lost]:

@@ -8,13 +8,13 @@ down_revision = "1"
 
 _Json = sa.JSON(none_as_null=True)
 _ADDED: dict[str, dict[str, sa.types.TypeEngine]] = {  # type: ignore[type-arg]
-    "flow_loads": {"only_in": _Json, "via": _Json, "wiped": sa.Boolean()},
-    "flow_replays": {"via": _Json},
+    "flow_loads": {"only_in": _Json, "lacking": _Json, "via": _Json, "wiped": sa.Boolean()},
+    "flow_replays": {"lacking": _Json, "via": _Json},
     "flow_deliveries": {
-        "first_load": sa.BigInteger(),
         "place": sa.BigInteger(),
         "modified": sa.Double(),
         "replaced": sa.Boolean(),
+        "lacking": _Json,
         "via": _Json,
         "copy": _Json,
     },
@@ -25,7 +25,7 @@ def upgrade() -> None:
     for table, columns in _ADDED.items():
         for name, kind in columns.items():
             op.add_column(table, sa.Column(name, kind))
-    op.execute("UPDATE flow_deliveries SET first_load = load, place = 0")
+    op.execute("UPDATE flow_deliveries SET place = 0")
     owed = sa.text("only_in IS NOT NULL")
     for table in ("flow_loads", "flow_deliveries"):
         op.create_index(f"{table}_owed", table, ["pipeline"], sqlite_where=owed, postgresql_where=owed)
