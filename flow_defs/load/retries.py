@@ -35,7 +35,7 @@ def as_outage(error: Exception) -> OutageError | None:
         return error
     lines = str(error).splitlines() or [""]
     # DuckDB retells an exception from a store with its traceback.
-    told = (line for line in lines[1:] if not line.startswith(" "))
+    told = (line for line in lines[1:] if line[:1].strip())
     first_line = next(told, "") if "Traceback (most recent call last)" in lines[0] else lines[0]
     # DuckDB and Polars wrap what the operating system, or a store that they called, has raised.
     wrapped = any(sign in first_line for sign in ("OutageError", "FileNotFoundError", "IO Error", "os error"))
