@@ -146,10 +146,9 @@ def _record_load(connection: Connection, load: LoadId, effects: Effects) -> None
 def _record_deliveries(connection: Connection, load: LoadId, effects: Effects) -> None:
     if effects.redone:
         for part in (file.part for file in effects.files):
-            first = LoadId(load.pipeline, part.load).rows_of(tables.deliveries) & (
-                tables.deliveries.c.path == part.source
-            )
-            settle(connection, tables.deliveries, first, dict.fromkeys(effects.targets, load.number))
+            first = LoadId(load.pipeline, part.load).rows_of(tables.deliveries)
+            via = dict.fromkeys(effects.targets, load.number)
+            settle(connection, tables.deliveries, first & (tables.deliveries.c.path == part.source), via)
         return
     _drop_outdated_deliveries(connection, load, effects)
     replaced = set(effects.replaced)

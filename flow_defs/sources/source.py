@@ -67,6 +67,10 @@ class Run:
         return self.pipeline.appends(self.services.settings.targets)
 
     @property
+    def is_keyed(self) -> bool:
+        return any(self.services.settings.targets[name].key for name in self.pipeline.target_names)
+
+    @property
     def fields(self) -> dict[str, SchemaField]:
         return self.pipeline.fields(self.services.settings.targets)
 

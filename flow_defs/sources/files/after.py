@@ -1,9 +1,8 @@
-"""Archiving and deleting what was committed, and retention. Every part of it can be repeated after a crash."""
+"""Archiving and deleting what was committed. Every part of it can be repeated after a crash."""
 
 import hashlib
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -14,13 +13,12 @@ from flow_defs.ledger import tables
 from flow_defs.ledger.database import AnyRow, in_groups
 from flow_defs.services import Services
 from flow_defs.sources.files.collection import Collection
+from flow_defs.sources.files.retention import apply_retention, archived_name
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.places import DEFAULT_ARCHIVE
 from flow_defs.spec.problems import FlowError, OutageError, plural
 from flow_defs.spec.runtime import Runtime
 from flow_defs.storage.store import ChangedError, Entry, Store
-
-_DAY_SECONDS = 86_400
 
 
 def owed_action(pipeline: Pipeline, runtime: Runtime) -> dict[str, Any] | None:
@@ -44,7 +42,7 @@ def tidy_files(services: Services, pipeline: Pipeline, runtime: Runtime) -> list
                 warnings += _Tidier(services, other).run()
     if runtime.after.retention_days is not None:
         try:
-            _apply_retention(services, pipeline, runtime.after.retention_days)
+            apply_retention(services, pipeline, runtime.after.retention_days)
         except OutageError as error:
             warnings.append(f"Retention is put off until the next run. {error}")
     return warnings
@@ -189,7 +187,7 @@ class _Tidier:
         with self._services.ledger.database.transaction() as connection:
             for row, copy, is_gone in finished:
                 url = row.after["archive_url"]
-                values = {"after": None, "gone": is_gone, "archived_to": copy and _shown(url, copy.path)}
+                values = {"after": None, "gone": is_gone, "archived_to": copy and archived_name(url, copy.path)}
                 for reader in (row, *(readers[row.path] or ())):
                     same = (files.pipeline == reader.pipeline, files.path == reader.path, files.version == row.version)
                     has_own_copy = reader is not row and (reader.archived_to or _archives_elsewhere(reader, row))
@@ -210,10 +208,6 @@ def _archives_elsewhere(reader: AnyRow, row: AnyRow) -> bool:
     return bool(reader.after) and reader.after["archive_url"] not in (None, row.after["archive_url"])
 
 
-def _shown(url: str, path: str) -> str:
-    return f"{url.rstrip('/')}/{path}"
-
-
 def _copy_exactly(source: Store, row: AnyRow, draft: Path) -> None:
     digest = hashlib.sha256()
     with source.open(row.path, row.version) as stream, draft.open("wb") as copy:
@@ -231,23 +225,3 @@ def _names_for(path: str) -> Iterator[str]:
     stem, dot, extensions = file.name.partition(".")
     for number in count(2):
         yield str(file.with_name(f"{stem}.{number}{dot}{extensions}"))
-
-
-def _apply_retention(services: Services, pipeline: Pipeline, days: float) -> None:
-    archives = tables.archives.c
-    expired = archives.archived_at <= time.time() - days * _DAY_SECONDS
-    rows, removed = services.ledger.rows(tables.archives, pipeline.name, expired), []
-    owed = (d for name in services.project.pipelines for d in services.ledger.files.owed(name)) if rows else ()
-    needed = {(d.copy["url"], d.copy["path"]) for d in owed if d.copy}
-    try:
-        for row in (row for row in rows if (row.url, row.path) not in needed):
-            # A file that someone has put in its place is not this pipeline's to remove.
-            with suppress(ChangedError):
-                services.system_store(pipeline.source.system, row.url).delete_version(row.path, row.version)
-                removed.append(_shown(row.url, row.path))
-            this = (archives.pipeline == pipeline.name) & (archives.url == row.url) & (archives.path == row.path)
-            services.ledger.database.execute(delete(tables.archives).where(this, expired))
-    finally:
-        noted = update(tables.files).values(archived_to=None, note="Archived, and removed after the retention.")
-        for group in in_groups(removed):
-            services.ledger.database.execute(noted.where(tables.files.c.archived_to.in_(group)))

@@ -64,9 +64,8 @@ def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[An
     if unsettled:
         notes.append(f"Waiting for {plural(len(unsettled), 'file')} to stop changing: {some(sorted(unsettled))}.")
         rows = [] if run.pipeline.overwrites else [row for row in rows if row.path not in unsettled]
-    is_keyed = any(run.services.settings.targets[target].key for target in run.pipeline.target_names)
     if (
-        is_keyed
+        run.is_keyed
         and takes_all
         and not run.runtime.reprocess.resets
         and not run.pipeline.overwrites
