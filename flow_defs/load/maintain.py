@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import delete, select
 
 from flow_defs.ledger import tables
+from flow_defs.ledger.owed import holders
 from flow_defs.load.deciding.history import Entry
 from flow_defs.load.plan import Plan
 from flow_defs.load.progress import Progress
@@ -53,7 +54,7 @@ def _still_read(services: Services, name: str) -> list[Frozen]:
     if not isinstance(table, DeltaTarget) or state is None:
         return []
     versions: set[int] = set()
-    for row in loads.pipelines():
+    for row in (row for row in loads.pipelines() if "table_id" in (row.position or ())):
         positions = (p for p in _needed_positions(services, row.pipeline) if p.get("table_id") == state.id)
         versions |= {position["version"] for position in positions if position["version"] <= state.version}
     for row in services.ledger.database.rows(select(tables.loads.c.plan).where(tables.loads.c.state == "staging")):
@@ -65,7 +66,7 @@ def _still_read(services: Services, name: str) -> list[Frozen]:
 def _needed_positions(services: Services, pipeline: str) -> list[dict[str, Any]]:
     """Where it stands, where its last load ended, and the ends of what a table is owed."""
     loads = services.ledger.loads
-    read = [row for row in loads.committed(pipeline) if row.position and (row.targets or row.via)]
+    read = [row for row in loads.committed(pipeline) if row.position and holders(row, row.targets)]
     owed = (position for row in loads.owed(pipeline) for position in (row.position_before, row.position) if position)
     return [loads.position(pipeline), *(row.position for row in read[-1:]), *owed]
 

@@ -124,9 +124,9 @@ def _obstacle(instance: dg.DagsterInstance, services: Services, pipeline: Pipeli
             return f"Run {record.dagster_run.run_id} has not finished."
     definition = definition_digest(services.project, pipeline)
     last = next((run for run in services.ledger.runs.latest(pipeline.name, 1) if run.definition == definition), None)
+    failed_on_data = last and last.status == "failed" and last.result["fault"] == "data"
     # A file at fault steps aside. A message, a row or an archived copy cannot, so every run would fail on it again.
-    is_stuck = pipeline.source.kind != "files" or waits_in_archive(services, pipeline)
-    if last and last.status == "failed" and last.result["fault"] == "data" and is_stuck:
+    if last and failed_on_data and (pipeline.source.kind != "files" or waits_in_archive(services, pipeline)):
         return f"The last run failed on its data. Change the pipeline, or run it by hand. {last.result['error']}"
     # A run may also fail before it reaches the ledger, as when its image is wrong.
     launched = instance.get_run_records(dg.RunsFilter(job_name=pipeline.name), limit=_RECENT_RUNS)

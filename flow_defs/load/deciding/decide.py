@@ -108,11 +108,14 @@ class _Decider:
             rejects = self._sql.view(f"FROM {rejects} r WHERE {DERIVED} = 0 OR NOT EXISTS ({known})")
         return rejects if rejects and self._bad.rejected and self._sql.exists(rejects) else None
 
+    @property
+    def _lists_errors(self) -> bool:
+        # An answer must be the same when its request comes again, so `origin` keeps the records too.
+        return any(route in self._run.runtime.errors.to for route in ("file", "origin"))
+
     def _differs_from_the_first_load(self) -> bool:
         """An error record could not say that it is missing from some tables only."""
-        routes = self._run.runtime.errors.to
-        is_known = "file" in routes or "origin" in routes
-        return self._plan.selection.is_held and is_known and self._new_rejects is not None
+        return self._plan.selection.is_held and self._lists_errors and self._new_rejects is not None
 
     def _would_empty_by_accident(self) -> bool:
         wipes = any(draft.wipe for draft in self._changes.outputs)
@@ -141,8 +144,7 @@ class _Decider:
             mixes_parts=self._bad.loses_parts,
             earlier_ids=earlier_ids,
         )
-        # An answer must be the same when its request comes again, so `origin` keeps the records too.
-        blob.listed = "file" in routes or "origin" in routes or run.is_replay
+        blob.listed = self._lists_errors or run.is_replay
         blob.destinations = sorted({d.model_dump_json(exclude_none=True) for d in run.runtime.errors.destinations})
         self._result.errors_file = blob.path
         return blob

@@ -59,6 +59,7 @@ class _Tidier:
         self._services = services
         self._pipeline = pipeline
         self._files = services.ledger.files
+        self._collection = Collection(services, pipeline)
 
     def run(self) -> list[str]:
         owed = self._owed()
@@ -66,7 +67,7 @@ class _Tidier:
             return []
         if unreadable := [file.document.file for file in self._services.project.files if file.pipeline is None]:
             return [f"Files stay where they are while {unreadable[0]} is broken: it may have to read them too."]
-        source = Collection(self._services, self._pipeline).store
+        source = self._collection.store
         failures = []
         for group in in_groups(owed):
             readers = self._readers(source, group)
@@ -201,7 +202,7 @@ class _Tidier:
                     )
 
     def _archive_store(self, row: AnyRow) -> Store:
-        return self._services.system_store(self._pipeline.source.system, row.after["archive_url"])
+        return self._collection.archive(row.after["archive_url"])
 
 
 def _archives_elsewhere(reader: AnyRow, row: AnyRow) -> bool:

@@ -8,6 +8,7 @@ from sqlalchemy import delete, update
 from flow_defs.ledger import tables
 from flow_defs.ledger.database import in_groups
 from flow_defs.services import Services
+from flow_defs.sources.files.collection import Collection
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.storage.store import ChangedError
 
@@ -19,7 +20,7 @@ def archived_name(url: str, path: str) -> str:
 
 
 def apply_retention(services: Services, pipeline: Pipeline, days: float) -> None:
-    archives = tables.archives.c
+    archives, collection = tables.archives.c, Collection(services, pipeline)
     expired = archives.archived_at <= time.time() - days * _DAY_SECONDS
     rows, removed = services.ledger.rows(tables.archives, pipeline.name, expired), []
     owed = (d for name in services.project.pipelines for d in services.ledger.files.owed(name)) if rows else ()
@@ -28,7 +29,7 @@ def apply_retention(services: Services, pipeline: Pipeline, days: float) -> None
         for row in (row for row in rows if (row.url, row.path) not in needed):
             # A file that someone has put in its place is not this pipeline's to remove.
             with suppress(ChangedError):
-                services.system_store(pipeline.source.system, row.url).delete_version(row.path, row.version)
+                collection.archive(row.url).delete_version(row.path, row.version)
                 removed.append(archived_name(row.url, row.path))
             this = (archives.pipeline == pipeline.name) & (archives.url == row.url) & (archives.path == row.path)
             services.ledger.database.execute(delete(tables.archives).where(this, expired))

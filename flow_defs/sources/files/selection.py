@@ -7,7 +7,7 @@ from typing import Any
 from flow_defs.ledger.database import AnyRow
 from flow_defs.sources.files.collection import Collection
 from flow_defs.sources.files.patterns import Pattern
-from flow_defs.sources.files.sync import DELIVERED_AGAIN, return_doubles
+from flow_defs.sources.files.sync import DELIVERED_AGAIN, return_doubles, whole_digests
 from flow_defs.sources.source import Run, Selection
 from flow_defs.spec.problems import FlowError, UsageError, plural, some, suggest
 from flow_defs.spec.runtime import Files
@@ -132,7 +132,8 @@ class Verdicts:
         if not row.returned or row.forced or run.runtime.reprocess.resets or run.pipeline.source.read == "full":
             return False
         comparable = earlier if return_doubles(run.services, run.pipeline, run.runtime) else earlier[-1:]
-        return any(d.only_in is None and d.size == row.size and d.digest == self._digest(row) for d in comparable)
+        loaded = whole_digests(comparable, row.size)
+        return bool(loaded) and self._digest(row) in loaded
 
     def _skip(self, row: AnyRow, note: str, loaded: bool) -> bool:
         self._selection.effects.reread.pop(row.path, None)

@@ -59,12 +59,12 @@ class FileSource(Source):
         run = self.run
         if run.runtime.reprocess.resets or not is_redone_in_order(self.services, run.pipeline):
             return False
-        batch = _Batch(run.runtime.batch, partial(self._count, code=code))
+        batch = _Batch(selection.parts, run.runtime.batch, partial(self._count, code=code))
         taken = []
         for delivery, part in OwedFiles(self.services, run.pipeline).parts(run.runtime.files, rows, selection):
             if not batch.has_room_for(part):
                 break
-            batch.add(part, selection)
+            batch.add(part)
             taken.append(delivery)
         if taken:
             redo(selection, run.pipeline, taken).effects.replaced = [d.path for d in taken if d.replaced]
@@ -74,7 +74,7 @@ class FileSource(Source):
         self, load: LoadId, rows: Sequence[AnyRow], selection: Selection, code: UserCode
     ) -> dict[str, dict[str, Any]]:
         """Gives what changes for the files, other than being claimed."""
-        run, batch = self.run, _Batch(self.run.runtime.batch, partial(self._count, code=code))
+        run, batch = self.run, _Batch(selection.parts, self.run.runtime.batch, partial(self._count, code=code))
         verdicts = Verdicts(run, self._collection, rows, selection)
         for row in rows:
             about = {"size": row.size, "modified": row.modified, "version": row.version}
@@ -83,7 +83,7 @@ class FileSource(Source):
                 break
             if verdicts.should_load(row):
                 part.delivery = len(verdicts.deliveries.get(row.path, ())) - (row.path in selection.effects.reread)
-                batch.add(part, selection)
+                batch.add(part)
         if waiting := len(rows) - len(selection.parts) - len(selection.faults) - len(verdicts.skipped):
             selection.notes.append(f"{plural(waiting, 'more file')} left for the next run.")
         if not is_redone_in_order(self.services, run.pipeline):
@@ -147,23 +147,24 @@ class FileSource(Source):
 class _Batch:
     """Keeps a load within the limits of `batch`. It takes at least one file."""
 
-    def __init__(self, limits: Batch, count: Callable[[Part], int]) -> None:
+    def __init__(self, parts: list[Part], limits: Batch, count: Callable[[Part], int]) -> None:
+        self._parts = parts
         self._limits = limits
         self._count = count
-        self._files = self._records = self._next_records = 0
+        self._records = self._next_records = 0
 
     def has_room_for(self, part: Part) -> bool:
-        if self._files == self._limits.max_files:
+        if len(self._parts) == self._limits.max_files:
             return False
         if self._limits.max_records is None:
             return True
         self._next_records = self._count(part)
-        return not self._files or self._records + self._next_records <= self._limits.max_records
+        return not self._parts or self._records + self._next_records <= self._limits.max_records
 
-    def add(self, part: Part, selection: Selection) -> None:
+    def add(self, part: Part) -> None:
         """The part that was last asked about."""
-        selection.parts.append(part)
-        self._files, self._records = self._files + 1, self._records + self._next_records
+        self._parts.append(part)
+        self._records += self._next_records
 
 
 class _Hashed(io.RawIOBase):

@@ -65,6 +65,11 @@ def return_doubles(services: Services, pipeline: Pipeline, runtime: Runtime) -> 
     return pipeline.appends(services.settings.targets) and runtime.files.on_change != "replace"
 
 
+def whole_digests(deliveries: Sequence[AnyRow], size: int) -> set[str]:
+    """Of those with this size that no table is owed."""
+    return {row.digest for row in deliveries if row.size == size and row.only_in is None}
+
+
 def _listed(entry: Entry, now: float) -> dict[str, Any]:
     changed_at = min(now, max(entry.changed, entry.modified) if entry.modified <= now else entry.changed)
     return {"size": entry.size, "modified": entry.modified, "version": entry.version, "changed_at": changed_at}
@@ -72,7 +77,7 @@ def _listed(entry: Entry, now: float) -> dict[str, Any]:
 
 def _loaded_digest(collection: Collection, entry: Entry, deliveries: Sequence[AnyRow]) -> str | None:
     """The file's digest, if those are bytes that every target has."""
-    candidates = {row.digest for row in deliveries if row.size == entry.size and row.only_in is None}
+    candidates = whole_digests(deliveries, entry.size)
     digest = collection.store.digest(entry.path, entry.version) if candidates else None
     return digest if digest in candidates else None
 

@@ -58,7 +58,7 @@ class Changes:
         if any(position and position["table_id"] != self._frozen.table_id for position in (since, until)):
             raise self._too_old()
         new, old, added = self._frozen, None, self._added(since or until)
-        if isinstance(self._table, DeltaTarget):
+        if self.has_versions:
             new = self._at(until) if until else new
             if since:
                 earlier = self._at(since)
@@ -70,7 +70,7 @@ class Changes:
             self._require_files(new)
         elif since:
             old = self._stored_digests(since)
-        is_bounded = until and not isinstance(self._table, DeltaTarget)
+        is_bounded = until and not self.has_versions
         if old is None and not is_bounded:
             return (
                 f"SELECT {quoted(self._columns)} FROM ({self._services.warehouse.scan(self._sql, new, self._columns)})"
@@ -126,7 +126,7 @@ class Changes:
 
     def position(self, load: LoadId, since: Position | None) -> Position:
         position = self._present()
-        if not self._is_full and not isinstance(self._table, DeltaTarget):
+        if not self._is_full and not self.has_versions:
             position["added"] = self._added(since)
             digests = f"SELECT {_DIGEST} FROM ({self._with_digests(self._frozen, position['added'])})"
             prefix = f"{load.pipeline}/digests/{load.number}-"
@@ -147,7 +147,7 @@ class Changes:
     def _present(self) -> Position:
         frozen = self._frozen
         position = {"table_id": frozen.table_id, "version": frozen.version, "rows": sum(f.rows for f in frozen.files)}
-        return position | ({"files": _files_digest(frozen)} if isinstance(self._table, DeltaTarget) else {})
+        return position | ({"files": _files_digest(frozen)} if self.has_versions else {})
 
     def _added(self, position: Position | None) -> list[str]:
         """The metadata columns that count in a digest. Stored digests fix them, whatever the schema reads later."""

@@ -10,7 +10,7 @@ from flow_defs.ledger import tables
 from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.effects import Effects
 from flow_defs.ledger.loads import LoadId
-from flow_defs.ledger.owed import same_unit, settle
+from flow_defs.ledger.owed import holders, same_unit, settle
 from flow_defs.records.arrival import Arrival, Piece, Pieces
 from flow_defs.records.batch import LINE, PART, TextBatch
 from flow_defs.records.stored import Blob, Part
@@ -116,7 +116,7 @@ class TableSource(Source):
         return Selection()
 
     def _holds_any_load(self) -> bool:
-        return any(row.targets or row.via for row in self.ledger.loads.committed(self.name))
+        return any(holders(row, row.targets) for row in self.ledger.loads.committed(self.name))
 
     def _select_owed(self, load: LoadId, sql: Sql, changes: Changes, owed: Sequence[AnyRow]) -> Selection:
         name, since = self.run.pipeline.source.table or "", owed[0].position_before
@@ -129,12 +129,11 @@ class TableSource(Source):
                 f"{name} no longer has the versions that {lacking} lost. {start_over}"
                 f"To go on without those rows: flow recover {self.name} --accept-gap"
             ) from None
-        blob = write_query(sql, self.services.staging, load.folder, rows)
-        selection = self._selection(load.number, blob, since, owed[-1].position)
-        selection.parts = [
+        parts = [
             Part(source=name, start=first.load, load=last.load, delivery=last.position["version"])
             for first, last in spans
         ]
+        selection = Selection(parts=parts, input=write_query(sql, self.services.staging, load.folder, rows))
         if len(spans) < len(owed) or not changes.has_versions:
             selection.notes.append(
                 f"Rows that have changed in {name} since, or left it, may not come back as they were."
