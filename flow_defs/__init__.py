@@ -3,11 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from flow_defs.usercode.failures import BadFile
+
 if TYPE_CHECKING:
     from flow_defs.component import FlowDefsComponent
     from flow_defs.definitions import load_definitions
 
-__all__ = ["FlowDefsComponent", "load_definitions"]
+__all__ = ["BadFile", "FlowDefsComponent", "load_definitions"]
 
 # Imported on use, since Dagster takes about a second.
 _MODULES = {"FlowDefsComponent": "flow_defs.component", "load_definitions": "flow_defs.definitions"}

@@ -57,7 +57,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "serve": servers.serve,
 }
 for name, command in _COMMANDS.items():
-    app.command(name)(command)
+    # `flow new` has its own words for a glob that the shell has expanded.
+    app.command(name, context_settings={"allow_extra_args": name == "new"})(command)
 
 
 def _print_version(wanted: bool) -> None:

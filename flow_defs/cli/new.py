@@ -8,12 +8,17 @@ import typer
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
 from flow_defs.spec.overrides import parse_assignments
-from flow_defs.spec.problems import plural
+from flow_defs.spec.problems import UsageError, plural
+
+_MOST_LINES_SHOWN = 30
 
 
 def new(
+    context: typer.Context,
     name: NameArgument,
-    sample: Annotated[str, typer.Option("--from", metavar="FILE", help="A sample, in one of the project's systems.")],
+    sample: Annotated[
+        str, typer.Option("--from", metavar="PATH", help="A sample file, a folder of them, or a glob in quotes.")
+    ],
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="The new target. Default: the pipeline's name.")
     ] = None,
@@ -24,9 +29,11 @@ def new(
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Draft a schema, a target and a pipeline from a sample file."""
+    """Draft a schema, a target and a pipeline from sample files."""
     from flow_defs.cli.drafting.draft import add_draft
 
+    if context.args:
+        raise UsageError("--from takes one path. Put quotes around a glob, so that the shell leaves it alone.")
     given = parse_assignments(assignments or ())
     draft = add_draft(console.open_project(project), name, sample, target or name, given)
     if as_json:
@@ -34,5 +41,9 @@ def new(
         return
     console.say(f"Wrote {draft.file}, which reads {draft.path} in {draft.system}.")
     console.say(f"Added the target {draft.target} to flow.yaml, with {plural(len(draft.columns), 'column')}.")
+    if draft.skipped_lines:
+        console.say(f"\nIt skips {plural(len(draft.skipped_lines), 'line')}:")
+        shown = draft.skipped_lines[:_MOST_LINES_SHOWN]
+        console.print_table(["file", "line", "text"], ([line.file, line.line, line.text[:100]] for line in shown))
     console.say("\nLeft for you to decide:\n" + "\n".join(f"  - {note}" for note in draft.undecided))
     console.say(f"\nTry it:\n\n  flow preview {name}\n  flow run {name}")

@@ -12,6 +12,7 @@ from flow_defs.spec.problems import UsageError, plural, some
 from flow_defs.spec.project import find_project
 
 _MOST_REJECTS_SHOWN = 20
+_AS_READ = ("read", "schema")
 
 
 def preview(
@@ -44,6 +45,9 @@ def preview(
             Run(services, pipeline, runtime.model_copy(update={"chunking": small}), "preview", request=request)
         )
     stages = {stage: pl.concat(frames, how="diagonal_relaxed") for stage, frames in found.stages.items()}
+    for variable, value in pipeline.env_values.items():
+        masked = pl.col(pl.String).str.replace_all(value, f"env('{variable}')", literal=True)
+        stages |= {stage: frame.with_columns(masked) for stage, frame in stages.items() if stage not in _AS_READ}
     if as_json:
         shown = [
             {"stage": stage, "records": frame.height, "rows": frame.head(rows).fill_nan(None).to_dicts()}

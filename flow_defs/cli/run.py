@@ -4,14 +4,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
 from flow_defs.spec.overrides import Overrides, effective_runtime, parse_assignments
-from flow_defs.spec.problems import UsageError
+from flow_defs.spec.problems import UsageError, some
 from flow_defs.spec.project import Project, find_project
 
 if TYPE_CHECKING:
@@ -39,18 +39,26 @@ def replay(
     name: NameArgument,
     export: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A corrected export of flow errors.")] = None,
     from_file: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="The same as FILE.")] = None,
+    changes: Annotated[
+        Literal["faulty", "all"] | None,
+        typer.Option(
+            metavar="faulty|all", help="Which differences to take, if FILE has any outside the faulty fields."
+        ),
+    ] = None,
     assignments: SetOption = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Send open error records through the pipeline as it is now. Each lands once."""
     overrides = parse_assignments([*(assignments or ()), "reprocess.replay=true"])
-    _launch(name, overrides, project, as_json, export=export or from_file)
+    if changes and not (export or from_file):
+        raise UsageError("--changes goes with a corrected export. Give its FILE.")
+    _launch(name, overrides, project, as_json, export=export or from_file, changes=changes)
 
 
 def refusal(message: str) -> dict[str, Any]:
     """The JSON of a run that never started."""
-    counts = dict.fromkeys(("records_read", "records_filtered", "records_rejected"), 0)
+    counts = dict.fromkeys(("records_read", "records_filtered", "records_rejected", "lines_skipped"), 0)
     return {"run_id": None, "status": "failed", **counts, "outputs": {}, "files": [], "error": message}
 
 
@@ -62,6 +70,7 @@ def _launch(
     *,
     save: bool = False,
     export: Path | None = None,
+    changes: Literal["faulty", "all"] | None = None,
 ) -> None:
     from flow_defs.orchestration.compiler import check_project
     from flow_defs.orchestration.launch import run_pipeline
@@ -77,10 +86,10 @@ def _launch(
         pipeline = project.pipeline(name)
     corrections = None
     if export:
-        from flow_defs.sources.replay import stage_corrections
+        from flow_defs.sources.corrections import stage_corrections
 
         with Services(project) as services:
-            corrections = stage_corrections(services, name, export)
+            corrections = stage_corrections(services, pipeline, export, changes)
     with redirect_stdout(sys.stderr), _progress(name) as tell:
         result = run_pipeline(project, pipeline, shapes[name], runtime, tell, corrections)
     if as_json:
@@ -140,6 +149,8 @@ def _print_result(name: str, result: "Result") -> None:
         )
     if result.errors_file:
         console.say(f"\nSee the records with: flow errors {name}")
+    if result.skipped_lines_files:
+        console.say(f"\nThe skipped lines are in the error store, in {some(result.skipped_lines_files)}.")
     for path, twin in result.identical_files.items():
         console.remark(f"{path} has the same bytes as {twin}.")
 

@@ -32,8 +32,12 @@ def share(
 
         with editing(opened.root / opened.file(name).document.file) as data:
             for role in _ROLES:
-                if wanted[role] != held[role]:
-                    set_list(section(data, "access"), role, wanted[role])
+                if wanted[role] == held[role]:
+                    continue
+                access = section(data, "access")
+                if "${" in f"{access.get(role)}{wanted[role]}":
+                    raise UsageError(f"access.{role} would have a variable in it, so edit it in the pipeline's file.")
+                set_list(access, role, wanted[role])
         held = _roles(read_project(opened.root), name)
     everyone = held | {"admins": list(opened.settings.admins)}
     if as_json:

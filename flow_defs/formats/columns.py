@@ -3,8 +3,9 @@
 import difflib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flow_defs.formats.limits import check_columns
 from flow_defs.records.batch import FileFault
@@ -28,6 +29,10 @@ class Binding:
     # Left by a trailing separator or a margin. They count as extra only if they hold values.
     nameless: tuple[int, ...]
 
+    def narrowed(self, width: int) -> "Binding":
+        """Without the nameless columns from there on."""
+        return replace(self, names=self.names[:width], nameless=tuple(at for at in self.nameless if at < width))
+
 
 class Matcher:
     def __init__(self, fields: Mapping[str, SchemaField], refuses_extra: bool) -> None:
@@ -44,7 +49,9 @@ class Matcher:
     def find(self, names: Sequence[str]) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {}
         flattened: dict[str, list[int]] = {}
-        for position, name in enumerate(map(fold, names)):
+        for position, (name, key) in enumerate(zip(map(fold, names), map(fold, distinct_names(names)), strict=True)):
+            # A field may take a repeated or nameless column as `note (2)` or `column 3`.
+            name = key if key in self._by_spelling else name
             for field in self._by_spelling.get(name, ()):
                 found.setdefault(field, []).append(position)
             if name in self._by_own_name and name not in self._by_spelling:
@@ -72,9 +79,8 @@ class Matcher:
         extra = tuple(name.strip() for position, name in enumerate(names) if name.strip() and position not in used)
         self.check_extra(extra)
         by_field = tuple((field, found[field][0]) for field in self.fields if field in found)
-        return Binding(
-            keys, by_field, extra, tuple(position for position, name in enumerate(names) if not name.strip())
-        )
+        nameless = tuple(at for at, name in enumerate(names) if not name.strip() and at not in used)
+        return Binding(keys, by_field, extra, nameless)
 
     def check_extra(self, extra: Sequence[str]) -> None:
         if extra and self.refuses_extra:
@@ -102,12 +108,16 @@ def describe_extra(extra: Sequence[str]) -> str:
 
 
 def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
-    keys: dict[str, None] = {}
+    keys = []
+    taken: set[str] = set()
+    repeats: Counter[str] = Counter()
     for position, name in enumerate(names, 1):
-        key = name if name.strip() else f"column {position}"
-        while key in keys:
-            key = f"{key} ({position})"
-        keys[key] = None
+        key = base = name if name.strip() else f"column {position}"
+        while fold(key) in taken:
+            repeats[fold(base)] += 1
+            key = f"{base.strip()} ({repeats[fold(base)] + 1})"
+        taken.add(fold(key))
+        keys.append(key)
     return tuple(keys)
 
 

@@ -16,6 +16,8 @@ from flow_defs.records.batch import FileFault
 # Small enough that each pass over a block finds it in the processor's cache.
 BLOCK_BYTES = 1 << 18
 _BY_EXTENSION = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "zip": "zip"}
+# By their number in the zip format. Windows turns to Deflate64 by itself for large files.
+_UNREAD_METHODS = {1: "Shrink", 6: "Implode", 9: "Deflate64", 93: "Zstandard", 95: "XZ", 98: "PPMd"}
 
 
 def extension(name: str) -> str:
@@ -139,6 +141,10 @@ def _only_member(path: Path) -> str:
         raise FileFault(f"the archive holds {len(members):,} files, and must hold one. Deliver them one by one.")
     if members[0].flag_bits & 1:
         raise FileFault("the archive has a password. Deliver it without one.")
+    if method := _UNREAD_METHODS.get(members[0].compress_type):
+        raise FileFault(
+            f"{method} is not read, and the archive is packed with it. Have it sent as .gz, or with Deflate."
+        )
     check_expansion(path.stat().st_size, members[0].file_size)
     return members[0].filename
 

@@ -26,6 +26,10 @@ class Damage(NamedTuple):
     message: str
     data: bytes
 
+    @property
+    def records(self) -> int:
+        return 1
+
 
 @dataclass
 class LineChunk:
@@ -44,7 +48,7 @@ def cut(pieces: Iterable[Run | Damage], part: int, layout: Layout, chunking: Chu
         waiting = [whole]
         while waiting:
             piece = waiting.pop()
-            records = piece.records if isinstance(piece, Run) else 1
+            records = piece.records
             if chunk.records + records > most_records or chunk.size + len(piece.data) > most_bytes:
                 if isinstance(piece, Run) and records > 1:
                     waiting += reversed(_halves(piece))

@@ -1,17 +1,17 @@
 """Finds the row that names the schema's columns, in delimited text or a sheet."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from flow_defs.formats.columns import Binding, Matcher, describe_missing
+from flow_defs.formats.options import ReadOptions
+from flow_defs.formats.row_form import Cells, Neighbours, RowForm
 from flow_defs.records.batch import FileFault
-from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.problems import some
 
 REPEATED_HEADER = "repeated_header", "the row repeats the column names, as when files are joined. Remove it."
-# A number or a date; but a year may well name a column.
-LIKE_A_VALUE = re.compile(r"(?!(?:19|20)\d\d$)[-+]?\d[\d.,:/ TZ+-]*")
-_WITH_DIGITS = ("int", "float", "decimal", "date", "timestamp")
+# A year may well name a column.
+YEAR = re.compile(r"(?:19|20)\d\d")
 
 
 class HeaderSearch:
@@ -25,9 +25,17 @@ class HeaderSearch:
     def score(self, cells: Sequence[str]) -> int:
         """How many fields the row names; 0 unless it names all that are needed."""
         found = self._matcher.find(cells)
+        if found and not self._matcher.missing(found):
+            return len(found)
         if len(found) > self._most_found or not self._nearest:
             self._nearest, self._most_found = cells, len(found)
-        return 0 if self._matcher.missing(found) else len(found)
+        return 0
+
+    def near_miss(self, form: RowForm) -> str:
+        """A sentence on an earlier header that lacks a column, if there was one."""
+        if 2 * self._most_found < form.named:
+            return ""
+        return f"In an earlier header, {self._matcher.describe_missing(self._nearest)} Otherwise: "
 
     def failure(self, advice: str) -> FileFault:
         if self._most_found:
@@ -36,39 +44,54 @@ class HeaderSearch:
         return FileFault(f"no row names any of the schema's columns: {missing} {advice}")
 
 
-def check_above(rows: Sequence[Sequence[str]], binding: Binding, matcher: Matcher, line: int) -> None:
+def check_above(
+    rows: Iterable[tuple[int, Cells]], form: RowForm, below: Neighbours, header_line: int, search: HeaderSearch
+) -> None:
     """Titles above the header are skipped, but records there (a sorted or joined file) must not be lost."""
-    typed = _with_digits(binding, matcher)
-    # With little to tell a record from a title, it takes several in a row.
-    count = 1 if len(typed) > 1 else 3
-
-    def is_record(cells: Sequence[str]) -> bool:
-        return (
-            len(cells) == len(binding.names) > 1
-            and all(any(map(str.isdigit, cells[at])) for at in typed)
-            and (len(typed) > 1 or all(cells[at].strip() for _, at in binding.positions))
-            and not cells[0].rstrip().endswith(":")
-        )
-
-    if len(rows) >= count and all(map(is_record, rows[-count:])):
-        raise FileFault(
-            f"the header is on line {line}, and the lines above it look like records. "
-            f"Move the header to the top, or set csv.skip_rows to {line - 1} if they are not."
-        )
+    for line, cells in rows:
+        if form.could_be_record(cells, below):
+            raise FileFault(
+                f"the header is on line {header_line}, and line {line} above it could be a record. "
+                f"{search.near_miss(form)}Move the header to the top, or set csv.skip_rows to {header_line - 1} "
+                "if nothing above it is a record."
+            )
 
 
-def check_replaced(cells: Sequence[str], binding: Binding, matcher: Matcher) -> None:
-    """csv.header_override replaces the first line, which would lose a record if the file has no header."""
-    typed = [cells[at].strip() for at in _with_digits(binding, matcher) if cells[at].strip()]
-    if typed and all(map(LIKE_A_VALUE.fullmatch, typed)):
+def check_replaced(cells: Cells, binding: Binding, options: ReadOptions) -> None:
+    """csv.header_override replaces the first line, which must be a header, and one with the columns in that order."""
+    fits, misfits = RowForm.of(binding, options).fit(cells)
+    years = sum(bool(YEAR.fullmatch(cell.strip())) for cell in cells)
+    if fits > years and not misfits:
         raise FileFault(
             "the line that csv.header_override replaces looks like a record. Set csv.header to false; "
             "if it is a header after all, also count it in csv.skip_rows."
         )
+    named = options.matcher.find(cells)
+    for field, position in binding.positions:
+        others = {at for name, at in binding.positions if name != field} & set(named.get(field, ()))
+        if others and position not in named[field]:
+            raise FileFault(
+                f"the header has {field} in column {min(others) + 1}, but csv.header_override in column "
+                f"{position + 1}. Correct that; or, to ignore the header, set csv.header to false and count it "
+                "in csv.skip_rows."
+            )
 
 
-def _with_digits(binding: Binding, matcher: Matcher) -> list[int]:
-    return [at for field, at in binding.positions if kind_of(matcher.fields[field].type) in _WITH_DIGITS]
+def is_underline(cells: Cells, names: Cells) -> bool:
+    """The dashes that SQL tools print below a header. A single dash may stand for no value."""
+    pairs = [(cell.strip(), name.strip()) for cell, name in zip(cells, names, strict=False) if cell.strip()]
+    if not pairs or not all(re.fullmatch(r"[-=]+(\+[-=]+)*", cell) for cell, _ in pairs):
+        return False
+    return any(len(cell) > 2 or len(cell) == len(name) > 1 for cell, name in pairs)
+
+
+def check_after_header(line: int, cells: Cells, form: RowForm, below: Neighbours) -> None:
+    if form.is_like(cells, below):
+        raise FileFault(f"csv.skip_after_header would drop line {line}, which looks like a record. Lower that setting.")
+
+
+def reordered_fault(line: int) -> str:
+    return f"line {line} names the columns again in another order, as when two exports are joined. Send them apart."
 
 
 def bind_by_position(override: Sequence[str], matcher: Matcher) -> Binding:

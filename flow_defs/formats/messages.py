@@ -34,7 +34,7 @@ def _row_layout(options: ReadOptions) -> DelimitedLayout:
         binding = bind_by_position(options.runtime.csv.header_override, options.matcher)
     except FileFault as fault:
         raise UsageError(str(fault)) from None
-    return DelimitedLayout(dialects(options.runtime)[0], binding)
+    return DelimitedLayout.of(dialects(options.runtime)[0], binding, options)
 
 
 def _decode(messages: pl.DataFrame, encoding: str) -> tuple[pl.DataFrame, pl.DataFrame]:

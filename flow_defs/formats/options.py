@@ -1,7 +1,7 @@
 """What every format needs to know."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from flow_defs.formats.columns import Matcher
 from flow_defs.formats.objects.routes import Route, routes_of
 from flow_defs.records.batch import TextBatch
+from flow_defs.spec.complete import Complete
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Runtime
 
@@ -21,6 +22,12 @@ class ReadOptions:
     runtime: Runtime
     # Takes a local, decompressed copy of the file and yields blocks of whole JSON Lines.
     user_reader: Callable[[Path], Iterator[bytes]] | None = None
+    complete: Complete = field(default_factory=Complete)
+
+    @property
+    def footer_lines(self) -> int:
+        """csv.skip_footer counts the trailer too."""
+        return max(self.runtime.csv.skip_footer, bool(self.complete.trailer))
 
     @cached_property
     def matcher(self) -> Matcher:

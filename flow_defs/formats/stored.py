@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import polars as pl
@@ -16,7 +17,8 @@ from flow_defs.formats.objects.parsing import Extraction, batch_of
 from flow_defs.formats.objects.routes import BadRecord, Route, read_record
 from flow_defs.formats.objects.syntax import flaw_in, members
 from flow_defs.formats.options import ReadOptions
-from flow_defs.records.batch import LINE, PART, TextBatch
+from flow_defs.formats.totals import TOTALS_ROW
+from flow_defs.records.batch import LINE, PART, PLACE_SCHEMA, TextBatch
 from flow_defs.spec.runtime import Csv
 
 # After a field's name, in a record from a topic: the member that stands for that field, whatever its path.
@@ -40,7 +42,18 @@ def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> T
         texts.append(text)
     found.add_records(sound)
     batch = batch_of(found, pl.Series(texts, dtype=pl.String), records.select(PART, LINE), options)
-    return replace(batch, native=reader.with_iso_moments(batch), semicolons=reader.semicolons, reading=reading)
+    native = reader.with_iso_moments(batch)
+    return replace(
+        batch, native=native, semicolons=reader.semicolons, settled_nulls=reader.settled_nulls, reading=reading
+    )
+
+
+def still_not_records(records: pl.DataFrame, code: str, reading: str, options: ReadOptions) -> TextBatch:
+    """Totals rows or repeated headers, which away from their file would pass for records."""
+    message = dict([TOTALS_ROW, REPEATED_HEADER])[code]
+    damaged = records.select(PART, LINE, code=pl.lit(code), message=pl.lit(message), record="record")
+    nothing = pl.DataFrame(schema=dict.fromkeys(options.fields, pl.String))
+    return TextBatch(nothing, PLACE_SCHEMA.to_frame(), records["record"].gather, damaged, reading=reading)
 
 
 def _unwrapped(record: str) -> str:
@@ -61,7 +74,13 @@ def _as_set_now(dialect: Dialect, csv: Csv) -> Dialect:
     """Quoting that was set since may mend a row. A default is no reason to undo what that run was told."""
     quote = dialect.quote if csv.quote == Csv().quote else csv.quote
     escape = csv.escape or dialect.escape
-    return replace(dialect, quote=quote, escape="" if escape == quote else escape)
+    return replace(
+        dialect,
+        quote=quote,
+        escape="" if escape == quote else escape,
+        escape_codes=dialect.escape_codes if csv.escape_codes is None else csv.escape_codes,
+        pads=dialect.pads or csv.ragged == "pad",
+    )
 
 
 class _StoredReader:
@@ -73,6 +92,8 @@ class _StoredReader:
         self._dialect = (
             _as_set_now(Dialect(**reading["dialect"]), options.runtime.csv) if "dialect" in reading else None
         )
+        self._has_trailing_separator: bool = reading.get("trailing", False)
+        self.settled_nulls = tuple(reading.get("settled_nulls", ()))
         self._json_fields = {name for name, field in options.fields.items() if field.type == "json"}
         self._by_folded = {fold(name): name for name in options.fields}
         self.semicolons = bool(self._dialect and self._dialect.delimiter == ";")
@@ -83,6 +104,8 @@ class _StoredReader:
             raise BadRecord("wrong_encoding", "the record is not text. Correct it, and remove the mark at its start.")
         if self._dialect is None or (text.startswith("{") and not flaw_in(text)):
             return text
+        if self._has_trailing_separator:
+            text = text.rstrip("\r\n").rstrip(" ").removesuffix(self._dialect.delimiter)
         columns = self._columns
         piece = scan_row(text, 1, self._dialect, len(columns))
         csv = self._options.runtime.csv
@@ -92,10 +115,15 @@ class _StoredReader:
             piece = scan_row(text, 1, self._dialect, len(columns))
         if isinstance(piece, Damage):
             raise BadRecord(piece.code, piece.message)
-        cells = [cell.decode() for cell in grammar_of(self._dialect).split(text.encode().rstrip(b"\r\n") + b"\n")]
+        grammar, row = grammar_of(self._dialect), text.encode().rstrip(b"\r\n") + b"\n"
+        cells = [cell.decode() for cell in grammar.split(row)]
         if [fold(cell) for cell in cells] == [fold(name) for name in columns] and len(cells) > 1:
             raise BadRecord(*REPEATED_HEADER)
-        return json.dumps(dict(zip(columns, cells, strict=True)), ensure_ascii=False, separators=(",", ":"))
+        values = [
+            None if not quoted and (cell.strip() if self._dialect.trim else cell) in self.settled_nulls else cell
+            for cell, quoted in zip(cells, grammar.quoted(row), strict=True)
+        ]
+        return json.dumps(dict(zip_longest(columns, values)), ensure_ascii=False, separators=(",", ":"))
 
     def read(self, text: str) -> tuple[dict[str, str], list[str]]:
         read_record(text, Route())
@@ -134,7 +162,7 @@ class _StoredReader:
             return _container_in(raw)
         # A table holds JSON as text. If it is not valid, it stays a record that cannot be read.
         text = str(json.loads(raw))
-        if text.strip() in self._options.runtime.content.null_values:
+        if text.strip() in set(self._options.runtime.content.null_values) - set(self.settled_nulls):
             return "null"
         if flaw := flaw_in(text):
             raise BadRecord("invalid_json", f"a json field's value is not valid JSON: {flaw}.")
@@ -146,7 +174,7 @@ class _StoredReader:
         if self._format in ("csv", "json"):
             return native
         for name, field in self._options.fields.items():
-            if field.format and not field.format.startswith("%Y-%d"):
+            if field.format and not any(date_format.startswith("%Y-%d") for date_format in field.format):
                 iso = batch.values[name].str.contains(_ISO_MOMENT).fill_null(False)
                 native[name] = iso | native[name] if name in native else iso
         return native

@@ -9,26 +9,56 @@ from flow_defs.formats.limits import MAX_RECORD_BYTES, RECORD_LIMIT
 from flow_defs.records.batch import FileFault
 
 LINE_END = re.compile(rb"\r\n?|\n")
+_BOM_AT_LINE_START = re.compile(rb"(?<![^\r\n])(?:\xef\xbb\xbf)+")
 
 
 def decoded(blocks: Iterable[bytes], encoding: str) -> Iterator[str]:
-    """The text without its byte-order mark."""
-    started = False
+    """The text without a byte-order mark at the start of any line, and without Ctrl-Z at its end."""
+    before, held = "\n", ""
     for _, text in _decode(blocks, encoding):
         if text:
-            yield text if started else text.removeprefix("\ufeff")
-            started = True
+            whole = (before + held + text).replace("\n\ufeff", "\n")[1:]
+            kept = whole.rstrip("\x1a")
+            before, held = text[-1], whole[len(kept) :]
+            if kept:
+                yield kept
 
 
-def utf8_lines(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    """Blocks that end at a line end, the last one included."""
-    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-        lines = whole_lines(block for block, _ in _decode(blocks, "utf-8"))
-    else:
-        lines = whole_lines(text.encode() for _, text in _decode(blocks, encoding))
-    for first in lines:
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from lines
+class Utf8Lines:
+    """Blocks that end at a line end, the last one included. No line starts with a byte-order mark."""
+
+    def __init__(self, blocks: Iterable[bytes], encoding: str) -> None:
+        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+            self._blocks = (block for block, _ in _decode(blocks, "utf-8"))
+        else:
+            self._blocks = (text.encode() for _, text in _decode(blocks, encoding))
+        # Known at the end: the file itself had no line end after its last line.
+        self.ends_mid_line = False
+
+    def __iter__(self) -> Iterator[bytes]:
+        for block in self._whole_lines():
+            # Looking for one byte is many times quicker than for three.
+            yield _BOM_AT_LINE_START.sub(b"", block) if b"\xef" in block and codecs.BOM_UTF8 in block else block
+
+    def _whole_lines(self) -> Iterator[bytes]:
+        held: list[bytes | memoryview] = []
+        size = 0
+        for block in self._blocks:
+            # A carriage return at the very end may be half of a line end.
+            end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, len(block) - 1) + 1
+            if end:
+                yield b"".join([*held, memoryview(block)[:end]]) if size else block[:end]
+                held, size = [], 0
+            held.append(block[end:])
+            size += len(block) - end
+            if size > MAX_RECORD_BYTES:
+                raise FileFault(
+                    f"a line is longer than {RECORD_LIMIT}. Check serialization.format and content.encoding."
+                )
+        # DOS tools end a file with Ctrl-Z.
+        if last := b"".join(held).rstrip(b"\x1a"):
+            self.ends_mid_line = not last.endswith(b"\r")
+            yield last + b"\n"
 
 
 def _decode(blocks: Iterable[bytes], encoding: str) -> Iterator[tuple[bytes, str]]:
@@ -57,41 +87,6 @@ def _not_text(encoding: str, offset: int) -> FileFault:
     )
 
 
-def whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    held: list[bytes | memoryview] = []
-    size = 0
-    for block in blocks:
-        # A carriage return at the very end may be half of a line end.
-        end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, len(block) - 1) + 1
-        if end:
-            yield b"".join([*held, memoryview(block)[:end]]) if size else block[:end]
-            held, size = [], 0
-        held.append(block[end:])
-        size += len(block) - end
-        if size > MAX_RECORD_BYTES:
-            raise FileFault(f"a line is longer than {RECORD_LIMIT}. Check serialization.format and content.encoding.")
-    if size:
-        yield b"".join([*held, b"\n"])
-
-
 def count_lines(data: bytes) -> int:
     count = data.count(b"\n")
     return count + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else count
-
-
-def without_footer(blocks: Iterable[bytes], count: int, blank: bytes) -> Iterator[bytes]:
-    """Drops the last `count` lines. Lines at the very end made only of `blank` characters are not counted."""
-    held: list[bytes] = []
-    tail: list[bytes] = []
-    for block in blocks:
-        content = len(block.rstrip(blank + b"\r\n"))
-        if not content:
-            tail.append(block)
-            continue
-        line_end = LINE_END.search(block, content)
-        end = line_end.end() if line_end else len(block)
-        held += b"".join([*tail, block[:end]]).splitlines(keepends=True)
-        tail = [block[end:]]
-        if len(held) > count:
-            yield b"".join(held[:-count])
-            del held[:-count]

@@ -17,6 +17,7 @@ from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError
 from flow_defs.spec.project import Project
 from flow_defs.targets.frozen import Frozen
+from flow_defs.usercode.digest import code_digest
 from flow_defs.usercode.runner import UserCode
 
 # Parameters that cannot change what a chunk's staged files hold.
@@ -60,19 +61,15 @@ def plan_of_run(run: Run, run_id: str) -> Plan | None:
 
 
 def definition_digest(project: Project, pipeline: Pipeline) -> str:
-    """Of everything that decides what becomes of a record: the pipeline, its targets and the user's code."""
+    """Of everything that decides what becomes of a record: the pipeline, its targets, its variables and code."""
     digest = hashlib.sha256(
         pipeline.model_dump_json(include={"source", "steps", "outputs", "runtime", "options"}).encode()
     )
     for name in filter(None, (*pipeline.target_names, *pipeline.lookup_names, pipeline.source.table)):
         digest.update(project.settings.targets[name].model_dump_json(exclude={"description"}).encode())
+    digest.update(repr(pipeline.env_values).encode())
     references = [step.python for step in pipeline.steps] + [pipeline.runtime.serialization.reader]
-    folders = {(project.root / reference.rpartition(":")[0]).parent for reference in filter(None, references)}
-    for folder in sorted(folders):
-        # With the modules and packages that the step's file can import.
-        packages = [file for init in folder.glob("*/__init__.py") for file in init.parent.rglob("*.py")]
-        for file in sorted([*folder.glob("*.py"), *packages]):
-            digest.update(file.read_bytes())
+    digest.update(code_digest(project.root, filter(None, references)).encode())
     return digest.hexdigest()
 
 
@@ -127,7 +124,10 @@ def _fingerprint(run: Run, plan: Plan) -> str:
     own_id = run.id if "run_id" in run.runtime.metadata.columns else ""
     parameters = run.runtime.model_dump_json(exclude=_NOT_IN_A_CHUNK)
     left_out = plan.selection.skip, plan.selection.set_aside and plan.selection.set_aside.rows
-    return hashlib.sha256(repr((plan.definition, parameters, lookups, own_id, left_out)).encode()).hexdigest()[:24]
+    # The run may have a reader other than the pipeline's.
+    reader = code_digest(run.services.project.root, filter(None, [run.runtime.serialization.reader]))
+    everything = plan.definition, parameters, reader, lookups, own_id, left_out
+    return hashlib.sha256(repr(everything).encode()).hexdigest()[:24]
 
 
 def _units(run: Run, source: Source, parts: Sequence[Part]) -> list[Unit]:

@@ -13,10 +13,12 @@ from flow_defs.load.plan import Plan
 from flow_defs.load.stage import transformer_for
 from flow_defs.records.batch import LINE, PART, fields_of
 from flow_defs.records.rejects import CAUSE_SCHEMA, DERIVED, IDENTITY, IDENTITY_SCHEMA
+from flow_defs.sources.findings import Findings
 from flow_defs.sources.registry import source_for
-from flow_defs.sources.source import Findings, Run, Unit
+from flow_defs.sources.source import Run, Unit
 from flow_defs.spec.problems import FlowError
 from flow_defs.transform.python_step import StepFailure
+from flow_defs.transform.tally import added_up, faults_of
 from flow_defs.transform.transformer import Transformer
 from flow_defs.transform.work import Work
 from flow_defs.usercode.runner import UserCode
@@ -45,8 +47,8 @@ def preview(run: Run) -> Preview:
         return result
     with services.sql() as sql:
         plan.lookups = {name: services.warehouse.table(name).freeze(sql) for name in run.pipeline.lookup_names}
-    findings = Findings()
     with (
+        Findings() as findings,
         UserCode(services.project.root, run.pipeline.options.packages) as code,
         transformer_for(run, plan, code) as transformer,
     ):
@@ -61,17 +63,26 @@ def preview(run: Run) -> Preview:
                 result.records += piece.records
                 if result.records >= SAMPLE_RECORDS:
                     break
+        is_whole = result.records < SAMPLE_RECORDS and len(works) < SAMPLE_RECORDS
+        tallies = added_up(work.tallies for work in works if run.reads_whole_files)
         try:
             rejects = _follow(run, transformer, works, result)
         except StepFailure as failure:
-            raise FlowError(f"{failure}\n{failure.detail}") from None
+            raise FlowError(_in_full(failure)) from None
     result.sources = list(dict.fromkeys(result.sources))
-    result.file_faults = [f"{plan.parts[index].label}: {fault}" for index, fault in findings.faults.items()]
+    faults = faults_of(tallies, findings.stated_sums if is_whole else {}, run.fields)
+    faults |= {index: _in_full(fault) for index, fault in findings.faults.items()}
+    result.file_faults = [f"{plan.parts[index].label}: {fault}" for index, fault in sorted(faults.items())]
     for row in rejects.sort(IDENTITY).iter_rows(named=True):
         part, line = plan.parts[row[PART]], None if row[DERIVED] else row[LINE]
         cause = {name: row[name] for name in CAUSE_SCHEMA}
         result.rejected.append({"place": part.place(line), "line": line, **cause, "kept": row["kept"]})
     return result
+
+
+def _in_full(failure: FlowError) -> str:
+    """A preview shows records anyway."""
+    return f"{failure}\n{failure.detail}".strip()
 
 
 def _follow(run: Run, transformer: Transformer, works: list[Work], result: Preview) -> pl.DataFrame:

@@ -163,7 +163,7 @@ class Loader:
         run = self.run
         result = Result(run_id=run.id, status="failed", fault="other", error=str(error))
         if outage := as_outage(error):
-            result.fault, result.error = "outage", str(outage)
+            result.fault, result.error = "outage", self._describe(outage)
         elif isinstance(error, UsageError):
             result.fault = "conflict" if isinstance(error, KeyReusedError) else "call"
         elif not isinstance(error, FlowError):
@@ -185,8 +185,9 @@ class Loader:
         """A library's message may quote a record, so only its type and place are shown."""
         frame = traceback.extract_tb(error.__traceback__)[-1]
         summary = f"Unexpected {type(error).__name__} in {frame.name}."
+        return self._describe(FlowError(summary, "".join(traceback.format_exception(error))))
+
+    def _describe(self, failure: FlowError) -> str:
         with suppress(FlowError):
-            detail = "".join(traceback.format_exception(error))
-            path = keep_failure_detail(self.run.services, self.run.pipeline.name, self.run.id, detail)
-            return f"{summary} The details are in the error store, in {path}."
-        return summary
+            return keep_failure_detail(self.run.services, self.run.pipeline.name, self.run.id, failure)
+        return str(failure)

@@ -11,6 +11,7 @@ class FileOutcome(Stored):
     status: str
     records: int = 0
     rejected: int = 0
+    lines_skipped: int = 0
     error: str | None = None
 
 
@@ -39,6 +40,9 @@ class Result(Stored):
     records_flagged: int = 0
     records_added: int = 0
     records_passed: int = 0
+    # Titles, footers and control lines; and their copies in the error store.
+    lines_skipped: int = 0
+    skipped_lines_files: list[str] = []
     reasons: list[Reason] = []
     # Why it failed: the `data`, a wrong `call` or definition, a reused key's `conflict`, an `outage`, or `other`.
     fault: Literal["data", "call", "conflict", "outage", "other"] | None = None
@@ -66,6 +70,7 @@ class Result(Stored):
             f"{self.records_rejected:,} rejected",
         ]
         counts += [f"{self.records_flagged:,} flagged in _errors"] if self.records_flagged else []
+        counts += [f"{plural(self.lines_skipped, 'line')} skipped"] if self.lines_skipped else []
         counts += [plural(self.tombstones, "tombstone")] if self.tombstones else []
         return ", ".join(counts)
 

@@ -18,11 +18,13 @@ from flow_defs.records.arrival import Piece
 from flow_defs.records.batch import LINE, PART, fields_of
 from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.rejects.store import keep_failure_detail
+from flow_defs.sources.findings import Findings
 from flow_defs.sources.registry import source_for
-from flow_defs.sources.source import Findings, Run
+from flow_defs.sources.source import Run
 from flow_defs.storage.blobs import write_frame
 from flow_defs.transform.parking import Parked
 from flow_defs.transform.python_step import StepFailure
+from flow_defs.transform.tally import added_up
 from flow_defs.transform.transformer import Transformer
 from flow_defs.transform.work import Work
 from flow_defs.usercode.runner import UserCode
@@ -54,8 +56,8 @@ def stage_unit(run: Run, plan: Plan, unit: int, progress: Progress) -> None:
     with (
         UserCode(run.services.project.root, run.pipeline.options.packages) as code,
         transformer_for(run, plan, code) as transformer,
+        Findings() as findings,
     ):
-        findings = Findings()
         stager = _Stager(run, plan, transformer, progress)
         pieces = source_for(run).read(plan.selection, plan.units[unit], code, findings)
         report = UnitReport()
@@ -63,10 +65,22 @@ def stage_unit(run: Run, plan: Plan, unit: int, progress: Progress) -> None:
             try:
                 stager.stage(pieces, report, findings)
             except StepFailure as failure:
-                report.failure = str(failure)
-                report.failure_detail = keep_failure_detail(run.services, run.pipeline.name, run.id, failure.detail)
-    report.digests, report.faults = findings.digests, findings.faults
+                report.failure = keep_failure_detail(run.services, run.pipeline.name, run.id, failure)
+                report.blamed = failure.parts
+        _add_findings(run, plan, unit, report, findings)
     run.services.ledger.loads.save_unit(plan.load, unit, report.model_dump_json(exclude_defaults=True))
+
+
+def _add_findings(run: Run, plan: Plan, unit: int, report: UnitReport, findings: Findings) -> None:
+    report.digests, report.stated_sums = findings.digests, findings.stated_sums
+    for part, fault in findings.faults.items():
+        name = f"{run.id}-{part + 1}" if part else run.id
+        report.faults[part] = keep_failure_detail(run.services, run.pipeline.name, name, fault)
+    # Runners that share a file all see the lines that it skips.
+    if findings.lines_skipped and plan.units[unit].stripe == 0:
+        report.lines_skipped = dict(findings.lines_skipped)
+        report.skipped_file = f"{plan.load.folder}skipped-{unit}.jsonl"
+        findings.save_skipped_lines(run.services.staging, report.skipped_file)
 
 
 @dataclass
@@ -154,7 +168,10 @@ class _Stager:
                     staged.report.read[part] = staged.report.read.get(part, 0) + count
             staged.report.extra_columns |= {part: list(names) for part, names in batch.extra_columns.items() if names}
             kept = self._set_aside.left_out_of(arrival) if self._set_aside else arrival
-            self._carry_on(self._transformer.begin(kept), staged)
+            work = self._transformer.begin(kept)
+            if self._run.reads_whole_files:
+                staged.report.tallies = added_up([staged.report.tallies, work.tallies])
+            self._carry_on(work, staged)
         self._loads.save_chunk(
             self._plan.load, None if staged.parked else key, staged.report.model_dump_json(exclude_defaults=True)
         )

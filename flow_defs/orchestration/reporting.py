@@ -65,6 +65,7 @@ def result_metadata(result: Result) -> dict[str, Any]:
     optional = {
         "records flagged inline": result.records_flagged,
         "records added by steps": result.records_added,
+        "lines skipped": result.lines_skipped,
         "tombstones": result.tombstones,
         "idle batches": result.idle_batches,
         "chunks reused": result.chunks_reused,

@@ -14,7 +14,7 @@ from flow_defs.orchestration.reaping import loads_pipeline, reap_dead_runs, unfi
 from flow_defs.orchestration.reporting import file_table, lag_observation
 from flow_defs.services import Services
 from flow_defs.sources.files.owed import waits_in_archive
-from flow_defs.sources.files.selection import is_settled, narrowed
+from flow_defs.sources.files.selection import narrowed, unfinished
 from flow_defs.sources.files.sync import sync
 from flow_defs.sources.owed import owed_loads
 from flow_defs.spec.options import backoff_seconds
@@ -77,7 +77,7 @@ def _look_at_files(services: Services, pipeline: Pipeline) -> _Look:
     wanted, files = pipeline.runtime.files, services.ledger.files
     sync(services, pipeline, pipeline.runtime)
     pending = narrowed(files.with_status(pipeline.name, "pending"), wanted)
-    unsettled = [row.path for row in pending if not row.loaded and not is_settled(row, wanted)]
+    unsettled, waiting = unfinished(services.system_store(pipeline.source.system), pending, wanted.settle_seconds)
     failed = [row.path for row in files.with_status(pipeline.name, "failed")] if pipeline.overwrites and pending else []
     observation = file_table(services, pipeline)
     if waits_in_archive(services, pipeline):
@@ -85,7 +85,7 @@ def _look_at_files(services: Services, pipeline: Pipeline) -> _Look:
     if failed:
         return _Look(False, f"The overwrite is held back by the failed {some(failed)}.", observation)
     if unsettled and (pipeline.overwrites or len(unsettled) == len(pending)):
-        return _Look(False, f"Waiting for {some(unsettled)} to stop changing.", observation)
+        return _Look(False, " ".join(waiting), observation)
     return _Look(bool(pending), f"{plural(len(pending), 'file')} pending.", observation)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import polars as pl
 
@@ -36,6 +36,15 @@ class FileFault(FlowError):
     """A file cannot be read at all. The message names the cause and the setting that mends it, but not the file."""
 
 
+class StatedSum(NamedTuple):
+    """What a control line says that a field adds up to."""
+
+    field: str
+    text: str
+    # Such as "the trailer (complete.trailer)".
+    where: str
+
+
 @dataclass(frozen=True)
 class TextBatch:
     """Records as text, in the order in which they were read."""
@@ -58,6 +67,10 @@ class TextBatch:
     unreadable: pl.DataFrame = field(default_factory=FAULT_SCHEMA.to_frame)
     # In a file separated by semicolons, `1.250` has two readings.
     semicolons: bool = False
+    # The null values that the format has applied itself. Where one is left, it was in quotes and is text.
+    settled_nulls: tuple[str, ...] = ()
+    # Parts that turn out to be unusable as a whole, with the reason.
+    file_faults: dict[int, str] = field(default_factory=dict)
     # Columns that the schema lacks, for each part.
     extra_columns: dict[int, tuple[str, ...]] = field(default_factory=dict)
     # What the format needs, as JSON, to read `originals` and `damaged` again. It is kept with error records.

@@ -4,7 +4,6 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +21,20 @@ class _Number(str):
     """A JSON number, as it was spelt."""
 
 
-def _loads(text: str) -> Any:
+def parse_record(text: str) -> Any:
     return json.loads(text, parse_float=_Number, parse_int=_Number, parse_constant=_Number)
 
 
-def _dumps(value: Any) -> str:
+def spell_record(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_dumps(name)}:{_dumps(item)}" for name, item in value.items()) + "}"
+        return "{" + ",".join(f"{spell_record(name)}:{spell_record(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(_dumps, value)) + "]"
+        return "[" + ",".join(map(spell_record, value)) + "]"
     return str(value) if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else _dumps(value)
+    return "" if value is None else value if isinstance(value, str) else spell_record(value)
 
 
 def _guarded(text: str) -> str:
@@ -65,13 +64,15 @@ def write_export(path: Path, errors: Iterable[dict[str, Any]], again: Iterable[d
         return count
     columns = dict.fromkeys(PUBLIC_COLUMNS)
     for error in errors:
-        columns |= dict.fromkeys(_cells(_loads(error["record"] or "null")))
+        columns |= dict.fromkeys(_cells(parse_record(error["record"] or "null")))
     # The BOM makes Excel read it as UTF-8.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_ALL)
         writer.writerow(columns)
         for error in again:
-            cells = {name: _text(error[name]) for name in PUBLIC_COLUMNS} | _cells(_loads(error["record"] or "null"))
+            cells = {name: _text(error[name]) for name in PUBLIC_COLUMNS} | _cells(
+                parse_record(error["record"] or "null")
+            )
             writer.writerow(_guarded(cells.get(name, "")) for name in columns)
             count += 1
     return count
@@ -101,7 +102,11 @@ def read_export(path: Path) -> dict[str, dict[str, Any]]:
 def _rows(path: Path) -> Iterator[tuple[int, Any]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         if path.suffix.lower() in (".json", ".jsonl"):
-            rows = _loads(file.read()) if path.suffix.lower() == ".json" else [*map(_loads, filter(str.strip, file))]
+            rows = (
+                parse_record(file.read())
+                if path.suffix.lower() == ".json"
+                else [*map(parse_record, filter(str.strip, file))]
+            )
             for number, row in enumerate(rows if isinstance(rows, list) else [rows], start=1):
                 yield number, {"id": row.get("id"), "json": row.get("record")} if isinstance(row, dict) else row
             return
@@ -118,46 +123,27 @@ def _rows(path: Path) -> Iterator[tuple[int, Any]]:
                 yield number, dict(zip(header, map(_unguarded, cells), strict=True))
 
 
-def corrected(path: Path, row: Mapping[str, Any], stored: str, faulty_field: str | None) -> str | None:
-    """The record as the export has it now, or None if that is how it was."""
-    before = _loads(stored)
+def as_edited(path: Path, row: Mapping[str, Any], before: Any) -> Any:
+    """The record as the export has it now."""
     if "json" in row:
-        after = before if row["json"] is None else row["json"]
-    elif not isinstance(before, dict):
+        return before if row["json"] is None else row["json"]
+    if not isinstance(before, dict):
         typed = {name.removeprefix(_FIELD): cell for name, cell in row.items() if name.startswith(_FIELD)}
-        after = typed if any(typed.values()) else row.get(_RAW, before)
-    else:
-        after = dict(before)
-        for column, cell in row.items():
-            name = column.removeprefix(_FIELD)
-            old = before.get(name)
-            if column.startswith(_FIELD) and cell.replace("\r\n", "\n") != _text(old).replace("\r\n", "\n"):
-                if name.strip().casefold() != (faulty_field or "").casefold() and _was_reformatted(_text(old), cell):
-                    raise UsageError(
-                        f"{path} row {row['row']}, {column}: a spreadsheet seems to have dropped leading zeros or "
-                        "digits here. Import the export with every column as text, or export it as .jsonl."
-                    )
-                after[name] = _like(old, cell, f"{path} row {row['row']}, {column}")
-    return None if _dumps(after) == _dumps(before) else _dumps(after)
-
-
-def _was_reformatted(old: str, new: str) -> bool:
-    if not re.fullmatch(r"\+?\d+", old):
-        return False
-    try:
-        number = Decimal(new.replace(",", "."))
-    except InvalidOperation:
-        return False
-    return number.is_finite() and (
-        number == int(old) or (len(old) > 11 and abs(number - int(old)) < int(old) / 100_000)
-    )
+        return typed if any(typed.values()) else row.get(_RAW, before)
+    after = dict(before)
+    for column, cell in row.items():
+        name = column.removeprefix(_FIELD)
+        old = before.get(name)
+        if column.startswith(_FIELD) and cell.replace("\r\n", "\n") != _text(old).replace("\r\n", "\n"):
+            after[name] = _like(old, cell, f"{path} row {row['row']}, {column}")
+    return after
 
 
 def _like(old: Any, cell: str, where: str) -> Any:
     """A cell's text as a JSON value of the kind that it replaces."""
     if isinstance(old, dict | list) and cell:
         try:
-            return _loads(cell)
+            return parse_record(cell)
         except json.JSONDecodeError:
             raise UsageError(f"{where} is no longer valid JSON.") from None
     if isinstance(old, _Number) and _JSON_NUMBER.fullmatch(cell):

@@ -171,8 +171,10 @@ def _stored_files(services: Services, pipeline: str) -> set[str]:
     return {entry.path for entry in services.error_store.list(pipeline, enter=lambda folder: False)}
 
 
-def keep_failure_detail(services: Services, pipeline: str, run_id: str, detail: str) -> str:
-    """An exception's text may quote records, so it goes here and not to a log. Gives its place in the store."""
-    path = f"{pipeline}/failures/{run_id}.txt"
-    services.error_store.write(path, services.project.secrets.redact(detail).encode(errors="replace"))
-    return path
+def keep_failure_detail(services: Services, pipeline: str, name: str, failure: FlowError) -> str:
+    """An exception's text may quote records, so it goes here and not to a log. Gives the message that says where."""
+    if not failure.detail:
+        return str(failure)
+    path = f"{pipeline}/failures/{name}.txt"
+    services.error_store.write(path, services.project.secrets.redact(failure.detail).encode(errors="replace"))
+    return f"{failure} The exception's text is in the error store, in {path}."

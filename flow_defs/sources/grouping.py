@@ -13,7 +13,8 @@ from flow_defs.usercode.runner import UserCode
 
 def read_options(run: Run, code: UserCode | None = None) -> ReadOptions:
     reader = run.runtime.serialization.reader
-    return ReadOptions(run.fields, run.runtime, partial(code.read, reader) if reader and code else None)
+    user_reader = partial(code.read, reader) if reader and code else None
+    return ReadOptions(run.fields, run.runtime, user_reader, run.pipeline.source.complete)
 
 
 def keeps_parts_apart(run: Run) -> bool:

@@ -1,11 +1,10 @@
 """Open error records as a source. Each keeps the place in the order that it had when it was read."""
 
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 
-from flow_defs.formats.reading import parse_stored
+from flow_defs.formats.stored import parse_stored, still_not_records
 from flow_defs.ledger import tables
 from flow_defs.ledger.loads import LoadId
 from flow_defs.ledger.owed import holders, not_owed
@@ -13,46 +12,21 @@ from flow_defs.records.arrival import Arrival, Piece, Pieces
 from flow_defs.records.batch import LINE, PART, TextBatch
 from flow_defs.records.rejects import DERIVED, IDENTITY, Resume
 from flow_defs.records.stored import Part
-from flow_defs.rejects.export import corrected, read_export
 from flow_defs.rejects.store import open_errors
-from flow_defs.services import Services
 from flow_defs.sources.files.owed import next_owed_file
+from flow_defs.sources.findings import Findings
 from flow_defs.sources.grouping import keeps_parts_apart, read_options
 from flow_defs.sources.owed import owed_loads
-from flow_defs.sources.source import Findings, Selection, Source, Unit
+from flow_defs.sources.source import Selection, Source, Unit
 from flow_defs.sources.tables.source import TABLE_READING, table_batch
 from flow_defs.sources.topics.messages import TOMBSTONE_READING, tombstone_batch, with_keys, with_optional_key
-from flow_defs.spec.problems import FlowError, UsageError, some
+from flow_defs.spec.problems import FlowError
 from flow_defs.spec.targets import ADDED_COLUMNS
-from flow_defs.storage.blobs import write_frame, write_query
+from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import quoted
 from flow_defs.usercode.runner import UserCode
 
 _MOST_RECORDS = 100_000
-
-
-def stage_corrections(services: Services, pipeline: str, export: Path) -> str:
-    """Puts what a corrected export asks for where a run can find it."""
-    rows = read_export(export)
-    with services.sql() as sql:
-        view = open_errors(services, sql, pipeline)
-        ids = sql.table(f"FROM {sql.register(pl.DataFrame({'id': list(rows)}, {'id': pl.String}))}")
-        stored = sql.rows(f"SELECT id, record, field, committed FROM {view} SEMI JOIN {ids} USING (id)") if view else []
-        replays = [row.blob for row in services.ledger.rows(tables.replays, pipeline)]
-        landed = f"SELECT id FROM {sql.parquet(services.error_store, replays)} SEMI JOIN {ids} USING (id)"
-        known = {row[0] for row in (*stored, *(sql.rows(landed) if replays else ()))}
-    if unknown := [row["row"] for key, row in rows.items() if key not in known]:
-        raise UsageError(
-            f"{export} row {some(unknown)}: {pipeline} has no such error record; its input may have been loaded again "
-            "since. Take it out, or export them again."
-        )
-    if failed := sorted({rows[key]["row"] for key, *_, committed in stored if not committed}):
-        raise UsageError(
-            f"{export} row {some(failed)} comes from a run that failed. Mend the source, and run it again."
-        )
-    changes = [(key, corrected(export, rows[key], record, field)) for key, record, field, _ in stored]
-    frame = pl.DataFrame(changes, {"id": pl.String, "correction": pl.String}, orient="row")
-    return write_frame(services.staging, f"{pipeline}/corrections/", frame).path
 
 
 class ReplaySource(Source):
@@ -96,7 +70,8 @@ class ReplaySource(Source):
                     derived AS {DERIVED}, coalesce(correction, original, record) AS record, reading ->> 'key' AS key,
                     CASE WHEN key IS NULL THEN reading ELSE json_merge_patch(reading, '{{"key": null}}')::VARCHAR END
                         AS reading,
-                    CASE WHEN NOT ({afresh}) THEN resume END AS resume
+                    CASE WHEN NOT ({afresh}) THEN resume END AS resume,
+                    CASE WHEN correction IS NULL AND code IN ({self._lasting_codes()}) THEN code END AS lasting_code
                 FROM {chosen} ORDER BY {quoted(IDENTITY)}"""
             selection = Selection(parts=parts)
             for replay in self.ledger.rows(tables.replays, self.name, tables.replays.c.load == reopened):
@@ -111,6 +86,10 @@ class ReplaySource(Source):
             selection.notes.append("Some records belong in other targets than these did. Replay again for those.")
         return selection
 
+    def _lasting_codes(self) -> str:
+        """Those of rows that are no records, and stay so until someone changes them."""
+        return "'repeated_header', 'totals_row'" if self.run.runtime.csv.totals_row == "reject" else "'repeated_header'"
+
     def _is_catching_up(self) -> bool:
         if self.run.pipeline.source.kind == "files":
             return next_owed_file(self.services, self.run.pipeline) is not None
@@ -118,7 +97,7 @@ class ReplaySource(Source):
 
     def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
         assert selection.input is not None
-        alike = ["reading", "resume", *([PART] if keeps_parts_apart(self.run) else [])]
+        alike = ["reading", "resume", "lasting_code", *([PART] if keeps_parts_apart(self.run) else [])]
         with self.services.sql() as sql:
             staged = sql.parquet(self.services.staging, [selection.input.path])
             for frame in sql.frames(f"FROM {staged}", min(self.run.runtime.chunking.limits[0], _MOST_RECORDS)):
@@ -142,7 +121,10 @@ class ReplaySource(Source):
             types = ADDED_COLUMNS | types if pipeline.source.fields else types
             return [Arrival(table_batch(_as_text(records, list(types)), places, pipeline, types))]
         options = with_optional_key(read_options(self.run), pipeline.source.key_field)
-        batch = parse_stored(records.select(PART, LINE, "record"), reading, options)
+        if code := records["lasting_code"][0]:
+            batch = still_not_records(records, code, reading, options)
+        else:
+            batch = parse_stored(records.select(PART, LINE, "record"), reading, options)
         if pipeline.source.key_field and records["key"].count():
             batch = with_keys(batch, records.select(PART, LINE, "key"), pipeline.source.key_field, options)
         return [Arrival(batch)]

@@ -2,17 +2,18 @@
 
 import hashlib
 import io
+from functools import partial
 
 from flow_defs.formats.reading import read_chunks
 from flow_defs.ledger import tables
 from flow_defs.ledger.effects import Receipt
 from flow_defs.ledger.loads import LoadId
 from flow_defs.records.arrival import Piece, Pieces
-from flow_defs.records.batch import FileFault
 from flow_defs.records.stored import Part
+from flow_defs.sources.findings import Findings
 from flow_defs.sources.grouping import grouped, read_options
 from flow_defs.sources.owed import redo
-from flow_defs.sources.source import Findings, KeyReusedError, Selection, Source, Unit
+from flow_defs.sources.source import KeyReusedError, Selection, Source, Unit
 from flow_defs.usercode.runner import UserCode
 
 
@@ -44,9 +45,7 @@ class RequestSource(Source):
     def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
         request, options = self.run.request, read_options(self.run, code)
         assert request is not None
-        chunks = read_chunks(io.BytesIO(request.body), request.name, 0, options)
-        try:
-            for piece in grouped(self.run, (("", chunk) for chunk in chunks), options):
+        body = partial(io.BytesIO, request.body)
+        with findings.reading(request.name, 0, body) as file:
+            for piece in grouped(self.run, (("", chunk) for chunk in read_chunks(body(), file, options)), options):
                 yield Piece(None, piece.records, piece.parse)
-        except FileFault as fault:
-            findings.faults[0] = str(fault)

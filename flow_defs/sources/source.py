@@ -1,7 +1,7 @@
 """What every kind of source does for the load protocol."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
@@ -12,6 +12,7 @@ from flow_defs.ledger.loads import LoadId
 from flow_defs.records.arrival import Pieces
 from flow_defs.records.stored import Blob, Part, Stored
 from flow_defs.services import Services
+from flow_defs.sources.findings import Findings
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import UsageError
@@ -61,6 +62,11 @@ class Run:
     @property
     def is_replay(self) -> bool:
         return self.runtime.reprocess.replay
+
+    @property
+    def reads_whole_files(self) -> bool:
+        """A request's body is one too. Messages, rows and error records come in no such wholes."""
+        return self.request is not None or (self.pipeline.source.kind == "files" and not self.is_replay)
 
     @property
     def appends(self) -> bool:
@@ -115,14 +121,6 @@ class Selection(Stored):
     lag: int | None = None
     # The result that an earlier request with the same Idempotency-Key got.
     answered: dict[str, Any] | None = None
-
-
-@dataclass
-class Findings:
-    """What reading showed about whole parts, by their index."""
-
-    digests: dict[int, str] = field(default_factory=dict)
-    faults: dict[int, str] = field(default_factory=dict)
 
 
 class Source(ABC):

@@ -17,10 +17,8 @@ _BOOLEAN_WORDS = {"type": "string", "pattern": "^(true|false|yes|no|on|off)$"}
 
 
 class _AsYaml(GenerateJsonSchema):
-    """For a pipeline file."""
-
     def scalar(self, *choices: Schema) -> Schema:
-        return {"anyOf": list(choices)} if len(choices) > 1 else choices[0]
+        return {"anyOf": [*choices, _VARIABLE]}
 
     def str_schema(self, schema: Any) -> Schema:
         return {**super().str_schema(schema), "type": ["string", "number", "boolean", "null"]}
@@ -65,20 +63,10 @@ class _AsYaml(GenerateJsonSchema):
         return False
 
 
-class _WithVariables(_AsYaml):
-    """For flow.yaml."""
-
-    def scalar(self, *choices: Schema) -> Schema:
-        return super().scalar(*choices, _VARIABLE)
-
-
 def json_schemas() -> dict[str, Schema]:
     """By the kind of file: `flow` and `pipeline`."""
-    kinds: dict[str, tuple[type[Model], type[_AsYaml]]] = {
-        "flow": (Settings, _WithVariables),
-        "pipeline": (Pipeline, _AsYaml),
-    }
+    kinds: dict[str, type[Model]] = {"flow": Settings, "pipeline": Pipeline}
     return {
-        kind: {"$schema": generator.schema_dialect, **model.model_json_schema(schema_generator=generator)}
-        for kind, (model, generator) in kinds.items()
+        kind: {"$schema": _AsYaml.schema_dialect, **model.model_json_schema(schema_generator=_AsYaml)}
+        for kind, model in kinds.items()
     }

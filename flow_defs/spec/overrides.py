@@ -1,10 +1,10 @@
 """One run's parameters: the pipeline's defaults, with `--set` or the Launchpad's values on top."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from flow_defs.spec import runtime_rules
-from flow_defs.spec.document import Document, parse_document
+from flow_defs.spec.document import Document, Key, parse_document
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import DefinitionError, UsageError
 from flow_defs.spec.project import Project
@@ -42,6 +42,8 @@ def effective_runtime(project: Project, pipeline: Pipeline, overrides: Mapping[s
     document = Document("run parameters")
     runtime, problems = validate(Runtime, values, document)
     if runtime:
+        for key in _with_variables(runtime, pipeline.runtime):
+            problems.append(document.problem(key, "${VAR} works in the pipeline's file; here, give the value itself"))
         found = runtime_rules.check(runtime, pipeline, project.settings, project.root)
         problems += [document.problem(key, message) for key, message in found]
         if runtime.reprocess.existing_data == "delete" and (refusal := _cannot_delete(project, pipeline)):
@@ -49,6 +51,15 @@ def effective_runtime(project: Project, pipeline: Pipeline, overrides: Mapping[s
     if runtime is None or problems:
         raise DefinitionError(problems)
     return runtime
+
+
+def _with_variables(runtime: Runtime, defaults: Runtime) -> Iterator[Key]:
+    """Whoever may launch a run must not be able to read the server's environment through it."""
+    stated = defaults.model_dump()
+    for section, fields in runtime.model_dump().items():
+        for name, value in fields.items():
+            if "${" in str(value) and value != stated[section][name]:
+                yield section, name
 
 
 def _cannot_delete(project: Project, pipeline: Pipeline) -> str | None:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from flow_defs.spec.complete import Complete
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.model import Expression, FieldName, FunctionReference, Identifier, Model, repeated
 from flow_defs.spec.options import Access, Options, Retry
@@ -14,6 +15,7 @@ from flow_defs.spec.problems import suggest
 from flow_defs.spec.runtime import Content, OneOrMany, Runtime
 from flow_defs.spec.schedule import Schedule
 from flow_defs.spec.targets import Target
+from flow_defs.spec.variables import env_values
 
 SourceKind = Literal["files", "table", "topics", "http"]
 WriteMode = Literal["append", "overwrite", "overwrite_partitions", "upsert", "insert"]
@@ -58,6 +60,7 @@ class Source(Model):
     fields: dict[FieldName, SchemaField] = Field(
         {}, alias="schema", description="The fields and their types. A table source has its columns if unset."
     )
+    complete: Complete = Field(default_factory=Complete, description="How a file shows that it is whole.")
     start: Literal["earliest", "latest"] = Field("earliest", description="Where a topic is first read from.")
     key_field: str | None = Field(None, description="The field that takes a message's key.")
     tombstones: Literal["skip", "delete"] = Field("skip", description="For a message with a key and no value.")
@@ -91,6 +94,10 @@ class Source(Model):
             mistakes.append(f"`key_field` is not in the schema. {suggest(self.key_field, self.fields)}")
         if self.read == "full" and self.kind in ("topics", "http"):
             mistakes.append("`read: full` is for files and tables")
+        if self.complete.patterns and self.kind in ("topics", "table"):
+            mistakes.append("`complete` is for files and requests")
+        else:
+            mistakes += self.complete.mistakes(self.fields)
         if mistakes:
             raise ValueError("\n".join(mistakes))
         return self
@@ -112,6 +119,10 @@ class Step(Model):
     @property
     def kind(self) -> str:
         return self._kinds()[0]
+
+    @property
+    def expressions(self) -> list[str]:
+        return list(filter(None, (self.filter, self.sql, *(self.map or self.on_error or {}).values())))
 
     @property
     def sees_whole_load(self) -> bool:
@@ -158,12 +169,16 @@ class Output(Model):
         return "insert" if self.mode == "append-strict" else self.mode
 
     @property
+    def expressions(self) -> list[str]:
+        return list(filter(None, (self.filter, self.explode, *(self.map or {}).values())))
+
+    @property
     def overwrites(self) -> bool:
         return self.mode in ("overwrite", "overwrite_partitions")
 
 
 class Pipeline(Model):
-    """One source, through steps, into targets."""
+    """One source, through steps, into targets. `${VAR}` works in every value but SQL, which has `env('VAR')`."""
 
     name: Annotated[Identifier, AfterValidator(_job_name)] = Field(
         description="The job's name. History is kept under it, so move the file freely but keep the name."
@@ -211,6 +226,11 @@ class Pipeline(Model):
                     if name == reader.source.table or (through_lookups and name in reader.lookup_names):
                         waiting += reader.target_names
         return reached
+
+    @property
+    def env_values(self) -> dict[str, str]:
+        parts: list[Step | Output] = [*self.steps, *self.outputs]
+        return env_values(text for part in parts for text in part.expressions)
 
     @property
     def watches(self) -> bool:

@@ -8,6 +8,11 @@ from dataclasses import dataclass
 class FlowError(Exception):
     """Shown without a traceback; the run or command fails (exit status 1)."""
 
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        # An exception's text, which may quote records. It is for the error store alone.
+        self.detail = detail
+
 
 class UsageError(FlowError):
     """A wrong call or definition (exit status 2). Trying again cannot help."""

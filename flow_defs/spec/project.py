@@ -12,7 +12,7 @@ from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import DefinitionError, Problem, UsageError, suggest
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.validation import validate
-from flow_defs.spec.variables import Secrets, substitute
+from flow_defs.spec.variables import Secrets, substitute_in_pipeline, substitute_in_settings
 
 SETTINGS_FILE = "flow.yaml"
 PIPELINES_FOLDER = "pipelines"
@@ -99,6 +99,9 @@ def read_project(root: Path) -> Project:
         raise DefinitionError([*error.problems, *(p for file in files for p in file.problems)]) from None
     names = Counter(file.name for file in files if file.pipeline)
     pipelines = [file.pipeline for file in files if file.pipeline]
+    for pipeline in pipelines:
+        for name, value in pipeline.env_values.items():
+            secrets.add(value, f"env('{name}')")
     for index, file in enumerate(files):
         found = list(pipeline_rules.check(file.pipeline, settings, root, pipelines)) if file.pipeline else []
         if file.pipeline and names[file.name] > 1:
@@ -110,9 +113,9 @@ def read_project(root: Path) -> Project:
 
 def _read_settings(root: Path) -> tuple[Settings, Document, Secrets]:
     document, problems = read_document(root / SETTINGS_FILE, SETTINGS_FILE)
-    secrets, unset = substitute(document)
+    secrets, unset = substitute_in_settings(document)
     settings, invalid = validate(Settings, {} if document.data is None else document.data, document)
-    problems += unset + [problem for problem in invalid if problem.line not in {p.line for p in unset}]
+    problems += _without_echoes(unset, invalid)
     if settings:
         problems += [document.problem(key, message) for key, message in settings_rules.check(settings, root)]
     if settings is None or problems:
@@ -135,11 +138,18 @@ def _read_pipeline(path: Path, file: str) -> PipelineFile:
         document, problems = read_document(path, file)
     except DefinitionError as error:
         return PipelineFile(Document(file), None, error.problems)
+    unset = substitute_in_pipeline(document)
     data = {} if document.data is None else document.data
     pipeline, invalid = validate(Pipeline, data, document)
     if pipeline is None and isinstance(data, dict):
         pipeline = _without_faulty_extras(data, document)
-    return PipelineFile(document, pipeline, ()).with_problems(problems + invalid)
+    return PipelineFile(document, pipeline, ()).with_problems(problems + _without_echoes(unset, invalid))
+
+
+def _without_echoes(unset: list[Problem], invalid: list[Problem]) -> list[Problem]:
+    """A value with an unset variable is invalid too, which is no news."""
+    lines = {problem.line for problem in unset}
+    return unset + [problem for problem in invalid if problem.line not in lines]
 
 
 def _without_faulty_extras(data: dict[str, Any], document: Document) -> Pipeline | None:

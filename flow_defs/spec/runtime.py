@@ -52,6 +52,14 @@ def _character(text: str) -> str:
     return character
 
 
+def _delimiter(text: str) -> str:
+    if len(text) < 2 or text in ("\\t", "tab"):
+        return _character(text)
+    if len(text) > 16 or text.isalpha() or "\r" in text or "\n" in text:
+        raise ValueError("give the separator itself, in up to 16 characters and on one line; write a tab as `tab`")
+    return text
+
+
 def _quote(text: str) -> str:
     return text and _character(text)
 
@@ -122,18 +130,34 @@ class Reprocess(Model):
 class Csv(Model):
     """How delimited text is laid out."""
 
-    delimiter: Character | None = Field(None, description="Found from the header if unset: , ; tab or |.")
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
+        None, description="One character or several. Found from the header if unset: , ; tab or |."
+    )
     quote: Annotated[str, AfterValidator(_quote)] = Field('"', description="Empty if values are never quoted.")
     escape: Character | None = Field(None, description="What comes before a quote inside a value. Unset: a quote.")
+    escape_codes: bool | None = Field(
+        None, description=r"With a backslash as `escape`: true decodes `\n`, `\t`, `\r` and `\0`, and false keeps them."
+    )
+    quoted_nulls: bool = Field(True, description="If false, a value in quotes is text even if it is in null_values.")
+    multiline: bool = Field(False, description="A quoted value may hold lines that look like records.")
+    ragged: Literal["reject", "pad"] = Field("reject", description="pad reads a short row's missing columns as null.")
     header: bool = Field(True, description="Whether a line names the columns. If not, they are in the schema's order.")
     header_override: tuple[str, ...] = Field((), description="Names for the columns, by position.")
     skip_rows: int = Field(0, ge=0, description="Lines above the header, or above the data if there is none.")
-    skip_footer: int = Field(0, ge=0, description="Lines below the data.")
+    skip_after_header: int = Field(0, ge=0, description="Lines between the header and the data, such as units.")
+    skip_footer: int = Field(0, ge=0, description="Lines below the data. An ordinary record among them fails the file.")
+    totals_row: Literal["reject", "load"] = Field("reject", description="For a last row that adds up the others.")
 
     @model_validator(mode="after")
-    def _characters_differ(self) -> Self:
-        if self.delimiter is not None and self.delimiter in (self.quote, self.escape):
+    def _settings_agree(self) -> Self:
+        if any(mark and mark in (self.delimiter or "") for mark in (self.quote, self.escape)):
             raise ValueError("`delimiter` must differ from `quote` and `escape`")
+        if self.escape_codes is not None and self.escape != "\\":
+            raise ValueError("`escape_codes` goes with a backslash as `escape`")
+        if not self.quoted_nulls and not self.quote:
+            raise ValueError("`quoted_nulls: false` needs a `quote`")
+        if self.skip_after_header and not self.header:
+            raise ValueError("`skip_after_header` needs a header; without one, use `skip_rows`")
         return self
 
 
@@ -154,7 +178,7 @@ class Content(Model):
 class Serialization(Model):
     """The file format."""
 
-    format: Literal["csv", "jsonl", "json", "parquet", "xlsx"] | None = Field(
+    format: Literal["csv", "jsonl", "json", "parquet", "xlsx", "xls"] | None = Field(
         None, description="Taken from the file's extension if unset."
     )
     sheet: str | None = Field(None, description="The sheet of a workbook.")

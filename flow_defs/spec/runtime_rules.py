@@ -42,7 +42,7 @@ _UNUSED = {
     ],
     "topics": [
         *_FOR_FILES_ONLY,
-        *_in("csv", "skip_rows skip_footer"),
+        *_in("csv", "skip_rows skip_after_header skip_footer multiline totals_row"),
         *_in("serialization", "sheet reader record_path"),
         "content.compression",
     ],
@@ -74,6 +74,11 @@ def check(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) 
         yield ("serialization", "format"), "a message is json or csv"
     if runtime.serialization.reader and (missing := missing_function(runtime.serialization.reader, root)):
         yield ("serialization", "reader"), missing
+    if pipeline.source.complete.patterns and runtime.serialization.reader:
+        yield (
+            ("serialization", "reader"),
+            "`source.complete` does not see a reader's lines; raise BadFile there instead",
+        )
     yield from _check_selection(runtime, pipeline)
     yield from _check_after(runtime, pipeline, settings, root)
     yield from _check_routes(runtime, pipeline, settings)
@@ -106,6 +111,8 @@ def _check_after(runtime: Runtime, pipeline: Pipeline, settings: Settings, root:
     system = settings.systems.get(pipeline.source.system or "")
     if after.archive_url and "://" in after.archive_url and not after.archive_url.startswith(("s3://", "file://")):
         yield ("after", "archive_url"), "give a folder or s3://bucket/prefix"
+    if after.action != "keep" and not after.external and pipeline.source.read == "full":
+        yield ("after", "action"), f"`read: full` needs its files on every run, so it cannot {after.action} them"
     is_on_s3 = isinstance(system, FilesSystem) and system.url.startswith("s3://")
     if is_on_s3 and after.action == "archive" and not after.external and after.archive_url is None:
         yield ("after", "action"), "archiving from S3 needs `archive_url`"

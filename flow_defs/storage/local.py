@@ -2,7 +2,9 @@
 
 import errno
 import os
+import re
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,9 +12,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from flow_defs.spec.problems import OutageError
-from flow_defs.storage.store import ChangedError, Entry, Store
+from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store
+from flow_defs.storage.writers import Writers
 
 _NO_HARD_LINKS = (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.EMLINK)
+# Where a writer could be hidden from this user, a deleted file waits for a day in a folder named after its state.
+_HELD = re.compile(r"(?P<folder>(?:.*/)?)\.flow-deleted-(?P<state>[\d_-]+)/(?P<name>[^/]+)", re.DOTALL)
+_HELD_SECONDS = 24 * 3600
 
 
 class LocalStore(Store):
@@ -115,8 +121,15 @@ class LocalStore(Store):
                 if found is None or found.version != version:
                     raise ChangedError(f"{path} changed after it was read.")
                 file.rename(aside)
-            # Renaming sets the change time, which is the version's last part.
-            if _entry(path, aside.stat()).version.rpartition(":")[0] == version.rpartition(":")[0]:
+            # In this order: a writer that closes the file after the first look has left its mark for the second.
+            is_writing = Writers().is_writing(aside)
+            is_same = _state(_entry(path, aside.stat()).version) == _state(version)
+            if is_same and is_writing is None:
+                held = file.with_name(f".flow-deleted-{_state(version)}") / file.name
+                held.parent.mkdir(exist_ok=True)
+                aside.rename(held)
+                return
+            if is_same and not is_writing:
                 aside.unlink()
                 return
             try:
@@ -124,7 +137,24 @@ class LocalStore(Store):
             except FileExistsError:
                 aside.rename(file.with_stem(f"{file.stem}.{uuid.uuid4().hex[:8]}"))
             aside.unlink(missing_ok=True)
-        raise ChangedError(f"{path} changed after it was read.")
+        raise StillWrittenError(path) if is_same else ChangedError(f"{path} changed after it was read.")
+
+    def being_written(self, paths: Iterable[str]) -> set[str]:
+        writers = Writers()
+        with self._outages("read", ""):
+            return {path for path in paths if writers.is_writing(self.locate(path))}
+
+    def sweep_deleted(self, folder: str, enter: Callable[[str], bool]) -> dict[str, str]:
+        grown = {}
+        for entry in self.list(folder, lambda below: enter(below) or _HELD.fullmatch(f"{below}/any") is not None):
+            held = _HELD.fullmatch(entry.path)
+            if held and held["state"] != _state(entry.version):
+                grown[held["folder"] + held["name"]] = self.locate(entry.path)
+            elif held and time.time() - entry.changed > _HELD_SECONDS:
+                self.delete([entry.path])
+                with suppress(OSError):
+                    self._file(entry.path).parent.rmdir()
+        return grown
 
     def read_range(self, path: str, start: int, end: int) -> bytes:
         with self.open(path) as stream:
@@ -147,6 +177,11 @@ class LocalStore(Store):
 def _entry(path: str, stat: os.stat_result) -> Entry:
     version = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ino}:{stat.st_ctime_ns}"
     return Entry(path, stat.st_size, stat.st_mtime, stat.st_ctime, version)
+
+
+def _state(version: str) -> str:
+    """Without the change time, which renaming sets."""
+    return version.rpartition(":")[0].replace(":", "_")
 
 
 def _make_folder(folder: Path) -> None:

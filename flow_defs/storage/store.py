@@ -24,6 +24,11 @@ class ChangedError(FlowError):
     """The file is gone, or is no longer the version that was asked for."""
 
 
+class StillWrittenError(FlowError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} is open for writing.")
+
+
 class Store(ABC):
     """Every method raises OutageError if the disk or the server fails."""
 
@@ -57,10 +62,18 @@ class Store(ABC):
 
     @abstractmethod
     def delete_version(self, path: str, version: str) -> None:
-        """Raises ChangedError, and keeps the file, if it is another version."""
+        """Keeps the file, and raises ChangedError or StillWrittenError, if it is or may become another version."""
 
     @abstractmethod
     def read_range(self, path: str, start: int, end: int) -> bytes: ...
+
+    def being_written(self, paths: Iterable[str]) -> set[str]:
+        """Those that a process has open for writing. In a bucket, a file appears only when it is whole."""
+        return set()
+
+    def sweep_deleted(self, folder: str, enter: Callable[[str], bool]) -> dict[str, str]:
+        """Finishes what `delete_version` put off. Gives the files written to since, and where each is kept."""
+        return {}
 
     def locate(self, path: str) -> str:
         return f"{self.url}/{path}"

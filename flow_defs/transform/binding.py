@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from flow_defs.records.dtypes import duckdb_type
 from flow_defs.spec.document import Key
 from flow_defs.spec.pipeline import Output, Pipeline, Step
-from flow_defs.spec.problems import Problem, UsageError, suggest
-from flow_defs.spec.project import PipelineFile, Project
+from flow_defs.spec.problems import UsageError, suggest
+from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import ERRORS_COLUMN, Runtime
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.targets import ADDED_COLUMNS
@@ -50,13 +50,11 @@ def bind_project(
         for file in project.files:
             if file.pipeline and only in (None, file.name) and _names_resolve(file.pipeline, project.settings):
                 shape = shapes[file.name] = bind(sql, file.pipeline, project.settings, runtime or file.pipeline.runtime)
-                file = file.with_problems(problems_of(file, shape))
+                # DuckDB works out constants while it binds, so its message may quote a value of env().
+                problems = [file.document.problem(key, project.secrets.redact(text)) for key, text in shape.problems]
+                file = file.with_problems(problems)
             files.append(file)
     return replace(project, files=tuple(files)), shapes
-
-
-def problems_of(file: PipelineFile, shape: Shape) -> list[Problem]:
-    return [file.document.problem(key, message) for key, message in shape.problems]
 
 
 def _names_resolve(pipeline: Pipeline, settings: Settings) -> bool:

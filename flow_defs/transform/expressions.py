@@ -10,6 +10,7 @@ import duckdb
 import polars as pl
 
 from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
+from flow_defs.spec.variables import env_values
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.transform.syntax import Parsed, carried, explain, parse_expression
 
@@ -127,11 +128,13 @@ class Evaluator:
                     waiting += [rows[rows.height // 2 :], rows[: rows.height // 2]]
                 else:
                     values.append(nothing.clear(1))
-                    reasons.append(with_detail(message, str(error).partition("\n")[0]))
+                    # The reason could quote a secret in a form that cannot be masked, such as a part of it.
+                    detail = "" if env_values([text]) else str(error).partition("\n")[0]
+                    reasons.append(with_detail(message, detail))
         found = pl.Series(reasons, dtype=pl.String)
         return pl.concat(values), faults_where(found.is_not_null(), name, _FAILED, found.drop_nulls())
 
 
 def with_detail(message: str, detail: str) -> str:
     """A message's first line is safe to log. What follows may quote values, and stays in the error record."""
-    return f"{message}\n{detail}"
+    return f"{message}\n{detail}" if detail else message

@@ -1,6 +1,7 @@
 """From a source's text to typed records, with their metadata fields."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,7 +15,8 @@ from flow_defs.records.stored import Part
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import ERRORS_COLUMN, Runtime
 from flow_defs.spec.settings import Settings
-from flow_defs.transform.conversion.convert import convert, convert_text
+from flow_defs.transform.conversion.convert import Converted, convert, convert_text
+from flow_defs.transform.tally import tally
 from flow_defs.transform.work import INDEX, Work
 
 
@@ -30,6 +32,7 @@ class Intake:
     ) -> None:
         self.fields = pipeline.fields(settings.targets)
         self._key_field = pipeline.source.key_field
+        self._summed = {name: self.fields[name] for name in pipeline.source.complete.summed(self.fields)}
         self._runtime = runtime
         self._part_of_path = {part.source: index for index, part in enumerate(parts)}
         of_part: dict[str, Callable[[Part], Any]] = {
@@ -80,7 +83,8 @@ class Intake:
     def begin(self, arrival: Arrival, digest_before: Callable[[int], str]) -> Work:
         batch = arrival.batch
         types = arrival.resume.types if arrival.resume else {name: field.type for name, field in self.fields.items()}
-        values, faults = self._convert(arrival, types)
+        converted = self._convert(arrival, types)
+        values, faults = converted.values, converted.faults
         hidden: list[pl.Expr | pl.Series] = [pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX)]
         hidden.append((pl.lit(0, dtype=pl.Int64) if arrival.derived is None else arrival.derived).alias(DERIVED))
         hidden += [] if arrival.times is None else [arrival.times.alias(TIME)]
@@ -97,6 +101,9 @@ class Intake:
 
         errors = self._runtime.errors
         work = Work(rows, errors, json_types, -1, digest_before, batch.originals, batch.reading, arrival.tombstones)
+        work.tallies = tally(
+            batch, converted, {} if self._runtime.reprocess.replay else self._summed, self._runtime.content
+        )
         work.counts["read"] = rows.height + batch.damaged.height + arrival.damaged_left_out
         work.counts["tombstones"] = rows.height if arrival.tombstones else 0
         if batch.damaged.height:
@@ -117,12 +124,12 @@ class Intake:
         work.step = arrival.resume.step if arrival.resume else 0
         return work
 
-    def _convert(self, arrival: Arrival, types: Mapping[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def _convert(self, arrival: Arrival, types: Mapping[str, str]) -> Converted:
         if arrival.resume:
             columns = [convert_text(arrival.batch.values[name], kind) for name, kind in types.items()]
             faults = pl.concat([NO_FAULTS, *(faults for _, faults in columns)])
-            return pl.DataFrame([column for column, _ in columns]), faults
+            return Converted(pl.DataFrame([column for column, _ in columns]), faults, {})
         converted = convert(arrival.batch, self.fields, self._runtime.content)
         if arrival.tombstones:
-            return converted.values, converted.faults.filter(pl.col("field") == self._key_field)
-        return converted.values, converted.faults
+            return replace(converted, faults=converted.faults.filter(pl.col("field") == self._key_field))
+        return converted

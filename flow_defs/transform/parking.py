@@ -31,4 +31,6 @@ class Parked:
 
 def with_rows(work: Work, rows: pl.DataFrame) -> Work:
     """A new chunk at the same step, with an account of its own."""
-    return replace(work, rows=rows, originals=None, counts=Counter(), rejects=[], json_types=dict(work.json_types))
+    return replace(
+        work, rows=rows, originals=None, counts=Counter(), rejects=[], tallies={}, json_types=dict(work.json_types)
+    )

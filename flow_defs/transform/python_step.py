@@ -1,11 +1,12 @@
 """A Python step, and the search for the records on which it raises."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from flow_defs.records.batch import faults_where
+from flow_defs.records.batch import PART, faults_where
+from flow_defs.records.rejects import DERIVED
 from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.transform.expressions import with_detail
@@ -24,11 +25,12 @@ from flow_defs.usercode.runner import StepRaised, UserCode
 
 
 class StepFailure(FlowError):
-    """A step failed on the load as a whole. `detail` may quote values."""
+    """A step failed on more than single records."""
 
-    def __init__(self, message: str, detail: str) -> None:
-        super().__init__(message)
-        self.detail = detail
+    def __init__(self, message: str, detail: str = "", parts: Sequence[int] = ()) -> None:
+        super().__init__(message, detail)
+        # The parts to blame; none if it is the load as a whole.
+        self.parts = list(parts)
 
 
 class PythonStep:
@@ -76,7 +78,14 @@ class PythonStep:
             answer = self._code.call(self._reference, rows.select(work.fields).to_arrow(), self._lookups)
         except StepRaised as error:
             if error.outage:
-                raise OutageError(f"{self._stage} raised {error.summary}, which is no record's fault.") from None
+                raise OutageError(
+                    f"{self._stage} raised {error.summary}, which is no record's fault.", error.detail
+                ) from None
+            # The search for bad records makes a call with none, and that says nothing of any file.
+            if error.bad_file and rows.height:
+                # A row that an earlier step made may come from any part.
+                parts = [] if (rows[DERIVED] > 0).any() else rows[PART].unique().to_list()
+                raise StepFailure(error.detail, parts=parts) from None
             raise
         check_names(answer.table.column_names)
         result = pl.DataFrame(answer.table).with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))

@@ -10,6 +10,7 @@ import duckdb
 
 from flow_defs.spec.problems import UsageError, suggest
 from flow_defs.storage.sql import Sql, literal
+from flow_defs.transform.functions import define_functions
 
 # Types that Polars cannot carry between steps, and narrow ones that would make later arithmetic overflow.
 _AS_TEXT = re.compile(r'INTERVAL|UUID|ENUM\(.*|BIT|BIGNUM|TIME WITH TIME ZONE|UNION\(.*|VARIANT|"?NULL"?')
@@ -40,12 +41,14 @@ def find_field(name: str, fields: Iterable[str]) -> str | None:
 
 
 def parse_query(sql: Sql, query: str) -> dict[str, Any]:
+    """Its syntax tree. The connection gains the functions that it needs."""
     tree: dict[str, Any] = json.loads(sql.value(f"SELECT json_serialize_sql({literal(query)})"))
     if tree["error"]:
         reason = tree["error_message"] if tree["error_type"] == "parser" else "only a SELECT query is allowed here"
         raise UsageError(f"this is not valid SQL: {reason}")
     if len(tree["statements"]) != 1:
         raise UsageError("give exactly one query")
+    define_functions(sql, query, nodes(tree))
     return tree
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from flow_defs.records.batch import fields_of
 from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, REJECT_SCHEMA, Resume
 from flow_defs.spec.runtime import ERRORS_COLUMN, Errors
+from flow_defs.transform.tally import Tally
 
 # The record's row in the batch that it was read from.
 INDEX = "__index"
@@ -36,6 +37,8 @@ class Work:
     repeats: bool = False
     counts: Counter[str] = field(default_factory=Counter)
     rejects: list[pl.DataFrame] = field(default_factory=list)
+    # What its records showed as they were read, by part.
+    tallies: dict[int, Tally] = field(default_factory=dict)
 
     @property
     def fields(self) -> list[str]:

@@ -11,17 +11,23 @@ _SERVER_SIDE_STATUSES = (401, 403, 407, 408, 429)
 _CAUSED_BY_VALUES = (None, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 
 
+class BadFile(Exception):
+    """Raised by a reader or a step to fail the file that it was given. The text is shown, so keep values out of it."""
+
+
 class StepRaised(Exception):
     """The user's function raised. `detail` may hold record values, so it is for the error store alone."""
 
-    def __init__(self, summary: str, detail: str, outage: bool) -> None:
+    def __init__(self, summary: str, detail: str, outage: bool, bad_file: bool = False) -> None:
         super().__init__(summary)
         self.summary = summary
         self.detail = detail
         self.outage = outage
+        # It was a BadFile, so the detail is meant to be shown.
+        self.bad_file = bad_file
 
-    def __reduce__(self) -> tuple[type["StepRaised"], tuple[str, str, bool]]:
-        return StepRaised, (self.summary, self.detail, self.outage)
+    def __reduce__(self) -> tuple[type["StepRaised"], tuple[str, str, bool, bool]]:
+        return StepRaised, (self.summary, self.detail, self.outage, self.bad_file)
 
 
 def describe(error: BaseException, root: Path, file: str) -> StepRaised:
@@ -34,8 +40,10 @@ def describe(error: BaseException, root: Path, file: str) -> StepRaised:
         elif path.is_relative_to(root) and not {".flow", "site-packages"} & set(path.relative_to(root).parts):
             place = f"{path.relative_to(root)} line {line}"
     detail = traceback.format_exception_only(error)[0].partition(": ")[2].removesuffix("\n")
-    outage = any(map(_is_outage, _causes(error)))
-    return StepRaised(f"{type(error).__name__} at {place}", detail.encode(errors="backslashreplace").decode(), outage)
+    summary, detail = f"{type(error).__name__} at {place}", detail.encode(errors="backslashreplace").decode()
+    if isinstance(error, BadFile):
+        return StepRaised(summary, detail or f"{summary}.", outage=False, bad_file=True)
+    return StepRaised(summary, detail, outage=any(map(_is_outage, _causes(error))))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -75,7 +75,10 @@ class UserCode:
                 with self._turn:
                     runner.close_reading(handle)
         except StepRaised as raised:
-            raise (OutageError if raised.outage else FileFault)(f"The reader raised {raised.summary}.") from None
+            if raised.bad_file:
+                raise FileFault(raised.detail) from None
+            failure = OutageError if raised.outage else FileFault
+            raise failure(f"The reader raised {raised.summary}.", raised.detail) from None
 
     def _runner(self) -> "Host | Worker":
         if self._packages:

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from flow_defs.formats import limits
-from flow_defs.formats.reading import read_chunks
+from flow_defs.formats.reading import InputFile, read_chunks
 from flow_defs.spec.problems import OutageError
 from flow_defs_tests.formats.loading import load, options_for, refusal
 
@@ -81,5 +81,13 @@ def test_an_outage_is_not_the_file_s_fault(name, error):
             raise error
 
     with pytest.raises(type(error)) as caught:
-        list(read_chunks(Failing(), name, 0, options_for(SCHEMA)))
+        list(read_chunks(Failing(), InputFile(name, 0, Failing), options_for(SCHEMA)))
     assert caught.value is error
+
+
+def test_a_zip_method_that_is_not_read_is_named():
+    output = io.BytesIO()
+    with zipfile.ZipFile(output, "w") as archive:
+        archive.writestr("a.csv", "id\n1\n")
+        archive.infolist()[0].compress_type = 9
+    assert "Deflate64 is not read" in refusal(output.getvalue(), SCHEMA, "a.zip")

@@ -1,4 +1,3 @@
-import io
 import json
 import subprocess
 import sys
@@ -7,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from flow_defs.formats.reading import parse_chunks, read_chunks
-from flow_defs_tests.formats.loading import load, options_for, refusal
+from flow_defs.formats.reading import parse_chunks
+from flow_defs_tests.formats.loading import chunks_of, load, options_for, refusal
 
 PEOPLE = {"id": "int", "name": "string"}
 TWO = [(1, "Ana"), (2, "Bo")]
@@ -54,18 +53,18 @@ def test_settings(text, settings):
 
 
 def test_text_stays_as_written():
-    rows = load('name\n00420\nNA\nNone\n5" nail\nx^y\n"a\r\nb"\n\ufeffc\n', {"name": "string"}).rows
-    assert [name for (name,) in rows] == ["00420", "NA", "None", '5" nail', "x^y", "a\r\nb", "\ufeffc"]
+    rows = load('name\n00420\nNA\nNone\n5" nail\nx^y\n"a\r\nb"\nc\ufeffd\n', {"name": "string"}).rows
+    assert [name for (name,) in rows] == ["00420", "NA", "None", '5" nail', "x^y", "a\r\nb", "c\ufeffd"]
 
 
-@pytest.mark.parametrize("start", ["x^", "\ufeff", "(\u00b5/", "#"])
-def test_a_chunk_that_starts_like_an_archive_or_a_bom_is_still_text(start):
+@pytest.mark.parametrize("start", ["x^", "(\u00b5/", "#"])
+def test_a_chunk_that_starts_like_an_archive_is_still_text(start):
     assert load(f"name,id\n{start}a,1\n", PEOPLE).rows == [(1, f"{start}a")]
 
 
 def test_escapes():
-    text = 'id,name\n1,"a\\"b\\\\"\n2,C:\\temp\n3,a\\,b\n'
-    assert load(text, PEOPLE, csv={"escape": "\\"}).rows == [(1, 'a"b\\'), (2, "C:\\temp"), (3, "a,b")]
+    text = 'id,name\n1,"a\\"b\\\\"\n2,C:\\data\n3,a\\,b\n'
+    assert load(text, PEOPLE, csv={"escape": "\\"}).rows == [(1, 'a"b\\'), (2, "C:\\data"), (3, "a,b")]
     assert load('id,name\n1,"a\n', PEOPLE, csv={"quote": ""}).rows == [(1, '"a')]
 
 
@@ -84,7 +83,7 @@ def test_lines_are_physical():
         ('"9,Ana', "bad_quote"),
         ('9,"Ana" Silva', "bad_quote"),
         ('9,"two\nlines",extra', "field_count"),
-        ("\ufeffid,name", "repeated_header"),
+        ("id,name", "repeated_header"),
     ],
 )
 @pytest.mark.parametrize("last", ["Bo", '"Bo"', '",Bo"', '"B\no"'])
@@ -109,7 +108,7 @@ def test_aliases_optional_and_extra_columns():
     schema = {"id": {"type": "int", "aliases": ["No."]}, "zip": {"type": "string", "optional": True}}
     outcome = load("no.,Note,Note,\n1,a,b,c\n", schema)
     assert (outcome.rows, outcome.extra) == ([(1, None)], {"Note", "column 4"})
-    assert json.loads(outcome.originals[0]) == {"no.": "1", "Note": "a", "Note (3)": "b", "column 4": "c"}
+    assert json.loads(outcome.originals[0]) == {"no.": "1", "Note": "a", "Note (2)": "b", "column 4": "c"}
     assert load("id,\n1,\n2,x\n", schema, content={"extra_columns": "fail"}).damaged == [(3, "extra_column")]
 
 
@@ -169,7 +168,7 @@ def test_encodings(encoding):
 def test_small_files_are_parsed_together():
     options = options_for(PEOPLE)
     files = [b"id,name,x\n1,Ana,\n", b"id,name,x\n\n2,Bo,\n3\n"]
-    chunks = [chunk for part, data in enumerate(files) for chunk in read_chunks(io.BytesIO(data), "a", part, options)]
+    chunks = [chunk for part, data in enumerate(files) for chunk in chunks_of(data, options, "a", part)]
     batch = parse_chunks(chunks, options)
     assert chunks[0].layout == chunks[1].layout
     assert (batch.places.rows(), batch.damaged.row(0)[:2]) == ([(0, 2), (1, 3)], (1, 4))
@@ -180,7 +179,7 @@ def test_chunks_respect_both_limits():
     data = b"id,name\n" + b"1,Ana\n" * 100_000
 
     def sizes(**chunking):
-        chunks = read_chunks(io.BytesIO(data), "a.csv", 0, options_for(PEOPLE, chunking=chunking))
+        chunks = chunks_of(data, options_for(PEOPLE, chunking=chunking))
         return [(chunk.records, chunk.size) for chunk in chunks]
 
     assert sizes(records=60_000) == [(60_000, 360_000), (40_000, 240_000)]

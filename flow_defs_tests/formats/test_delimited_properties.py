@@ -4,6 +4,7 @@ import io
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from flow_defs.records.batch import FileFault
 from flow_defs_tests.formats.loading import load
 
 AS_WRITTEN = {"trim": False, "null_values": []}
@@ -80,9 +81,16 @@ def test_one_damaged_row_costs_no_other(table, dialect, line_end, data):
     st.integers(1, 9),
     st.integers(0, 2),
     st.booleans(),
+    st.sampled_from(["reject", "pad"]),
 )
-def test_any_cut_gives_the_same_result(pieces, records, size, step, footer, together):
+def test_any_cut_gives_the_same_result(pieces, records, size, step, footer, together, ragged):
     text, schema = "c0,c1\n" + "".join(pieces), {"c0": "string", "c1": "string"}
-    same = {"content": AS_WRITTEN, "csv": {"skip_footer": footer}}
+
+    def result(**more):
+        try:
+            return load(text, schema, content=AS_WRITTEN, csv={"skip_footer": footer, "ragged": ragged}, **more)
+        except FileFault as fault:
+            return str(fault)
+
     chunking = {"records": records, "megabytes": size / 2**20}
-    assert load(text, schema, chunking=chunking, step=step, together=together, **same) == load(text, schema, **same)
+    assert result(chunking=chunking, step=step, together=together) == result()

@@ -169,3 +169,23 @@ def test_wide_records():
     text = json.dumps(record) + "\n"
     outcome = lines(text * 300 + text.replace("20,", "20,,") + text.replace("}", "}}"), dict.fromkeys(record, "int"))
     assert (set(outcome.rows), outcome.damaged) == ({tuple(range(40))}, [(301, "invalid_json"), (302, "invalid_json")])
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+@pytest.mark.parametrize("times", [1, 300])
+def test_nan_and_infinity_are_read_into_a_float_and_nothing_else(name, times):
+    lines = [
+        '{"v": NaN, "s": "NaN"}',
+        '{"v": -Infinity, "x": [NaN]}',
+        '{"s": NaN}',
+        '{"j": [Infinity]}',
+        '{"j": "NaN"}',
+    ]
+    schema = {"v": "float", "s": "string", "j": "json"}
+    outcome = load("\n\ufeff".join(lines * times) + "\x1a", schema, name)
+    assert repr(outcome.rows) == repr(
+        [(float("nan"), "NaN", None), (float("-inf"), None, None), (None, None, '"NaN"')] * times
+    )
+    assert outcome.damaged[:2] == [(3, "invalid_json"), (4, "invalid_json")]
+    assert json.loads(outcome.originals[1]) == {"v": "-Infinity", "x": ["NaN"]}
+    assert load('{"s": NaN}', {"s": "string"}, name, content={"null_values": ["NaN"]}).rows == [(None,)]

@@ -6,6 +6,7 @@ from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from flow_defs_tests.formats.loading import load, refusal, replay
 
@@ -72,3 +73,33 @@ def test_file_faults():
     assert "cut short" in refusal(data[:-9], {"a": "string"}, "a.parquet")
     assert "damaged" in refusal(data[:4] + b"\xff" * 20 + data[24:], {"a": "string"}, "a.parquet")
     assert load(parquet({"a": pa.array([], pa.int8())}), {"a": "int"}, "a.parquet").rows == []
+
+
+def test_int96_keeps_its_nanoseconds_and_its_years():
+    nanos = pa.array([1_767_607_200_000_000_001, 1_767_607_200_000_001_000, -1, None], pa.timestamp("ns"))
+    nested = pa.StructArray.from_arrays([nanos], ["at"])
+    listed = pa.ListArray.from_arrays([0, 1, 1, 3, 4], nanos)
+    output = io.BytesIO()
+    far = pa.array([datetime(9999, 12, 31)] * 4, pa.timestamp("us"))
+    pq.write_table(
+        pa.table({"at": nanos, "in": nested, "all": listed, "far": far}), output, use_deprecated_int96_timestamps=True
+    )
+    schema = {"at": "timestamp", "text": {"type": "string", "path": "in.at"}, "all": "json", "far": "date"}
+    for records in (1, 3, 9):
+        outcome = load(output.getvalue(), schema, "a.parquet", chunking={"records": records})
+        assert outcome.faults == [(1, "at", "inexact"), (3, "at", "inexact")]
+        assert [row[1] for row in outcome.rows] == [
+            *("2026-01-05 10:00:00.000000001", "2026-01-05 10:00:00.000001", "1969-12-31 23:59:59.999999999", None)
+        ]
+        assert [row[2] for row in outcome.rows][:2] == ['["2026-01-05 10:00:00.000000001"]', "[]"]
+        assert {row[3] for row in outcome.rows} == {date(9999, 12, 31)}
+
+
+@pytest.mark.parametrize("kind", ["string", "timestamp"])
+def test_a_date_past_every_calendar_is_out_of_range(kind):
+    output = io.BytesIO()
+    table = {"at": pa.array([0, 2**63 - 1], pa.timestamp("us", "UTC")), "day": pa.array([0, -(2**31)], pa.date32())}
+    pq.write_table(pa.table(table), output)
+    outcome = load(output.getvalue(), {"at": kind, "day": kind}, "a.parquet", chunking={"records": 1}, together=True)
+    assert outcome.faults == [(2, "at", "out_of_range"), (2, "day", "out_of_range")]
+    assert "9223372036854775807 us since 1970" in outcome.originals[1]

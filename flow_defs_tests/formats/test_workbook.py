@@ -1,27 +1,12 @@
-import io
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
-import openpyxl
+import pytest
 
-from flow_defs_tests.formats.loading import load, refusal, replay
+from flow_defs_tests.formats.loading import load, refusal, replay, workbook, xls_workbook
 
 PEOPLE = {"id": "int", "name": "string"}
 TABLE = [["id", "name"], [1, "Ana"]]
-
-
-def workbook(change=None, **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    if change:
-        change(sheet)
-    output = io.BytesIO()
-    book.save(output)
-    return output.getvalue()
 
 
 def test_titles_margins_and_blank_rows():
@@ -75,7 +60,41 @@ def test_rows_by_position():
 
 
 def test_file_faults():
-    assert "not an .xlsx" in refusal(workbook(S=TABLE)[:-50], PEOPLE, "a.xlsx")
+    assert "not an Excel" in refusal(workbook(S=TABLE)[:-50], PEOPLE, "a.xlsx")
     assert "zip is missing" in refusal(workbook(S=TABLE), PEOPLE | {"zip": "string"}, "a.xlsx")
     assert "limit" in refusal(workbook(lambda sheet: sheet.cell(1_000_000, 16_000, "x"), S=TABLE), PEOPLE, "a.xlsx")
-    assert "Save it as .xlsx" in refusal(b"x", PEOPLE, "a.xls")
+    assert "Save it as .xlsx" in refusal(b"x", PEOPLE, "a.ods")
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.xls"])
+def test_a_time_of_a_day_or_more_is_a_duration(name):
+    shown = {"hh:mm": [1 + 1 / 24, 1, 0.5, 46027.5], "[h]:mm:ss": [0.25, 2 + 1.5 / 86400], "yyyy-mm-dd": [1]}
+    cells = [(value, number_format) for number_format, values in shown.items() for value in values]
+
+    def with_formats(sheet):
+        for row, (_, number_format) in enumerate(cells, 2):
+            sheet.cell(row, 1).number_format = number_format
+
+    data = workbook(with_formats, S=[["t"], *([value] for value, _ in cells)])
+    data = xls_workbook([["t"], *([cell] for cell in cells)]) if name == "a.xls" else data
+    assert [text for (text,) in load(data, {"t": "string"}, name).rows] == [
+        *("25:00:00", "24:00:00", "12:00:00", "2026-01-05T12:00:00", "6:00:00", "48:00:01.5", "1900-01-01")
+    ]
+
+
+def test_xls_is_read_like_xlsx():
+    schema = {"id": "int", "name": "string", "day": "date", "at": "string", "sum": "decimal(9,2)", "ok": "bool"}
+    row = [1, "Zoë", (date(2026, 1, 31), "dd/mm/yyyy"), (time(8, 30), "hh:mm"), 0.1 + 0.2, True]
+    data = xls_workbook([["Export"], [], list(schema), row])
+    outcome = load(data, schema, "a.XLS")
+    assert outcome.rows == [(1, "Zoë", date(2026, 1, 31), "08:30:00", Decimal("0.3"), True)]
+    assert (outcome.lines, outcome.skipped) == ([4], [1])
+    assert "damaged" in refusal(data[:700], schema, "a.xls")
+    assert "serialization.format" in refusal(b"<html><table>", schema, "a.xls")
+
+
+@pytest.mark.parametrize("second", [[["id", "nme", "qty"], [2, "Bo", 6]], [[2, "Bo", 6]]], ids=["renamed", "continued"])
+def test_records_on_a_sheet_without_the_header_are_not_passed_over(second):
+    schema, first = PEOPLE | {"qty": "int"}, [["id", "name", "qty"], [1, "Ana", 5]]
+    assert "serialization.sheet" in refusal(workbook(Jan=first, Feb=second), schema, "a.xlsx")
+    assert load(workbook(Jan=first, Codes=[["id", "meaning"], [1, "new"]]), schema, "a.xlsx").rows == [(1, "Ana", 5)]

@@ -154,7 +154,7 @@ def test_a_corrected_export_is_safe_and_exact(box, delimiter):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"record.zip": "420"}, "leading zeros"), ({"id": "e123"}, "no such error"), ({"id": ""}, "no id")],
+    [({"record.zip": "420"}, "record.zip: row 2"), ({"id": "e123"}, "no such error"), ({"id": ""}, "no id")],
 )
 def test_a_damaged_export_is_refused(box, change, words):
     flow(box, "1,x,00420\n")

@@ -185,7 +185,7 @@ def test_external_and_full_reads_leave_files_alone(box):
     box.pipeline("p", ID, {"target": "t", "mode": "overwrite"}, source={"read": "full"})
     box.put("p/b.csv", "id\n2\n")
     for _ in range(2):
-        assert box.load("p", "after.action=delete").records_read == 2
+        assert box.load("p").records_read == 2
     assert (ids(box), len(box.listing("inbox"))) == ([1, 2], 2)
     with pytest.raises(DefinitionError, match="part of its"):
         box.run("p", "files.select=p/a.csv")

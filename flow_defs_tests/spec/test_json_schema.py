@@ -57,7 +57,7 @@ def test_shorthands_validate(kind, text):
         ("flow", "execution: dask"),
         ("flow", "systems: {s: {type: files}}"),
         ("pipeline", PIPELINE + "wach: true"),
-        ("pipeline", PIPELINE + "retry: {attempts: '${N}'}"),
+        ("pipeline", PIPELINE + "retry: {attempts: '$N'}"),
         ("pipeline", PIPELINE.replace("string", "text")),
     ],
 )

@@ -11,9 +11,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from flow_defs.cli.drafting.placing import Place, collection_of, place_of
+from flow_defs.cli.drafting.placing import Place, place_of, samples_of
 from flow_defs.cli.drafting.schema import DraftSchema, Settings, draft_schema
-from flow_defs.records.batch import FileFault
+from flow_defs.cli.drafting.trial import Line
 from flow_defs.spec.document import Document
 from flow_defs.spec.editing import editing, section
 from flow_defs.spec.pipeline import Pipeline
@@ -21,6 +21,7 @@ from flow_defs.spec.problems import DefinitionError, UsageError
 from flow_defs.spec.project import PIPELINES_FOLDER, SETTINGS_FILE, Project, read_project
 from flow_defs.spec.runtime import Runtime
 from flow_defs.spec.validation import validate
+from flow_defs.spec.variables import as_literal
 
 _ANY_FILES = {"system": "any", "path": "*", "schema": {"any": "string"}}
 
@@ -34,21 +35,20 @@ class Draft:
     path: str
     columns: dict[str, str]
     undecided: list[str]
+    skipped_lines: list[Line]
 
 
 def add_draft(project: Project, name: str, sample: str, target: str, given: Settings) -> Draft:
     file = f"{PIPELINES_FOLDER}/{name}.yaml"
     runtime = _check_call(project, name, target, file, given)
     place = place_of(sample, project, name)
-    try:
-        schema = draft_schema(place.store, place.path, given)
-    except FileFault as fault:
-        raise UsageError(f"{sample}: {fault} A setting is given here as --set section.field=value.") from None
-    notes = list(schema.notes)
+    samples = samples_of(place, runtime)
+    schema = draft_schema(place.store, samples.paths, given)
+    notes = samples.notes + schema.notes
     if place.new_url:
         notes.insert(0, f"No system held the sample, so {place.system} was added for its folder: check its `url`.")
     columns = {field: settings["type"] for field, settings in schema.fields.items()}
-    draft = Draft(name, file, target, place.system, collection_of(place, runtime), columns, notes)
+    draft = Draft(name, file, target, place.system, samples.pattern, columns, notes, schema.skipped)
     _write(project.root, draft, place, _pipeline_text(draft, schema))
     return draft
 
@@ -89,7 +89,8 @@ def _write(root: Path, draft: Draft, place: Place, text: str) -> None:
 
 
 def _scalar(text: str) -> str:
-    return text if re.fullmatch(r"\w[\w./-]*", text) and text.lower() != "null" else DoubleQuotedScalarString(text)
+    is_plain = re.fullmatch(r"\w[\w./-]*", text) and text.lower() != "null"
+    return text if is_plain else DoubleQuotedScalarString(as_literal(text))
 
 
 def _inline(value: Any) -> Any:

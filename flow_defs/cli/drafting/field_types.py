@@ -1,11 +1,13 @@
 """The type that reads all of a column's values. In doubt it is string, which loses nothing."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
+from flow_defs.cli.drafting.date_formats import DAY_AND_MONTH, spellings
+from flow_defs.formats.looks import NULL_WORDS, NUMBER
 from flow_defs.spec.column_types import MAX_PRECISION
 from flow_defs.spec.fields import SchemaField
 from flow_defs.transform.conversion.columns import Column, Tidying, read_columns, spelling_of
@@ -13,11 +15,8 @@ from flow_defs.transform.conversion.columns import Column, Tidying, read_columns
 _CODE_NAMES = re.compile(
     r"(?:^|_)(?:zip|zipcode|postcode|postal|plz|phone|fax|mobile|ssn|iban|code|sku|ean|upc)(?:_|$)"
 )
-_NULL_WORDS = ["na", "n/a", "#n/a", "null", "none", "nan", "-", "?", ".", "unknown", "\\n"]
 _NUMBER = r"^-?(?:[0-9.,]*[0-9](?:[eE][+-]?[0-9]+)?|[0-9][0-9 \u{a0}\u{202f}']*[.,][0-9]+)$"
-_DAY_AND_MONTH = re.compile(
-    r"[0-9]{1,2}([-/.])[0-9]{1,2}\1([0-9]{4}|[0-9]{2})( [0-9]{1,2}:[0-9]{2}(:[0-9]{2})?( [AP]M)?)?"
-)
+_NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 _MOST_DECIMAL_PLACES = 8
 _USUAL_PRECISION = 18
 
@@ -36,6 +35,10 @@ class Values:
     text: pl.Series
     native: pl.Series
     semicolons: bool
+    several_files: bool = False
+
+    def where(self, kept: pl.Series) -> "Values":
+        return replace(self, text=self.text.filter(kept), native=self.native.filter(kept))
 
     def all_match(self, pattern: str) -> bool:
         return bool(self.text.str.contains(pattern).all())
@@ -49,29 +52,37 @@ class Values:
         # Most wrong guesses fail on the first few.
         for size in sorted({min(50, len(self.text)), len(self.text)}):
             column = Column(self.text.head(size), spelling, None if native is None else native.head(size))
-            if read_columns([column], Tidying(trim=True, null_values=()))[0][1]:
+            if read_columns([column], Tidying(trim=True, null_values=()))[0].faults:
                 return False
         return True
 
 
-def guess_field(name: str, values: Values, file_format: str) -> Guess:
+def guess_field(name: str, values: Values, formats: set[str], own_type: str | None = None) -> Guess:
+    """`formats` are those of the files, and `own_type` is what they declare the column to be."""
+    # Doubles that happen to be round are no promise for the next file.
+    if own_type == "float" or (own_type and values.text.is_empty()):
+        return Guess({"type": own_type})
     if values.text.is_empty():
         return Guess({"type": "string"}, "has no values in the sample, so it is a string.")
-    if guess := _typed(name, values, file_format):
+    # Where numbers can be written as numbers, digits in quotes are meant as text.
+    has_types = formats <= {"json", "jsonl", "parquet"}
+    if (values.text.is_in(_NOT_FINITE) & values.native).any() and values.native.all() and values.fit(type="float"):
+        return Guess({"type": "float"})
+    if guess := _typed(name, values, has_types):
         return guess
-    is_word = values.text.str.to_lowercase().is_in(_NULL_WORDS)
+    is_word = values.text.str.to_lowercase().is_in(NULL_WORDS)
     if is_word.any() and not is_word.all():
-        rest = Values(values.text.filter(~is_word), values.native.filter(~is_word), values.semicolons)
-        if (guess := _typed(name, rest, file_format)) and guess.settings["type"] != "string":
+        guess = _typed(name, values.where(~is_word), has_types)
+        if guess and guess.settings["type"] != "string":
             words = " and ".join(f"'{word}'" for word in values.text.filter(is_word).sort())
             doubt = f"is a string, but would be {guess.settings['type']} with {words} in content.null_values."
             return Guess({"type": "string"}, doubt)
+    if values.all_match("[0-9]") and values.all_match(NUMBER) and values.all_match('[$£€¥₹₩%"]'):
+        return Guess({"type": "string"}, "is a string, but could be a number with the signs around it in `strip`.")
     return Guess({"type": "string"})
 
 
-def _typed(name: str, values: Values, file_format: str) -> Guess | None:
-    # Where numbers can be written as numbers, digits in quotes are meant as text.
-    has_types = file_format in ("json", "jsonl", "parquet")
+def _typed(name: str, values: Values, has_types: bool) -> Guess | None:
     if values.all_match(r"^[\[{]") and (values.native.all() or not has_types) and values.fit(type="json"):
         return Guess({"type": "json"}, "is kept whole, as json." + " `path` takes one value out of it." * has_types)
     if values.all_match("^(?i:true|false|yes|no)$") and not values.all_match("^NO$"):
@@ -117,21 +128,27 @@ def _moment(values: Values) -> Guess | None:
     doubt = None
     if kind == "timestamp" and not values.all_match("(?i:z|utc|gmt|:[0-9.]+ ?[+-][0-9:]+)$"):
         doubt = "has times without an offset, which are read as UTC. Set `timezone` if they are local."
-    written = values.text.filter(~values.native)
+    written = values.where(~values.native)
+    is_free = values.fit(type=kind)
     # Even if each of these dates has one reading, those of the next file may not.
-    if len(written) and (found := _DAY_AND_MONTH.fullmatch(written[0])):
-        time = (
-            "" if not found[3] else f" {'%I' if found[5] else '%H'}:%M{':%S' * bool(found[4])}{' %p' * bool(found[5])}"
-        )
-        year = "%Y" if len(found[2]) == 4 else "%y"
-        formats = [found[1].join([*order, year]) + time for order in (("%d", "%m"), ("%m", "%d"))]
-        fitting = [date_format for date_format in formats if values.fit(type=kind, format=date_format)]
-        if len(fitting) == 1 and year == "%Y":
-            return Guess({"type": kind, "format": fitting[0]}, doubt)
-        if fitting:
-            choices = " or ".join(f'"{date_format}"' for date_format in fitting)
-            doubt = (
-                f"is a string, since its dates have two readings. Set `type: {kind}` and `format`, such as {choices}."
-            )
-            return Guess({"type": "string"}, doubt)
-    return Guess({"type": kind}, doubt) if values.fit(type=kind) else None
+    needs_format = written.any_match(DAY_AND_MONTH)
+    formats = []
+    for choices, texts in spellings(written.text):
+        alike = replace(written, text=texts, native=pl.repeat(False, len(texts), eager=True))
+        fitting = [date_format for date_format in choices if alike.fit(type=kind, format=date_format)]
+        if not fitting and values.several_files and choices and alike.fit(type=kind, format=choices):
+            fitting, doubt = choices, "is day-first in some files and month-first in others, so 01/02 is a bad value."
+        elif len(fitting) > 1 or any("%y" in date_format for date_format in fitting):
+            named = " or ".join(f'"{date_format}"' for date_format in fitting)
+            advice = f"Set `type: {kind}` and `format`, such as {named}."
+            return Guess({"type": "string"}, f"is a string, since its dates have two readings. {advice}")
+        elif not fitting and len(choices) > 1 and is_free:
+            return Guess({"type": "string"}, "is a string, since some of its dates are day-first and some month-first.")
+        elif not fitting:
+            return Guess({"type": kind}, doubt) if is_free else None
+        formats += fitting
+    formats = list(dict.fromkeys(formats))
+    is_iso = all(date_format.startswith("%Y-") for date_format in formats)
+    if (needs_format or (len(formats) > 1 and not is_iso)) and values.fit(type=kind, format=formats):
+        return Guess({"type": kind, "format": formats if len(formats) > 1 else formats[0]}, doubt)
+    return Guess({"type": kind}, doubt) if is_free else None

@@ -1,14 +1,17 @@
 """What a field, a record and a blank row look like in one dialect."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from flow_defs.formats.limits import MAX_COLUMNS
 
 _END = rb"(?:\r\n?+|\n)"
-# DOS tools end a file with Ctrl-Z.
 _FILLER = " \t\x1a"
+_STAND_INS = "\x1f", '"'
+_ESCAPE_CODES = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"0": b"\0"}
+_HAS_ESCAPE_CODE = re.compile(rb"(?:[^\\]++|\\[^ntr0])*+\\[ntr0]")
 
 
 @dataclass(frozen=True)
@@ -18,20 +21,18 @@ class Dialect:
     escape: str
     # Without it, spaces between separators are values, and their row is not blank.
     trim: bool
-
-    @property
-    def is_ascii(self) -> bool:
-        marks = self.delimiter + self.quote + self.escape
-        return marks.isascii()
+    # The settings of these names. `pads` is csv.ragged.
+    escape_codes: bool | None = None
+    quoted_nulls: bool = True
+    pads: bool = False
+    # Then "" is how a record without a value is written, and not a blank row.
+    has_one_column: bool = False
 
     @property
     def plain(self) -> tuple[str, str]:
         """The delimiter and quote in which records are handed to Polars, which needs single bytes."""
-        return (self.delimiter, self.quote) if self.is_ascii and not self.escape_only else (",", '"')
-
-    @property
-    def escape_only(self) -> bool:
-        return bool(self.escape) and not self.quote
+        is_plain = len(self.delimiter) == 1 and (self.delimiter + self.quote + self.escape).isascii()
+        return (self.delimiter, self.quote) if is_plain and (self.quote or not self.escape) else _STAND_INS
 
     @property
     def blank_characters(self) -> bytes:
@@ -42,10 +43,13 @@ def _literal(text: str) -> bytes:
     return re.escape(text.encode())
 
 
-def _other_than(characters: str) -> bytes:
-    if characters.isascii():
-        return b"[^%s]" % _literal(characters)
-    return rb"(?:(?!%s)[\s\S])" % b"|".join(map(_literal, characters))
+def _other_than(*marks: str) -> bytes:
+    """One byte at which none of the marks starts."""
+    spellings = [mark.encode() for mark in marks if mark]
+    plain = b"[^%s]" % re.escape(bytes(mark[0] for mark in spellings))
+    if all(len(mark) == 1 for mark in spellings):
+        return plain
+    return rb"(?:%s|(?!%s)[\s\S])" % (plain, b"|".join(map(re.escape, spellings)))
 
 
 class Grammar:
@@ -57,11 +61,12 @@ class Grammar:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self._delimiter, self._quote, self._escape = map(_literal, (dialect.delimiter, dialect.quote, dialect.escape))
-        self._pad = b"[%s]*+" % _literal(" \t".replace(dialect.delimiter, ""))
+        spaces = "".join(space for space in " \t" if space not in dialect.delimiter)
+        self._pad = b"[%s]*+" % _literal(spaces) if spaces else b""
         escaped = rb"|%s(?:\r\n|[\s\S])" % self._escape if dialect.escape else b""
-        self._bare = b"(?:%s++%s)*+" % (_other_than(f"{dialect.delimiter}{dialect.escape}\r\n"), escaped)
+        self._bare = b"(?:%s++%s)*+" % (_other_than(dialect.delimiter, dialect.escape, *"\r\n"), escaped)
         if dialect.quote:
-            self._inside = b"(?:%s++|%s%s)*+" % (_other_than(dialect.quote + dialect.escape), self._quote * 2, escaped)
+            self._inside = b"(?:%s++|%s%s)*+" % (_other_than(dialect.quote, dialect.escape), self._quote * 2, escaped)
             self._bare = b"(?!%s%s)%s" % (self._pad, self._quote, self._bare)
         else:
             self._inside = b"(?!)"
@@ -90,31 +95,69 @@ class Grammar:
     @cached_property
     def _escapes(self) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
         """Outside quotes and inside them. Before an ordinary character, an escape is text (C:\\temp)."""
-        special = b"|".join(filter(None, (self._delimiter, self._quote, self._escape, rb"[\r\n]")))
-        outside = b"%s(%s)" % (self._escape, special)
+        dialect = self.dialect
+        special = [*dialect.delimiter, dialect.quote, dialect.escape, "\r", "\n", *"ntr0" * bool(dialect.escape_codes)]
+        outside = b"%s(%s)" % (self._escape, b"|".join(map(_literal, filter(None, special))))
         return re.compile(outside), re.compile(b"%s|(%s)%s" % (outside, self._quote, self._quote))
+
+    def _unescaped(self, found: re.Match[bytes]) -> bytes:
+        character = found[1] or found[2]
+        return _ESCAPE_CODES.get(character, character) if self.dialect.escape_codes else character
+
+    def has_undecided_code(self, record: bytes) -> bool:
+        """Whether it holds a code such as \\n, which some writers mean as a line break and others as it stands."""
+        return (
+            self.dialect.escape == "\\" and self.dialect.escape_codes is None and bool(_HAS_ESCAPE_CODE.match(record))
+        )
 
     def split(self, record: bytes) -> list[bytes]:
         """The values of a record that one of the record patterns has matched."""
         fields = self._fields.findall(record)
         if self.dialect.escape:
             outside, inside = self._escapes
-            return [inside.sub(rb"\1\2", quoted) if quoted else outside.sub(rb"\1", bare) for quoted, bare in fields]
+            return [(inside if quoted else outside).sub(self._unescaped, quoted or bare) for quoted, bare in fields]
         quote = self.dialect.quote.encode()
         return [quoted.replace(quote * 2, quote) if quoted else bare for quoted, bare in fields]
 
-    def join(self, values: list[bytes]) -> bytes:
-        """A record that any parser reads alike."""
+    def cells(self, line: bytes) -> list[str]:
+        """Of any one line with its end. Where its quotes are damaged, they are taken for text."""
+        if self.header.fullmatch(line):
+            return [value.decode() for value in self.split(line)]
+        return line.rstrip(b"\r\n").decode().split(self.dialect.delimiter, MAX_COLUMNS)
+
+    def quoted(self, record: bytes) -> list[bool]:
+        """For each value, whether it is in quotes."""
+        return [field[1] is not None for field in self._fields.finditer(record)]
+
+    def join(self, values: list[bytes], quoted: list[bool] | None = None) -> bytes:
+        """A record that any parser reads alike. Values are put in quotes, unless `quoted` says that they had none."""
         delimiter, quote = (mark.encode() for mark in self.dialect.plain)
         if quote:
             values = [value.replace(quote, quote * 2) for value in values]
-        return quote + (quote + delimiter + quote).join(values) + quote + b"\n"
+        if quoted is None:
+            return quote + (quote + delimiter + quote).join(values) + quote + b"\n"
+        needs_quotes = re.compile(b"[%s]" % re.escape(delimiter + quote + b"\r\n")).search
+        pairs = zip(values, quoted, strict=True)
+        return delimiter.join(quote + v + quote if had or needs_quotes(v) else v for v, had in pairs) + b"\n"
+
+    def spell(self, cells: Sequence[str]) -> str:
+        """A row as the file would have it."""
+        dialect = self.dialect
+        special = re.compile(f"[{re.escape(dialect.delimiter + dialect.quote)}\r\n]")
+
+        def spelt(cell: str) -> str:
+            cell = cell.replace(dialect.escape, dialect.escape * 2) if dialect.escape else cell
+            if dialect.quote and special.search(cell):
+                return dialect.quote + cell.replace(dialect.quote, dialect.quote * 2) + dialect.quote
+            return special.sub(lambda found: dialect.escape + found[0], cell)
+
+        return dialect.delimiter.join(map(spelt, cells))
 
     @cached_property
     def _blank(self) -> bytes:
         filler = b"[%s]" % _literal(_FILLER)
         empty = [self._delimiter, filler] if self.dialect.trim else [self._delimiter]
-        if self.dialect.quote:
+        if self.dialect.quote and self.dialect.quoted_nulls and not self.dialect.has_one_column:
             spaces = self._pad if self.dialect.trim else b""
             empty.append(b"%s%s%s(?!%s)" % (self._quote, spaces, self._quote, self._quote))
         return b"(?:(?:%s)*+%s|%s++%s)" % (b"|".join(empty), _END, filler, _END)
@@ -129,29 +172,29 @@ class Grammar:
         return re.compile(rb"\n[\r%s]*+\n" % _literal(_FILLER + self.dialect.delimiter + self.dialect.quote))
 
     def _plain_quoted(self, refused: str) -> bytes:
-        text = _other_than(self.dialect.quote + self.dialect.escape + refused)
+        text = _other_than(self.dialect.quote, self.dialect.escape, *refused)
         return b"%s*+(?:%s%s*+)*+%s" % (text, self._quote * 2, text, self._quote)
 
     @cached_property
     def plain_quoted_field(self) -> re.Pattern[bytes]:
         """Starts with a literal, which makes the search for it fast."""
-        edge = _other_than(self.dialect.delimiter + "\r\n")
+        edge = _other_than(self.dialect.delimiter, *"\r\n")
         return re.compile(b"%s(?<!%s%s)%s(?!%s)" % (self._quote, edge, self._quote, self._plain_quoted("\r\n"), edge))
 
-    def _plain_fields(self, width: int, refused: str) -> bytes:
+    def _plain_fields(self, least: int, most: int, refused: str) -> bytes:
         dialect = self.dialect
-        field = b"%s*+" % _other_than(f"{dialect.delimiter}{dialect.quote}{dialect.escape}\r\n")
+        field = b"%s*+" % _other_than(dialect.delimiter, dialect.quote, dialect.escape, *"\r\n")
         if dialect.quote:
             field = b"(?:%s%s|%s)" % (self._quote, self._plain_quoted(refused), field)
-        return b"(?!%s)%s(?:%s%s){%d}+" % (self._blank, field, self._delimiter, field, width - 1)
+        return b"(?!%s)%s(?:%s%s){%d,%d}+" % (self._blank, field, self._delimiter, field, least - 1, most - 1)
 
     def plain_lines(self, width: int) -> re.Pattern[bytes]:
         """Consecutive records of one line each, written as RFC 4180 says."""
-        return re.compile(rb"(?:%s\r?\n)++" % self._plain_fields(width, "\r\n"))
+        return re.compile(rb"(?:%s\r?\n)++" % self._plain_fields(1 if self.dialect.pads else width, width, "\r\n"))
 
     def plain_record(self, width: int) -> re.Pattern[bytes]:
         """One such record, which may hold line breaks."""
-        return re.compile(b"(%s)%s" % (self._plain_fields(width, ""), _END))
+        return re.compile(b"(%s)%s" % (self._plain_fields(width, width, ""), _END))
 
 
 @lru_cache(maxsize=64)

@@ -1,18 +1,31 @@
 """Reads the top of a delimited file: its delimiter, and which column is which."""
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from itertools import islice
 
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.delimited.parsing import DelimitedLayout
-from flow_defs.formats.delimited.scanner import Lines
-from flow_defs.formats.header import HeaderSearch, bind_by_position, check_above, check_replaced
+from flow_defs.formats.header import (
+    HeaderSearch,
+    bind_by_position,
+    check_above,
+    check_after_header,
+    check_replaced,
+    is_underline,
+)
+from flow_defs.formats.input_file import InputFile, match_control_line
 from flow_defs.formats.limits import HEADER_SEARCH_LINES, MEGABYTE, check_columns
+from flow_defs.formats.lines import Lines, take_control_header, text_of_line
 from flow_defs.formats.options import ReadOptions
+from flow_defs.formats.row_form import Cells, Neighbours
 from flow_defs.records.batch import FileFault
 from flow_defs.spec.problems import plural
 from flow_defs.spec.runtime import Runtime
 
-_SAMPLE_LINES = 20
+_SAMPLE_ROWS = 50
 _REMEMBERED_HEADERS = 256
 
 
@@ -20,19 +33,52 @@ def dialects(runtime: Runtime, suffix: str = "") -> list[Dialect]:
     """Those that the settings allow, the likeliest first."""
     csv = runtime.csv
     escape = "" if csv.escape in (None, csv.quote) else str(csv.escape)
-    delimiters = csv.delimiter or ("\t,;|" if suffix in ("tsv", "tab") else ",;\t|")
+    delimiters = [csv.delimiter] if csv.delimiter else "\t,;|" if suffix in ("tsv", "tab") else ",;\t|"
     return [
-        Dialect(mark, csv.quote, escape, runtime.content.trim) for mark in delimiters if mark not in (csv.quote, escape)
+        Dialect(mark, csv.quote, escape, runtime.content.trim, csv.escape_codes, csv.quoted_nulls, csv.ragged == "pad")
+        for mark in delimiters
+        if mark not in (csv.quote, escape)
     ]
 
 
-def read_heading(lines: Lines, suffix: str, options: ReadOptions) -> DelimitedLayout:
+def read_heading(lines: Lines, suffix: str, file: InputFile, options: ReadOptions) -> DelimitedLayout:
     """Leaves `lines` at the first record."""
     csv = options.runtime.csv
-    lines.skip(csv.skip_rows)
+    candidates = dialects(options.runtime, suffix)
+    take_control_header(lines, b"".join(dialect.blank_characters for dialect in candidates), file, options)
+    if _has_only_a_trailer(lines, options):
+        return DelimitedLayout.of(candidates[0], bind_by_position((), options.matcher), options)
+    while lines.line <= csv.skip_rows and lines.more():
+        _skip_line(lines, candidates, file)
     if csv.header and not csv.header_override:
-        return _by_name(lines, suffix, options)
-    return by_position(lines, dialects(options.runtime, suffix), csv.header, options)
+        layout = _by_name(lines, suffix, file, options)
+    else:
+        layout = _by_position(lines, candidates, options)
+    if csv.header:
+        _skip_after_header(lines, layout, file, csv.skip_after_header)
+    return layout
+
+
+def fitted_to_rows(lines: Lines, layout: DelimitedLayout) -> DelimitedLayout:
+    """A separator more at the end of the header, or of every row, makes no difference.
+
+    On only some rows it does: there it may come from a value that holds a separator, and has shifted the others.
+    """
+    width, named = layout.width, layout.form.width
+    if named == width and next(map(len, rows_ahead(lines, layout.dialect)), width) == width:
+        return layout
+    rows = [
+        cells for cells in islice(rows_ahead(lines, layout.dialect), _SAMPLE_ROWS) if not layout.form.as_header(cells)
+    ]
+    counts = Counter(map(len, rows))
+    trailing = sum(len(cells) == width + 1 and not cells[-1].strip() for cells in rows)
+    # Where rows may be short, one of the header's width may also end with a separator too many.
+    without = [cells for cells in rows if named <= len(cells) <= width and not (layout.form.pads and not cells[-1])]
+    if trailing and not without:
+        return replace(layout, trailing_separator=True)
+    if layout.form.pads or not any(counts[count] for count in range(named, width)):
+        return layout
+    return replace(layout, binding=layout.binding.narrowed(max(range(named, width + 1), key=counts.__getitem__)))
 
 
 def line_starts(lines: Lines) -> Iterator[int]:
@@ -45,35 +91,73 @@ def line_starts(lines: Lines) -> Iterator[int]:
 
 
 def cells_at(lines: Lines, start: int, dialect: Dialect) -> tuple[list[str], int]:
-    """The record that starts here, and where it ends. No cells if it is damaged."""
+    """The record that starts here, and where it ends. If it is damaged, just this line."""
     grammar = grammar_of(dialect)
     found = grammar.header.match(lines.buffer, start, start + MEGABYTE)
-    return ([cell.decode() for cell in grammar.split(found[0])], found.end()) if found else ([], start)
+    end = found.end() if found else lines.line_end(start)
+    return grammar.cells(lines.buffer[start:end]), end
 
 
-def _by_name(lines: Lines, suffix: str, options: ReadOptions) -> DelimitedLayout:
+def rows_ahead(lines: Lines, dialect: Dialect) -> Iterator[Cells]:
+    """The next rows that are not blank, without moving past them."""
+    lines.fill(MEGABYTE)
+    start = lines.position
+    while start < min(len(lines.buffer), lines.position + MEGABYTE):
+        if blank := grammar_of(dialect).blank_lines.match(lines.buffer, start):
+            start = blank.end()
+        else:
+            cells, start = cells_at(lines, start, dialect)
+            yield cells
+
+
+def _sample(lines: Lines, dialect: Dialect) -> Neighbours:
+    return cache(lambda: list(islice(rows_ahead(lines, dialect), _SAMPLE_ROWS)))
+
+
+def _skip_line(lines: Lines, candidates: list[Dialect], file: InputFile) -> None:
+    number, line = lines.next_line()
+    if line and not any(grammar_of(dialect).blank_lines.fullmatch(line) for dialect in candidates):
+        file.skip(number, text_of_line(line))
+
+
+def _has_only_a_trailer(lines: Lines, options: ReadOptions) -> bool:
+    """A sender with nothing to report may leave out the header too."""
+    if not options.complete.trailer:
+        return False
+    lines.fill(MEGABYTE)
+    rest = lines.buffer[lines.position :].strip()
+    return (
+        len(rest) < MEGABYTE
+        and len(rest.splitlines()) == 1
+        and bool(match_control_line("trailer", rest.decode(), options))
+    )
+
+
+def _by_name(lines: Lines, suffix: str, file: InputFile, options: ReadOptions) -> DelimitedLayout:
     lines.more()
     first_line = (suffix, lines.buffer[lines.position : lines.line_end(lines.position)])
     known: DelimitedLayout | None = options.known_headers.get(first_line)
     if known:
-        lines.skip(1)
+        lines.next_line()
         return known
     lines.fill(2 * MEGABYTE)
     candidates = dialects(options.runtime, suffix)
     search = HeaderSearch(options.matcher)
-    above: list[int] = []
-    for start in line_starts(lines):
+    above: list[tuple[int, int]] = []
+    for number, start in enumerate(line_starts(lines), lines.line):
         readings = [(dialect, *cells_at(lines, start, dialect)) for dialect in candidates]
         scores = [(search.score(cells), len(cells)) for _, cells, _ in readings]
         if not max(scores)[0]:
-            above.append(start)
+            above.append((number, start))
             continue
         dialect, cells, end = readings[scores.index(max(scores))]
-        layout = DelimitedLayout(dialect, options.matcher.bind(cells))
-        lines.take(start)
-        check_above([cells_at(lines, at, dialect)[0] for at in above[-3:]], layout.binding, options.matcher, lines.line)
+        layout = DelimitedLayout.of(dialect, options.matcher.bind(cells), options)
+        rows = [(line, row) for line, at in above for row in _readings(lines, at, layout, candidates)]
+        while lines.position < start:
+            _skip_line(lines, [dialect], file)
         if lines.take(end) == first_line[1] and len(options.known_headers) < _REMEMBERED_HEADERS:
             options.known_headers[first_line] = layout
+        check_above(rows, layout.form, _sample(lines, dialect), number, search)
         return layout
     check_width(lines, candidates)
     raise search.failure(
@@ -82,28 +166,37 @@ def _by_name(lines: Lines, suffix: str, options: ReadOptions) -> DelimitedLayout
     )
 
 
+def _readings(lines: Lines, start: int, layout: DelimitedLayout, candidates: list[Dialect]) -> Iterator[Cells]:
+    """Of a line above the header, which may come from an export with another separator."""
+    for dialect in candidates:
+        cells = cells_at(lines, start, dialect)[0]
+        if dialect.delimiter == layout.dialect.delimiter or len(cells) == layout.form.width > 1:
+            yield cells
+
+
 def check_width(lines: Lines, candidates: list[Dialect]) -> None:
     line = lines.buffer[lines.position : lines.line_end(lines.position)]
     check_columns(max(line.count(dialect.delimiter.encode()) for dialect in candidates) + 1)
 
 
-def by_position(lines: Lines, candidates: list[Dialect], header: bool, options: ReadOptions) -> DelimitedLayout:
+def _by_position(lines: Lines, candidates: list[Dialect], options: ReadOptions) -> DelimitedLayout:
     """The delimiter is the one that gives the first lines as many fields as there are names."""
-    binding = bind_by_position(options.runtime.csv.header_override, options.matcher)
+    csv = options.runtime.csv
+    binding = bind_by_position(csv.header_override, options.matcher)
     width = len(binding.names)
     check_columns(width)
-    lines.fill(2 * MEGABYTE)
-    samples = {dialect: _first_widths(lines, dialect, 1 if header else _SAMPLE_LINES) for dialect in candidates}
+    samples = {one: list(islice(rows_ahead(lines, one), 1 if csv.header else _SAMPLE_ROWS)) for one in candidates}
     if not all(samples.values()):
-        if header:
+        if csv.header:
             raise FileFault("the file has no header line. Check csv.skip_rows and csv.header.")
         # Blank as far as was looked; what follows, if anything, is read in the likeliest dialect.
-        return DelimitedLayout(next(dialect for dialect in candidates if not samples[dialect]), binding)
-    fits = {dialect: sum(count == width for count, _ in sample) for dialect, sample in samples.items()}
+        return DelimitedLayout.of(next(dialect for dialect in candidates if not samples[dialect]), binding, options)
+    has_width = partial(_has_width, width=width, pads=csv.ragged == "pad" and not csv.header)
+    fits = {dialect: sum(map(has_width, sample)) for dialect, sample in samples.items()}
     best = [dialect for dialect in candidates if fits[dialect] == max(fits.values())]
-    if not fits[best[0]] and (header or len(candidates) > 1):
-        widest = max(sample[0][0] for sample in samples.values())
-        names = "csv.header_override" if options.runtime.csv.header_override else "the schema"
+    if not fits[best[0]] and (csv.header or len(candidates) > 1):
+        widest = max(len(sample[0]) for sample in samples.values())
+        names = "csv.header_override" if csv.header_override else "the schema"
         raise FileFault(
             f"the first line has {plural(widest, 'field')}, but {names} names {width}. "
             "Check csv.delimiter, csv.skip_rows and csv.header_override."
@@ -112,23 +205,32 @@ def by_position(lines: Lines, candidates: list[Dialect], header: bool, options: 
         marks = " and ".join(repr(dialect.delimiter) for dialect in best)
         raise FileFault(f"{marks} could each be the separator. Set csv.delimiter.")
     dialect = best[0] if width > 1 else candidates[0]
-    if header:
-        if blank := grammar_of(dialect).blank_lines.match(lines.buffer, lines.position):
-            lines.take(blank.end())
-        check_replaced(cells_at(lines, lines.position, dialect)[0] or [""], binding, options.matcher)
-        lines.take(samples[dialect][0][1])
-    return DelimitedLayout(dialect, binding)
+    if not csv.header:
+        return DelimitedLayout.of(dialect, binding, options)
+    if blank := grammar_of(dialect).blank_lines.match(lines.buffer, lines.position):
+        lines.take(blank.end())
+    header, end = cells_at(lines, lines.position, dialect)
+    check_replaced(header, binding, options)
+    lines.take(end)
+    return DelimitedLayout.of(dialect, binding, options, header)
 
 
-def _first_widths(lines: Lines, dialect: Dialect, count: int) -> list[tuple[int, int]]:
-    """The field count and the end of each of the first records."""
-    found: list[tuple[int, int]] = []
-    start = lines.position
-    while len(found) < count and start < min(len(lines.buffer), lines.position + MEGABYTE):
-        if blank := grammar_of(dialect).blank_lines.match(lines.buffer, start):
-            start = blank.end()
-            continue
-        cells, end = cells_at(lines, start, dialect)
-        start = end if cells else lines.line_end(start)
-        found.append((len(cells) or 1, start))
-    return found
+def _has_width(cells: Cells, width: int, pads: bool) -> bool:
+    return (
+        len(cells) == width or (len(cells) == width + 1 and not cells[-1].strip()) or (pads and 1 < len(cells) < width)
+    )
+
+
+def _skip_after_header(lines: Lines, layout: DelimitedLayout, file: InputFile, count: int) -> None:
+    grammar = grammar_of(layout.dialect)
+    if not count and lines.more() and lines.buffer[lines.position] in b'-=" ':
+        line = lines.buffer[lines.position : lines.line_end(lines.position)]
+        if is_underline(grammar.cells(line), layout.binding.names):
+            _skip_line(lines, [layout.dialect], file)
+    skipped: list[tuple[int, Cells]] = []
+    while len(skipped) < count and lines.more():
+        skipped.append((lines.line, grammar.cells(lines.buffer[lines.position : lines.line_end(lines.position)])))
+        _skip_line(lines, [layout.dialect], file)
+    below = _sample(lines, layout.dialect)
+    for number, cells in skipped:
+        check_after_header(number, cells, layout.form, below)

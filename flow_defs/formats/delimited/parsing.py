@@ -1,16 +1,20 @@
 """Splits scanned records into fields."""
 
 import json
+import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 import polars as pl
 
-from flow_defs.formats.columns import Binding, describe_extra, is_nameless
+from flow_defs.formats.columns import Binding, describe_extra
 from flow_defs.formats.cutting import LineChunk, damage_of, damaged_frame, in_order, joined, places_of
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
-from flow_defs.formats.header import REPEATED_HEADER
+from flow_defs.formats.delimited.scanner import wrong_count
+from flow_defs.formats.header import REPEATED_HEADER, reordered_fault
 from flow_defs.formats.options import ReadOptions
+from flow_defs.formats.row_form import Cells, RowForm
 from flow_defs.records.batch import PART, TextBatch
 
 
@@ -18,67 +22,126 @@ from flow_defs.records.batch import PART, TextBatch
 class DelimitedLayout:
     dialect: Dialect
     binding: Binding
+    form: RowForm
+    # Every row ends with a separator that the header lacks.
+    trailing_separator: bool = False
+
+    @staticmethod
+    def of(dialect: Dialect, binding: Binding, options: ReadOptions, header: Cells = ()) -> "DelimitedLayout":
+        form = RowForm.of(binding, options, header)
+        return DelimitedLayout(replace(dialect, has_one_column=form.named == 1), binding, form)
+
+    @property
+    def width(self) -> int:
+        """The fields in a row, with the empty one after a trailing separator."""
+        return len(self.binding.names) + self.trailing_separator
 
     def parse(self, chunks: Sequence[LineChunk], options: ReadOptions) -> TextBatch:
-        return self.batch(self.split(chunks), places_of(chunks), damage_of(chunks), [c.part for c in chunks], options)
+        table, places, damaged = self.split(chunks), places_of(chunks), damage_of(chunks)
+        headers = self._header_rows(table)
+        extra, refused = self._beside_the_columns(table, places, [chunk.part for chunk in chunks], options)
+        refused |= dict.fromkeys(headers, REPEATED_HEADER)
+        moved = [places.row(row) for row, verdict in headers.items() if verdict == "reordered"]
+        values = self._with_nulls(table, chunks, options.runtime.content.null_values)[:, : len(self.binding.names)]
+        if refused:
+            rows, spell = sorted(refused), grammar_of(self.dialect).spell
+            found = zip(rows, places[rows].iter_rows(), table[rows].iter_rows(), strict=True)
+            raw = [(part, line, *refused[row], spell(cells)) for row, (part, line), cells in found]
+            damaged = in_order(damaged, damaged_frame(raw))
+            kept = ~pl.int_range(pl.len()).is_in(rows)
+            values, places = values.filter(kept), places.filter(kept)
+        names = self.binding.names
+        settled_nulls = () if self.dialect.quoted_nulls else options.runtime.content.null_values
+        reading = {"format": "csv", "dialect": asdict(self.dialect), "columns": names}
+        return TextBatch(
+            values=pl.DataFrame([values.to_series(at).alias(field) for field, at in self.binding.positions]),
+            places=places,
+            originals=lambda rows: values[rows].to_struct().struct.rename_fields(names).struct.json_encode(),
+            damaged=damaged,
+            semicolons=self.dialect.delimiter == ";",
+            settled_nulls=settled_nulls,
+            file_faults={part: reordered_fault(line) for part, line in reversed(moved)},
+            extra_columns=extra,
+            reading=json.dumps(reading | {"trailing": self.trailing_separator, "settled_nulls": settled_nulls}),
+        )
 
     def split(self, chunks: Sequence[LineChunk]) -> pl.DataFrame:
-        delimiter, quote = self.dialect.plain
-        width = len(self.binding.names)
-        first_line = grammar_of(self.dialect).join([b""] * width) if width > 1 else b"\0\n"
+        """A field that a short row lacks is empty."""
+        return self._read(self._joined(chunks), self.dialect.plain[1])
+
+    def _joined(self, chunks: Sequence[LineChunk]) -> bytes:
+        return joined(grammar_of(self.dialect).join([b""] * self.width) if self.width > 1 else b"\0\n", chunks)
+
+    def _read(self, data: bytes, quote: str) -> pl.DataFrame:
         return pl.read_csv(
-            joined(first_line, chunks),
+            data,
             has_header=False,
-            schema={str(position): pl.String for position in range(width)},
-            separator=delimiter,
+            schema={str(position): pl.String for position in range(self.width)},
+            separator=self.dialect.plain[0],
             quote_char=quote or None,
             empty_string_is_null=False,
         ).slice(1)
 
-    def batch(
-        self, table: pl.DataFrame, places: pl.DataFrame, damaged: pl.DataFrame, parts: list[int], options: ReadOptions
-    ) -> TextBatch:
+    def _with_nulls(self, table: pl.DataFrame, chunks: Sequence[LineChunk], null_values: Sequence[str]) -> pl.DataFrame:
+        """Those that conversion could not tell from text: fields that a row lacks, and null values without quotes."""
+        dialect = self.dialect
+        if dialect.quoted_nulls and (not dialect.pads or "" in null_values):
+            return table
+        is_missing, is_quoted = self._how_written(chunks)
+        words = [] if dialect.quoted_nulls else [word.strip() if dialect.trim else word for word in null_values]
+        columns = []
+        for text in table:
+            is_word = (text.str.strip_chars() if dialect.trim else text).is_in(
+                pl.Series(words, dtype=pl.String).implode()
+            )
+            columns.append(text.set(is_missing[text.name] | (is_word & ~is_quoted[text.name]), None))
+        return pl.DataFrame(columns)
+
+    def _how_written(self, chunks: Sequence[LineChunk]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Polars tells neither, so it splits the rows again with a mark in every field, and one quote for two."""
+        delimiter, quote = (mark.encode() for mark in self.dialect.plain)
+        mark = next(letter for letter in (b"a", b"b", b"c") if letter not in (delimiter, quote))
+        data = self._joined(chunks)
+        if quote:
+            escaped = re.escape(quote)
+            data = re.sub(b"(?:%s[^%s]*+%s)++" % (escaped, escaped, escaped), lambda _: quote, data)
+        marked = self._read(mark + data.replace(delimiter, delimiter + mark).replace(b"\n", b"\n" + mark)[:-1], "")
+        return marked.select(pl.all() == ""), marked.select(pl.all() == (mark + quote).decode())
+
+    def _beside_the_columns(
+        self, table: pl.DataFrame, places: pl.DataFrame, parts: list[int], options: ReadOptions
+    ) -> tuple[dict[int, tuple[str, ...]], dict[int, tuple[str, str]]]:
+        """The extra columns of each part, and the rows that are bad for a value where no column has a name."""
         names = self.binding.names
         extra = dict.fromkeys(parts, self.binding.extra) if self.binding.extra else {}
-        refused = [(self._header_rows(table), *REPEATED_HEADER)]
-        for position in self.binding.nameless:
+        refused: dict[int, tuple[str, str]] = {}
+        for position in (*self.binding.nameless, *range(len(names), self.width)):
             filled = table.to_series(position).str.strip_chars().ne("").arg_true()
-            if options.matcher.refuses_extra:
-                refused.append((filled, "extra_column", describe_extra([names[position]])))
+            if position == len(names):
+                refused |= dict.fromkeys(filled, wrong_count(len(names), self.width))
+            elif options.matcher.refuses_extra:
+                refused |= dict.fromkeys(filled, ("extra_column", describe_extra([names[position]])))
             else:
                 for part in places[PART].gather(filled).unique():
                     extra[part] = (*extra.get(part, ()), names[position])
-        if reasons := {row: (code, message) for rows, code, message in refused for row in rows}:
-            rows = sorted(reasons)
-            found = zip(rows, places[rows].iter_rows(), table[rows].iter_rows(), strict=True)
-            raw = [(part, line, *reasons[row], self._raw(cells)) for row, (part, line), cells in found]
-            damaged = in_order(damaged, damaged_frame(raw))
-            kept = ~pl.int_range(pl.len()).is_in(rows)
-            table, places = table.filter(kept), places.filter(kept)
-        return TextBatch(
-            values=pl.DataFrame([table.to_series(at).alias(field) for field, at in self.binding.positions]),
-            places=places,
-            originals=lambda rows: table[rows].to_struct().struct.rename_fields(names).struct.json_encode(),
-            damaged=damaged,
-            semicolons=self.dialect.delimiter == ";",
-            extra_columns=extra,
-            reading=json.dumps({"format": "csv", "dialect": asdict(self.dialect), "columns": names}),
-        )
+        return extra, refused
 
-    def _header_rows(self, table: pl.DataFrame) -> pl.Series:
-        named = [at for at, name in enumerate(self.binding.names) if not is_nameless(name)]
+    def _header_rows(self, table: pl.DataFrame) -> dict[int, str]:
+        """Two columns find the suspects, since one of them may have been renamed."""
+        named = [at for at, kind in enumerate(self.form.kinds) if kind]
         if len(named) < 2:
-            return pl.Series(dtype=pl.UInt32)
-        # Not by the first column, which may begin with the joined file's BOM.
-        rows = (table.to_series(named[1]) == self.binding.names[named[1]]).arg_true()
+            return {}
+        rows = (
+            table.to_series(named[0]).is_in(self._headings) | table.to_series(named[1]).is_in(self._headings)
+        ).arg_true()
         if rows.is_empty():
-            return rows
-        same = pl.all_horizontal(pl.nth(at).str.strip_prefix("\ufeff") == self.binding.names[at] for at in named)
-        return rows.filter(table[rows].select(same).to_series())
+            return {}
+        names = pl.sum_horizontal(pl.all().str.strip_chars().is_in(self._headings))
+        rows = rows.filter(table[rows].select(names > 1).to_series())
+        verdicts = zip(rows, map(self.form.as_header, table[rows].iter_rows()), strict=True)
+        return {row: verdict for row, verdict in verdicts if verdict}
 
-    def _raw(self, cells: Sequence[str]) -> str:
-        quote, delimiter = self.dialect.quote, self.dialect.delimiter
-        marks = {delimiter, quote, "\r", "\n"}
-        return delimiter.join(
-            quote + cell.replace(quote, quote * 2) + quote if marks.intersection(cell) else cell for cell in cells
-        )
+    @cached_property
+    def _headings(self) -> list[str]:
+        names = {*self.binding.names, *map(str.strip, self.binding.names), *self.form.all_headings}
+        return [spelt for name in names for spelt in {name, name.upper(), name.title(), name.capitalize()}]

@@ -2,24 +2,65 @@
 
 from collections.abc import Iterable, Iterator
 
+from flow_defs.formats.compression import extension, unpacked
 from flow_defs.formats.cutting import Damage, LineChunk, Run, cut
+from flow_defs.formats.delimited.ending import Ending
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
-from flow_defs.formats.delimited.heading import read_heading
+from flow_defs.formats.delimited.heading import fitted_to_rows, read_heading
 from flow_defs.formats.delimited.parsing import DelimitedLayout
-from flow_defs.formats.delimited.scanner import Lines, scanner_of
+from flow_defs.formats.delimited.scanner import scanner_of
+from flow_defs.formats.footer import FooterLine, skip_footer
+from flow_defs.formats.input_file import InputFile
+from flow_defs.formats.lines import Lines, Tail, text_of_line
 from flow_defs.formats.options import ReadOptions
-from flow_defs.formats.text import utf8_lines, without_footer
+from flow_defs.formats.text import Utf8Lines
 from flow_defs.records.batch import TextBatch
 
 
-def read_delimited(blocks: Iterator[bytes], suffix: str, part: int, options: ReadOptions) -> Iterator[LineChunk]:
-    runtime = options.runtime
-    lines = Lines(utf8_lines(blocks, runtime.content.encoding))
-    layout = read_heading(lines, suffix, options)
-    if footer := runtime.csv.skip_footer:
-        lines = Lines(without_footer(lines.rest(), footer, layout.dialect.blank_characters), lines.line)
-    pieces = scanner_of(layout.dialect, len(layout.binding.names)).scan(lines)
-    return cut(pieces, part, layout, runtime.chunking)
+def read_delimited(blocks: Iterator[bytes], suffix: str, file: InputFile, options: ReadOptions) -> Iterator[LineChunk]:
+    table = _Table(blocks, suffix, file, options)
+    return cut(table.pieces(), file.part, table.layout, options.runtime.chunking)
+
+
+class _Table:
+    """A file whose heading has been read."""
+
+    def __init__(self, blocks: Iterator[bytes], suffix: str, file: InputFile, options: ReadOptions) -> None:
+        self._file = file
+        self._options = options
+        self._text = Utf8Lines(blocks, options.runtime.content.encoding)
+        self._lines = Lines(iter(self._text))
+        layout = read_heading(self._lines, suffix, file, options)
+        self._tail = Tail(self._lines.rest(), options.footer_lines, layout.dialect.blank_characters)
+        if options.footer_lines:
+            self._lines = Lines(self._tail.body(), self._lines.line)
+        self.layout = fitted_to_rows(self._lines, layout)
+
+    def pieces(self) -> Iterator[Run | Damage]:
+        ending = Ending(self.layout, self._read_again)
+        yield from ending.all_but_the_last(self._scan())
+        above = ending.above(self._lines.line)
+        skip_footer(self._footer(), self.layout.form, above, ending.records, self._file, self._options)
+        yield from ending.the_last(rejects_totals=self._options.runtime.csv.totals_row == "reject")
+
+    def _scan(self) -> Iterator[Run | Damage]:
+        form = None if self._options.runtime.csv.multiline else self.layout.form
+        return scanner_of(self.layout.dialect, self.layout.width, form).scan(self._lines)
+
+    def _footer(self) -> list[FooterLine]:
+        grammar = grammar_of(self.layout.dialect)
+        lines = [
+            FooterLine(number, text_of_line(line), grammar.cells(line))
+            for number, line in enumerate(self._tail.lines, self._lines.line)
+            if not grammar.blank_lines.fullmatch(line)
+        ]
+        return [*lines[:-1], *(last._replace(is_unended=self._text.ends_mid_line) for last in lines[-1:])]
+
+    def _read_again(self) -> Iterator[Run | Damage]:
+        file, content = self._file, self._options.runtime.content
+        with file.reopen() as stream, unpacked(stream, file.name, content.compression) as (blocks, inner):
+            unheard = InputFile(file.name, file.part, file.reopen)
+            yield from _Table(blocks, extension(inner), unheard, self._options)._scan()
 
 
 def scan_row(text: str, line: int, dialect: Dialect, width: int) -> Run | Damage:
@@ -42,7 +83,7 @@ def parse_rows(rows: Iterable[tuple[int, int, str]], layout: DelimitedLayout, op
     for part, line, text in rows:
         if not chunks or chunks[-1].part != part:
             chunks.append(LineChunk(part, layout))
-        piece = scan_row(text, line, layout.dialect, len(layout.binding.names))
+        piece = scan_row(text, line, layout.dialect, layout.width)
         if isinstance(piece, Run):
             chunks[-1].runs.append(piece)
         else:

@@ -12,7 +12,8 @@ from functools import cached_property, lru_cache
 from flow_defs.formats.cutting import Damage, Run
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.limits import MAX_RECORD_BYTES
-from flow_defs.formats.text import LINE_END, count_lines
+from flow_defs.formats.lines import Lines
+from flow_defs.formats.row_form import RowForm
 from flow_defs.spec.problems import plural
 
 WINDOW_BYTES = 1 << 17
@@ -24,59 +25,26 @@ BAD_QUOTE = (
     "a quote is not closed, or text follows the closing one. "
     "Check csv.quote and csv.escape if the file writes quotes in another way.",
 )
-
-
-class Lines:
-    """A position in a stream of whole lines, with as much read ahead as was asked for."""
-
-    def __init__(self, blocks: Iterator[bytes], line: int = 1) -> None:
-        self._blocks = blocks
-        self.buffer = b""
-        self.position = 0
-        self.line = line
-
-    def fill(self, size: int) -> bool:
-        """Holds at least `size` bytes, if the stream has them. True if any were read."""
-        held = len(self.buffer) - self.position
-        if held >= size:
-            return False
-        blocks = []
-        # A margin, so that the buffer is not copied anew for every line.
-        while held < size * 1.25 and (block := next(self._blocks, None)) is not None:
-            blocks.append(block)
-            held += len(block)
-        if blocks:
-            self.buffer, self.position = b"".join(filter(None, [self.buffer[self.position :], *blocks])), 0
-        return bool(blocks)
-
-    def more(self) -> bool:
-        self.fill(1)
-        return self.position < len(self.buffer)
-
-    def line_end(self, start: int) -> int:
-        found = LINE_END.search(self.buffer, start)
-        return found.end() if found else len(self.buffer)
-
-    def take(self, end: int) -> bytes:
-        data = self.buffer[self.position : end]
-        self.position = end
-        self.line += count_lines(data)
-        return data
-
-    def skip(self, count: int) -> None:
-        while count and self.more():
-            self.take(self.line_end(self.position))
-            count -= 1
-
-    def rest(self) -> Iterator[bytes]:
-        yield self.buffer[self.position :]
-        yield from self._blocks
+_HOLDS_RECORDS = (
+    "bad_quote",
+    "a quote opens a value that would hold the records below it, so it is taken for a stray one. "
+    "Set csv.multiline to true if values do hold such lines.",
+)
+_ESCAPE_CODE = (
+    "escape_code",
+    r"a backslash before n, t, r or 0 could be a code or text. Set csv.escape_codes to true to decode it, "
+    "or to false to keep it.",
+)
+_LINES_LOOKED_AT = 100
 
 
 class Scanner:
-    def __init__(self, dialect: Dialect, width: int) -> None:
+    def __init__(self, dialect: Dialect, width: int, form: RowForm | None = None) -> None:
+        """With the `form` of the records, a quoted value may not hold some of them."""
         self._grammar = grammar_of(dialect)
         self._width = width
+        self._form = form
+        self._least = 1 if dialect.pads else width
         self._passes_through = dialect.plain == (dialect.delimiter, dialect.quote)
         self._delimiter, self._quote = dialect.delimiter.encode(), dialect.quote.encode()
         special = re.escape((dialect.quote + dialect.escape).encode())
@@ -104,9 +72,7 @@ class Scanner:
             long = len(buffer) - lines.position > 3 * WINDOW_BYTES
             end = lines.line_end(lines.position + WINDOW_BYTES) if long else len(buffer)
             window = buffer[lines.position : end]
-            if self._passes_through and (
-                run := self._in_bulk(window, lines.line) or self._whole_window(window, lines.line)
-            ):
+            if run := self._as_one_run(window, lines.line):
                 lines.position = end
                 lines.line += run.records
                 yield run
@@ -119,6 +85,16 @@ class Scanner:
                     lines.take(blank.end())
                 else:
                     yield self.next_record(lines)
+
+    def _as_one_run(self, data: bytes, line: int) -> Run | None:
+        if self._passes_through:
+            return self._in_bulk(data, line) or self._whole_window(data, line)
+        dialect = self._grammar.dialect
+        delimiter, quote = dialect.plain
+        if any(mark and mark.encode() in data for mark in (dialect.quote, dialect.escape, delimiter, quote)):
+            return None
+        plain = scanner_of(Dialect(delimiter, quote, "", dialect.trim), self._width)
+        return plain._as_one_run(data.replace(self._delimiter, delimiter.encode()), line)
 
     def _in_bulk(self, data: bytes, line: int) -> Run | None:
         if line < BULK_FROM_LINE or self._grammar.dialect.escape or not data.endswith(b"\n"):
@@ -150,10 +126,12 @@ class Scanner:
         if self._passes_through and (bare := self._match(self._bare_line, lines)):
             lines.position, lines.line = bare.end(), line + 1
             count = bare[1].count(self._delimiter) + 1
-            if count == self._width:
+            if self._least <= count <= self._width:
                 return Run(line, 1, bare[1] + b"\n")
-            return Damage(line, *self._wrong_count(str(count)), bare[1])
+            return Damage(line, *wrong_count(self._width, count), bare[1])
         if self._passes_through and (plain := self._match(self._plain_record, lines)):
+            if self._holds_records(plain[0]):
+                return Damage(line, *_HOLDS_RECORDS, lines.next_line()[1].rstrip(b"\r\n"))
             lines.take(plain.end())
             return Run(line, 1, plain[1] + b"\n")
         found = self._match(self._record, lines)
@@ -161,14 +139,43 @@ class Scanner:
             found = self._match(self._record, lines)
         if found and not self._borrows_quote(found[0]):
             values = self._grammar.split(found[0])
-            if len(values) == self._width:
-                lines.take(found.end())
-                return Run(line, 1, self._grammar.join(values))
+            if self._least <= len(values) <= self._width:
+                return self._take_record(lines, found, values)
             if not self._swallows_records(found[0]):
-                return Damage(line, *self._wrong_count(str(len(values))), lines.take(found.end()).rstrip(b"\r\n"))
-        data = lines.take(lines.line_end(lines.position))
+                return Damage(line, *wrong_count(self._width, len(values)), lines.take(found.end()).rstrip(b"\r\n"))
+        data = lines.next_line()[1]
         too_wide = self._grammar.any_record.fullmatch(data)
-        return Damage(line, *(self._wrong_count("far more") if too_wide else BAD_QUOTE), data.rstrip(b"\r\n"))
+        return Damage(line, *(wrong_count(self._width, None) if too_wide else BAD_QUOTE), data.rstrip(b"\r\n"))
+
+    def _take_record(self, lines: Lines, found: re.Match[bytes], values: list[bytes]) -> Run | Damage:
+        line, grammar = lines.line, self._grammar
+        if self._holds_records(found[0]):
+            return Damage(line, *_HOLDS_RECORDS, lines.next_line()[1].rstrip(b"\r\n"))
+        record = lines.take(found.end())
+        if grammar.has_undecided_code(record):
+            return Damage(line, *_ESCAPE_CODE, record.rstrip(b"\r\n"))
+        return Run(line, 1, grammar.join(values, None if grammar.dialect.quoted_nulls else grammar.quoted(record)))
+
+    def _holds_records(self, data: bytes) -> bool:
+        """Whether what CSV's rules make one record is several, between two stray quotes."""
+        form = self._form
+        if form is None or not self._quote or data.count(self._delimiter) < 2 * (form.width - 1):
+            return False
+        first, *later = data.splitlines(keepends=True)
+        later = [line for line in later[:_LINES_LOOKED_AT] if not self._grammar.blank_lines.match(line)]
+        if not later or self._quote not in data:
+            return False
+        # For each line that is a whole record by itself, how many of its values are of their column's type.
+        typed = [fits for line in later if (fits := self._as_record(line, form)) is not None]
+        if len(later) == 1:
+            return bool(typed) and typed[0] > 1 and self._as_record(first, form) is not None
+        return len(typed) > 1 and 2 * len(typed) > len(later)
+
+    def _as_record(self, line: bytes, form: RowForm) -> int | None:
+        cells = [cell.strip(self._grammar.dialect.quote) for cell in self._grammar.cells(line)]
+        fits, misfits = form.fit(cells)
+        is_whole = len(cells) == self._width or (form.pads and fits > 0 and 1 < len(cells) < self._width)
+        return fits if is_whole and fits >= misfits and (fits or not form.is_prose(cells)) else None
 
     @staticmethod
     def _match(pattern: re.Pattern[bytes], lines: Lines) -> re.Match[bytes] | None:
@@ -185,13 +192,15 @@ class Scanner:
         between = [line for line in later[:-1] if not self._grammar.blank_lines.match(line)]
         return 2 * sum(bool(self._plain_record.fullmatch(line)) for line in between) > len(between)
 
-    def _wrong_count(self, count: str) -> tuple[str, str]:
-        return "field_count", (
-            f"the row should have {plural(self._width, 'field')} but has {count}. A value that holds the separator "
-            "needs quotes; csv.skip_footer drops lines below the data."
-        )
+
+def wrong_count(width: int, count: int | None) -> tuple[str, str]:
+    """`count` is None for a row that is too wide to count."""
+    advice = "A value that holds the separator needs quotes."
+    if count is not None and count < width:
+        advice = "If the last columns may be left off, set csv.ragged: pad to read them as null."
+    return "field_count", f"the row should have {plural(width, 'field')} but has {count or 'far more'}. {advice}"
 
 
 @lru_cache(maxsize=64)
-def scanner_of(dialect: Dialect, width: int) -> Scanner:
-    return Scanner(dialect, width)
+def scanner_of(dialect: Dialect, width: int, form: RowForm | None = None) -> Scanner:
+    return Scanner(dialect, width, form)

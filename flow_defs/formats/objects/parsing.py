@@ -11,6 +11,7 @@ from flow_defs.formats.cutting import damaged_frame
 from flow_defs.formats.limits import MAX_COLUMNS, MAX_RECORD_BYTES
 from flow_defs.formats.objects.routes import BadRecord, Route, read_record
 from flow_defs.formats.objects.shapes import shape_of
+from flow_defs.formats.objects.syntax import NOT_FINITE, flaw_in, with_nan_quoted
 from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import PART, TextBatch
 
@@ -99,7 +100,9 @@ def parse_objects(texts: pl.Series, places: pl.DataFrame, options: ReadOptions) 
 
 def batch_of(found: Extraction, texts: pl.Series, places: pl.DataFrame, options: ReadOptions) -> TextBatch:
     tokens = found.tokens()
-    refused = _unrelated(tokens, options) | _with_extra(found, options) | found.refused
+    refused = (
+        _misplaced_nans(tokens, options) | _unrelated(tokens, options) | _with_extra(found, options) | found.refused
+    )
     extra_columns = _extra_by_part(found, places[PART])
     rows = sorted(refused)
     damaged = damaged_frame(
@@ -114,13 +117,36 @@ def batch_of(found: Extraction, texts: pl.Series, places: pl.DataFrame, options:
     return TextBatch(
         values=pl.DataFrame([text for text, _ in read.values()]),
         places=places,
-        originals=lambda chosen: texts.gather(chosen).str.strip_chars().str.strip_prefix("\ufeff"),
+        originals=lambda chosen: _as_json(texts.gather(chosen)),
         damaged=damaged,
         absent={name: tokens[name].is_null() for name in fields if fields[name].optional and tokens[name].has_nulls()},
         native={name: native for name, (_, native) in read.items() if native.any()},
         extra_columns=extra_columns,
         reading=READING,
     )
+
+
+def _as_json(texts: pl.Series) -> pl.Series:
+    texts = texts.str.strip_chars().str.strip_prefix("\ufeff")
+    rows = texts.str.contains(NOT_FINITE).arg_true()
+    return texts.scatter(rows, [with_nan_quoted(text) for text in texts.gather(rows)]) if len(rows) else texts
+
+
+def _misplaced_nans(tokens: pl.DataFrame, options: ReadOptions) -> dict[int, tuple[str, str]]:
+    """Anywhere but in a float, NaN is a writer's word for no value, and must not be stored as text or as JSON."""
+    refused: dict[int, tuple[str, str]] = {}
+    words = [word for word in ("NaN", "Infinity", "-Infinity") if word not in options.runtime.content.null_values]
+    for name, settings in options.fields.items():
+        if settings.type == "json":
+            suspects = tokens.filter(pl.col(name).str.contains(NOT_FINITE)).select(_ROW, name)
+            rows = [row for row, token in suspects.iter_rows() if flaw_in(token)]
+        else:
+            rows = [] if settings.type == "float" else tokens[_ROW].filter(tokens[name].is_in(words)).to_list()
+        advice = "" if settings.type == "json" else " If it means no value, list it in content.null_values."
+        refused |= dict.fromkeys(
+            rows, ("invalid_json", f"{name} holds NaN or Infinity, which only a float can.{advice}")
+        )
+    return refused
 
 
 def _unrelated(tokens: pl.DataFrame, options: ReadOptions) -> dict[int, tuple[str, str]]:

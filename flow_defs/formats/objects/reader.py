@@ -1,7 +1,7 @@
 """Files of JSON Lines, JSON documents and the output of a user's reader."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -9,14 +9,17 @@ import polars as pl
 
 from flow_defs.formats.columns import describe_missing
 from flow_defs.formats.cutting import LineChunk, Run, cut, joined, places_of
+from flow_defs.formats.input_file import InputFile
+from flow_defs.formats.lines import Lines, Tail, take_control_header, text_of_line
 from flow_defs.formats.objects.document import Document
 from flow_defs.formats.objects.parsing import extract, parse_objects
 from flow_defs.formats.objects.routes import BadRecord, read_record
 from flow_defs.formats.options import ReadOptions
-from flow_defs.formats.text import decoded, utf8_lines
+from flow_defs.formats.text import Utf8Lines, decoded
 from flow_defs.records.batch import FileFault, TextBatch
 
 _OPENING_BYTES = 256
+_BLANK = b" \t\x1a"
 _OPENS_LIST = re.compile(r"\ufeff?\s*\[\s*(?:\{|\]\s*$)")
 _MAYBE_BLANK = re.compile(rb"\n[ \t\x1a]*+\n")
 _RECORD_LINES = re.compile(rb"(?:[ \t\x1a]*+[^\n]++\n)++")
@@ -33,9 +36,23 @@ def _texts(chunks: Sequence[LineChunk]) -> pl.Series:
     return pl.read_lines(joined(b"{}\n", chunks)).to_series().slice(1)
 
 
-def read_json_lines(blocks: Iterable[bytes], encoding: str, part: int, options: ReadOptions) -> Iterator[LineChunk]:
-    chunks = cut(_runs(utf8_lines(blocks, encoding)), part, ObjectLayout(), options.runtime.chunking)
-    return _with_columns_checked(chunks, options, "")
+def read_json_lines(
+    blocks: Iterable[bytes], encoding: str, file: InputFile, options: ReadOptions
+) -> Iterator[LineChunk]:
+    runs = _between_control_lines(Lines(iter(Utf8Lines(blocks, encoding))), file, options)
+    return _with_columns_checked(cut(runs, file.part, ObjectLayout(), options.runtime.chunking), options, "")
+
+
+def _between_control_lines(lines: Lines, file: InputFile, options: ReadOptions) -> Iterator[Run]:
+    take_control_header(lines, _BLANK, file, options)
+    if not options.complete.trailer:
+        yield from _runs(lines.rest(), lines.line)
+        return
+    tail = Tail(lines.rest(), 1, _BLANK)
+    last = yield from _runs(tail.body(), lines.line)
+    trailer = text_of_line(b"".join(tail.lines))
+    file.check_control_line("trailer", trailer, options)
+    file.skip(last, trailer)
 
 
 def is_one_list(blocks: Iterator[bytes], encoding: str) -> tuple[bool, Iterator[bytes]]:
@@ -54,8 +71,8 @@ def read_json(blocks: Iterable[bytes], part: int, options: ReadOptions) -> Itera
     return _with_columns_checked(chunks, options, " If the records lie in a list, set serialization.record_path.")
 
 
-def _runs(blocks: Iterable[bytes]) -> Iterator[Run]:
-    line = 1
+def _runs(blocks: Iterable[bytes], line: int) -> Generator[Run, None, int]:
+    """Returns the number of the next line."""
     for block in blocks:
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -70,6 +87,7 @@ def _runs(blocks: Iterable[bytes]) -> Iterator[Run]:
             if count := block.count(b"\n", start, position):
                 yield Run(line, count, block[start:position])
                 line += count
+    return line
 
 
 def _with_columns_checked(chunks: Iterable[LineChunk], options: ReadOptions, advice: str) -> Iterator[LineChunk]:

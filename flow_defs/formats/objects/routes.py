@@ -62,7 +62,7 @@ def read_record(text: str, root: Route) -> tuple[dict[str, str], list[str]]:
         raise BadRecord("empty_record", "the record is empty.")
     if len(text) > MAX_RECORD_BYTES:
         raise BadRecord("too_large", f"the record is larger than {RECORD_LIMIT}.")
-    if flaw := flaw_in(text):
+    if flaw := flaw_in(text, allows_nan=True):
         raise BadRecord("invalid_json", f"the record is not valid JSON: {flaw}.")
     text = text.strip(WHITESPACE)
     if text[0] != "{":

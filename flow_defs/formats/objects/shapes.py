@@ -5,12 +5,13 @@ records like it and hands over their values as written. It accepts only what `re
 """
 
 import json
+import re
 from dataclasses import dataclass
 
 import polars as pl
 
 from flow_defs.formats.objects.routes import BadRecord, Route, read_record
-from flow_defs.formats.objects.syntax import SPACE, WHITESPACE, levels_of, members, value_pattern
+from flow_defs.formats.objects.syntax import NOT_FINITE, SPACE, WHITESPACE, levels_of, members, value_pattern
 
 _MOST_LEVELS = 4
 _LONGEST_SEGMENT = 50_000
@@ -82,7 +83,7 @@ def _value(raw: str, route: Route, groups: dict[str, int]) -> str:
         inside = "" if raw == "null" else f",{SPACE}".join(_members(raw, route, groups))
         pattern = "null" if raw == "null" else rf"\{{{SPACE}{inside}\}}"
     elif len(levels := levels_of(raw)) <= _MOST_LEVELS:
-        pattern = value_pattern(levels)
+        pattern = f"(?:{NOT_FINITE})" if re.fullmatch(NOT_FINITE, raw) else value_pattern(levels)
     else:
         raise _NoPattern
     return f"(?P<g{number}>{pattern})" if takers else pattern

@@ -16,10 +16,13 @@ _CODE_POINT = (
 )
 STRING = rf'"(?:[^"\\\x00-\x1f]|\\(?:["\\/bfnrt]|{_CODE_POINT}))*"'
 SCALAR = rf"{STRING}|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|true|false|null"
+# Not JSON, but Python and others write floats so.
+NOT_FINITE = "NaN|-?Infinity"
 
 WHITESPACE = " \t\r\n"
 TOO_DEEP = f"it is nested deeper than the limit of {MAX_NESTING} levels"
 _STRINGS = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRING_OR_NOT_FINITE = re.compile(f"{_STRINGS.pattern}|{NOT_FINITE}", re.DOTALL)
 _BRACKETS = re.compile(r"[\[\]{}]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _GAP = re.compile(r"[ \t\r\n]*+[,:]?[ \t\r\n]*+")
@@ -30,6 +33,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 _CHECKER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse_constant, object_pairs_hook=list)
+_LENIENT_CHECKER = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=list)
 # Finds where a value ends. Numbers are not built, so their size does not matter.
 SKIPPER = json.JSONDecoder(parse_int=len, parse_float=len)
 
@@ -60,14 +64,14 @@ def levels_of(text: str) -> tuple[str, ...]:
     return tuple("".join(sorted(kinds)) for kinds in levels)
 
 
-def flaw_in(text: str) -> str | None:
+def flaw_in(text: str, *, allows_nan: bool = False) -> str | None:
     """Why the text is not one JSON value, without quoting it."""
     if text.count("[") + text.count("{") > MAX_NESTING:
         steps = (1 if bracket in "[{" else -1 for bracket in _BRACKETS.findall(_STRINGS.sub("", text)))
         if any(depth > MAX_NESTING for depth in accumulate(steps)):
             return TOO_DEEP
     try:
-        value: Any = _CHECKER.decode(text)
+        value: Any = (_LENIENT_CHECKER if allows_nan else _CHECKER).decode(text)
         if _SURROGATE.search(text):
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
@@ -76,6 +80,11 @@ def flaw_in(text: str) -> str | None:
     except UnicodeEncodeError:
         return "a string holds half of a surrogate pair"
     return None
+
+
+def with_nan_quoted(text: str) -> str:
+    """Valid JSON, from which a float field reads the same value."""
+    return _STRING_OR_NOT_FINITE.sub(lambda found: found[0] if found[0][0] == '"' else f'"{found[0]}"', text)
 
 
 def members(text: str) -> Iterator[tuple[str, str]]:

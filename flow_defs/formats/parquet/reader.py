@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -16,11 +16,22 @@ from flow_defs.formats.limits import check_columns
 from flow_defs.formats.objects.parsing import text_of
 from flow_defs.formats.objects.routes import BadRecord, Route, collect
 from flow_defs.formats.options import ReadOptions
-from flow_defs.formats.parquet.spelling import is_text, json_objects, json_texts, plain, texts
-from flow_defs.records.batch import LINE, PART, FileFault, TextBatch
+from flow_defs.formats.parquet.int96 import TIMESTAMP_TEXT, with_nanoseconds
+from flow_defs.formats.parquet.spelling import is_text, json_objects, json_texts, out_of_range, plain, texts
+from flow_defs.records.batch import LINE, NO_FAULTS, PART, FileFault, TextBatch, faults_where
 
-# For each field: its text, and where that had a type of its own.
-Columns = dict[str, tuple[pl.Series, pl.Series]]
+_OUT_OF_RANGE = "out_of_range", "this lies outside the years 1 to 9999."
+
+
+class Column(NamedTuple):
+    text: pl.Series
+    # Where the value had a type of its own.
+    native: pl.Series
+    # Where it is a date that no type can hold; None if that cannot be.
+    out_of_range: pl.Series | None = None
+
+
+Columns = dict[str, Column]
 
 
 @dataclass(frozen=True)
@@ -41,15 +52,28 @@ class ParquetLayout:
 
     def parse(self, chunks: Sequence[ParquetChunk], options: ReadOptions) -> TextBatch:
         spans = pl.DataFrame([(c.part, c.line, c.line + c.records) for c in chunks], [PART, "a", "b"], orient="row")
-        native = {name: pl.concat([chunk.columns[name][1] for chunk in chunks]) for name in self.fields}
+        native = {name: pl.concat([chunk.columns[name].native for chunk in chunks]) for name in self.fields}
         return TextBatch(
-            values=pl.DataFrame({name: pl.concat([c.columns[name][0] for c in chunks]) for name in self.fields}),
+            values=pl.DataFrame({name: pl.concat([c.columns[name].text for c in chunks]) for name in self.fields}),
             places=spans.select(pl.col(PART).cast(pl.Int32), pl.int_ranges("a", "b").alias(LINE)).explode(LINE),
             originals=lambda rows: _originals(chunks, rows.to_list()),
             native={name: flags for name, flags in native.items() if flags.any()},
+            unreadable=_unreadable(chunks),
             extra_columns={chunk.part: self.extra for chunk in chunks if self.extra},
             reading=json.dumps({"format": "parquet"}),
         )
+
+
+def _unreadable(chunks: Sequence[ParquetChunk]) -> pl.DataFrame:
+    faults, start = [NO_FAULTS], 0
+    for chunk in chunks:
+        for name, column in chunk.columns.items():
+            if column.out_of_range is not None and column.out_of_range.any():
+                faults.append(
+                    faults_where(column.out_of_range, name, *_OUT_OF_RANGE).with_columns(pl.col("row") + start)
+                )
+        start += chunk.records
+    return pl.concat(faults)
 
 
 def _originals(chunks: Sequence[ParquetChunk], rows: list[int]) -> pl.Series:
@@ -68,13 +92,12 @@ def _originals(chunks: Sequence[ParquetChunk], rows: list[int]) -> pl.Series:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def opened(path: Path, int96_unit: str = "us") -> Iterator[Any]:
     try:
-        # In nanoseconds, Spark's INT96 timestamps wrap around after the year 2262.
         with pq.ParquetFile(
             path,
             page_checksum_verification=True,
-            coerce_int96_timestamp_unit="us",
+            coerce_int96_timestamp_unit=int96_unit,
             buffer_size=1 << 20,
             pre_buffer=False,
         ) as file:
@@ -92,20 +115,30 @@ def read_parquet(path: Path, part: int, options: ReadOptions) -> Iterator[Parque
     with opened(path) as file:
         layout = _layout_of(file.schema_arrow, options)
         line = 1
-        for batch in _batches(file, *options.runtime.chunking.limits):
+        for batch in _batches(file, path, *options.runtime.chunking.limits):
             batch.validate(full=True)
             yield ParquetChunk(part, layout, batch.nbytes, batch.num_rows, line, batch, _columns_of(batch, options))
             line += batch.num_rows
 
 
-def _batches(file: Any, most_records: int, most_bytes: int) -> Iterator[Any]:
+def _batches(file: Any, path: Path, most_records: int, most_bytes: int) -> Iterator[Any]:
     metadata = file.metadata
     stored = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
     row_bytes = max(stored // max(metadata.num_rows, 1), 8 * metadata.num_columns, 1)
     rows = min(most_records, most_bytes // row_bytes, metadata.num_rows)
-    for batch in file.iter_batches(max(rows, 1)):
+    for batch in _exact_batches(file, path, max(rows, 1)):
         step = max(1, batch.num_rows * most_bytes // max(batch.nbytes, 1))
         yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
+
+
+def _exact_batches(file: Any, path: Path, rows: int) -> Iterator[Any]:
+    if not any(column.physical_type == "INT96" for column in file.schema):
+        yield from file.iter_batches(rows)
+        return
+    with opened(path, "ns") as twin:
+        for micros, nanos in zip(file.iter_batches(rows), twin.iter_batches(rows), strict=True):
+            columns = list(map(with_nanoseconds, micros.columns, nanos.columns))
+            yield pa.RecordBatch.from_arrays(columns, names=micros.schema.names)
 
 
 def _layout_of(schema: Any, options: ReadOptions) -> ParquetLayout:
@@ -142,14 +175,12 @@ def _columns_of(batch: Any, options: ReadOptions) -> Columns:
     return {name: columns[name] for name in options.fields if name in columns}
 
 
-def _follow(
-    source: str, array: Any, route: Route, options: ReadOptions
-) -> Iterator[tuple[str, str, tuple[pl.Series, pl.Series]]]:
+def _follow(source: str, array: Any, route: Route, options: ReadOptions) -> Iterator[tuple[str, str, Column]]:
     if not route.fields and not route.children:
         return
-    array = plain(array)
     for field in route.fields:
         yield field, source, _spelt(source, array, options.fields[field].type == "json")
+    array = plain(array)
     if route.children and pa.types.is_struct(array.type):
         for member, values in zip(array.type, array.flatten(), strict=True):
             yield from _follow(f"{source}.{member.name}", values, route.child(member.name) or Route(), options)
@@ -166,15 +197,17 @@ def _follow(
             raise FileFault(f"in the column '{source}', {error.args[1]}") from None
         for field in dict.fromkeys(route.below()):
             tokens = pl.Series([record.get(field) for record in records], dtype=pl.String)
-            yield field, source, text_of(tokens, options.fields[field].type == "json")
+            yield field, source, Column(*text_of(tokens, options.fields[field].type == "json"))
 
 
-def _spelt(source: str, array: Any, as_json: bool) -> tuple[pl.Series, pl.Series]:
-    typed = not is_text(array.type)
+def _spelt(source: str, array: Any, as_json: bool) -> Column:
+    is_timestamp, array = array.type == TIMESTAMP_TEXT, plain(array)
+    typed = is_timestamp or not is_text(array.type)
     try:
         text = pl.Series(json_texts(array) if as_json and typed else texts(array), dtype=pl.String)
     except pa.ArrowInvalid:
         raise FileFault(
             f"the column '{source}' holds bytes that are not UTF-8 text. Leave it out of the schema."
         ) from None
-    return text, pl.repeat(typed, len(text), eager=True)
+    far = out_of_range(array)
+    return Column(text, pl.repeat(typed, len(text), eager=True), None if far is None else pl.Series(far))

@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _NOT_JSON_NUMBERS = ("nan", "-nan", "inf", "-inf")
+_IN_A_SECOND = {"s": 1, "ms": 1_000, "us": 1_000_000}
+# The years 1 to 9999, in days since 1970.
+_FIRST_DAY, _END_DAY = -719_162, 2_932_897
 
 
 def plain(array: Any) -> Any:
@@ -29,11 +32,29 @@ def texts(array: Any) -> Any:
     kind = array.type
     if pa.types.is_nested(kind):
         return pa.array(json_texts(array), pa.large_string())
-    if pa.types.is_timestamp(kind) and kind.tz:
-        return _suffixed(array.view(pa.timestamp(kind.unit)), "Z")
     if pa.types.is_duration(kind):
         return _suffixed(array, f" {kind.unit}")
-    return array.cast(pa.large_string())
+    is_zoned = pa.types.is_timestamp(kind) and kind.tz
+    text = _suffixed(array.view(pa.timestamp(kind.unit)), "Z") if is_zoned else array.cast(pa.large_string())
+    if (far := out_of_range(array)) is not None and pc.any(far).as_py():
+        # In place of Arrow's own remark, such as PostgreSQL's `infinity` gets.
+        unit = getattr(kind, "unit", "days" if kind.bit_width == 32 else "ms")
+        text = pc.if_else(far, _suffixed(_ticks(array), f" {unit} since 1970"), text.cast(pa.string()))
+    return text
+
+
+def out_of_range(array: Any) -> Any | None:
+    """True for dates and timestamps outside the years 1 to 9999. None for other types."""
+    kind = array.type
+    if not (pa.types.is_date(kind) or pa.types.is_timestamp(kind)) or getattr(kind, "unit", "") == "ns":
+        return None
+    in_a_day = 1 if kind.bit_width == 32 else 86_400 * _IN_A_SECOND[getattr(kind, "unit", "ms")]
+    ticks = _ticks(array)
+    return pc.or_(pc.less(ticks, _FIRST_DAY * in_a_day), pc.greater_equal(ticks, _END_DAY * in_a_day)).fill_null(False)
+
+
+def _ticks(array: Any) -> Any:
+    return array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
 
 
 def _suffixed(array: Any, suffix: str) -> Any:

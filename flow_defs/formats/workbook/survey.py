@@ -4,41 +4,62 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from flow_defs.formats.compression import BLOCK_BYTES, zip_faults
 from flow_defs.formats.limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES, MEGABYTE, check_expansion
+from flow_defs.formats.workbook.cells import Uncomputed, as_duration, not_a_workbook, shows_only_time
 from flow_defs.records.batch import FileFault
 
 _FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})([0-9]{1,9})"[^>]*+(?<!/)>')
 _UNCOMPUTED_FORMULA = re.compile(
     rb' r="([A-Z]{1,3})([0-9]{1,9})"(?![^>]*t="str")[^>]*+><f[^>]*+>(?:[^<]*+</f>)?+(?:<v ?/>|<v></v>)?+</c>'
 )
+_STYLED_NUMBER = (
+    rb'<(?:\w+:)?c(?=[^>]* s="(?:%s)")(?![^>]* t="[^n])[^>]*? r="([A-Z]{1,3})([0-9]{1,9})"[^>]*+(?<!/)>'
+    rb"(?:<(?:\w+:)?f[^>]*+>(?:[^<]*+</(?:\w+:)?f>)?+)?+<(?:\w+:)?v>(-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,2})?)<"
+)
+_BUILT_IN_TIME_FORMATS = dict.fromkeys(("18", "19", "20", "21", "45", "47"), "h:mm")
 
 
-def not_a_workbook() -> FileFault:
-    return FileFault(
-        "the file is damaged, has a password or is not an .xlsx workbook. Save it again, or set serialization.format."
-    )
+def survey(path: Path, sheet: str) -> dict[tuple[int, int], Any]:
+    """Checks the sheet's size. Gives the cells that the library would misread, by their row and column from 0.
 
-
-def survey(path: Path, sheet: str) -> set[tuple[int, int]]:
-    """Checks the sheet's size. Gives the row and column, from 0, of each formula that was saved without its result."""
-    uncomputed: set[tuple[int, int]] = set()
+    Those are formulas saved without their result, and durations of a day or more, which it takes for dates in 1900.
+    """
+    corrected: dict[tuple[int, int], Any] = {}
     rows = columns = 0
     with zip_faults(not_a_workbook()), zipfile.ZipFile(path) as archive:
+        time_styles = b"|".join(b"%d" % style for style in _time_styles(archive))
         for block in _whole_tags(archive, _part_of(archive, sheet)):
             if cells := _FILLED_CELL.findall(block):
                 letters, numbers = map(set, zip(*cells, strict=True))
                 columns, rows = max(columns, *map(_column, letters)), max(rows, *map(int, numbers))
             if b"<f" in block:
-                uncomputed.update((int(row) - 1, _column(at) - 1) for at, row in _UNCOMPUTED_FORMULA.findall(block))
+                for at, row in _UNCOMPUTED_FORMULA.findall(block):
+                    corrected[int(row) - 1, _column(at) - 1] = Uncomputed()
+            for at, row, days in re.findall(_STYLED_NUMBER % time_styles, block) if time_styles else ():
+                if duration := as_duration(float(days)):
+                    corrected[int(row) - 1, _column(at) - 1] = duration
             if rows * columns > MAX_SHEET_CELLS:
                 raise FileFault(
                     f"the sheet '{sheet}' spans more cells than the limit of {MAX_SHEET_CELLS:,}. "
                     "Clear stray cells far from the table, or save it as CSV."
                 )
-    return uncomputed
+    return corrected
+
+
+def _time_styles(archive: zipfile.ZipFile) -> list[int]:
+    """The indexes of the cell styles that show a time of day and no date."""
+    try:
+        styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
+    except (KeyError, ElementTree.ParseError):
+        return []
+    own = {entry.get("numFmtId", ""): entry.get("formatCode", "") for entry in styles.iterfind("{*}numFmts/{*}numFmt")}
+    formats = _BUILT_IN_TIME_FORMATS | own
+    used = (formats.get(style.get("numFmtId", ""), "") for style in styles.iterfind("{*}cellXfs/{*}xf"))
+    return [index for index, number_format in enumerate(used) if shows_only_time(number_format)]
 
 
 def check_size(path: Path) -> None:

@@ -41,7 +41,7 @@ def decide(run: Run, plan: Plan, progress: Progress) -> Decision | Result:
     lock_targets(services, plan.load, targets_to_lock(run, plan), progress)
     if len(reports) < len(plan.units):
         raise FlowError(f"Only {len(reports)} of {len(plan.units)} units were staged, so nothing was committed.")
-    staged = Staged([UnitReport.model_validate_json(reports[unit]) for unit in range(len(plan.units))])
+    staged = Staged([UnitReport.model_validate_json(reports[unit]) for unit in range(len(plan.units))], run.fields)
     if staged.failed_unit is None:
         check_deadline(run, plan.started_at)
     # This also rolls back what an earlier attempt rehearsed.
@@ -78,9 +78,9 @@ class _Decider:
             headlines.append(excess)
             faults, waits_on = self._bad.faults() | faults, self._bad.waits_on()
         try:
-            if staged.failed_unit:
-                where = f"The exception's text is in the error store, in {staged.failed_unit.failure_detail}."
-                raise DataFailure(f"{staged.failed_unit.failure} {where}")
+            if unit := staged.failed_unit:
+                by_part = {index: f"{parts[index].label}: {unit.failure}" for index in unit.blamed}
+                raise DataFailure("" if by_part else str(unit.failure), by_part)
             self._changes.apply_modes()
             if not faults and not self._plan.selection.faults:
                 self._changes.keep_references_whole()
@@ -187,6 +187,7 @@ class _Decider:
         drafts = self._changes.in_commit_order()
         result.outputs = {draft.name: dict(draft.counts) for draft in drafts}
         result.conflicting_keys = [plan.parts[part].label for part in sorted(self._changes.conflicts)]
+        self._keep_skipped_lines()
         effects = self._effects()
 
         services.ledger.loads.require_lease(plan.load)
@@ -211,6 +212,17 @@ class _Decider:
         write_journal(services.books, decision)
         services.ledger.loads.decide(plan.load, decision.model_dump_json(exclude_defaults=True))
         return decision
+
+    def _keep_skipped_lines(self) -> None:
+        """Before the decision, so that no file can be deleted without them."""
+        runtime, plan = self._run.runtime, self._plan
+        keeps_nothing = "discard" in runtime.errors.to and runtime.after.action != "delete"
+        if keeps_nothing or plan.selection.effects.redone or self._run.pipeline.source.kind != "files":
+            return
+        for number, staged in enumerate(self._staged.skipped_files, 1):
+            path = f"{plan.pipeline}/skipped/{plan.number}-{number}.jsonl"
+            self._services.error_store.adopt(self._services.staging, staged, path)
+            self._result.skipped_lines_files.append(path)
 
     def _effects(self) -> Effects:
         run, plan, changes = self._run, self._plan, self._changes

@@ -19,6 +19,7 @@ def summarise(run: Run, plan: Plan, staged: Staged, bad: BadRecords) -> Result:
         records_flagged=bad.flagged,
         records_added=counts["added"],
         records_passed=counts["passed"] - bad.orphaned,
+        lines_skipped=sum(staged.lines_skipped.values()),
         reasons=bad.reasons(),
         notes=list(plan.selection.notes),
         chunks=len(staged.chunks),
@@ -35,7 +36,11 @@ def summarise(run: Run, plan: Plan, staged: Staged, bad: BadRecords) -> Result:
         rejected = bad.rejected_by_part()
         result.files = [
             FileOutcome(
-                path=part.source, status="processed", records=staged.read[index], rejected=rejected.get(index, 0)
+                path=part.source,
+                status="processed",
+                records=staged.read[index],
+                rejected=rejected.get(index, 0),
+                lines_skipped=staged.lines_skipped.get(index, 0),
             )
             for index, part in enumerate(parts)
         ]

@@ -18,12 +18,12 @@ from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.places import DEFAULT_ARCHIVE
 from flow_defs.spec.problems import FlowError, OutageError, plural
 from flow_defs.spec.runtime import Runtime
-from flow_defs.storage.store import ChangedError, Entry, Store
+from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store
 
 
 def owed_action(pipeline: Pipeline, runtime: Runtime) -> dict[str, Any] | None:
     after = runtime.after
-    if after.action == "keep" or after.external or pipeline.source.read == "full":
+    if after.action == "keep" or after.external:
         return None
     url = (after.archive_url or DEFAULT_ARCHIVE) if after.action == "archive" else None
     return {"archive_url": url, "is_default": after == pipeline.runtime.after}
@@ -40,6 +40,12 @@ def tidy_files(services: Services, pipeline: Pipeline, runtime: Runtime) -> list
             theirs = services.system_store(other.source.system).url + "/"
             if theirs.startswith(mine) or mine.startswith(theirs):
                 warnings += _Tidier(services, other).run()
+    if runtime.after.action != "keep":
+        for path, place in Collection(services, pipeline).sweep_deleted(runtime.after).items():
+            warnings.append(
+                f"{path} was written to after it had been loaded and removed, so a part of it is not loaded. "
+                f"All of it is kept at {place}: deliver what is new, then delete that file."
+            )
     if runtime.after.retention_days is not None:
         try:
             apply_retention(services, pipeline, runtime.after.retention_days)
@@ -121,9 +127,10 @@ class _Tidier:
         return not mine["archive_url"] or (theirs["archive_url"] == mine["archive_url"] and keeps_longer)
 
     def _tidy(self, source: Store, rows: Sequence[AnyRow], readers: dict[str, list[AnyRow] | None]) -> None:
-        rows = self._choose_places(rows)
+        still_open = source.being_written(row.path for row in rows if not row.gone)
+        rows = self._choose_places([row for row in rows if row.path not in still_open])
         finished: list[_Tidied] = []
-        failure = None
+        failure: FlowError | None = StillWrittenError(min(still_open)) if still_open else None
         for row in rows:
             try:
                 finished += filter(None, [self._tidy_one(source, row, readers[row.path] or ())])

@@ -1,6 +1,7 @@
 """The files that one pipeline reads."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from sqlalchemy import select
 
@@ -33,18 +34,22 @@ class Collection:
             raise OutageError(f"The folder of system {self._pipeline.source.system} does not exist: {self.store.url}")
         own = self._own_folders(after)
         skipped = len(self.pattern.folder)
-
-        def enter(folder: str) -> bool:
-            return (
-                self.pattern.may_match_below(folder)
-                and not f"{folder}/".startswith(own)
-                and "/." not in f"/{folder[skipped:]}"
-            )
-
-        for entry in self.store.list(self.pattern.folder, enter):
+        for entry in self.store.list(self.pattern.folder, partial(self._may_hold_files, own=own)):
             path = entry.path
             if self.pattern.matches(path) and not is_hidden_or_temporary(path[skipped:]) and not path.startswith(own):
                 yield entry
+
+    def sweep_deleted(self, after: After) -> dict[str, str]:
+        """See Store.sweep_deleted."""
+        enter = partial(self._may_hold_files, own=self._own_folders(after))
+        return self.store.sweep_deleted(self.pattern.folder, enter)
+
+    def _may_hold_files(self, folder: str, own: tuple[str, ...]) -> bool:
+        return (
+            self.pattern.may_match_below(folder)
+            and not f"{folder}/".startswith(own)
+            and not is_hidden_or_temporary(f"{folder[len(self.pattern.folder) :]}/")
+        )
 
     def archive_urls(self, after: After) -> set[str]:
         """Where any pipeline archives, or has archived."""

@@ -6,10 +6,13 @@ from functools import cached_property
 
 _WILDCARD = re.compile(r"[*?\[]")
 _TEMPORARY = re.compile(r"(^|/)(\.|~\$)|\.(tmp|part|partial|filepart|crdownload)$", re.IGNORECASE)
+# What Spark, Hadoop and Delta keep beside their data.
+_JOB_FILES = re.compile(r"(^|/)((_temporary|_delta_log)/|(_SUCCESS|_started_[^/]*|_committed_[^/]*)$)")
 
 
 def is_hidden_or_temporary(path: str) -> bool:
-    return _TEMPORARY.search(path) is not None
+    """A folder is given with a slash at its end."""
+    return _TEMPORARY.search(path) is not None or ("_" in path and _JOB_FILES.search(path) is not None)
 
 
 class Pattern:

@@ -9,8 +9,9 @@ from flow_defs.sources.files.collection import Collection
 from flow_defs.sources.files.patterns import Pattern
 from flow_defs.sources.files.sync import DELIVERED_AGAIN, return_doubles, whole_digests
 from flow_defs.sources.source import Run, Selection
-from flow_defs.spec.problems import FlowError, UsageError, plural, some, suggest
+from flow_defs.spec.problems import FlowError, UsageError, some, suggest
 from flow_defs.spec.runtime import Files
+from flow_defs.storage.store import Store
 
 _LOADED_BEFORE = (
     "This file was loaded before, and loading it again would add to those rows. Say what is meant with "
@@ -37,8 +38,17 @@ def narrowed(rows: Sequence[AnyRow], wanted: Files) -> list[AnyRow]:
     ]
 
 
-def is_settled(row: AnyRow, wanted: Files) -> bool:
-    return bool(time.time() - row.changed_at >= wanted.settle_seconds)
+def unfinished(store: Store, rows: Sequence[AnyRow], settle_seconds: float | None) -> tuple[set[str], list[str]]:
+    """The files that may still grow, and a note on each kind. A run by hand does not wait for files to settle."""
+    still_open = store.being_written(row.path for row in rows)
+    recent = set()
+    if settle_seconds is not None:
+        since = time.time() - settle_seconds
+        recent = {row.path for row in rows if not row.loaded and row.changed_at > since} - still_open
+    notes = [f"Waiting for {some(sorted(recent))} to stop changing."] if recent else []
+    if still_open:
+        notes.append(f"Waiting for {some(sorted(still_open))}: still open for writing.")
+    return recent | still_open, notes
 
 
 def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[AnyRow]:
@@ -60,10 +70,15 @@ def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[An
         rows = [row for row in rows if row.path in same]
     elif retried is None and not wanted.include_failed and not run.runtime.reprocess.resets:
         rows = [row for row in rows if row.status != "failed"]
-    unsettled = {row.path for row in rows if run.automatic and not row.loaded and not is_settled(row, wanted)}
+    store = run.services.system_store(run.pipeline.source.system)
+    unsettled, waiting = unfinished(store, rows, wanted.settle_seconds if run.automatic else None)
     if unsettled:
-        notes.append(f"Waiting for {plural(len(unsettled), 'file')} to stop changing: {some(sorted(unsettled))}.")
-        rows = [] if run.pipeline.overwrites else [row for row in rows if row.path not in unsettled]
+        notes += waiting
+        rows = (
+            []
+            if run.pipeline.overwrites or run.runtime.reprocess.resets
+            else [row for row in rows if row.path not in unsettled]
+        )
     if (
         run.is_keyed
         and takes_all

@@ -9,7 +9,7 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, BinaryIO, cast
 
-from flow_defs.formats.reading import read_chunks
+from flow_defs.formats.reading import InputFile, read_chunks
 from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.files import change_files
 from flow_defs.ledger.loads import LoadId
@@ -21,9 +21,10 @@ from flow_defs.sources.files.collection import Collection
 from flow_defs.sources.files.owed import OwedFiles, is_redone_in_order, require_located
 from flow_defs.sources.files.selection import Verdicts, candidates, narrowed
 from flow_defs.sources.files.sync import sync
+from flow_defs.sources.findings import Findings
 from flow_defs.sources.grouping import grouped, read_options
 from flow_defs.sources.owed import redo
-from flow_defs.sources.source import Findings, Run, Selection, Source, Unit
+from flow_defs.sources.source import Run, Selection, Source, Unit
 from flow_defs.spec.problems import OutageError, plural
 from flow_defs.spec.runtime import Batch
 from flow_defs.usercode.runner import UserCode
@@ -121,15 +122,12 @@ class FileSource(Source):
         options = read_options(self.run, code)
         for index in unit.parts:
             part = selection.parts[index]
-            try:
-                with self._open(part) as stream:
-                    hashed = _Hashed(stream, part.source)
-                    for number, chunk in enumerate(read_chunks(cast(BinaryIO, hashed), part.source, index, options)):
-                        if (index + number) % unit.stripes == unit.stripe:
-                            yield f"{index}/{part.source}/{part.version}/{number}", chunk
-                    findings.digests[index] = hashed.finish()
-            except FileFault as fault:
-                findings.faults[index] = str(fault)
+            with findings.reading(part.source, index, partial(self._open, part)) as file, self._open(part) as stream:
+                hashed = _Hashed(stream, part.source)
+                for number, chunk in enumerate(read_chunks(cast(BinaryIO, hashed), file, options)):
+                    if (index + number) % unit.stripes == unit.stripe:
+                        yield f"{index}/{part.source}/{part.version}/{number}", chunk
+                findings.digests[index] = hashed.finish()
 
     def _open(self, part: Part) -> AbstractContextManager[BinaryIO]:
         if part.archived is None:
@@ -137,9 +135,10 @@ class FileSource(Source):
         return self._collection.archive(part.archived.url).open(part.archived.path, part.archived.version)
 
     def _count(self, part: Part, code: UserCode) -> int:
+        file = InputFile(part.source, 0, partial(self._open, part))
         try:
             with self._open(part) as stream:
-                return sum(chunk.records for chunk in read_chunks(stream, part.source, 0, read_options(self.run, code)))
+                return sum(chunk.records for chunk in read_chunks(stream, file, read_options(self.run, code)))
         except FileFault:
             return 0
 

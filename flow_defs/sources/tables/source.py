@@ -15,8 +15,9 @@ from flow_defs.records.arrival import Arrival, Piece, Pieces
 from flow_defs.records.batch import LINE, PART, TextBatch
 from flow_defs.records.stored import Blob, Part
 from flow_defs.services import Services
+from flow_defs.sources.findings import Findings
 from flow_defs.sources.owed import next_owed, owed_loads, redo
-from flow_defs.sources.source import Findings, Selection, Source, Unit
+from flow_defs.sources.source import Selection, Source, Unit
 from flow_defs.sources.tables.changes import Changes, Position, VersionGoneError, column_of
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError, plural, some

@@ -12,8 +12,9 @@ from flow_defs.records.arrival import Piece, Pieces
 from flow_defs.records.batch import LINE, PART
 from flow_defs.records.rejects import TIME
 from flow_defs.records.stored import Part
+from flow_defs.sources.findings import Findings
 from flow_defs.sources.grouping import keeps_parts_apart, read_options
-from flow_defs.sources.source import Findings, Selection, Source, Unit
+from flow_defs.sources.source import Selection, Source, Unit
 from flow_defs.sources.topics.messages import arrivals
 from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, open_consumer
 from flow_defs.sources.topics.ranges import Ranges

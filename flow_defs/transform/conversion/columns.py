@@ -21,12 +21,20 @@ _CONVERTERS = {
     "bool": BOOLEANS,
     "json": DOCUMENTS,
 }
+_SPACES = " \t\r\n\u00a0\u202f"
 _FEW_TEXTS = 32
 # A second thread with the same words waits for the answer, and does not work it out again.
 _FEW_LOCK = threading.Lock()
 LONG_COLUMN = 100_000
-# A column's values, and its faults in frames of FAULT_SCHEMA.
-Reading = tuple[pl.Series, list[pl.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Reading:
+    values: pl.Series
+    # Frames of FAULT_SCHEMA.
+    faults: list[pl.DataFrame]
+    # For each convention that the field leaves open ("." or ",", "day" or "month" first), true where a value shows it.
+    conventions: dict[str, pl.Series]
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,23 @@ class Tidying:
 
 
 def spelling_of(field: SchemaField, semicolons: bool = False) -> Spelling:
-    return Spelling(field.type, field.format, field.timezone, field.decimal_mark, semicolons)
+    return Spelling(field.type, field.format or (), field.timezone, field.decimal_mark, semicolons)
+
+
+def stripped(column: Column, characters: str | None, tidying: Tidying) -> Column:
+    """Without a field's `strip` at the ends of its text. A sign or bracket outside those stays: -£5 is -5."""
+    if not characters:
+        return column
+    text = pl.col("text")
+    is_number = _CONVERTERS.get(kind_of(column.spelling.type)) is NUMBERS
+    ends = characters + (_SPACES if tidying.trim or is_number else "")
+    bare = text.str.strip_chars(ends)
+    if is_number:
+        some = f"(?:{'|'.join(map(pl.escape_regex, ends))})+"
+        bare = bare.str.replace(f"^([-+(]){some}", "${1}").str.replace(f"{some}([-+)])$", "${1}")
+    untouched = tidying.tidy(text).is_null() | (False if column.native is None else pl.lit(column.native))
+    result = column.text.to_frame("text").select(pl.when(untouched).then(text).otherwise(bare))
+    return replace(column, text=result.to_series().alias(column.text.name))
 
 
 def iso(spelling: Spelling) -> Spelling:
@@ -68,21 +92,23 @@ def read_columns(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
     readings = iter(_read([part for parts in split for part in parts], tidying))
     merged = []
     for parts in split:
-        values, faults = next(readings)
+        written = next(readings)
         for _ in parts[1:]:
-            more_values, more_faults = next(readings)
-            values, faults = values.fill_null(more_values), faults + more_faults
-        merged.append((values, faults))
+            typed = next(readings)
+            written = Reading(
+                written.values.fill_null(typed.values), written.faults + typed.faults, written.conventions
+            )
+        merged.append(written)
     return merged
 
 
 def _by_spelling(column: Column) -> list[Column]:
     text, spelling, native = column.text, column.spelling, column.native
-    if native is None or not (spelling.format or spelling.decimal_mark == "," or spelling.semicolons):
+    if native is None or not (spelling.formats or spelling.decimal_mark == "," or spelling.semicolons):
         return [column]
-    if spelling.format:
+    if spelling.formats:
         # A number is no date, so it is for `format` to say what 20260131 or 1769817600 means.
-        native = native & ~text.str.contains(r"^-?[0-9.]+$").fill_null(False)
+        native = native & ~text.str.contains(r"^-?[0-9.]+(?:[eE][+-]?[0-9]+)?$").fill_null(False)
     return [Column(text.set(native, None), spelling), Column(text.set(~native, None), iso(spelling))]
 
 
@@ -91,11 +117,18 @@ def _read(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
     texts = pl.DataFrame([column.text.alias(str(at)) for at, column in enumerate(columns)])
     expressions = [_quick(pl.col(str(at)), column, tidying).alias(str(at)) for at, column in enumerate(columns)]
     # In a step of its own: inside the test for null, Polars would strip each value twice.
-    stripped = pl.col([str(at) for at, c in enumerate(columns) if tidying.trim and c.spelling.type == "string"])
-    quick = texts.lazy().with_columns(stripped.str.strip_chars()).select(expressions).collect(engine="in-memory")
+    trimmed = pl.col([str(at) for at, c in enumerate(columns) if tidying.trim and c.spelling.type == "string"])
+    quick = texts.lazy().with_columns(trimmed.str.strip_chars()).select(expressions).collect(engine="in-memory")
     return [
         _mend(values.alias(column.text.name), column, tidying) for column, values in zip(columns, quick, strict=True)
     ]
+
+
+def _conventions_in(values: pl.Series, column: Column) -> dict[str, pl.Series]:
+    """Of what the quick path has read."""
+    converter = _CONVERTERS.get(kind_of(column.spelling.type))
+    mark = converter and converter.assumed_mark(_sample_of(column.text), column.spelling)
+    return {mark: column.text.str.contains(mark, literal=True) & values.is_not_null()} if mark else {}
 
 
 def _quick(text: pl.Expr, column: Column, tidying: Tidying) -> pl.Expr:
@@ -135,8 +168,9 @@ def _outcomes_of_few(texts: frozenset[str], spelling: Spelling) -> pl.DataFrame:
 
 def _mend(values: pl.Series, column: Column, tidying: Tidying) -> Reading:
     spelling, name = column.spelling, column.text.name
+    conventions = _conventions_in(values, column)
     if spelling.type == "string" or values.null_count() == column.text.null_count():
-        return values, []
+        return Reading(values, [], conventions)
     text = pl.col("text")
     missed = pl.DataFrame({"text": column.text, "value": values}).with_row_index("row")
     missed = missed.filter(pl.col("value").is_null() & (text != "" if tidying.by_hand else text.is_not_null()))
@@ -145,7 +179,7 @@ def _mend(values: pl.Series, column: Column, tidying: Tidying) -> Reading:
         # Spaces are never part of a number or a date, and an empty cell is not one, whatever `trim` and `null_values`.
         missed = missed.with_columns(text.str.strip_chars()).filter(text != "")
     if missed.is_empty():
-        return values, []
+        return Reading(values, [], conventions)
     converter = _CONVERTERS[kind_of(spelling.type)]
     distinct = missed["text"].unique()
     if len(distinct) <= _FEW_TEXTS and distinct.str.len_bytes().sum() <= _FEW_TEXTS * 64:
@@ -156,8 +190,17 @@ def _mend(values: pl.Series, column: Column, tidying: Tidying) -> Reading:
     missed = missed.join(outcomes, on="text", maintain_order="left")
     if outcomes["value"].count():
         values = values.clone().scatter(missed["row"], missed["value"])
+    for shown in outcomes.get_column("convention", default=pl.Series()).drop_nulls().unique():
+        flags = conventions.get(shown, pl.repeat(False, len(values), eager=True))
+        conventions[shown] = flags.scatter(missed.filter(convention=shown)["row"], True)
     messages = {code: converter.message(code, spelling) for code in outcomes["code"].drop_nulls().unique()}
     if not messages:
-        return values, []
-    message = pl.col("code").replace_strict(messages).alias("message")
-    return values, [missed.drop_nulls("code").select("row", pl.lit(name).alias("field"), "code", message)]
+        return Reading(values, [], conventions)
+    code = pl.col("code")
+    faults = missed.drop_nulls("code").select(
+        "row",
+        field=pl.lit(name),
+        code=code.replace_strict({variant: variant.partition("/")[0] for variant in messages}),
+        message=code.replace_strict(messages),
+    )
+    return Reading(values, [faults], conventions)

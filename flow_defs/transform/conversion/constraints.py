@@ -20,8 +20,8 @@ def typed_setting(texts: tuple[str, ...], field: SchemaField) -> pl.Series:
     if field.decimal_mark == ",":
         # Or 1,250 would be a thousand and more.
         columns[0] = Column(text.set(text.str.contains(",", literal=True), None), iso(spelling))
-    (by_iso, _), (by_field, _) = read_columns(columns, Tidying(trim=False, null_values=(), by_hand=False))
-    values = by_iso.fill_null(by_field)
+    by_iso, by_field = read_columns(columns, Tidying(trim=False, null_values=(), by_hand=False))
+    values = by_iso.values.fill_null(by_field.values)
     if values.has_nulls():
         raise UsageError(f"'{texts[values.is_null().arg_true()[0]]}' is not a value of the type {field.type}")
     return values

@@ -8,7 +8,7 @@ import polars as pl
 from flow_defs.records.batch import FAULT_SCHEMA, TextBatch, faults_where
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Content
-from flow_defs.transform.conversion.columns import Column, Tidying, read_columns, spelling_of
+from flow_defs.transform.conversion.columns import Column, Tidying, read_columns, spelling_of, stripped
 from flow_defs.transform.conversion.constraints import violations
 from flow_defs.transform.conversion.outcome import Spelling
 
@@ -19,19 +19,30 @@ class Converted:
     values: pl.DataFrame
     # FAULT_SCHEMA: one row for each bad value, by row and then in the schema's order.
     faults: pl.DataFrame
+    # By field and convention: true where a written value shows it.
+    conventions: dict[tuple[str, str], pl.Series]
+
+
+def columns_of(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> tuple[list[Column], Tidying]:
+    tidying = Tidying(content.trim, tuple(word for word in content.null_values if word not in batch.settled_nulls))
+    given = batch.values.to_dict()
+    columns = []
+    for name, field in fields.items():
+        text = given[name] if name in given else pl.Series(name, dtype=pl.String).clear(batch.places.height)
+        column = Column(text, spelling_of(field, batch.semicolons), batch.native.get(name))
+        columns.append(stripped(column, field.strip, tidying))
+    return columns, tidying
 
 
 def convert(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> Converted:
-    tidying = Tidying(content.trim, content.null_values)
-    given = batch.values.to_dict()
-    nothing = pl.Series(dtype=pl.String).clear(0 if given.keys() >= fields.keys() else batch.places.height)
-    columns = [
-        Column(given.get(name, nothing).alias(name), spelling_of(field, batch.semicolons), batch.native.get(name))
-        for name, field in fields.items()
-    ]
-    typed, found = [], []
-    for column, (values, faults) in zip(columns, read_columns(columns, tidying), strict=True):
+    columns, tidying = columns_of(batch, fields, content)
+    given = set(batch.values.columns)
+    typed, found, conventions = [], [], {}
+    for column, reading in zip(columns, read_columns(columns, tidying), strict=True):
         name, field = column.text.name, fields[column.text.name]
+        values, faults = reading.values, reading.faults
+        for convention, shown in reading.conventions.items():
+            conventions[name, convention] = shown if column.native is None else shown & ~column.native
         if batch.unreadable.height:
             faults = [batch.unreadable.filter(pl.col("field") == name), *faults]
         # An optional column that is not there has no value to require.
@@ -45,14 +56,14 @@ def convert(batch: TextBatch, fields: Mapping[str, SchemaField], content: Conten
                 values = values.clone().scatter(first["row"].sort(), None)
             found.append(first)
         typed.append(values)
-    return Converted(pl.DataFrame(typed), _in_order(found))
+    return Converted(pl.DataFrame(typed), _in_order(found), conventions)
 
 
 def convert_text(text: pl.Series, column_type: str) -> tuple[pl.Series, pl.DataFrame]:
     """Values and faults for what a program wrote: nothing is trimmed or taken for null, and the mark is a dot."""
     column = Column(text.cast(pl.String), Spelling(column_type, decimal_mark="."))
-    [(values, faults)] = read_columns([column], Tidying(trim=False, null_values=(), by_hand=False))
-    return values, _in_order(faults)
+    [reading] = read_columns([column], Tidying(trim=False, null_values=(), by_hand=False))
+    return reading.values, _in_order(reading.faults)
 
 
 def _in_order(faults: list[pl.DataFrame]) -> pl.DataFrame:

@@ -51,6 +51,9 @@ DATES = (
 SHORT_YEAR = r"^(?:[0-9]{1,2}(?:[-/. ]+[0-9]{1,2}|[-/. ]*[a-z]{3,9})|[a-z]{3,9} [0-9]{1,2},?)[-/. ]+[0-9]{2}(?:$|[ t,])"
 BARE_NUMBER = "^-?[0-9]+(?:[.,][0-9]+)?$"
 
+# Named here, and read in `serials`.
+SERIAL_FORMATS = ("epoch_seconds", "epoch_millis", "epoch_micros", "epoch_days", "excel_serial")
+
 _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%D": "%m/%d/%y", "%R": "%H:%M"}
 _NUMBERS = {
     "m": "month",
@@ -103,6 +106,8 @@ def says_utc(date_format: str) -> bool:
 @lru_cache(maxsize=256)
 def pattern_of(date_format: str) -> str:
     """Raises ValueError for a format that cannot give an exact date."""
+    if "%" not in date_format:
+        raise ValueError(f"write it with directives, such as %d/%m/%Y, or choose from {', '.join(SERIAL_FORMATS)}")
     tokens = _tokens(date_format)
     directives = [directive for directive, _, _ in tokens]
     parts = []

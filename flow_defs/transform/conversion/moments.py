@@ -12,6 +12,7 @@ import polars as pl
 from flow_defs.records.dtypes import polars_type
 from flow_defs.transform.conversion import date_patterns as patterns
 from flow_defs.transform.conversion.outcome import TEXT, Converter, Spelling, first_code, in_ascii, only_sound
+from flow_defs.transform.conversion.serials import EPOCH_MICROSECONDS, serial_times
 
 _SECOND = 1_000_000
 _DAY = 86_400 * _SECOND
@@ -26,9 +27,7 @@ _PARTS = ("year", "short_year", "month", "day", "day_of_year", "first", "next", 
 _TIME_PARTS = ("hour", "minute", "second", "fraction", "half", "zone")
 
 
-def _quick_format(sample: str, spelling: Spelling) -> str:
-    if spelling.format:
-        return spelling.format
+def _iso_format(sample: str) -> str:
     iso = _ISO.fullmatch(sample)
     if not iso:
         return "%Y-%m-%d"
@@ -37,7 +36,26 @@ def _quick_format(sample: str, spelling: Spelling) -> str:
 
 
 def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
-    date_format = _quick_format(sample, spelling)
+    formats = spelling.formats or (_iso_format(sample),)
+    if any(date_format in patterns.SERIAL_FORMATS for date_format in formats):
+        return _quick_serial(text, spelling)
+    if len(formats) == 1:
+        return _quick_in(text, formats[0], spelling)
+    # Only what no other format could read.
+    readers = pl.sum_horizontal(text.str.contains(f"(?i){patterns.pattern_of(one)}") for one in formats)
+    return pl.when(readers == 1).then(pl.coalesce(_quick_in(text, one, spelling) for one in formats))
+
+
+def _quick_serial(text: pl.Expr, spelling: Spelling) -> pl.Expr:
+    step = EPOCH_MICROSECONDS.get(spelling.formats[0]) if len(spelling.formats) == 1 else None
+    if step is None or spelling.type != "timestamp":
+        return pl.repeat(None, pl.len(), dtype=polars_type(spelling.type))
+    count = text.cast(pl.Int64, strict=False)
+    instant: pl.Expr = pl.when(count.is_between(_FIRST // step, _LAST // step)).then(count) * step
+    return instant.cast(polars_type("timestamp"))
+
+
+def _quick_in(text: pl.Expr, date_format: str, spelling: Spelling) -> pl.Expr:
     guard = patterns.fixed_width_guard(date_format)
     has_offset = "%:z" in date_format
     nothing = pl.repeat(None, pl.len(), dtype=polars_type(spelling.type))
@@ -47,7 +65,7 @@ def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
         return nothing
     # Polars would take 26 for a year, and the 60th second for the next minute.
     sure = text.str.contains(guard)
-    in_utc = patterns.says_utc(date_format) or (not spelling.format and date_format.endswith("+00"))
+    in_utc = patterns.says_utc(date_format) or (not spelling.formats and date_format.endswith("+00"))
     if spelling.is_long and _PLAIN_ISO.fullmatch(date_format) and (in_utc or spelling.timezone in (None, "UTC")):
         from flow_defs.transform.conversion.iso_digits import read_iso
 
@@ -68,14 +86,34 @@ def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
 
 def _thorough(texts: pl.Series, spelling: Spelling) -> pl.DataFrame:
     text = texts.to_frame("text").select(in_ascii(TEXT).str.to_lowercase()).to_series()
-    if spelling.format:
-        parts = _take_apart(text, [patterns.pattern_of(spelling.format)], (*_PARTS, *_TIME_PARTS))
-        if patterns.says_utc(spelling.format):
-            parts = parts.with_columns(pl.col("zone").fill_null("z"))
+    readings = [_read(text, date_format, spelling) for date_format in spelling.formats or (None,)]
+    return readings[0] if len(readings) == 1 else _agreed(readings)
+
+
+def _read(text: pl.Series, date_format: str | None, spelling: Spelling) -> pl.DataFrame:
+    if date_format in patterns.SERIAL_FORMATS:
+        frame = serial_times(text, date_format, spelling.type)
     else:
-        parts = _take_apart_freely(text)
-    frame = _local_times(parts.with_columns(text), spelling)
-    return only_sound(_dates(frame) if spelling.type == "date" else _instants(frame, spelling.timezone))
+        parts = _take_apart_by(text, date_format) if date_format else _take_apart_freely(text)
+        frame = _local_times(parts.with_columns(text), spelling)
+    outcomes = only_sound(_dates(frame) if spelling.type == "date" else _instants(frame, spelling.timezone))
+    return outcomes if date_format else outcomes.with_columns(frame["convention"])
+
+
+def _agreed(readings: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """The one value that the formats give. Without any, the code is that of the first format which fits the text."""
+    values = [pl.lit(reading["value"]) for reading in readings]
+    codes = [pl.lit(reading["code"]) for reading in readings]
+    value = pl.coalesce(values)
+    differ = pl.any_horizontal(other != value for other in values)
+    telling = pl.coalesce(*(pl.when(~code.str.starts_with("invalid")).then(code) for code in codes), codes[0])
+    code = pl.when(differ).then(pl.lit("ambiguous_date/formats")).when(value.is_null()).then(telling)
+    return only_sound(pl.select(value=value, code=code))
+
+
+def _take_apart_by(text: pl.Series, date_format: str) -> pl.DataFrame:
+    parts = _take_apart(text, [patterns.pattern_of(date_format)], (*_PARTS, *_TIME_PARTS))
+    return parts.with_columns(pl.col("zone").fill_null("z")) if patterns.says_utc(date_format) else parts
 
 
 def _take_apart(text: pl.Series, choices: Sequence[str], names: Sequence[str]) -> pl.DataFrame:
@@ -152,12 +190,13 @@ def _local_times(parts: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
         pl.col("zone").is_not_null() & pl.col("offset").is_null(),
     )
     unmatched = ~pl.col("matched")
-    unformatted = unmatched & (spelling.format is None)
+    unformatted = unmatched & (not spelling.formats)
     from_epoch = _number("epoch") * _SECOND + pl.when(epoch.str.starts_with("-")).then(-time).otherwise(time)
     return frame.select(
         first_code(
             (unformatted & TEXT.str.contains(patterns.BARE_NUMBER), "number_as_date"),
             (unformatted & TEXT.str.contains(patterns.SHORT_YEAR), "ambiguous_year"),
+            (unmatched & ~TEXT.str.contains("[0-9]"), f"invalid_{spelling.type}/word"),
             (unmatched, f"invalid_{spelling.type}"),
             ((first != second) & first.is_between(1, 12) & second.is_between(1, 12), "ambiguous_date"),
             (impossible, "impossible_date"),
@@ -165,6 +204,9 @@ def _local_times(parts: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
         ),
         local=pl.coalesce(from_epoch, date * _DAY + time),
         offset=pl.when(epoch.is_not_null()).then(0).otherwise("offset"),
+        convention=pl.when(~unmatched & ~impossible.fill_null(False) & (pl.max_horizontal(first, second) > 12)).then(
+            pl.when(first > 12).then(pl.lit("day")).otherwise(pl.lit("month"))
+        ),
     )
 
 
@@ -226,7 +268,9 @@ _MESSAGES = {
     'Set `format` on the field, such as "%d/%m/%Y" or "%m/%d/%Y".',
     "ambiguous_year": 'this date has a two-digit year. Set `format` on the field, such as "%d/%m/%y".',
     "number_as_date": "a bare number could count days or seconds, or run the parts of a date together. "
-    'Set `format` on the field, such as "%s" or "%d%m%Y"; a spreadsheet\'s serial number must be formatted as a date.',
+    "Set `format` on the field: epoch_seconds, epoch_millis, epoch_micros or epoch_days since 1970, "
+    'excel_serial, or the order of its digits, such as "%d%m%Y".',
+    "ambiguous_date/formats": "two of the field's formats read this as different dates. Take one out of `format`.",
     "impossible_date": "there is no such day or time. Check the field's `format`; "
     "if it means no value, list it in content.null_values.",
     "out_of_range": "this lies outside the years 1 to 9999.",
@@ -243,12 +287,12 @@ def _message(code: str, spelling: Spelling) -> str:
         return "this has a time of day, which a date would lose. Give the field the `type` timestamp."
     if code == "inexact":
         return "this is finer than a microsecond, which a timestamp would lose. Give the field the `type` string."
-    if spelling.format:
-        return f'this is not a {spelling.type} in the field\'s `format`, "{spelling.format}".'
-    return (
-        f"this is not a {spelling.type} in a known spelling. Set `format` on the field; "
-        "if it means no value, list it in content.null_values."
-    )
+    if code.endswith("/word"):
+        return f"this is not a {spelling.type}. If it means no value, list it in content.null_values."
+    if spelling.formats:
+        formats = " or ".join(f'"{date_format}"' for date_format in spelling.formats)
+        return f"this is not a {spelling.type} in the field's `format`, {formats}."
+    return f"this is not a {spelling.type} in a known spelling. Set `format` on the field."
 
 
 MOMENTS = Converter(_quick, _thorough, _message)

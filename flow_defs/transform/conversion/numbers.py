@@ -12,14 +12,28 @@ _EXPONENT = "(?:[eE][+-]?[0-9]+)?"
 # The dot could as well group thousands.
 _GROUP_OR_FRACTION = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 _NOT_FINITE = r"^(?i:[+-]?(?:nan|inf|infinity))$"
+# One number with something else before or after it: $5, 5%, ="007".
+_NUMBER = "[0-9](?:[0-9., ']*[0-9])?"
+_OTHER = r"[^0-9]*[^0-9.,+() '-][^0-9]*"
+_WRAPPED = f"^(?:{_OTHER}{_NUMBER}[^0-9]*|[^0-9]*{_NUMBER}{_OTHER})$"
 _INT_DIGITS = 19
 _LARGEST_EXACT_FLOAT = 2.0**53
 
 
+def _is_plain_int(sample: str, spelling: Spelling) -> bool:
+    return spelling.type == "int" and "." not in sample and "," not in sample
+
+
+def _assumed_mark(sample: str, spelling: Spelling) -> str | None:
+    if spelling.decimal_mark or _is_plain_int(sample, spelling):
+        return None
+    return "," if "," in sample else "."
+
+
 def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
-    if spelling.type == "int" and "." not in sample and "," not in sample:
+    if _is_plain_int(sample, spelling):
         return text.cast(pl.Int64, strict=False)
-    comma = spelling.decimal_mark == "," or (spelling.decimal_mark is None and "," in sample)
+    comma = "," in (spelling.decimal_mark, _assumed_mark(sample, spelling))
     if spelling.type == "float":
         whole, fraction = "[0-9]{1,15}", "[0-9]{1,30}"
     else:
@@ -44,8 +58,8 @@ def _written_with(mark: str, group: str) -> str:
 
 def _thorough(texts: pl.Series, spelling: Spelling) -> pl.DataFrame:
     frame = _with_dot(texts.to_frame("text"), spelling)
-    frame = _floats(frame) if spelling.type == "float" else _exact(frame, spelling.type)
-    return only_sound(frame)
+    numbers = _floats(frame) if spelling.type == "float" else _exact(frame, spelling.type)
+    return only_sound(numbers.with_columns(frame["convention"]))
 
 
 def _with_dot(frame: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
@@ -64,9 +78,21 @@ def _with_dot(frame: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
     in_doubt = dot & comma & TEXT.str.contains("[,.]" if spelling.semicolons else ",")
     by_dot = TEXT.str.replace_many({",": "", " ": "", "'": ""})
     by_comma = TEXT.str.replace_many({".": "", " ": "", "'": "", ",": "."})
+    is_invalid = ~dot & ~comma
+    has_other_mark = TEXT.str.contains(_written_with(".", ",")) | TEXT.str.contains(_written_with(",", "."))
+    # 1.250 counts as a fraction, which is how it is read; 1,250 is never read without a `decimal_mark`.
+    shows_dot = dot & pl.when(comma).then(TEXT.str.contains(".", literal=True)).otherwise(True)
+    shown = pl.when(shows_dot).then(pl.lit(".")).when(comma & ~dot).then(pl.lit(","))
     return frame.select(
         "text",
-        first_code((~dot & ~comma, "invalid_number"), (in_doubt, "ambiguous_number")),
+        first_code(
+            (is_invalid & has_other_mark, "invalid_number/mark") if spelling.decimal_mark else (pl.lit(False), ""),
+            (is_invalid & TEXT.str.contains(_WRAPPED), "invalid_number/wrapped"),
+            (is_invalid & ~TEXT.str.contains("[0-9]"), "invalid_number/word"),
+            (is_invalid, "invalid_number"),
+            (in_doubt, "ambiguous_number"),
+        ),
+        convention=pl.when(TEXT.str.contains("[0-9]") & (spelling.decimal_mark is None)).then(shown),
         plain=pl.when(dot).then(by_dot).when(comma).then(by_comma),
     )
 
@@ -130,8 +156,13 @@ def _message(code: str, spelling: Spelling) -> str:
     if code == "inexact":
         places = "a fraction" if kind == "int" else "more decimal places"
         return f"the number has {places}, which {spelling.type} would lose. Give the field a `type` that holds it."
-    written = f" written with the field's decimal_mark '{spelling.decimal_mark}'" if spelling.decimal_mark else ""
-    return f"this is not a number{written}. If it means no value, list it in content.null_values."
+    if code == "invalid_number/mark":
+        return f"this is not a number written with the field's `decimal_mark`, '{spelling.decimal_mark}'."
+    if code == "invalid_number/wrapped":
+        return "this number has other characters around it. If they can go, list them in the field's `strip`."
+    if code == "invalid_number/word":
+        return "this is not a number. If it means no value, list it in content.null_values."
+    return "this is not a number."
 
 
-NUMBERS = Converter(_quick, _thorough, _message)
+NUMBERS = Converter(_quick, _thorough, _message, _assumed_mark)

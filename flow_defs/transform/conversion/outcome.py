@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import polars as pl
+import polars.selectors as cs
 
 TEXT = pl.col("text")
 _FULL_WIDTH = {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}
@@ -24,7 +25,7 @@ class Spelling:
     """What is known about how a field's values are written."""
 
     type: str
-    format: str | None = None
+    formats: tuple[str, ...] = ()
     timezone: str | None = None
     decimal_mark: Literal[".", ","] | None = None
     semicolons: bool = False
@@ -36,9 +37,12 @@ class Spelling:
 class Converter:
     # From the text and a sample of it. The sample may change what is quick, never what is read.
     quick: Callable[[pl.Expr, str, Spelling], pl.Expr]
-    # From trimmed text without nulls, to the columns `value` and `code`.
+    # From trimmed text without nulls, to the columns `value`, `code` and, if it tells them apart, `convention`.
+    # After a slash, a code may say which of several messages it gets.
     thorough: Callable[[pl.Series, Spelling], pl.DataFrame]
     message: Callable[[str, Spelling], str]
+    # The decimal mark that `quick` takes from a sample, if the field leaves that open.
+    assumed_mark: Callable[[str, Spelling], str | None] = lambda sample, spelling: None
 
 
 def in_ascii(text: pl.Expr) -> pl.Expr:
@@ -51,4 +55,6 @@ def first_code(*checks: tuple[pl.Expr, str]) -> pl.Expr:
 
 
 def only_sound(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.select(pl.when(pl.col("code").is_null()).then("value").alias("value"), "code")
+    return frame.select(
+        pl.when(pl.col("code").is_null()).then("value").alias("value"), "code", cs.matches("^convention$")
+    )

@@ -2,14 +2,15 @@
 
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.problems import UsageError
-from flow_defs.transform.conversion.date_patterns import pattern_of
+from flow_defs.transform.conversion.date_patterns import SERIAL_FORMATS, pattern_of
 
 
 def check_field(name: str, field: SchemaField) -> list[tuple[str, str]]:
     """The setting and the message for each mistake."""
-    if field.format is not None:
+    for date_format in field.format or ():
         try:
-            pattern_of(field.format)
+            if date_format not in SERIAL_FORMATS:
+                pattern_of(date_format)
         except ValueError as error:
             return [("format", f"the format of {name} cannot be used: {error}")]
     found = []

@@ -19,8 +19,8 @@ PARTS = st.tuples(YEAR, PAIR, PAIR, PAIR, PAIR, PAIR) | st.datetimes().map(
 
 
 def reading(texts, spelling):
-    [(values, faults)] = read_columns([Column(pl.Series("f", texts, pl.String), spelling)], Tidying(True, ("",)))
-    return values.dtype, values.to_physical().to_list(), [frame.rows() for frame in faults]
+    [read] = read_columns([Column(pl.Series("f", texts, pl.String), spelling)], Tidying(True, ("",)))
+    return read.values.dtype, read.values.to_physical().to_list(), [frame.rows() for frame in read.faults]
 
 
 @settings(max_examples=60)

@@ -1,0 +1,274 @@
+"""Where a table's header, records and footer are, judged by their looks. What cannot be told is asked."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+from statistics import median_low
+
+from flow_defs.cli.drafting.rows import Row, Rows
+from flow_defs.formats import looks
+from flow_defs.formats.footer import is_control_line
+from flow_defs.formats.header import YEAR, is_underline
+from flow_defs.formats.row_form import Cells, RowForm
+from flow_defs.records.batch import FileFault
+from flow_defs.spec.runtime import Csv
+
+_HEADER_WORDS = re.compile(
+    r"(?<![a-z])(?:id|key|code|name|surname|type|kind|category|status|date|time|amount|price|qty|quantity|value|number"
+    r"|city|country|region|address|email|phone|description|label|note|comment|field|column)s?(?![a-z])"
+)
+_IN_BRACKETS = re.compile(r"\[.*\]|\(.*\)")
+_WORDS_FOR_BOOL = ("true", "false", "yes", "no")
+
+
+class Question(FileFault):
+    """The file has two readings. The message says what to pass for each."""
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    # Empty names if there is no header.
+    names: list[str]
+    # The columns that hold anything.
+    used: set[int]
+    has_header: bool
+    # The line of the header, or else of the first record.
+    top: int
+    skip_after_header: int = 0
+    skip_footer: int = 0
+    is_underlined: bool = False
+
+
+def layout_of(rows: Rows, csv: Csv) -> TableLayout:
+    """`csv` has the settings that the user made, which are not questioned."""
+    table = _Table(rows.first, csv)
+    top, has_header = table.top()
+    below = [row for row in rows.first if row.line > top.line or (row is top and not has_header)]
+    is_underlined = has_header and bool(below) and is_underline(below[0].cells, top.cells)
+    subheadings = 0
+    if has_header and below and not is_underlined and "skip_after_header" not in csv.model_fields_set:
+        subheadings = below[0].line - top.line if table.is_units(below[0]) else 0
+    footer = table.footer([row for row in rows.last if row.line > top.line], len(below))
+    body = [row for row in below if not footer or row.line < footer[0].line]
+    return TableLayout(
+        names=top.cells if has_header else [""] * _usual_width(body),
+        used={at for row in body for at in table.form.filled(row.cells)},
+        has_header=has_header,
+        top=top.line,
+        skip_after_header=subheadings,
+        skip_footer=rows.end - footer[0].line + 1 if footer else 0,
+        is_underlined=is_underlined,
+    )
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda width: (widths[width], width))
+    has_trailing_separator = all(len(row.cells) == width > 1 and not row.cells[-1].strip() for row in rows)
+    return width - has_trailing_separator
+
+
+def _kind_of(texts: Sequence[str]) -> str:
+    if not texts:
+        return "text"
+    tests = {"number": looks.is_number, "date": looks.is_date, "bool": lambda text: text.lower() in _WORDS_FOR_BOOL}
+    # The upper half may be mostly headings.
+    for some in (texts, texts[len(texts) // 2 :]):
+        for kind, test in tests.items():
+            if 2 * sum(map(test, some)) >= len(some):
+                return kind
+    return "text"
+
+
+def _header_words(cells: Cells) -> int:
+    return sum(bool(_HEADER_WORDS.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", cell).lower())) for cell in cells)
+
+
+class _Table:
+    def __init__(self, rows: list[Row], csv: Csv) -> None:
+        self._rows = rows
+        self._csv = csv
+        filled = [RowForm(()).filled(row.cells) for row in rows]
+        is_one_column = len({at for values in filled for at in values}) == 1
+        # Without titles and footnotes.
+        tabular = [(row, values) for row, values in zip(rows, filled, strict=True) if len(values) > 1 or is_one_column]
+        tabular = tabular or list(zip(rows, filled, strict=True))
+        self._body = [row for row, _ in tabular]
+        self._usual_fill = median_low(len(values) for _, values in tabular)
+        # The first of them may be the header.
+        below = [values for _, values in tabular[1:] or tabular][:200]
+        kinds = []
+        for at in range(max(at for values in filled for at in values) + 1):
+            texts = [values[at] for values in below if at in values and values[at].lower() not in looks.NULL_WORDS]
+            kinds.append(_kind_of(texts) if any(at in values for _, values in tabular) else "")
+        self.form = RowForm(tuple(kinds), pads=True)
+        self._typed = [at for at, kind in enumerate(kinds) if kind not in ("", "text")]
+
+    def top(self) -> tuple[Row, bool]:
+        """The header; or, with False, the first record."""
+        stated = self._csv.header if "header" in self._csv.model_fields_set else None
+        if stated is not None and "skip_rows" in self._csv.model_fields_set:
+            return self._rows[0], stated
+        if stated is False:
+            return next(
+                (row for row in self._rows if self._could_be_data(row) or self._is_full(row)), self._rows[0]
+            ), False
+        heading = list(takewhile(lambda row: self._names_typed_columns(row) or self._is_title(row), self._rows))
+        if headers := [row for row in heading if self._names_typed_columns(row) and self._is_full_enough(row)]:
+            return max(headers, key=self._as_a_header), True
+        first = self._rows[len(heading)] if len(heading) < len(self._rows) else self._rows[0]
+        if stated or self._is_header(first):
+            return first, True
+        for row in heading:
+            if self._could_be_data(row):
+                raise _record_or_title(row)
+        return first, False
+
+    def is_units(self, row: Row) -> bool:
+        """For the row below the header."""
+        filled, (fits, misfits) = self.form.filled(row.cells), self.form.fit(row.cells)
+        if fits or not misfits or self._values(row):
+            return False
+        if all(map(_IN_BRACKETS.fullmatch, filled.values())):
+            return True
+        if misfits > 1 or (len(filled) == 1 < self._usual_fill):
+            raise Question(
+                f"line {row.line}, below the header, has words where the other rows have numbers or dates. Add "
+                "--set csv.skip_after_header=1 if it holds units or labels, or --set csv.skip_after_header=0 if it is "
+                "a record."
+            )
+        return False
+
+    def footer(self, last: list[Row], records: int) -> list[Row]:
+        def is_footer(row: Row) -> bool:
+            filled = list(self.form.filled(row.cells).values())
+            if self._usual_fill < 2 or any(map(looks.is_total_label, filled)):
+                return False
+            if len(filled) > 1 and len(row.cells) >= self.form.width:
+                return filled[0].endswith(":") and not self._could_be_data(row)
+            if len(filled) > 1 and is_control_line(row.cells, self.form, self._others(row), records):
+                return True
+            is_words = " " in filled[0] or looks.has_title_words(filled[0]) or not any(map(str.isalnum, filled[0]))
+            return is_words and not self._could_be_data(row)
+
+        footer = list(takewhile(is_footer, reversed(last)))[::-1]
+        return footer if len(footer) < len(last) or len(self._rows) > len(last) + 1 else []
+
+    def _others(self, row: Row) -> list[Cells]:
+        return [other.cells for other in self._body[1:200] if other.line != row.line and other.cells != row.cells]
+
+    def _could_be_data(self, row: Row) -> bool:
+        return self.form.could_be_record(row.cells, lambda: self._others(row))
+
+    def _is_full(self, row: Row) -> bool:
+        return len(self.form.filled(row.cells)) >= max(self._usual_fill, 2)
+
+    def _is_full_enough(self, row: Row) -> bool:
+        names = len(self.form.filled(row.cells)) + self._has_index_below(row)
+        return names >= min(2, self._usual_fill) and 2 * names >= self._usual_fill
+
+    def _is_title(self, row: Row) -> bool:
+        filled = list(self.form.filled(row.cells).values())
+        if self.form.named == 1:
+            is_set_off = all(other.line != row.line + 1 for other in self._rows)
+            return is_set_off and looks.has_title_words(filled[0])
+        if len(row.cells) == 1:
+            return True
+        is_label = len(filled) == 2 and filled[0].endswith(":") and not filled[1].endswith(":")
+        return (is_label or not self._is_full(row)) and not self._could_be_data(row)
+
+    def _values(self, row: Row) -> list[str]:
+        """Its numbers and dates. But a date above a column of numbers is that column's name."""
+        return [
+            text
+            for at, text in self.form.filled(row.cells).items()
+            if looks.is_number(text) or (looks.is_date(text) and self.form.kind_at(at) != "number")
+        ]
+
+    def _names_typed_columns(self, row: Row) -> bool:
+        values, (fits, misfits) = self._values(row), self.form.fit(row.cells)
+        are_years = all(map(YEAR.fullmatch, values))
+        if misfits:
+            return fits <= len(values) and (are_years or (len(values) > 1 and _count_up(values)))
+        return len(values) > 1 and are_years and not self._has_years_below(row)
+
+    def _has_years_below(self, row: Row) -> bool:
+        positions = [at for at, text in self.form.filled(row.cells).items() if YEAR.fullmatch(text)]
+        below = [cells[at].strip() for cells in self._others(row) for at in positions if at < len(cells)]
+        return 2 * sum(bool(YEAR.fullmatch(text)) for text in below) >= sum(map(bool, below))
+
+    def _has_index_below(self, row: Row) -> bool:
+        """pandas and R write row numbers in a first column that has no name."""
+        numbers = [other.cells[0].strip() for other in self._body if other.line > row.line]
+        return not row.cells[0].strip() and numbers[:1] in (["0"], ["1"]) and _count_up(numbers[:10])
+
+    def _as_a_header(self, row: Row) -> tuple[int, int, bool]:
+        filled = list(self.form.filled(row.cells).values())
+        return len(filled), _header_words(filled), not looks.has_title_words(filled[0]) and filled[0][-1] != ":"
+
+    def _is_header(self, row: Row) -> bool:
+        """For the first row that is no title, where it has no word above a typed column."""
+        filled, values, others = self.form.filled(row.cells), self._values(row), self._others(row)
+        fits, misfits = self.form.fit(row.cells)
+        has_codes = any(self._is_code(at, text, others) for at, text in filled.items())
+        is_record = bool(values or fits or has_codes) and not _header_words(row.cells) > len(filled) / 2
+        for later in self._body:
+            if later.line > row.line and later.cells != row.cells and self._is_a_better_header(later, row, is_record):
+                raise Question(
+                    f"line {later.line} looks like the header, and line {row.line} above it could be a record. "
+                    f"Move the header to the top; or add --set csv.skip_rows={later.line - 1} if no record is above "
+                    "it, or --set csv.header=false if the file has no header."
+                )
+        if is_record:
+            is_one_year = len(values) == 1 and YEAR.fullmatch(values[0]) and not self._has_years_below(row)
+            if misfits >= max(fits, 1) or is_one_year:
+                raise _header_or_record(row)
+            return False
+        if len(filled) == 1 < self._usual_fill and not self._has_index_below(row):
+            raise _record_or_title(row)
+        usually_filled = Counter(at for cells in others for at in self.form.filled(cells))
+        unnamed = {at for at, count in usually_filled.items() if 2 * count > len(others) and at not in filled}
+        comes_again = any(cells[at : at + 1] == [row.cells[at]] for cells in others for at in filled)
+        if unnamed - ({0} if self._has_index_below(row) else set()) or (
+            comes_again and _header_words(row.cells) < len(filled)
+        ):
+            raise _header_or_record(row)
+        return True
+
+    def _is_code(self, position: int, text: str, others: list[Cells]) -> bool:
+        """Such as P001 above P002, or one e-mail address above another."""
+
+        def pattern(text: str) -> str:
+            return "@" if "@" in text else re.sub(r"\d+", "9", text.strip())
+
+        below = (pattern(cells[position]) for cells in others if position < len(cells))
+        return pattern(text) != text and pattern(text) in below
+
+    def _is_a_better_header(self, later: Row, first: Row, first_is_record: bool) -> bool:
+        words = _header_words(later.cells)
+        if self._values(later) or not self._is_full(later):
+            return False
+        if first_is_record and self._typed:
+            return self.form.fit(later.cells).misfits == len(self._typed) and (words > 0 or len(self._typed) > 1)
+        return words > 0 and not _header_words(first.cells) and 2 * words >= len(self.form.filled(later.cells))
+
+
+def _count_up(texts: Sequence[str]) -> bool:
+    if not all(text.isdecimal() and len(text) < 20 for text in texts):
+        return False
+    return all(int(later) == int(earlier) + 1 for earlier, later in pairwise(texts))
+
+
+def _header_or_record(row: Row) -> Question:
+    return Question(
+        f"line {row.line} could be the header or a record. Add --set csv.header=true or --set csv.header=false."
+    )
+
+
+def _record_or_title(row: Row) -> Question:
+    return Question(
+        f"line {row.line} could be a title or a record with one value. Add --set csv.skip_rows={row.line} if it is a "
+        "title, or --set csv.header=false if the file has no header."
+    )

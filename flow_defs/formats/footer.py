@@ -1,0 +1,67 @@
+"""The lines below a table: its trailer, and what csv.skip_footer drops."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+from flow_defs.formats import looks
+from flow_defs.formats.input_file import InputFile
+from flow_defs.formats.options import ReadOptions
+from flow_defs.formats.row_form import Cells, RowForm
+from flow_defs.formats.totals import LAST_ROWS, RowsAbove, is_totals_row
+from flow_defs.records.batch import FileFault
+
+_RECORD_TYPE = re.compile("[TZF]|9+")
+
+
+class FooterLine(NamedTuple):
+    number: int
+    text: str
+    cells: Cells
+    # The file stops in the middle of this line, so it may be the start of a record.
+    is_unended: bool = False
+
+
+def skip_footer(
+    lines: Sequence[FooterLine], form: RowForm, above: RowsAbove, records: int, file: InputFile, options: ReadOptions
+) -> None:
+    """`lines` are those that are not blank, and `records` counts the rows above them."""
+    trailer = None
+    if options.complete.trailer:
+        trailer, lines = lines[-1] if lines else FooterLine(0, "", ()), lines[:-1]
+        # Before the lines above it are judged: without it, they are the file's last records.
+        file.check_control_line("trailer", trailer.text, options)
+    for line in lines:
+        if _is_ordinary_record(line, form, above, records):
+            advice = "Lower that setting, which counts the trailer too."
+            if trailer is None:
+                advice = "The file may be cut short. If that line is its trailer, describe it in complete.trailer."
+            raise FileFault(f"csv.skip_footer would drop line {line.number}, which looks like a record. {advice}")
+        file.skip(line.number, line.text)
+    if trailer:
+        file.skip(trailer.number, trailer.text)
+
+
+def _is_ordinary_record(line: FooterLine, form: RowForm, above: RowsAbove, records: int) -> bool:
+    neighbours = cache(lambda: list(islice(above.nearest(), LAST_ROWS)))
+    if len(line.cells) < form.width and not (line.is_unended or form.pads):
+        return False
+    if not form.with_padding().could_be_record(line.cells, neighbours):
+        return False
+    return not is_control_line(line.cells, form, neighbours(), records) and not is_totals_row(line.cells, form, above)
+
+
+def is_control_line(cells: Cells, form: RowForm, neighbours: Sequence[Cells], records: int) -> bool:
+    """Whether it starts with a word such as Total or TRAILER that no record has there, or just counts the records."""
+    filled = form.filled(cells)
+    # The count may take in the header and the trailer.
+    counts = [text for text in filled.values() if text.lstrip("0") in map(str, range(records, records + 3))]
+    if len(cells) == 1 < form.named:
+        return cells[0].strip().lstrip("0") == str(records)
+    for at, text in islice(filled.items(), 2):
+        is_label = looks.is_footer_label(text) or (at == 0 and _RECORD_TYPE.fullmatch(text) and set(counts) - {text})
+        if is_label and not any(row[at].strip() == text for row in neighbours if at < len(row)):
+            return True
+    return False

@@ -1,0 +1,166 @@
+"""What the records of a table look like, to tell them from titles, footers and headers.
+
+In doubt a line could be a record. That fails its file, where the other mistake would lose the line.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from flow_defs.formats import looks
+from flow_defs.formats.columns import Binding, fold
+from flow_defs.formats.options import ReadOptions
+from flow_defs.spec.column_types import kind_of
+
+Cells = Sequence[str]
+# Some of the table's records. They are split only if a line cannot be judged without them.
+Neighbours = Callable[[], Sequence[Cells]]
+
+_KINDS = {"int": "number", "float": "number", "decimal": "number", "timestamp": "date", "string": "text"}
+_LABEL = re.compile(r".*[:：]|# .*|sep=.?", re.DOTALL)
+
+
+class Fit(NamedTuple):
+    """How many of a row's values in typed columns look like their type, and how many do not."""
+
+    fits: int
+    misfits: int
+
+
+@dataclass(frozen=True)
+class RowForm:
+    # For each column: number, date, bool, json or text; or empty, if it has no name and nothing reads it.
+    kinds: tuple[str, ...]
+    # For each column, the folded names that a header may give it.
+    headings: tuple[frozenset[str], ...] = ()
+    null_values: frozenset[str] = frozenset()
+    # For each column, its field's `strip`.
+    strips: tuple[str, ...] = ()
+    # Whether a short row is a record too.
+    pads: bool = False
+    # Whether the header has a space after each separator.
+    is_spaced: bool = False
+
+    @staticmethod
+    def of(binding: Binding, options: ReadOptions, header: Cells = ()) -> "RowForm":
+        """`header` is the file's own, if the binding's names replace it."""
+        kinds = ["" if at in binding.nameless else "text" for at in range(len(binding.names))]
+        headings = [{fold(name)} if kind else set() for name, kind in zip(binding.names, kinds, strict=True)]
+        strips = [""] * len(kinds)
+        for name, at in binding.positions:
+            field = options.fields[name]
+            kinds[at], strips[at] = _KINDS.get(kind_of(field.type), field.type), field.strip or ""
+            headings[at].update(map(fold, (field.path or name, *field.aliases)))
+        for names, name in zip(headings, header, strict=False):
+            names.update(filter(None, [fold(name)]))
+        runtime = options.runtime
+        return RowForm(
+            tuple(kinds),
+            tuple(map(frozenset, headings)),
+            frozenset(word.strip() for word in runtime.content.null_values),
+            tuple(strips),
+            pads=runtime.csv.ragged == "pad",
+            is_spaced=_is_spaced(header or binding.names),
+        )
+
+    @cached_property
+    def width(self) -> int:
+        """Up to the last column that has a name."""
+        return max((at + 1 for at, kind in enumerate(self.kinds) if kind), default=0)
+
+    @cached_property
+    def named(self) -> int:
+        return sum(map(bool, self.kinds))
+
+    def with_padding(self) -> "RowForm":
+        return replace(self, pads=True)
+
+    def filled(self, cells: Cells) -> dict[int, str]:
+        """The values, by position."""
+        texts = (cell.strip() for cell in cells)
+        return {at: text for at, text in enumerate(texts) if text and text not in self.null_values}
+
+    def kind_at(self, position: int) -> str:
+        return self.kinds[position] if position < len(self.kinds) else ""
+
+    def fit(self, cells: Cells) -> Fit:
+        verdicts = []
+        for at, text in self.filled(cells).items():
+            if self.kind_at(at) not in ("", "text") and text.lower() not in looks.NULL_WORDS:
+                bare = text.strip(f"{self.strips[at]} ") if self.strips else text
+                verdicts.append(looks.is_of_kind(bare, self.kinds[at]))
+        return Fit(sum(verdicts), len(verdicts) - sum(verdicts))
+
+    def is_prose(self, cells: Cells) -> bool:
+        """A sentence or an address, whose commas are not separators."""
+        return _is_spaced(cells) and not self.is_spaced
+
+    def could_be_record(self, cells: Cells, neighbours: Neighbours) -> bool:
+        filled = self.filled(cells)
+        if not any(map(self.kind_at, filled)):
+            return False
+        fits, misfits = self.fit(cells)
+        first = min(filled)
+        if _LABEL.fullmatch(filled[first]) and not any(map(_LABEL.fullmatch, self._column(first, neighbours))):
+            return False
+        is_whole = len(cells) >= self.width or self.pads
+        if fits and fits >= misfits:
+            return is_whole or len(filled) > 1
+        if not fits and self.is_prose(cells) and not any(map(_is_spaced, neighbours())):
+            return False
+        is_mostly_full = len(filled) > 1 and 2 * len(filled) > self.named
+        if misfits:
+            # As from an export whose columns are in another order.
+            return is_mostly_full and any(looks.is_number(text) or looks.is_date(text) for text in filled.values())
+        if len(filled) == 1:
+            return is_whole and not _is_title(filled[first], self._column(first, neighbours))
+        if " " in filled[first] and _has_title_words(filled[first], self._column(first, neighbours)):
+            return False
+        return is_whole or is_mostly_full
+
+    def is_like(self, cells: Cells, neighbours: Neighbours) -> bool:
+        """A narrower test, for lines that a setting says are not records: is this one an ordinary record after all?"""
+        fits, misfits = self.fit(cells)
+        if fits or misfits:
+            return fits >= misfits
+        filled = self.filled(cells)
+        return len(filled) >= min(2, self.named) and all(
+            looks.shape_of(text) in map(looks.shape_of, self._column(at, neighbours)) for at, text in filled.items()
+        )
+
+    def as_header(self, cells: Cells) -> Literal["repeated", "reordered"] | None:
+        """Whether most of a row is the columns' names, as where two exports were joined."""
+        names = {at: name for at, name in enumerate(map(fold, cells)) if name in self.all_headings}
+        if len(set(names.values())) < 2 or 2 * len(names) <= self.named:
+            return None
+        in_place = all(at < len(self.headings) and name in self.headings[at] for at, name in names.items())
+        return "repeated" if in_place else "reordered"
+
+    @cached_property
+    def all_headings(self) -> frozenset[str]:
+        return frozenset().union(*self.headings)
+
+    def _column(self, position: int, neighbours: Neighbours) -> list[str]:
+        """Not from rows with a single value, which may be footnotes."""
+        rows = map(self.filled, neighbours())
+        return [row[position] for row in rows if position in row and len(row) >= min(2, self.named)]
+
+
+def _is_spaced(cells: Cells) -> bool:
+    return len(cells) > 1 and cells[1].startswith(" ") and all(cell.startswith(" ") for cell in cells[1:] if cell)
+
+
+def _has_title_words(text: str, column: Sequence[str]) -> bool:
+    return looks.has_title_words(text) and not any(map(looks.has_title_words, column))
+
+
+def _is_title(text: str, column: Sequence[str]) -> bool:
+    """For the one text in a row, which is a title only if it is unlike the values of its column."""
+    if _has_title_words(text, column):
+        return True
+    shape, shapes = looks.shape_of(text), set(map(looks.shape_of, column))
+    if shape in shapes:
+        return False
+    return len(shapes) == 1 or len(shape) > max(map(len, shapes), default=2)

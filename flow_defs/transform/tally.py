@@ -1,0 +1,126 @@
+"""What only a whole file can show: two conventions in one column, and whether its sums are those that it states.
+
+Each chunk is tallied by itself and the tallies are added up, so it makes no difference where a file was cut.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from flow_defs.records.batch import LINE, PART, StatedSum, TextBatch
+from flow_defs.records.stored import Stored
+from flow_defs.spec.column_types import decimal_digits, kind_of
+from flow_defs.spec.fields import SchemaField
+from flow_defs.spec.problems import plural
+from flow_defs.spec.runtime import Content
+from flow_defs.transform.conversion.columns import Reading, read_columns
+from flow_defs.transform.conversion.convert import Converted, columns_of
+
+_CLASHES = {
+    (".", ","): "a decimal point on line {} but a decimal comma on line {}. Set `decimal_mark` on the field",
+    ("day", "month"): "a day-first date on line {} but a month-first date on line {}. Set `format` on the field",
+}
+
+
+class Tally(Stored):
+    """Of some records of one file."""
+
+    # By field, the first line that shows each convention.
+    conventions: dict[str, dict[str, int]] = {}
+    # Why the file cannot be used, if parsing has shown that.
+    fault: str | None = None
+    # By field: its sum, in units of its last place; and the records that have no readable number there.
+    sums: dict[str, int] = {}
+    unreadable: dict[str, int] = {}
+
+    def add(self, other: "Tally") -> None:
+        self.fault = self.fault or other.fault
+        for field, lines in other.conventions.items():
+            mine = self.conventions.setdefault(field, {})
+            mine |= {shown: min(line, mine.get(shown, line)) for shown, line in lines.items()}
+        for totals, more in ((self.sums, other.sums), (self.unreadable, other.unreadable)):
+            totals |= {field: totals.get(field, 0) + number for field, number in more.items()}
+
+    def clash(self) -> str | None:
+        for field, lines in sorted(self.conventions.items()):
+            for pair, words in _CLASHES.items():
+                if all(shown in lines for shown in pair):
+                    found = words.format(*(lines[shown] for shown in pair))
+                    return f"{field} is written in two ways: {found}, or have the file sent in one of them."
+        return None
+
+    def mismatch(self, stated: StatedSum, field: SchemaField) -> str | None:
+        batch = TextBatch(pl.DataFrame({stated.field: [stated.text]}), pl.DataFrame({LINE: [0]}), lambda rows: rows)
+        # A control line is written by a program, so 1.250 there is no more than it seems, whatever the separator.
+        [reading] = _exact(batch, {stated.field: field}, Content())
+        if reading.faults:
+            return f"the sum of {stated.field} that {stated.where} states is not a number as that field spells them."
+        if (reading.values.to_physical()[0] or 0) == self.sums.get(stated.field, 0):
+            return None
+        unread = self.unreadable.get(stated.field)
+        cause = (
+            f"It cannot be read in {plural(unread, 'record')}" if unread else "The file is incomplete or was altered"
+        )
+        return f"the sum of {stated.field} is not the one that {stated.where} states. {cause}; have it sent again."
+
+
+def added_up(tallies: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
+    """Each is by the part's index."""
+    totals: dict[int, Tally] = defaultdict(Tally)
+    for some in tallies:
+        for part, tally in some.items():
+            totals[part].add(tally)
+    return dict(totals)
+
+
+def faults_of(
+    tallies: Mapping[int, Tally], stated: Mapping[int, Collection[StatedSum]], fields: Mapping[str, SchemaField]
+) -> dict[int, str]:
+    faults = {part: fault for part, tally in tallies.items() if (fault := tally.fault or tally.clash())}
+    for part, sums in stated.items():
+        for total in sums:
+            if part not in faults and (mismatch := tallies.get(part, Tally()).mismatch(total, fields[total.field])):
+                faults[part] = mismatch
+    return faults
+
+
+def tally(
+    batch: TextBatch, converted: Converted, summed: Mapping[str, SchemaField], content: Content
+) -> dict[int, Tally]:
+    tallies: dict[int, Tally] = defaultdict(Tally)
+    for part, fault in batch.file_faults.items():
+        tallies[part].fault = fault
+    for (field, convention), shown in converted.conventions.items():
+        for part, line in _first_places(batch.places, shown):
+            tallies[part].conventions.setdefault(field, {})[convention] = line
+    for field, reading in zip(summed, _exact(batch, summed, content) if summed else (), strict=True):
+        units = batch.places.select(PART, reading.values.to_physical().alias("units"))
+        for part, total in units.group_by(PART).sum().iter_rows():
+            tallies[part].sums[field] = total
+        unread = pl.concat([batch.damaged[PART], *(batch.places[PART].gather(bad["row"]) for bad in reading.faults)])
+        for part, count in unread.value_counts().iter_rows():
+            tallies[part].unreadable[field] = count
+    return dict(tallies)
+
+
+def _first_places(places: pl.DataFrame, shown: pl.Series) -> list[tuple[int, ...]]:
+    if not shown.any():
+        return []
+    if places[PART][0] == places[PART][-1]:
+        return [places.row(shown.arg_max() or 0)]
+    return places.filter(shown).unique(PART, keep="first").rows()
+
+
+def _exact(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> list[Reading]:
+    """With places to spare, so that a value counts even if its field refuses it."""
+    columns, tidying = columns_of(batch, fields, content)
+    wide = [replace(column, spelling=replace(column.spelling, type=_wide(column.spelling.type))) for column in columns]
+    return read_columns(wide, tidying)
+
+
+def _wide(column_type: str) -> str:
+    kind = kind_of(column_type)
+    places = 20 if kind == "float" else decimal_digits(column_type)[1] + 6 if kind == "decimal" else 6
+    return f"decimal(38,{min(places, 38)})"

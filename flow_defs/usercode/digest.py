@@ -1,0 +1,36 @@
+"""A digest of the project's Python that a step or reader may run."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+# With the lines that continue it.
+_IMPORT = re.compile(rb"^.*import(?:[^(\\\n]|\\\r?\n|\([^)]*\))*", re.MULTILINE)
+
+
+def code_digest(root: Path, references: Iterable[str]) -> str:
+    """`references` are written as file.py:function."""
+    digest = hashlib.sha256()
+    folders = {(root / reference.rpartition(":")[0]).parent for reference in references}
+    for file, source in sorted(_importable(folders | {root} if folders else set()).items()):
+        digest.update(os.fsencode(os.path.relpath(file, root)) + hashlib.sha256(source).digest())
+    return digest.hexdigest()
+
+
+def _importable(folders: set[Path]) -> dict[Path, bytes]:
+    """Any sub-folder can be imported, but most hold data. So one counts if it is a package, or an import names it."""
+    others = {child for folder in folders for child in folder.glob("*/") if child.name.isidentifier()}
+    packages = {child for child in others if os.path.isfile(child / "__init__.py")}  # noqa: PTH113
+    waiting = [file for folder in folders for file in folder.glob("*.py")]
+    sources: dict[Path, bytes] = {}
+    while waiting or packages:
+        waiting += [file for package in packages for file in package.rglob("*.py")]
+        others -= packages
+        found = {file: file.read_bytes() for file in waiting if file.is_file()}
+        imports = b" ".join(line for source in found.values() for line in _IMPORT.findall(source))
+        words = set(re.findall(r"\w+", imports.decode(errors="replace")))
+        sources |= found
+        waiting, packages = [], {child for child in others if child.name in words}
+    return sources
