@@ -17,7 +17,7 @@ _MISSING = {
     "trailer": "the file does not end with a line that matches complete.trailer. It may be cut short",
 }
 # A spreadsheet pads a short line with separators.
-_PADDING = " \t\x1a,;|"
+PADDING = " \t\x1a,;|"
 
 
 @dataclass
@@ -58,4 +58,4 @@ class InputFile:
 
 def match_control_line(key: str, text: str, options: ReadOptions) -> re.Match[str] | None:
     pattern = options.complete.patterns[key]
-    return re.match(pattern, text) or re.match(pattern, text.strip().rstrip(_PADDING))
+    return re.match(pattern, text) or re.match(pattern, text.strip().rstrip(PADDING))

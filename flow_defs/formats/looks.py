@@ -1,6 +1,7 @@
 """What a cell's text looks like. These tests are loose on purpose: a value that its field refuses is still a value."""
 
 import re
+from collections.abc import Iterable
 
 _MONEY = r"(?:[A-Z]{0,2}[$£€¥₹₩]|%|[A-Z]{3} | [A-Za-z]{1,3}\.?$)"
 _DIGITS = r"(?:\d{1,3}(?:[,.' \u00a0\u202f’]\d{2,3})*[,.' \u00a0\u202f’]\d{3}|\d+)(?:[.,]\d*)?|[.,]\d+"
@@ -15,12 +16,27 @@ _DATE_DIGITS = re.compile(r"\W*(?:\d{5,}\W*|(?:\d+[^\w\n]+){1,8}\d+\W*)")
 _BOOLEANS = {"true", "false", "t", "f", "yes", "no", "y", "n", "on", "off", "1", "0"}
 _LONGEST_VALUE = 80
 
-_TOTAL = (
-    r"(?:(?:grand|sub|overall)[- ]?)?(?:totals?|totale|totaal|totalt|totaux|sum|summe|summa|suma|som|gesamt(?:summe)?"
-    r"|insgesamt|razem|celkem|итого|всего|合計|合计|总计|합계)"
-)
+_TOTAL_WORDS = {
+    *("total", "totals", "subtotal", "grandtotal", "totale", "totaal", "totalt", "totaux", "sum", "summe", "summa"),
+    *(
+        "suma",
+        "som",
+        "gesamt",
+        "gesamtsumme",
+        "insgesamt",
+        "razem",
+        "celkem",
+        "итого",
+        "всего",
+        "合計",
+        "合计",
+        "总计",
+        "합계",
+    ),
+}
+_TOTAL = f"(?:(?:grand|sub|overall)[- ]?)?(?:{'|'.join(sorted(_TOTAL_WORDS))})"
 SAYS_TOTAL = rf"(?i)\b{_TOTAL}\b"
-_SAYS_TOTAL = re.compile(SAYS_TOTAL)
+_WORD = re.compile(r"\w+")
 _ONLY_TOTAL = re.compile(rf"\W*{_TOTAL}\W*", re.IGNORECASE)
 # What reports say of themselves, above or below their table.
 _TITLE_WORDS = re.compile(
@@ -56,8 +72,9 @@ def is_of_kind(text: str, kind: str) -> bool:
     return text.lower() in _BOOLEANS if kind == "bool" else text.startswith(("[", "{"))
 
 
-def says_total(text: str) -> bool:
-    return len(text) <= _LONGEST_VALUE and _SAYS_TOTAL.search(text) is not None
+def says_total(texts: Iterable[str]) -> bool:
+    labels = " ".join(text for text in texts if len(text) <= _LONGEST_VALUE)
+    return not _TOTAL_WORDS.isdisjoint(_WORD.findall(labels.lower()))
 
 
 def is_total_label(text: str) -> bool:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from flow_defs.formats import looks
@@ -111,9 +112,11 @@ class RowForm:
         if not fits and self.is_prose(cells) and not any(map(_is_spaced, neighbours())):
             return False
         is_mostly_full = len(filled) > 1 and 2 * len(filled) > self.named
-        if misfits:
+        if misfits or any(
+            _is_out_of_place(text, self._column(at, neighbours)) for at, text in islice(filled.items(), 20)
+        ):
             # As from an export whose columns are in another order.
-            return is_mostly_full and any(looks.is_number(text) or looks.is_date(text) for text in filled.values())
+            return is_mostly_full and any(map(_is_value, filled.values()))
         if len(filled) == 1:
             return is_whole and not _is_title(filled[first], self._column(first, neighbours))
         if " " in filled[first] and _has_title_words(filled[first], self._column(first, neighbours)):
@@ -154,6 +157,16 @@ def _is_spaced(cells: Cells) -> bool:
 
 def _has_title_words(text: str, column: Sequence[str]) -> bool:
     return looks.has_title_words(text) and not any(map(looks.has_title_words, column))
+
+
+def _is_value(text: str) -> bool:
+    return looks.is_number(text) or looks.is_date(text)
+
+
+def _is_out_of_place(text: str, column: Sequence[str]) -> bool:
+    """A word above numbers or dates, in a column that the schema takes as text or leaves out."""
+    is_word = not any(map(str.isdigit, text)) and text.lower() not in looks.NULL_WORDS
+    return is_word and len(column) > 1 and all(map(_is_value, column))
 
 
 def _is_title(text: str, column: Sequence[str]) -> bool:

@@ -41,7 +41,7 @@ def is_footnote(cells: Cells, form: RowForm) -> bool:
 def is_totals_row(cells: Cells, form: RowForm, above: RowsAbove) -> bool:
     """Its numbers are sums, and it says Total or lacks the text that every other row has."""
     filled = form.filled(cells)
-    says_total = any(map(looks.says_total, filled.values()))
+    says_total = looks.says_total(filled.values())
     lacking = {at for at, kind in enumerate(form.kinds) if kind and at not in filled}
     if not says_total and not lacking:
         return False

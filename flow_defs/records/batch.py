@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import polars as pl
@@ -75,6 +76,10 @@ class TextBatch:
     extra_columns: dict[int, tuple[str, ...]] = field(default_factory=dict)
     # What the format needs, as JSON, to read `originals` and `damaged` again. It is kept with error records.
     reading: str = "{}"
+
+    @cached_property
+    def is_of_one_part(self) -> bool:
+        return not self.places.height or self.places[PART][0] == self.places[PART][-1]
 
 
 class Chunk(Protocol):

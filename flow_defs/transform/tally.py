@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from flow_defs.records.batch import LINE, PART, StatedSum, TextBatch
+from flow_defs.records.batch import PART, StatedSum, TextBatch
 from flow_defs.records.stored import Stored
 from flow_defs.spec.column_types import decimal_digits, kind_of
 from flow_defs.spec.fields import SchemaField
@@ -22,6 +22,9 @@ _CLASHES = {
     (".", ","): "a decimal point on line {} but a decimal comma on line {}. Set `decimal_mark` on the field",
     ("day", "month"): "a day-first date on line {} but a month-first date on line {}. Set `format` on the field",
 }
+# A dot that cannot be one that groups thousands.
+_SURE_POINT = "point"
+_MAY_GROUP = r"^[^0-9]*[1-9][0-9]{0,2}\.[0-9]{3}[^0-9]*$"
 
 
 class Tally(Stored):
@@ -43,16 +46,25 @@ class Tally(Stored):
         for totals, more in ((self.sums, other.sums), (self.unreadable, other.unreadable)):
             totals |= {field: totals.get(field, 0) + number for field, number in more.items()}
 
-    def clash(self) -> str | None:
+    def clash(self, fields: Mapping[str, SchemaField]) -> str | None:
         for field, lines in sorted(self.conventions.items()):
             for pair, words in _CLASHES.items():
                 if all(shown in lines for shown in pair):
                     found = words.format(*(lines[shown] for shown in pair))
                     return f"{field} is written in two ways: {found}, or have the file sent in one of them."
+        commas = [
+            name for name, field in fields.items() if field.decimal_mark == "," or "," in self.conventions.get(name, ())
+        ]
+        for field, lines in sorted(self.conventions.items()):
+            if commas and "." in lines and _SURE_POINT not in lines:
+                return (
+                    f"the dot in {field} on line {lines['.']} may group thousands, since {commas[0]} has a decimal "
+                    f"comma. Set `decimal_mark` on {field}."
+                )
         return None
 
     def mismatch(self, stated: StatedSum, field: SchemaField) -> str | None:
-        batch = TextBatch(pl.DataFrame({stated.field: [stated.text]}), pl.DataFrame({LINE: [0]}), lambda rows: rows)
+        batch = TextBatch(pl.DataFrame({stated.field: [stated.text]}), pl.DataFrame({PART: [0]}), lambda rows: rows)
         # A control line is written by a program, so 1.250 there is no more than it seems, whatever the separator.
         [reading] = _exact(batch, {stated.field: field}, Content())
         if reading.faults:
@@ -78,7 +90,7 @@ def added_up(tallies: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
 def faults_of(
     tallies: Mapping[int, Tally], stated: Mapping[int, Collection[StatedSum]], fields: Mapping[str, SchemaField]
 ) -> dict[int, str]:
-    faults = {part: fault for part, tally in tallies.items() if (fault := tally.fault or tally.clash())}
+    faults = {part: fault for part, tally in tallies.items() if (fault := tally.fault or tally.clash(fields))}
     for part, sums in stated.items():
         for total in sums:
             if part not in faults and (mismatch := tallies.get(part, Tally()).mismatch(total, fields[total.field])):
@@ -93,8 +105,15 @@ def tally(
     for part, fault in batch.file_faults.items():
         tallies[part].fault = fault
     for (field, convention), shown in converted.conventions.items():
-        for part, line in _first_places(batch.places, shown):
-            tallies[part].conventions.setdefault(field, {})[convention] = line
+        firsts = {convention: _first_rows(batch, shown)}
+        if convention == "." and shown.any():
+            # Between semicolons such a dot is never read: it makes a bad record.
+            firsts[_SURE_POINT] = (
+                firsts["."] if batch.semicolons else _first_sure_points(batch, field, shown, firsts["."])
+            )
+        for name, rows in firsts.items():
+            for part, line in batch.places[rows].iter_rows():
+                tallies[part].conventions.setdefault(field, {})[name] = line
     for field, reading in zip(summed, _exact(batch, summed, content) if summed else (), strict=True):
         units = batch.places.select(PART, reading.values.to_physical().alias("units"))
         for part, total in units.group_by(PART).sum().iter_rows():
@@ -105,12 +124,21 @@ def tally(
     return dict(tallies)
 
 
-def _first_places(places: pl.DataFrame, shown: pl.Series) -> list[tuple[int, ...]]:
+def _first_rows(batch: TextBatch, shown: pl.Series) -> list[int]:
+    """Of each part."""
     if not shown.any():
         return []
-    if places[PART][0] == places[PART][-1]:
-        return [places.row(shown.arg_max() or 0)]
-    return places.filter(shown).unique(PART, keep="first").rows()
+    if batch.is_of_one_part:
+        return [shown.arg_max() or 0]
+    return batch.places.with_row_index().filter(shown).unique(PART, keep="first")["index"].to_list()
+
+
+def _first_sure_points(batch: TextBatch, field: str, dots: pl.Series, firsts: list[int]) -> list[int]:
+    """The first dot nearly always settles it."""
+    text = batch.values[field]
+    if not text[firsts].str.contains(_MAY_GROUP).any():
+        return firsts
+    return _first_rows(batch, dots & ~text.str.contains(_MAY_GROUP))
 
 
 def _exact(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> list[Reading]:

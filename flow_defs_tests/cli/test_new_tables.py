@@ -46,7 +46,7 @@ def put(request, box):
         ("Site,Temp,Flow\n,[°C],[l/s]\nA,21,3\nB,22,4\n", {"Site": "string", "Temp": "int", "Flow": "int"}, 2, [2]),
         ("Region,2026-01,2026-02\nNorth,5,6\nSouth,7,8\n", ["string", "int", "int"], 2, []),
         ("Region,2025,2026\nNorth,5,6\nSouth,7,8\n", ["string", "int", "int"], 2, []),
-        ("Account:,123\n,Sales,\nid,item,qty\n1,Nut,5\n2,Bolt,6\n", ["int", "string", "int"], 2, None),
+        ("What,,How many,\nitem,id,qty,box\nNut,1,5,A\nBolt,2,6,B\n", ["string", "int", "int", "string"], 2, [1]),
         ("Account:,123\n,,Sales\nid,item,qty\n1,Nut,5\n2,Bolt,6\n", ["int", "string", "int"], 2, [1, 2]),
         ("id,item,qty\n1,Nut,5\n2,Bolt,7\nTotal,,12\nSource: ERP,,\n", ["int", "string", "int"], 2, [4, 5]),
         ("item,qty\nNut,5\nBolt,7\nTotal,1\n", ["string", "int"], 3, []),
@@ -57,9 +57,6 @@ def put(request, box):
 )
 def test_the_table_is_found(box, put, text, columns, records, skipped):
     outcome = draft(box, put(text))
-    if skipped is None:
-        assert (outcome.status, "csv.skip_rows" in outcome.err) == (2, True)
-        return
     assert outcome.status == 0, outcome.err
     types = outcome.json["columns"]
     assert (types if isinstance(columns, dict) else list(types.values())) == columns
@@ -76,6 +73,7 @@ def test_the_table_is_found(box, put, text, columns, records, skipped):
         ("Ann,Red\nBo,Blue\nCy,Red\n", {"csv.header=true": 2, "csv.header=false": 3}),
         ("x,Ann,5\n2,Bo,6\n3,Cy,7\n", {"csv.header=true": 2, "csv.header=false": 3}),
         ("Ann,,\nBo,Oslo,6\nCy,Lima,7\n", {"csv.skip_rows=1": 2, "csv.header=false": 3}),
+        ("who,t,p\n,$,-\nAnn,2,3\nBo,5,6\n", {"csv.skip_after_header=1": 2, "csv.skip_after_header=0": 3}),
         ("id,t,p\nno,degC,bar\n1,2,3\n4,5,6\n", {"csv.skip_after_header=1": 2, "csv.skip_after_header=0": 3}),
     ],
 )

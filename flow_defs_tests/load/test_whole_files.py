@@ -126,3 +126,13 @@ def test_a_preview_shows_what_would_fail_the_file(box):
     project(box, complete=TRAILER).put("p/a.csv", f"{HEADER}Ann,2026-01-31,1\nTRAILER,1,2\n")
     outcome = box.cli("preview", "p")
     assert (outcome.status, "sum of amount" in outcome.err) == (1, True)
+
+
+@pytest.mark.parametrize("records", [1, 1000])
+@pytest.mark.parametrize(("second", "status"), [("2.000", "failed"), ("2.5", "succeeded")])
+def test_a_dot_that_may_group_thousands_is_not_a_point_beside_decimal_commas(box, records, second, status):
+    schema = {"price": "float", "weight": "float"}
+    box.target("t", schema).pipeline("p", schema, "t")
+    box.put("p/a.csv", f"price\tweight\n1,5\t1.250\n2\t{second}\n")
+    result = box.run("p", f"chunking.records={records}")
+    assert (result.status, "`decimal_mark` on weight" in str(result.error)) == (status, status == "failed")

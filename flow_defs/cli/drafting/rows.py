@@ -45,7 +45,7 @@ def delimited_rows(blocks: Iterator[bytes], suffix: str, runtime: Runtime) -> Ro
     candidates = dialects(runtime, suffix)
     check_width(lines, candidates)
     if runtime.csv.delimiter is None:
-        candidates.append(replace(candidates[0], delimiter=DOUBLE_BAR))
+        candidates = [*candidates, replace(candidates[0], delimiter=DOUBLE_BAR)]
     dialect = max(candidates, key=lambda dialect: _evenness(lines, dialect))
     first = list(_rows(lines, dialect))
     tail = Tail(lines.rest(), _LAST_LINES, dialect.blank_characters)

@@ -3,10 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from flow_defs.cli.drafting.field_types import guess_field
+from flow_defs.cli.drafting.field_types import Guess, guess_field
 from flow_defs.cli.drafting.outline import Column, Outline, outline_of
 from flow_defs.cli.drafting.trial import Line, Trial, naming
 from flow_defs.formats.columns import fold
@@ -46,10 +46,9 @@ def draft_schema(store: Store, paths: Sequence[str], given: Settings) -> DraftSc
     if not as_text.is_whole:
         notes.append(f"The types fit the first {plural(as_text.records, 'record')}.")
     unique = []
-    for (name, settings), column in zip(fields.items(), columns, strict=True):
-        values, is_unique = as_text.values_of(name, Runtime.model_validate(runtime).content.null_values)
-        guess = guess_field(name, values, {outline.format for outline in outlines.values()}, column.type)
-        fields[name] = guess.settings | settings | ({"optional": True} if as_text.lacks(name) else {})
+    own_types = {name: column.type for name, column in zip(fields, columns, strict=True)}
+    for name, (guess, is_unique) in _guesses(as_text, own_types, runtime, outlines).items():
+        fields[name] = guess.settings | fields[name] | ({"optional": True} if as_text.lacks(name) else {})
         notes += [f"{name} {guess.doubt}"] if guess.doubt else []
         unique += [name] if is_unique and guess.settings["type"] in ("int", "string") else []
     if as_text.extra_columns:
@@ -71,6 +70,25 @@ def draft_schema(store: Store, paths: Sequence[str], given: Settings) -> DraftSc
         f"The target is a dataset, which only adds rows. To update rows, make it an entity with a `key`.{hint}"
     )
     return DraftSchema(fields, runtime, notes, typed.skipped)
+
+
+def _guesses(
+    trial: Trial, own_types: Mapping[str, str | None], runtime: Settings, outlines: Mapping[str, Outline]
+) -> dict[str, tuple[Guess, bool]]:
+    """For each field, also whether its values are unique."""
+    null_values = Runtime.model_validate(runtime).content.null_values
+    formats = {outline.format for outline in outlines.values()}
+
+    def guess(name: str, *, beside_commas: bool = False) -> tuple[Guess, bool]:
+        values, is_unique = trial.values_of(name, null_values)
+        values = replace(values, semicolons=values.semicolons or beside_commas)
+        return guess_field(name, values, formats, own_types[name]), is_unique
+
+    guesses = {name: guess(name) for name in own_types}
+    if any(found.settings.get("decimal_mark") == "," for found, _ in guesses.values()):
+        # Then 1.250 has two readings in every column, as it has between semicolons.
+        return {name: guess(name, beside_commas=True) for name in own_types}
+    return guesses
 
 
 def _all_columns(outlines: Mapping[str, Outline]) -> list[Column]:

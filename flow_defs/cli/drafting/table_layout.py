@@ -133,7 +133,7 @@ class _Table:
             return False
         if all(map(_IN_BRACKETS.fullmatch, filled.values())):
             return True
-        if misfits > 1 or (len(filled) == 1 < self._usual_fill):
+        if len(self._typed) > 1 or len(filled) == 1 < self._usual_fill:
             raise Question(
                 f"line {row.line}, below the header, has words where the other rows have numbers or dates. Add "
                 "--set csv.skip_after_header=1 if it holds units or labels, or --set csv.skip_after_header=0 if it is "

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
@@ -16,14 +16,14 @@ from flow_defs.formats.header import (
     check_replaced,
     is_underline,
 )
-from flow_defs.formats.input_file import InputFile, match_control_line
+from flow_defs.formats.input_file import PADDING, InputFile, match_control_line
 from flow_defs.formats.limits import HEADER_SEARCH_LINES, MEGABYTE, check_columns
 from flow_defs.formats.lines import Lines, take_control_header, text_of_line
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.row_form import Cells, Neighbours
 from flow_defs.records.batch import FileFault
 from flow_defs.spec.problems import plural
-from flow_defs.spec.runtime import Runtime
+from flow_defs.spec.runtime import Csv, Runtime
 
 _SAMPLE_ROWS = 50
 _REMEMBERED_HEADERS = 256
@@ -31,11 +31,15 @@ _REMEMBERED_HEADERS = 256
 
 def dialects(runtime: Runtime, suffix: str = "") -> list[Dialect]:
     """Those that the settings allow, the likeliest first."""
-    csv = runtime.csv
+    return _dialects(runtime.csv, runtime.content.trim, suffix)
+
+
+@lru_cache(maxsize=64)
+def _dialects(csv: Csv, trim: bool, suffix: str) -> list[Dialect]:
     escape = "" if csv.escape in (None, csv.quote) else str(csv.escape)
     delimiters = [csv.delimiter] if csv.delimiter else "\t,;|" if suffix in ("tsv", "tab") else ",;\t|"
     return [
-        Dialect(mark, csv.quote, escape, runtime.content.trim, csv.escape_codes, csv.quoted_nulls, csv.ragged == "pad")
+        Dialect(mark, csv.quote, escape, trim, csv.escape_codes, csv.quoted_nulls, csv.ragged == "pad")
         for mark in delimiters
         if mark not in (csv.quote, escape)
     ]
@@ -45,7 +49,7 @@ def read_heading(lines: Lines, suffix: str, file: InputFile, options: ReadOption
     """Leaves `lines` at the first record."""
     csv = options.runtime.csv
     candidates = dialects(options.runtime, suffix)
-    take_control_header(lines, b"".join(dialect.blank_characters for dialect in candidates), file, options)
+    take_control_header(lines, PADDING.encode(), file, options)
     if _has_only_a_trailer(lines, options):
         return DelimitedLayout.of(candidates[0], bind_by_position((), options.matcher), options)
     while lines.line <= csv.skip_rows and lines.more():
@@ -65,7 +69,7 @@ def fitted_to_rows(lines: Lines, layout: DelimitedLayout) -> DelimitedLayout:
     On only some rows it does: there it may come from a value that holds a separator, and has shifted the others.
     """
     width, named = layout.width, layout.form.width
-    if named == width and next(map(len, rows_ahead(lines, layout.dialect)), width) == width:
+    if named == width and _starts_with_whole_row(lines, layout):
         return layout
     rows = [
         cells for cells in islice(rows_ahead(lines, layout.dialect), _SAMPLE_ROWS) if not layout.form.as_header(cells)
@@ -79,6 +83,17 @@ def fitted_to_rows(lines: Lines, layout: DelimitedLayout) -> DelimitedLayout:
     if layout.form.pads or not any(counts[count] for count in range(named, width)):
         return layout
     return replace(layout, binding=layout.binding.narrowed(max(range(named, width + 1), key=counts.__getitem__)))
+
+
+def _starts_with_whole_row(lines: Lines, layout: DelimitedLayout) -> bool:
+    """A quick look, which spares most files the sample."""
+    lines.more()
+    line = lines.buffer[lines.position : lines.line_end(lines.position)]
+    dialect = layout.dialect
+    is_plain = not any(mark and mark.encode() in line for mark in (dialect.quote, dialect.escape))
+    if is_plain and line[:1].isalnum():
+        return line.count(dialect.delimiter.encode()) + 1 == layout.width
+    return next(map(len, rows_ahead(lines, dialect)), layout.width) == layout.width
 
 
 def line_starts(lines: Lines) -> Iterator[int]:

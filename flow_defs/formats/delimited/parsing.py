@@ -131,9 +131,7 @@ class DelimitedLayout:
         named = [at for at, kind in enumerate(self.form.kinds) if kind]
         if len(named) < 2:
             return {}
-        rows = (
-            table.to_series(named[0]).is_in(self._headings) | table.to_series(named[1]).is_in(self._headings)
-        ).arg_true()
+        rows = table.select(pl.any_horizontal(pl.nth(named[:2]).is_in(self._headings))).to_series().arg_true()
         if rows.is_empty():
             return {}
         names = pl.sum_horizontal(pl.all().str.strip_chars().is_in(self._headings))
@@ -142,6 +140,7 @@ class DelimitedLayout:
         return {row: verdict for row, verdict in verdicts if verdict}
 
     @cached_property
-    def _headings(self) -> list[str]:
+    def _headings(self) -> pl.Expr:
         names = {*self.binding.names, *map(str.strip, self.binding.names), *self.form.all_headings}
-        return [spelt for name in names for spelt in {name, name.upper(), name.title(), name.capitalize()}]
+        spellings = {spelt for name in names for spelt in (name, name.upper(), name.title(), name.capitalize())}
+        return pl.lit(pl.Series(list(spellings)).implode())

@@ -22,6 +22,7 @@ _CONVERTERS = {
     "json": DOCUMENTS,
 }
 _SPACES = " \t\r\n\u00a0\u202f"
+_SAMPLE = 64
 _FEW_TEXTS = 32
 # A second thread with the same words waits for the answer, and does not work it out again.
 _FEW_LOCK = threading.Lock()
@@ -34,6 +35,7 @@ class Reading:
     # Frames of FAULT_SCHEMA.
     faults: list[pl.DataFrame]
     # For each convention that the field leaves open ("." or ",", "day" or "month" first), true where a value shows it.
+    # Of one file's values, the first such is marked, and later ones may not be.
     conventions: dict[str, pl.Series]
 
 
@@ -43,6 +45,7 @@ class Column:
     spelling: Spelling
     # True where the value had a type of its own, and so is spelt the ISO way.
     native: pl.Series | None = None
+    is_of_one_file: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,15 @@ def _conventions_in(values: pl.Series, column: Column) -> dict[str, pl.Series]:
     """Of what the quick path has read."""
     converter = _CONVERTERS.get(kind_of(column.spelling.type))
     mark = converter and converter.assumed_mark(_sample_of(column.text), column.spelling)
-    return {mark: column.text.str.contains(mark, literal=True) & values.is_not_null()} if mark else {}
+    if not mark:
+        return {}
+    if column.is_of_one_file and column.native is None:
+        # Nothing further down could add to a value at the top whose mark cannot be one that groups thousands.
+        top, is_read = column.text.head(_SAMPLE), values.head(_SAMPLE).is_not_null()
+        if (top.str.contains(f"[{mark}][0-9]{{1,2}}$") & is_read).any():
+            shown = top.str.contains(mark, literal=True) & is_read
+            return {mark: shown.extend_constant(False, len(values) - len(shown))}
+    return {mark: column.text.str.contains(mark, literal=True) & values.is_not_null()}
 
 
 def _quick(text: pl.Expr, column: Column, tidying: Tidying) -> pl.Expr:
@@ -152,7 +163,7 @@ def _quick(text: pl.Expr, column: Column, tidying: Tidying) -> pl.Expr:
 
 def _sample_of(text: pl.Series) -> str:
     """A typical value: one of middling length, which passes over the odd blank or word."""
-    samples = sorted(filter(None, text.head(64).to_list()), key=len)
+    samples = sorted(filter(None, text.head(_SAMPLE).to_list()), key=len)
     return str(samples[len(samples) // 2]) if samples else ""
 
 
@@ -172,12 +183,11 @@ def _mend(values: pl.Series, column: Column, tidying: Tidying) -> Reading:
     if spelling.type == "string" or values.null_count() == column.text.null_count():
         return Reading(values, [], conventions)
     text = pl.col("text")
-    missed = pl.DataFrame({"text": column.text, "value": values}).with_row_index("row")
-    missed = missed.filter(pl.col("value").is_null() & (text != "" if tidying.by_hand else text.is_not_null()))
-    missed = missed.select("row", tidying.tidy(text)).drop_nulls()
-    if tidying.by_hand:
-        # Spaces are never part of a number or a date, and an empty cell is not one, whatever `trim` and `null_values`.
-        missed = missed.with_columns(text.str.strip_chars()).filter(text != "")
+    rows = (values.is_null() & (column.text != "" if tidying.by_hand else column.text.is_not_null())).arg_true()
+    tidied = pl.LazyFrame({"row": rows, "text": column.text.gather(rows)}).with_columns(tidying.tidy(text))
+    # Spaces are never part of a number or a date, and an empty cell is not one, whatever `trim` and `null_values`.
+    tidied = tidied.with_columns(text.str.strip_chars()).filter(text != "") if tidying.by_hand else tidied.drop_nulls()
+    missed = tidied.collect(engine="in-memory")
     if missed.is_empty():
         return Reading(values, [], conventions)
     converter = _CONVERTERS[kind_of(spelling.type)]

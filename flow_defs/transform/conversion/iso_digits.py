@@ -18,9 +18,9 @@ def read_iso(text: pl.Series, template: str) -> pl.Series:
     """
     width = len(template)
     fitting = pl.when(TEXT.str.len_bytes() == width).then(TEXT).otherwise(pl.lit("?" * width))
-    joined = text.to_frame("text").select(fitting.str.join("").cast(pl.Binary)).item()
+    rows = text.to_frame("text").select(fitting.cast(pl.Binary).bin.reinterpret(dtype=pl.Array(pl.UInt8, width)))
     # One contiguous row for each place in the text.
-    places = np.frombuffer(joined, np.uint8).reshape(-1, width).T.copy()
+    places = rows.to_series().to_numpy().T.copy()
     places -= np.frombuffer(template.replace("#", "0").encode(), np.uint8)[:, None]
     sound = (places <= np.array([9 * (mark == "#") for mark in template], np.uint8)[:, None]).all(axis=0)
 

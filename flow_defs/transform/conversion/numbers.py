@@ -87,8 +87,8 @@ def _with_dot(frame: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
         "text",
         first_code(
             (is_invalid & has_other_mark, "invalid_number/mark") if spelling.decimal_mark else (pl.lit(False), ""),
+            (is_invalid & TEXT.str.contains("^(?:[^0-9]*|#DIV/0!)$"), "invalid_number/word"),
             (is_invalid & TEXT.str.contains(_WRAPPED), "invalid_number/wrapped"),
-            (is_invalid & ~TEXT.str.contains("[0-9]"), "invalid_number/word"),
             (is_invalid, "invalid_number"),
             (in_doubt, "ambiguous_number"),
         ),
