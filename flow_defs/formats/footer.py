@@ -34,7 +34,7 @@ def skip_footer(
         # Before the lines above it are judged: without it, they are the file's last records.
         file.check_control_line("trailer", trailer.text, options)
     for line in lines:
-        if _is_ordinary_record(line, form, above, records):
+        if _is_ordinary_record(line, form, above, records, is_first=line is lines[0]):
             advice = "Lower that setting, which counts the trailer too."
             if trailer is None:
                 advice = "The file may be cut short. If that line is its trailer, describe it in complete.trailer."
@@ -44,24 +44,34 @@ def skip_footer(
         file.skip(trailer.number, trailer.text)
 
 
-def _is_ordinary_record(line: FooterLine, form: RowForm, above: RowsAbove, records: int) -> bool:
+def _is_ordinary_record(line: FooterLine, form: RowForm, above: RowsAbove, records: int, *, is_first: bool) -> bool:
     neighbours = cache(lambda: list(islice(above.nearest(), LAST_ROWS)))
-    if len(line.cells) < form.width and not (line.is_unended or form.pads):
+    is_short_record = len(form.filled(line.cells)) > 1 and form.fit(line.cells).fits > 0
+    if len(line.cells) < form.width and not (line.is_unended or form.pads or is_short_record):
         return False
     if not form.with_padding().could_be_record(line.cells, neighbours):
         return False
-    return not is_control_line(line.cells, form, neighbours(), records) and not is_totals_row(line.cells, form, above)
+    if is_totals_row(line.cells, form, above):
+        return False
+    return not is_control_line(line.cells, form, neighbours(), records, in_footer=not is_first)
 
 
-def is_control_line(cells: Cells, form: RowForm, neighbours: Sequence[Cells], records: int) -> bool:
-    """Whether it starts with a word such as Total or TRAILER that no record has there, or just counts the records."""
+def is_control_line(
+    cells: Cells, form: RowForm, neighbours: Sequence[Cells], records: int, *, in_footer: bool = False
+) -> bool:
+    """Whether it starts with a word such as Total or TRAILER that no record has there, or just counts the records.
+
+    A word such as Max or Page is not enough in a row like any other, unless the footer has begun above it.
+    """
     filled = form.filled(cells)
     # The count may take in the header and the trailer.
     counts = [text for text in filled.values() if text.lstrip("0") in map(str, range(records, records + 3))]
     if len(cells) == 1 < form.named:
         return cells[0].strip().lstrip("0") == str(records)
+    is_ordinary = len(filled) >= form.named and not form.fit(cells).misfits and not in_footer
+    is_word = looks.is_sure_footer_label if is_ordinary else looks.is_footer_label
     for at, text in islice(filled.items(), 2):
-        is_label = looks.is_footer_label(text) or (at == 0 and _RECORD_TYPE.fullmatch(text) and set(counts) - {text})
+        is_label = is_word(text) or (at == 0 and _RECORD_TYPE.fullmatch(text) and set(counts) - {text})
         if is_label and not any(row[at].strip() == text for row in neighbours if at < len(row)):
             return True
     return False

@@ -59,14 +59,15 @@ def check_above(
 
 def check_replaced(cells: Cells, binding: Binding, options: ReadOptions) -> None:
     """csv.header_override replaces the first line, which must be a header, and one with the columns in that order."""
-    fits, misfits = RowForm.of(binding, options).fit(cells)
+    form, named = RowForm.of(binding, options), options.matcher.find(cells)
+    fits, misfits = form.fit(cells)
     years = sum(bool(YEAR.fullmatch(cell.strip())) for cell in cells)
-    if fits > years and not misfits:
+    is_sparse = 2 * len(form.filled(cells)) < form.named and not misfits
+    if (fits > years and not misfits) or (not named and (fits - years >= misfits > 0 or is_sparse)):
         raise FileFault(
             "the line that csv.header_override replaces looks like a record. Set csv.header to false; "
             "if it is a header after all, also count it in csv.skip_rows."
         )
-    named = options.matcher.find(cells)
     for field, position in binding.positions:
         others = {at for name, at in binding.positions if name != field} & set(named.get(field, ()))
         if others and position not in named[field]:

@@ -45,10 +45,17 @@ _TITLE_WORDS = re.compile(
     r"|copyright|as of|end of|rows|records|bericht|tabelle|stand|quelle|rapport|informe)\b|©",
     re.IGNORECASE,
 )
+_TRAILER = r"trailer|trl|trlr|tlr|ftr|footer|eof|end of \w+|checksum|(?:row|record|line) ?count"
+_TRAILER_LABEL = re.compile(rf"\W*(?:{_TRAILER})\W*", re.IGNORECASE)
+_SURE_FOOTER_LABEL = re.compile(
+    rf"\W*(?:{_TOTAL}|{_TRAILER}|average|avg|(?:closing|ending) balance|(?:generated|exported|printed)(?: on| at| by)?"
+    r")\W*|.*:",
+    re.IGNORECASE,
+)
+# Each of these may also be a name or a status.
 _FOOTER_LABEL = re.compile(
-    rf"\W*(?:{_TOTAL}\b.*|(?:trailer|trl|trlr|tlr|ftr|footer|eof|end|end of \w+|average|avg|mean|median|min|max|minimum"
-    r"|maximum|count|checksum|rows?|records?|lines|(?:row|record|line) ?count|source|notes?|page|generated|exported"
-    r"|printed|created|(?:closing|ending) balance)(?: (?:on|at|by))?)\W*",
+    rf"\W*(?:{_TOTAL}\b.*|end|mean|median|min|max|minimum|maximum|count|rows?|records?|lines|source|notes?|page"
+    r"|created(?: on| at| by)?)\W*",
     re.IGNORECASE,
 )
 # What people write where there is no value.
@@ -73,16 +80,25 @@ def is_of_kind(text: str, kind: str) -> bool:
 
 
 def says_total(texts: Iterable[str]) -> bool:
-    labels = " ".join(text for text in texts if len(text) <= _LONGEST_VALUE)
-    return not _TOTAL_WORDS.isdisjoint(_WORD.findall(labels.lower()))
+    labels = [text.lower() for text in texts if len(text) <= _LONGEST_VALUE]
+    # Som is also a name.
+    return "som" in labels or not (_TOTAL_WORDS - {"som"}).isdisjoint(_WORD.findall(" ".join(labels)))
 
 
 def is_total_label(text: str) -> bool:
     return _ONLY_TOTAL.fullmatch(text) is not None
 
 
+def is_trailer_label(text: str) -> bool:
+    return len(text) <= _LONGEST_VALUE and _TRAILER_LABEL.fullmatch(text) is not None
+
+
+def is_sure_footer_label(text: str) -> bool:
+    return len(text) <= _LONGEST_VALUE and _SURE_FOOTER_LABEL.fullmatch(text) is not None
+
+
 def is_footer_label(text: str) -> bool:
-    return len(text) <= _LONGEST_VALUE and _FOOTER_LABEL.fullmatch(text) is not None
+    return is_sure_footer_label(text) or (len(text) <= _LONGEST_VALUE and _FOOTER_LABEL.fullmatch(text) is not None)
 
 
 def has_title_words(text: str) -> bool:

@@ -104,22 +104,27 @@ class RowForm:
             return False
         fits, misfits = self.fit(cells)
         first = min(filled)
+        is_whole = len(cells) >= self.width or self.pads
+        is_mostly_full = len(filled) > 1 and 2 * len(filled) > self.named
+        if is_whole and is_mostly_full and not filled[first].endswith((":", "：")) and not neighbours():
+            # There is nothing to compare it with, and without it the file would be empty.
+            return True
         if _LABEL.fullmatch(filled[first]) and not any(map(_LABEL.fullmatch, self._column(first, neighbours))):
             return False
-        is_whole = len(cells) >= self.width or self.pads
         if fits and fits >= misfits:
             return is_whole or len(filled) > 1
         if not fits and self.is_prose(cells) and not any(map(_is_spaced, neighbours())):
             return False
-        is_mostly_full = len(filled) > 1 and 2 * len(filled) > self.named
         if misfits or any(
             _is_out_of_place(text, self._column(at, neighbours)) for at, text in islice(filled.items(), 20)
         ):
+            is_label_and_value = self.named > 2 and filled.keys() == {0, 1} and not _is_value(filled[0])
             # As from an export whose columns are in another order.
-            return is_mostly_full and any(map(_is_value, filled.values()))
+            return is_mostly_full and any(map(_is_value, filled.values())) and not is_label_and_value
         if len(filled) == 1:
             return is_whole and not _is_title(filled[first], self._column(first, neighbours))
-        if " " in filled[first] and _has_title_words(filled[first], self._column(first, neighbours)):
+        is_full = len(filled) >= self.named
+        if not is_full and " " in filled[first] and _has_title_words(filled[first], self._column(first, neighbours)):
             return False
         return is_whole or is_mostly_full
 
@@ -137,6 +142,8 @@ class RowForm:
         """Whether most of a row is the columns' names, as where two exports were joined."""
         names = {at: name for at, name in enumerate(map(fold, cells)) if name in self.all_headings}
         if len(set(names.values())) < 2 or 2 * len(names) <= self.named:
+            return None
+        if self.fit(["" if at in names else cell for at, cell in enumerate(cells)]).fits:
             return None
         in_place = all(at < len(self.headings) and name in self.headings[at] for at, name in names.items())
         return "repeated" if in_place else "reordered"
@@ -174,6 +181,7 @@ def _is_title(text: str, column: Sequence[str]) -> bool:
     if _has_title_words(text, column):
         return True
     shape, shapes = looks.shape_of(text), set(map(looks.shape_of, column))
-    if shape in shapes:
+    longest = max(map(len, shapes), default=2)
+    if len(shape) <= longest + 1 and set(shape) <= set().union(*shapes):
         return False
-    return len(shapes) == 1 or len(shape) > max(map(len, shapes), default=2)
+    return len(shapes) == 1 or len(shape) > longest

@@ -13,8 +13,8 @@ from flow_defs.formats.row_form import Cells, RowForm
 
 TOTALS_ROW = (
     "totals_row",
-    "the row adds up the rows above it, so loading it would double every sum. Set csv.skip_footer to drop it, "
-    "or csv.totals_row to load if it is a record.",
+    "the row looks like the total of the rows above it, so loading it would double every sum. "
+    "Set csv.skip_footer to drop it, or csv.totals_row to load if it is a record.",
 )
 # Footnotes may stand between a table's totals and its end.
 LAST_ROWS = 50
@@ -34,8 +34,11 @@ class RowsAbove:
 
 
 def is_footnote(cells: Cells, form: RowForm) -> bool:
-    filled = form.filled(cells)
-    return len(filled) <= 1 < form.named and not any(map(looks.is_number, filled.values()))
+    """Or another line that may follow a table's totals, such as its averages."""
+    texts = list(form.filled(cells).values())
+    if texts and looks.is_footer_label(texts[0]) and not looks.says_total(texts):
+        return True
+    return len(texts) <= 1 < form.named and not any(map(looks.is_number, texts))
 
 
 def is_totals_row(cells: Cells, form: RowForm, above: RowsAbove) -> bool:
@@ -62,6 +65,9 @@ def is_totals_row(cells: Cells, form: RowForm, above: RowsAbove) -> bool:
     adding_up = {at for at, text in numbers.items() if sums.equals(at, text, rounded=says_total)}
     telling = {at for at in adding_up if re.search("[1-9]", numbers[at])}
     if not says_total:
+        if len(numbers) < len(filled):
+            # Beside a text of its own, the row number 3 proves nothing, nor an amount that is just the last one again.
+            telling = {at for at in telling if not _follows(numbers[at], previous, at) and sums.rows > 1}
         return bool(sums.always_filled and telling) and adding_up == numbers.keys()
     if any(map(looks.is_total_label, filled.values())) and (sums.always_filled or sums.are_partial):
         return True
@@ -85,7 +91,7 @@ class _Sums:
 
     def __init__(self, positions: Iterable[int], lacking: set[int], form: RowForm, above: RowsAbove) -> None:
         self._sums = {(at, mark, part): 0.0 for at in positions for mark in _MARKS for part in ("all", "plain", "size")}
-        self._rows = 0
+        self.rows = 0
         self.always_filled = set(lacking)
         # Some amounts could not be read, so a sum that differs proves nothing.
         self.are_partial = above.has_damaged
@@ -93,26 +99,30 @@ class _Sums:
             self._add(frame.select(pl.all().fill_null("").str.strip_chars()), form)
 
     def _add(self, frame: pl.DataFrame, form: RowForm) -> None:
-        def is_empty(at: int) -> pl.Expr:
-            return pl.nth(at).is_in(["", *form.null_values])
-
+        self.rows += frame.height
+        no_values = ["", *form.null_values]
+        self.always_filled -= {at for at in self.always_filled if frame.to_series(at).is_in(no_values).any()}
+        # As one long column, since a query for each would take time by the square of the table's width.
+        names = frame.columns
+        chosen = [pl.col(names[at]).alias(str(at)) for at in {at for at, _, _ in self._sums}]
         is_subtotal = pl.any_horizontal(pl.all().str.contains(looks.SAYS_TOTAL))
-        frame = frame.with_columns(is_subtotal.alias("is_subtotal"))
-        self._rows += frame.height
-        self.always_filled -= {at for at in self.always_filled if frame.select(is_empty(at).any()).item()}
-        for at, mark in {key[:2] for key in self._sums}:
-            amounts = frame.select(pl.when(~is_empty(at)).then(_amount(pl.nth(at), mark))).to_series()
-            self._sums[at, mark, "all"] += float(amounts.sum())
-            self._sums[at, mark, "plain"] += float(amounts.filter(~frame["is_subtotal"]).sum())
-            self._sums[at, mark, "size"] += float(amounts.abs().sum())
-            self.are_partial |= frame.select((~is_empty(at) & ~pl.nth(at).str.contains("[0-9]")).any()).item()
+        cells = frame.select(*chosen, is_subtotal=is_subtotal)
+        cells = cells.unpivot(index="is_subtotal").filter(~pl.col("value").is_in(no_values))
+        self.are_partial |= not cells["value"].str.contains("[0-9]").all()
+        amount = pl.col("amount")
+        parts = {"all": amount.sum(), "plain": amount.filter(~pl.col("is_subtotal")).sum(), "size": amount.abs().sum()}
+        for mark in _MARKS:
+            sums = cells.with_columns(amount=_amount(pl.col("value"), mark)).group_by("variable").agg(**parts)
+            for found in sums.iter_rows(named=True):
+                for part in parts:
+                    self._sums[int(found["variable"]), mark, part] += found[part]
 
     def equals(self, position: int, text: str, *, rounded: bool) -> bool:
         """`rounded` allows for a report that adds its amounts first, and rounds each of them after."""
         for mark in _MARKS:
             total = pl.select(_amount(pl.lit(text), mark)).item()
             places = re.search(rf"[{mark}](\d+)\D*$", text)
-            slack = math.sqrt(self._rows) * 10 ** -len(places[1]) if rounded and places else 0
+            slack = math.sqrt(self.rows) * 10 ** -len(places[1]) if rounded and places else 0
             slack += self._sums[position, mark, "size"] * 1e-13
             sums = (self._sums[position, mark, part] for part in ("all", "plain"))
             if total is not None and any(abs(total - found) <= slack for found in sums):

@@ -72,7 +72,8 @@ def substitute_in_pipeline(document: Document) -> list[Problem]:
                 advice = f"write env('{found[1] or 'VAR'}'), outside quotes, or $${{ for the text itself"
                 problems.append(document.problem(key, f"${{...}} does not work in SQL; {advice}"))
             return text.replace(_LITERAL, "${")
-        if "${" in _VARIABLE.sub("", text):
+        defaults = (match[2] or "" for match in _VARIABLE.finditer(text))
+        if any("${" in rest for rest in (_VARIABLE.sub("", text), *defaults)):
             problems.append(document.problem(key, "write ${VAR} or ${VAR:-default}, or $${ for the text itself"))
         return _expand(text, key, document, problems)
 

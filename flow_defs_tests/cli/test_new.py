@@ -113,7 +113,7 @@ def test_types_and_doubts(root, values, kind, doubt):
         ("1,a,b\n", ["column_1", "column_2", "column_3"]),
         ("Title\n,Name,name\n1,a,b\n", ["column_1", "Name", "name_3"]),
         ("a b,a_b,2024\n1,a,b\n", ["a_b_1", "a_b", "column_2024"]),
-        ('null,__x,"#: *"\n1,a,b\n', ["null", "x", "column_3"]),
+        ('true,__x,"#: *"\n1,a,b\n', ["true", "x", "column_3"]),
     ],
 )
 def test_awkward_headers(root, text, columns):

@@ -52,6 +52,9 @@ def put(request, box):
         ("item,qty\nNut,5\nBolt,7\nTotal,1\n", ["string", "int"], 3, []),
         ("item,qty\nNut,5\nHex Bolt,7\nWing Nut,\n", ["string", "int"], 3, []),
         ("report name,owner\nq,Ann\nr,Bo\n", {"report_name": "string", "owner": "string"}, 2, []),
+        ("id,name,amt\n1,Ann,2\n2,Bo,3\nTRAILER,2,5\n", ["int", "string", "int"], 2, [4]),
+        ("Account:,123\nBalance:,5\nid,item,qty\n1,Nut,5\n2,Bolt,6\n", ["int", "string", "int"], 2, [1, 2]),
+        ("firm,city,staff\nAcme,Oslo,3\nBolt,Rome,4\nZed Systems,,\n", ["string", "string", "int"], 3, []),
         ("notes\nx\ny\n", {"notes": "string"}, 2, []),
     ],
 )
@@ -73,6 +76,9 @@ def test_the_table_is_found(box, put, text, columns, records, skipped):
         ("Ann,Red\nBo,Blue\nCy,Red\n", {"csv.header=true": 2, "csv.header=false": 3}),
         ("x,Ann,5\n2,Bo,6\n3,Cy,7\n", {"csv.header=true": 2, "csv.header=false": 3}),
         ("Ann,,\nBo,Oslo,6\nCy,Lima,7\n", {"csv.skip_rows=1": 2, "csv.header=false": 3}),
+        ("Zed Systems Group Ltd,,\nBo,Oslo,6\nCy,Lima,7\n", {"csv.skip_rows=1": 2, "csv.header=false": 3}),
+        ("Ann,unknown,n/a\nBo,3,4.5\nCy,4,5.5\n", {"csv.header=true": 2, "csv.header=false": 3}),
+        ("style,8,10,12\nA,1,2,3\nB,3,4,5\n", {"csv.header=true": 2, "csv.header=false": 3}),
         ("who,t,p\n,$,-\nAnn,2,3\nBo,5,6\n", {"csv.skip_after_header=1": 2, "csv.skip_after_header=0": 3}),
         ("id,t,p\nno,degC,bar\n1,2,3\n4,5,6\n", {"csv.skip_after_header=1": 2, "csv.skip_after_header=0": 3}),
     ],
@@ -155,3 +161,15 @@ def test_nan_in_json_makes_a_float(box):
 def test_a_name_that_looks_like_a_variable_stays_a_name(box):
     assert draft(box, box.put("t/a.csv", "id,${HOME}\n1,x\n")).status == 0
     assert loaded(box) == [(1, "x")]
+
+
+def test_one_file_does_not_choose_the_decimal_mark_for_another(box):
+    box.put("t/a.csv", "id;v\n1;1.250,50\n")
+    assert draft(box, box.put("t/b.csv", "id,v\n3,1.250\n").parent).json["columns"]["v"] == "string"
+
+
+def test_it_asks_whether_a_quote_is_a_stray_one(box):
+    file = box.put("t/a.csv", 'id,name\n1,"Ann\n2,Bo\n3,Cy\n4,Di"\n5,Ed\n')
+    assert "--set csv.multiline=true" in draft(box, file).err
+    assert draft(box, file, "csv.multiline=true").status == 0
+    assert box.load("t").records_passed == 2

@@ -3,7 +3,7 @@
 import pytest
 
 from flow_defs.records.batch import FileFault
-from flow_defs_tests.formats.loading import load, saved_as
+from flow_defs_tests.formats.loading import load, saved_as, workbook
 
 TYPED = {"id": "int", "name": "string", "qty": "int"}
 HEADER, ROWS = "id,name,qty\n", "1,Ann,10\n2,Bo,25\n3,Cy,7\n"
@@ -209,3 +209,85 @@ def test_names_by_position_must_not_contradict_the_header(read):
 def test_a_field_can_take_a_repeated_or_nameless_column(read):
     schema = {"note": "string", "more": {"type": "string", "aliases": ["note (2)"]}, "column 1": "int"}
     assert read(",note,Note\n1,a,b\n", schema).rows == [("a", "b", 1)]
+
+
+WORDS = dict.fromkeys(["name", "city", "team"], "string")
+
+
+@pytest.mark.parametrize(
+    ("text", "schema"),
+    [
+        ("Sales report,Bob,open\nPrice list,Ann,done\nname,city,team\n", WORDS),
+        ("Zed, Rome, Blue\nname,city,team\n", WORDS),
+        ("# 1001,a,2\n" + HEADER, TYPED),
+        ("Zed,TBD,TBD\nname,city,amount\n", NAME_FIRST),
+        ("Zed Data Ltd,Rome,Blue\nname,city,team\nAnn Lee,Paris,Red\n", WORDS),
+        ("Zed Systems,,\n" + SALES, NAME_FIRST),
+    ],
+)
+def test_a_record_does_not_pass_for_a_title_by_its_words(read, text, schema):
+    with pytest.raises(FileFault, match="could be a record"):
+        read(text, schema)
+
+
+@pytest.mark.parametrize("schema", [TYPED, dict.fromkeys(TYPED, "string")], ids=["typed", "strings"])
+def test_a_label_needs_no_colon_where_no_record_starts_with_a_word(read, schema):
+    assert read("Account number,12345678\nRun date,2026-01-31\n" + HEADER + ROWS, schema).skipped == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["Max", "Page", "Total Wine"])
+def test_a_record_does_not_pass_for_a_footer_by_its_name(read, name):
+    with pytest.raises(FileFault, match="cut short"):
+        read(f"{SALES}{name},Rome,1\n", NAME_FIRST, csv={"skip_footer": 1})
+    assert read(f"{SALES}Total,,30.5\n{name},Rome,1\n", NAME_FIRST, csv={"skip_footer": 2}).skipped == [4, 5]
+
+
+@pytest.mark.parametrize("first", ["1,Ann,TBD", ",Ann,"])
+def test_header_override_replaces_no_record(read, first):
+    with pytest.raises(FileFault, match="looks like a record"):
+        read(f"{first}\n{ROWS}", csv={"header_override": list(TYPED)})
+
+
+def test_totals_are_found_above_averages_and_not_in_row_numbers(read):
+    assert read(SALES + "Total,,30.5\nAverage,,15.25\n", NAME_FIRST).damaged == [(4, "totals_row")]
+    dated = "id,name,day\n1,Ann,2026-01-01\n2,Bo,2026-01-02\n3,,2026-01-03\n"
+    assert read(dated, {"id": "int", "name": "string", "day": "date"}).damaged == []
+
+
+def test_a_record_may_hold_the_names_of_columns(read):
+    outcome = read("home,away,goals\nHome,Away,1\nAway,Home,2\n", {"home": "string", "away": "string", "goals": "int"})
+    assert (len(outcome.rows), outcome.file_faults) == (2, [])
+
+
+def test_a_joined_header_is_found_in_spite_of_spaces():
+    assert "another order" in load(b"name,city,team\nA,b,c\n city , name , team\nb,A,c\n", WORDS).file_faults[0]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"id": "string", "body": "string"}, "Hi Bob,\nThanks for this,\nRegards,\nAnn"),
+        ({"id": "int", "body": "string"}, "[\n1,\n2,\n3,\n4\n]"),
+        ({"body": "string"}, "one\ntwo\nthree"),
+    ],
+)
+def test_text_with_commas_in_its_lines_is_one_value(schema, value):
+    row = ("1," if "id" in schema else "") + f'"{value}"'
+    assert [row[-1] for row in load(f"{','.join(schema)}\n{row}\n".encode(), schema).rows] == [value]
+
+
+def test_ditto_marks_on_two_lines_do_not_join_them():
+    outcome = load(b'id,qty,name\n1,5,Ann\n2,6,"\n3,7,"\n', {"id": "int", "qty": "string", "name": "string"})
+    assert outcome.damaged == [(3, "bad_quote"), (4, "bad_quote")]
+
+
+def test_a_short_row_among_rows_with_a_trailing_separator_is_the_bad_one():
+    assert load(f"{HEADER}1,a,2,\n2,b,\n3,c,4,\n".encode(), TYPED).lines == [2, 4]
+
+
+@pytest.mark.parametrize("other", [[[2, None, 3], [3, "c", 4]], [["id", "who", "qty"], [2, "b", 3]]])
+def test_a_sheet_that_goes_on_is_not_passed_over(other):
+    first = [list(TYPED), [1, "a", 2]]
+    with pytest.raises(FileFault, match=r"serialization\.sheet"):
+        load(workbook(A=first, B=other), TYPED, "a.xlsx")
+    assert len(load(workbook(A=first, B=[["Total", None, 2]]), TYPED, "a.xlsx").rows) == 1

@@ -28,6 +28,11 @@ class Guess:
     doubt: str | None = None
 
 
+TWO_READINGS = Guess(
+    {"type": "string"}, "is a string, since its numbers have two readings. Set a `type` and `decimal_mark`."
+)
+
+
 @dataclass(frozen=True)
 class Values:
     """A column's distinct values, trimmed and without nulls."""
@@ -104,9 +109,7 @@ def _typed(name: str, values: Values, has_types: bool) -> Guess | None:
 def _fractional(values: Values) -> Guess | None:
     marks = [mark for mark in ".," if values.fit(type="float", decimal_mark=mark)]
     if len(marks) == 2 and not values.fit(type="float"):
-        return Guess(
-            {"type": "string"}, "is a string, since its numbers have two readings. Set a `type` and `decimal_mark`."
-        )
+        return TWO_READINGS
     if not marks:
         return None
     mark = {"decimal_mark": marks[0]} if marks[0] == "," or values.any_match(",") or values.semicolons else {}

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flow_defs.cli.drafting.field_types import Guess, guess_field
+from flow_defs.cli.drafting.field_types import TWO_READINGS, Guess, guess_field
 from flow_defs.cli.drafting.outline import Column, Outline, outline_of
 from flow_defs.cli.drafting.trial import Line, Trial, naming
 from flow_defs.formats.columns import fold
+from flow_defs.formats.delimited.scanner import HOLDS_RECORDS
 from flow_defs.formats.reading import ReadOptions
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.problems import UsageError, plural, some
@@ -82,7 +83,10 @@ def _guesses(
     def guess(name: str, *, beside_commas: bool = False) -> tuple[Guess, bool]:
         values, is_unique = trial.values_of(name, null_values)
         values = replace(values, semicolons=values.semicolons or beside_commas)
-        return guess_field(name, values, formats, own_types[name]), is_unique
+        found = guess_field(name, values, formats, own_types[name])
+        if (mark := found.settings.get("decimal_mark")) and trial.has_file_against(name, mark):
+            return TWO_READINGS, is_unique
+        return found, is_unique
 
     guesses = {name: guess(name) for name in own_types}
     if any(found.settings.get("decimal_mark") == "," for found, _ in guesses.values()):
@@ -177,6 +181,13 @@ def _as_text(fields: Settings, runtime: Settings, outlines: Mapping[str, Outline
 def _on_bad_records(trial: Trial, runtime: Settings) -> list[str]:
     """Makes the draft run in spite of them, and gives the notes that say so."""
     bad = trial.bad_records()
+    doubtful = [line for line in bad if line.text.startswith(HOLDS_RECORDS[1])]
+    if doubtful and "multiline" not in runtime.get("csv", {}):
+        raise UsageError(
+            f"{trial.places(doubtful[:1])}: a quoted value holds lines that look like records. Add --set "
+            "csv.multiline=true if it is one value, or --set csv.multiline=false if the quote is a stray one. "
+            "Nothing was written."
+        )
     if not bad or "mode" in runtime.get("errors", {}):
         return []
     if not trial.records:

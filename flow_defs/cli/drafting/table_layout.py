@@ -82,6 +82,10 @@ def _kind_of(texts: Sequence[str]) -> str:
     return "text"
 
 
+def _is_label(texts: Sequence[str]) -> bool:
+    return len(texts) == 2 and texts[0].endswith(":") and not texts[1].endswith(":")
+
+
 def _header_words(cells: Cells) -> int:
     return sum(bool(_HEADER_WORDS.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", cell).lower())) for cell in cells)
 
@@ -94,7 +98,8 @@ class _Table:
         is_one_column = len({at for values in filled for at in values}) == 1
         # Without titles and footnotes.
         tabular = [(row, values) for row, values in zip(rows, filled, strict=True) if len(values) > 1 or is_one_column]
-        tabular = tabular or list(zip(rows, filled, strict=True))
+        labels = len(list(takewhile(lambda pair: _is_label(list(pair[1].values())), tabular)))
+        tabular = tabular[labels:] or tabular or list(zip(rows, filled, strict=True))
         self._body = [row for row, _ in tabular]
         self._usual_fill = median_low(len(values) for _, values in tabular)
         # The first of them may be the header.
@@ -112,19 +117,35 @@ class _Table:
         if stated is not None and "skip_rows" in self._csv.model_fields_set:
             return self._rows[0], stated
         if stated is False:
-            return next(
-                (row for row in self._rows if self._could_be_data(row) or self._is_full(row)), self._rows[0]
-            ), False
+            tests = (self._could_be_data, self._is_full, self._could_be_a_name)
+            return next((row for row in self._rows if any(test(row) for test in tests)), self._rows[0]), False
         heading = list(takewhile(lambda row: self._names_typed_columns(row) or self._is_title(row), self._rows))
         if headers := [row for row in heading if self._names_typed_columns(row) and self._is_full_enough(row)]:
-            return max(headers, key=self._as_a_header), True
+            return self._best_of(headers), True
         first = self._rows[len(heading)] if len(heading) < len(self._rows) else self._rows[0]
         if stated or self._is_header(first):
             return first, True
         for row in heading:
-            if self._could_be_data(row):
+            if self._could_be_data(row) or self._could_be_a_name(row):
                 raise _record_or_title(row)
         return first, False
+
+    def _best_of(self, headers: list[Row]) -> Row:
+        best = max(headers, key=self._as_a_header)
+        for row in headers:
+            names = len(self.form.filled(row.cells))
+            if row.line < best.line and _header_words(row.cells) == names > 1 and not _header_words(best.cells):
+                raise Question(
+                    f"line {row.line} or line {best.line} could be the header. Add --set csv.header=true with --set "
+                    f"csv.skip_rows={row.line - 1} for the first, or with --set csv.skip_rows={best.line - 1}."
+                )
+        return best
+
+    def _could_be_a_name(self, row: Row) -> bool:
+        """For a row with one text. With no header below it, little speaks for a title."""
+        at, text = next(iter(self.form.filled(row.cells).items()))
+        is_text = len(row.cells) >= self.form.width and self.form.kind_at(at) == "text"
+        return is_text and not looks.has_title_words(text) and not text.endswith(":")
 
     def is_units(self, row: Row) -> bool:
         """For the row below the header."""
@@ -147,7 +168,8 @@ class _Table:
             if self._usual_fill < 2 or any(map(looks.is_total_label, filled)):
                 return False
             if len(filled) > 1 and len(row.cells) >= self.form.width:
-                return filled[0].endswith(":") and not self._could_be_data(row)
+                is_label = filled[0].endswith(":") and not self._could_be_data(row)
+                return is_label or self._is_trailer(row, records)
             if len(filled) > 1 and is_control_line(row.cells, self.form, self._others(row), records):
                 return True
             is_words = " " in filled[0] or looks.has_title_words(filled[0]) or not any(map(str.isalnum, filled[0]))
@@ -155,6 +177,13 @@ class _Table:
 
         footer = list(takewhile(is_footer, reversed(last)))[::-1]
         return footer if len(footer) < len(last) or len(self._rows) > len(last) + 1 else []
+
+    def _is_trailer(self, row: Row, rows: int) -> bool:
+        """For one as wide as the records. `rows` counts it too."""
+        label, *values = self.form.filled(row.cells).values()
+        counts = any(value.lstrip("0") in map(str, range(rows - 1, rows + 2)) for value in values)
+        is_new = all(label not in cells for cells in self._others(row))
+        return looks.is_trailer_label(label) and is_new and (counts or self.form.fit(row.cells).misfits > 0)
 
     def _others(self, row: Row) -> list[Cells]:
         return [other.cells for other in self._body[1:200] if other.line != row.line and other.cells != row.cells]
@@ -176,8 +205,7 @@ class _Table:
             return is_set_off and looks.has_title_words(filled[0])
         if len(row.cells) == 1:
             return True
-        is_label = len(filled) == 2 and filled[0].endswith(":") and not filled[1].endswith(":")
-        return (is_label or not self._is_full(row)) and not self._could_be_data(row)
+        return (_is_label(filled) or not self._is_full(row)) and not self._could_be_data(row)
 
     def _values(self, row: Row) -> list[str]:
         """Its numbers and dates. But a date above a column of numbers is that column's name."""
@@ -223,7 +251,7 @@ class _Table:
                 )
         if is_record:
             is_one_year = len(values) == 1 and YEAR.fullmatch(values[0]) and not self._has_years_below(row)
-            if misfits >= max(fits, 1) or is_one_year:
+            if misfits >= max(fits, 1) or is_one_year or self._could_be_sizes(row, others):
                 raise _header_or_record(row)
             return False
         if len(filled) == 1 < self._usual_fill and not self._has_index_below(row):
@@ -231,11 +259,23 @@ class _Table:
         usually_filled = Counter(at for cells in others for at in self.form.filled(cells))
         unnamed = {at for at, count in usually_filled.items() if 2 * count > len(others) and at not in filled}
         comes_again = any(cells[at : at + 1] == [row.cells[at]] for cells in others for at in filled)
+        if any(filled.get(at, "").lower() in looks.NULL_WORDS for at in self._typed):
+            raise _header_or_record(row)
         if unnamed - ({0} if self._has_index_below(row) else set()) or (
             comes_again and _header_words(row.cells) < len(filled)
         ):
             raise _header_or_record(row)
         return True
+
+    def _could_be_sizes(self, row: Row, others: list[Cells]) -> bool:
+        """Such as `style,8,10,12`: rising numbers, after a word that is unlike those below it."""
+        word, *numbers = (cell.strip() for cell in row.cells)
+        if len(numbers) < 3 or not all(text.isdecimal() and len(text) < 20 for text in numbers):
+            return False
+        is_rising = all(int(earlier) < int(later) for earlier, later in pairwise(numbers))
+        return (
+            is_rising and word.isalpha() and all(looks.shape_of(cells[0]) != looks.shape_of(word) for cells in others)
+        )
 
     def _is_code(self, position: int, text: str, others: list[Cells]) -> bool:
         """Such as P001 above P002, or one e-mail address above another."""

@@ -106,6 +106,18 @@ class Trial:
         values = Values(distinct["text"], distinct["native"], semicolons, several_files=len(self._paths) > 1)
         return values, distinct.height == self.records > 1
 
+    def has_file_against(self, field: str, decimal_mark: str) -> bool:
+        """Whether some file writes this field with the other mark alone, so that it may mean it as its decimal mark."""
+        other = "," if decimal_mark == "." else "."
+        marked: dict[str, set[int]] = {decimal_mark: set(), other: set()}
+        for batch in self._batches:
+            for mark in marked if field in batch.values.columns else ():
+                has_mark = batch.values[field].str.contains(mark, literal=True) & ~pl.lit(
+                    batch.native.get(field, False)
+                )
+                marked[mark].update(batch.places.filter(has_mark)[PART].unique())
+        return bool(marked[decimal_mark] and marked[other] - marked[decimal_mark])
+
     def bad_records(self) -> list[Line]:
         found = []
         for batch in self._batches:

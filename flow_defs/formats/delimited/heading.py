@@ -78,7 +78,8 @@ def fitted_to_rows(lines: Lines, layout: DelimitedLayout) -> DelimitedLayout:
     trailing = sum(len(cells) == width + 1 and not cells[-1].strip() for cells in rows)
     # Where rows may be short, one of the header's width may also end with a separator too many.
     without = [cells for cells in rows if named <= len(cells) <= width and not (layout.form.pads and not cells[-1])]
-    if trailing and not without:
+    are_short = trailing > len(without) and not any(cells[-1].strip() for cells in without)
+    if trailing and (not without or are_short):
         return replace(layout, trailing_separator=True)
     if layout.form.pads or not any(counts[count] for count in range(named, width)):
         return layout

@@ -143,4 +143,5 @@ class DelimitedLayout:
     def _headings(self) -> pl.Expr:
         names = {*self.binding.names, *map(str.strip, self.binding.names), *self.form.all_headings}
         spellings = {spelt for name in names for spelt in (name, name.upper(), name.title(), name.capitalize())}
-        return pl.lit(pl.Series(list(spellings)).implode())
+        padded = {f"{before}{spelt}{after}" for spelt in spellings for before in ("", " ") for after in ("", " ")}
+        return pl.lit(pl.Series(list(padded)).implode())

@@ -25,7 +25,7 @@ BAD_QUOTE = (
     "a quote is not closed, or text follows the closing one. "
     "Check csv.quote and csv.escape if the file writes quotes in another way.",
 )
-_HOLDS_RECORDS = (
+HOLDS_RECORDS = (
     "bad_quote",
     "a quote opens a value that would hold the records below it, so it is taken for a stray one. "
     "Set csv.multiline to true if values do hold such lines.",
@@ -36,6 +36,7 @@ _ESCAPE_CODE = (
     "or to false to keep it.",
 )
 _LINES_LOOKED_AT = 100
+_LONG_VALUE_LINES = 20
 
 
 class Scanner:
@@ -131,7 +132,7 @@ class Scanner:
             return Damage(line, *wrong_count(self._width, count), bare[1])
         if self._passes_through and (plain := self._match(self._plain_record, lines)):
             if self._holds_records(plain[0]):
-                return Damage(line, *_HOLDS_RECORDS, lines.next_line()[1].rstrip(b"\r\n"))
+                return Damage(line, *HOLDS_RECORDS, lines.next_line()[1].rstrip(b"\r\n"))
             lines.take(plain.end())
             return Run(line, 1, plain[1] + b"\n")
         found = self._match(self._record, lines)
@@ -150,7 +151,7 @@ class Scanner:
     def _take_record(self, lines: Lines, found: re.Match[bytes], values: list[bytes]) -> Run | Damage:
         line, grammar = lines.line, self._grammar
         if self._holds_records(found[0]):
-            return Damage(line, *_HOLDS_RECORDS, lines.next_line()[1].rstrip(b"\r\n"))
+            return Damage(line, *HOLDS_RECORDS, lines.next_line()[1].rstrip(b"\r\n"))
         record = lines.take(found.end())
         if grammar.has_undecided_code(record):
             return Damage(line, *_ESCAPE_CODE, record.rstrip(b"\r\n"))
@@ -162,20 +163,28 @@ class Scanner:
         if form is None or not self._quote or data.count(self._delimiter) < 2 * (form.width - 1):
             return False
         first, *later = data.splitlines(keepends=True)
+        ends = [first, *later[-1:]]
         later = [line for line in later[:_LINES_LOOKED_AT] if not self._grammar.blank_lines.match(line)]
         if not later or self._quote not in data:
             return False
         # For each line that is a whole record by itself, how many of its values are of their column's type.
         typed = [fits for line in later if (fits := self._as_record(line, form)) is not None]
+        ends_are_records = all(self._as_record(line, form) is not None for line in ends)
         if len(later) == 1:
-            return bool(typed) and typed[0] > 1 and self._as_record(first, form) is not None
+            return ends_are_records and typed[0] >= (1 if form.named > 2 else 2)
+        if not any(typed):
+            # Any text has lines with a comma in them, and in a single column every line is a record.
+            return ends_are_records and len(typed) >= max(0.9 * len(later), 2 if form.named > 1 else _LONG_VALUE_LINES)
         return len(typed) > 1 and 2 * len(typed) > len(later)
 
     def _as_record(self, line: bytes, form: RowForm) -> int | None:
         cells = [cell.strip(self._grammar.dialect.quote) for cell in self._grammar.cells(line)]
         fits, misfits = form.fit(cells)
         is_whole = len(cells) == self._width or (form.pads and fits > 0 and 1 < len(cells) < self._width)
-        return fits if is_whole and fits >= misfits and (fits or not form.is_prose(cells)) else None
+        if not is_whole or fits < misfits or (not fits and form.is_prose(cells)):
+            return None
+        # A number and a comma may be a line of a list.
+        return fits if len(form.filled(cells)) >= min(2, form.named) else 0
 
     @staticmethod
     def _match(pattern: re.Pattern[bytes], lines: Lines) -> re.Match[bytes] | None:

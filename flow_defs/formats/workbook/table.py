@@ -1,6 +1,6 @@
 """Finds the table in a workbook, and accounts for the rows around it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from flow_defs.formats import looks
 from flow_defs.formats.columns import Binding
 from flow_defs.formats.footer import FooterLine, skip_footer
 from flow_defs.formats.header import (
@@ -21,7 +22,7 @@ from flow_defs.formats.header import (
 from flow_defs.formats.input_file import InputFile, match_control_line
 from flow_defs.formats.limits import HEADER_SEARCH_LINES
 from flow_defs.formats.options import ReadOptions
-from flow_defs.formats.row_form import Neighbours, RowForm
+from flow_defs.formats.row_form import Cells, Neighbours, RowForm
 from flow_defs.formats.totals import LAST_ROWS, RowsAbove, is_footnote, is_totals_row
 from flow_defs.formats.workbook.cells import is_blank
 from flow_defs.formats.workbook.sheets import Row, line_of, read_sheets, texts_of
@@ -59,7 +60,7 @@ def find_table(path: Path, file: InputFile, options: ReadOptions) -> SheetTable:
         table = _by_name(rows[top], rows[top + 1 :], options)
         titles = ((line, texts_of(cells)) for line, cells in above if line > csv.skip_rows)
         check_above(titles, table.form, _sample(table.records), rows[top][0], search)
-        _check_other_sheets(sheets, name, table.form, options)
+        _check_other_sheets(sheets, name, table, options)
     else:
         table = _by_position(rows[top:], options)
     if csv.header:
@@ -126,17 +127,28 @@ def _by_position(rows: list[Row], options: ReadOptions) -> SheetTable:
     return SheetTable(binding, RowForm.of(binding, options, header), rows[1:])
 
 
-def _check_other_sheets(sheets: dict[str, list[Row]], chosen: str, form: RowForm, options: ReadOptions) -> None:
+def _check_other_sheets(sheets: dict[str, list[Row]], chosen: str, table: SheetTable, options: ReadOptions) -> None:
     """Records must not be passed over because their sheet has renamed a column, or goes on without a header."""
+    form = table.form
+    most = min(len(options.fields) // 2 + 1, max(len(options.fields) - 1, 1))
     for name, rows in sheets.items():
-        alike = [(at, cells) for at, cells in enumerate(_sample(rows)()) if len(form.filled(cells)) == form.named > 1]
-        is_renamed = any(2 * len(options.matcher.find(cells)) > len(options.fields) for _, cells in alike)
-        goes_on = any(at == 0 and (fit := form.fit(cells)).fits and not fit.misfits for at, cells in alike)
-        if is_renamed or goes_on:
+        sample = _sample(rows)()
+        full = [cells for cells in sample if len(form.filled(cells)) == form.named > 1]
+        is_renamed = any(len(options.matcher.find(cells)) >= most for cells in full)
+        if is_renamed or (sample and _goes_on(sample, table)):
             raise FileFault(
                 f"the sheet '{name}' seems to hold records too, but lacks the header of '{chosen}'. "
                 "Set serialization.sheet to read just one of them."
             )
+
+
+def _goes_on(rows: Sequence[Cells], table: SheetTable) -> bool:
+    form = table.form
+    first = form.filled(rows[0])
+    has_columns = max(at for cells in rows for at in (0, *form.filled(cells))) == form.width - 1 > 0
+    if not has_columns or any(map(looks.is_footer_label, first.values())) or form.fit(rows[0]).misfits:
+        return False
+    return form.is_like(rows[0], _sample(table.records))
 
 
 def _without_subheadings(table: SheetTable, header_line: int, file: InputFile, count: int) -> SheetTable:

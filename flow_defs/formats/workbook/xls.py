@@ -48,6 +48,8 @@ def _value(book: Any, cell: Any) -> Any:
         and (duration := as_duration(cell.value, "[h" in number_format.lower())) is not None
     ):
         return duration
+    if cell.value < 0:
+        return cell.value
     try:
         moment = xlrd.xldate_as_datetime(cell.value, book.datemode)
     except OverflowError:
