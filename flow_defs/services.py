@@ -87,9 +87,7 @@ class Services:
         """A files system; or another URL, reached as that system is if both are on S3."""
         system = self.settings.systems[name or ""]
         assert isinstance(system, FilesSystem)
-        options = (
-            system if system.url.startswith("s3://") and (system.endpoint_url or system.region) else self.settings.s3
-        )
+        options = system if system.url.startswith("s3://") else self.settings.s3
         return open_store(url or system.url, self.project.root, options)
 
     @property

@@ -17,7 +17,9 @@ def recover(
     ] = False,
     replaced: Annotated[
         Literal["same", "other"] | None,
-        typer.Option(help="Whether a table or Kafka cluster that has taken another's place holds the same records."),
+        typer.Option(
+            help="Whether a table or Kafka cluster that has changed, or taken another's place, holds the same records."
+        ),
     ] = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,

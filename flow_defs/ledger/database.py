@@ -41,10 +41,10 @@ class Database:
         else:
             import psycopg
 
-            # libpq reads the URL, as it does that of a target's system.
+            # libpq reads the URL, as it does that of a target's system. Prepared statements would not survive a pooler.
             self._engine = create_engine(
                 "postgresql+psycopg://",
-                creator=lambda: psycopg.connect(location, connect_timeout=10),
+                creator=lambda: psycopg.connect(location, connect_timeout=10, prepare_threshold=None),
                 pool_pre_ping=True,
                 hide_parameters=True,
             )

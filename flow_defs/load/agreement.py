@@ -7,7 +7,7 @@ from flow_defs.sources.origin import origin_of
 from flow_defs.sources.source import Run
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError, UsageError
-from flow_defs.targets.table import lossy_differences
+from flow_defs.targets.table import UnknownContentError, lossy_differences
 
 
 def disagreement(services: Services, pipeline: str, target: str) -> str | None:
@@ -22,18 +22,34 @@ def disagreement(services: Services, pipeline: str, target: str) -> str | None:
         return f"The ledger is older than {target}: the table has a later load of {pipeline}."
     if state.id != mark.table_id:
         return f"The table {target} has vanished, and another has taken its place."
-    if (marker or 0) < mark.load or any(
-        load <= mark.load for load in _undone(services, pipeline, target, mark.version)
-    ):
-        return f"The table {target} was restored to a time before loads that {pipeline} has made."
+    try:
+        if (marker or 0) < mark.load or _undone(services, pipeline, target, mark.version):
+            return f"The table {target} was restored to a time before loads that {pipeline} has made, or was emptied."
+    except UnknownContentError as doubt:
+        return f"Nobody can tell which loads the table {target} holds: {doubt}."
     return None
 
 
-def _undone(services: Services, pipeline: str, target: str, since: int) -> set[int]:
+def _undone(services: Services, pipeline: str, target: str, since: int) -> bool:
     undone = services.warehouse.table(target).undone_loads(pipeline, since)
     # Loads that an earlier recovery wrote off no longer list the target.
-    held = {row.load for row in services.ledger.loads.committed(pipeline) if target in row.targets} if undone else set()
-    return undone & held
+    return bool(undone) and any(
+        row.load in undone and target in row.targets for row in services.ledger.loads.committed(pipeline)
+    )
+
+
+def _has_lost_loads_back(services: Services, pipeline: Pipeline, target: str) -> bool:
+    """Whether a table was put back as it had been, after a recovery had written off its latest load."""
+    ledger, table = services.ledger, services.warehouse.table(target)
+    owed = ledger.files.owed(pipeline.name) if pipeline.source.kind == "files" else ledger.loads.owed(pipeline.name)
+    marker = table.marker(pipeline.name) if owed else None
+    if not any(unit.load == marker and target in (unit.lacking or ()) for unit in owed):
+        return False
+    try:
+        return marker not in table.undone_loads(pipeline.name, 0)
+    except UnknownContentError:
+        # The operator has said what it holds.
+        return False
 
 
 def check_agreement(run: Run) -> None:
@@ -43,6 +59,11 @@ def check_agreement(run: Run) -> None:
     for target in run.pipeline.target_names:
         if reason := disagreement(services, name, target):
             raise FlowError(f"{reason} Nothing was written. To mend it: flow recover {name}")
+        if _has_lost_loads_back(services, run.pipeline, target):
+            raise FlowError(
+                f"The table {target} has loads back that flow recover had found lost, and loading them again would "
+                f"double them. Nothing was written. Drop the table, then: flow recover {name}"
+            )
         if reason := lossy_change(services, target):
             raise UsageError(reason)
 

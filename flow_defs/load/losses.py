@@ -5,6 +5,7 @@ from typing import Any, Literal
 from sqlalchemy import delete, select
 
 from flow_defs.ledger import tables
+from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.effects import Effects, record_commit, set_mark
 from flow_defs.ledger.loads import LoadId
 from flow_defs.ledger.owed import Lost
@@ -15,6 +16,7 @@ from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError, plural
 from flow_defs.targets.change import Change, Marker
+from flow_defs.targets.table import UnknownContentError
 
 
 class Losses:
@@ -30,14 +32,12 @@ class Losses:
         marks = self._services.ledger.loads.marks(self._name)
         lost: Lost = {}
         now: dict[str, tuple[LoadId, str, int] | None] = {}
-        done = []
+        done: list[str] = []
         for target in self._pipeline.target_names:
-            if target in marks and replaced != "other" and self._has_unmarked_rows(target):
-                done.append(self._adopt(target, replaced))
+            undone = self._undone(target, marks.get(target), replaced, done)
             table = self._services.warehouse.table(target)
             state = table.state()
             marker = (table.marker(self._name) or 0) if state else 0
-            undone = table.undone_loads(self._name, 0) if marker else set()
             gone = [row for row in self._loads if target in row.targets and (row.load > marker or row.load in undone)]
             if any(row.wiped for row in gone) and marker:
                 self._require_no_older_rows(target)
@@ -59,18 +59,43 @@ class Losses:
             )
         return done
 
-    def _has_unmarked_rows(self, target: str) -> bool:
-        table, writers = self._services.warehouse.table(target), self._services.project.writers(target)
-        return table.state() is not None and not any(map(table.marker, writers)) and table.row_count() > 0
+    def _undone(self, target: str, mark: AnyRow | None, replaced: str | None, done: list[str]) -> set[int]:
+        """The loads that the table lacks in spite of their marker. Where that is not proven, `replaced` must say."""
+        table = self._services.warehouse.table(target)
+        held = {row.load for row in self._loads if target in row.targets}
+        try:
+            if mark and self._has_unmarked_rows(target, mark):
+                raise UnknownContentError("it has rows, but no sign of the loads that brought them, as after a copy")
+            since = mark.version if mark and (state := table.state()) and state.id == mark.table_id else 0
+            undone = table.undone_loads(self._name, since) if table.marker(self._name) else set()
+        except UnknownContentError as doubt:
+            if replaced is None:
+                raise FlowError(
+                    f"Nobody can tell which loads the table {target} holds: {doubt}. Add --replaced same if it has "
+                    "every loaded row that it should, or --replaced other if it has none of them. "
+                    "If it has some, drop it first."
+                ) from None
+            undone = held
+            if replaced == "other":
+                table.accept_content(holds_loads=False)
+        if replaced == "same" and undone & held:
+            done.append(self._adopt(target))
+            return set()
+        return undone
 
-    def _adopt(self, target: str, replaced: str | None) -> str:
-        if replaced is None:
-            raise FlowError(
-                f"The table {target} has rows, but no sign of the loads that brought them, as after a copy or a dump "
-                "of the table alone. Add --replaced same if it has every loaded row, or --replaced other if it has "
-                "none of them. If it has some, drop it first."
-            )
+    def _has_unmarked_rows(self, target: str, mark: AnyRow) -> bool:
+        table, writers = self._services.warehouse.table(target), self._services.project.writers(target)
+        state = table.state()
+        if state is None or table.marker(self._name):
+            return False
+        # Another writer's marker shows a table that was made anew, or is from a backup. In the same table, and at a
+        # later version, ours has been expired by another tool.
+        is_expired = state.id == mark.table_id and state.version >= mark.version
+        return (is_expired or not any(map(table.marker, writers))) and table.row_count() > 0
+
+    def _adopt(self, target: str) -> str:
         services, table = self._services, self._services.warehouse.table(target)
+        table.accept_content(holds_loads=True)
         state = table.ensure(services.warehouse.layout(target, {}), emptied=False)
         change = Change(target=target, system=services.settings.targets[target].system, table_id=state.id)
         for mark in services.ledger.database.rows(select(tables.marks).where(tables.marks.c.target == target)):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from sqlalchemy import delete, select
@@ -35,8 +36,11 @@ def maintain(
         with exclusive(services, JOB_NAME, [name], progress):
             table = services.warehouse.table(name)
             if table.state() is not None:
+                compacted = with_retries(3, table.compact)
+                # Only now: a load that begins after this look reads the version that the lock keeps current.
                 keep = _still_read(services, name)
-                done[name] = with_retries(3, lambda: table.maintain(keep, retention_hours))  # noqa: B023
+                removed = 0 if keep is None else with_retries(3, partial(table.vacuum, keep, retention_hours))
+                done[name] = {"files_compacted": compacted, "files_removed": removed}
                 _prune_history(services, name)
     _prune_digests(services, retention_hours)
     long_ago, loads = time.time() - _RUN_HISTORY_DAYS * 86_400, tables.loads.c
@@ -47,20 +51,29 @@ def maintain(
     return done
 
 
-def _still_read(services: Services, name: str) -> list[Frozen]:
-    """The versions that a pipeline last read, and those that a load in progress has pinned as a lookup."""
+def _still_read(services: Services, name: str) -> list[Frozen] | None:
+    """The versions that pipelines last read, and those that open loads are reading. None if that is not known yet."""
     table, loads = services.warehouse.table(name), services.ledger.loads
     state = table.state()
     if not isinstance(table, DeltaTarget) or state is None:
         return []
-    versions: set[int] = set()
+    readers = {p.name for p in services.project.pipelines.values() if name in (p.source.table, *p.lookup_names)}
+    positions: list[dict[str, Any] | None] = []
+    # Open loads first: one that ends meanwhile has by then moved its pipeline's position.
+    for row in services.ledger.database.rows(
+        select(tables.loads).where(tables.loads.c.state.in_(("staging", "decided")))
+    ):
+        if row.plan is None and row.pipeline in readers:
+            return None
+        if row.plan:
+            plan = Plan.model_validate_json(row.plan)
+            positions.append(plan.selection.effects.position)
+            if pinned := plan.lookups.get(name):
+                positions.append({"table_id": pinned.table_id, "version": pinned.version})
     for row in (row for row in loads.pipelines() if "table_id" in (row.position or ())):
-        positions = (p for p in _needed_positions(services, row.pipeline) if p.get("table_id") == state.id)
-        versions |= {position["version"] for position in positions if position["version"] <= state.version}
-    for row in services.ledger.database.rows(select(tables.loads.c.plan).where(tables.loads.c.state == "staging")):
-        pinned = Plan.model_validate_json(row.plan).lookups.get(name) if row.plan else None
-        versions |= {pinned.version} if pinned else set()
-    return [frozen for version in versions if (frozen := table.frozen_at(version))]
+        positions += _needed_positions(services, row.pipeline)
+    versions = {position["version"] for position in positions if position and position.get("table_id") == state.id}
+    return [frozen for version in versions if version <= state.version and (frozen := table.frozen_at(version))]
 
 
 def _needed_positions(services: Services, pipeline: str) -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError
 from flow_defs.spec.project import Project
 from flow_defs.targets.frozen import Frozen
+from flow_defs.targets.table import Refusals
 from flow_defs.usercode.digest import code_digest
 from flow_defs.usercode.runner import UserCode
 
@@ -38,6 +39,7 @@ class Plan(Stored):
     selection: Selection
     units: list[Unit] = []
     lookups: dict[str, Frozen | None] = {}
+    refusals: dict[str, Refusals] = {}
     # Equal for loads in which equal input gives equal staged files.
     fingerprint: str = ""
 
@@ -109,11 +111,17 @@ def make_plan(run: Run, load: LoadId, progress: Progress) -> Plan:
     if pipeline.lookup_names:
         with services.sql() as sql:
             plan.lookups = {n: services.warehouse.table(n).freeze(sql, load.folder) for n in pipeline.lookup_names}
+    plan.refusals = refusals_of(run)
     plan.units = _units(run, source, selection.parts)
     plan.fingerprint = _fingerprint(run, plan)
     services.ledger.loads.save_plan(load, plan.model_dump_json(exclude_defaults=True))
     progress.planned(plan.parts, len(plan.units))
     return plan
+
+
+def refusals_of(run: Run) -> dict[str, Refusals]:
+    found = {name: run.services.warehouse.table(name).refusals() for name in run.pipeline.target_names}
+    return {name: refusals for name, refusals in found.items() if refusals}
 
 
 def _fingerprint(run: Run, plan: Plan) -> str:
@@ -126,7 +134,7 @@ def _fingerprint(run: Run, plan: Plan) -> str:
     left_out = plan.selection.skip, plan.selection.set_aside and plan.selection.set_aside.rows
     # The run may have a reader other than the pipeline's.
     reader = code_digest(run.services.project.root, filter(None, [run.runtime.serialization.reader]))
-    everything = plan.definition, parameters, reader, lookups, own_id, left_out
+    everything = plan.definition, parameters, reader, lookups, plan.refusals, own_id, left_out
     return hashlib.sha256(repr(everything).encode()).hexdigest()[:24]
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from flow_defs.load.deciding.draft import Draft
 from flow_defs.load.deciding.references import find_orphans
-from flow_defs.load.plan import Plan
+from flow_defs.load.plan import Plan, refusals_of
 from flow_defs.load.stage import transformer_for
 from flow_defs.records.batch import LINE, PART, fields_of
 from flow_defs.records.rejects import CAUSE_SCHEMA, DERIVED, IDENTITY, IDENTITY_SCHEMA
@@ -45,6 +45,7 @@ def preview(run: Run) -> Preview:
     plan = Plan(pipeline=run.pipeline.name, number=0, started_at=time.time(), definition="", selection=selection)
     if not plan.parts:
         return result
+    plan.refusals = refusals_of(run)
     with services.sql() as sql:
         plan.lookups = {name: services.warehouse.table(name).freeze(sql) for name in run.pipeline.lookup_names}
     with (

@@ -41,9 +41,9 @@ def recover(
         if kind == "files":
             done += locate_owed(services, pipeline, load, gives_up=accept_gap)
         elif kind == "table" and accept_gap:
-            from flow_defs.sources.tables.source import give_up_owed
+            from flow_defs.sources.tables import source as table_source
 
-            done += give_up_owed(services, pipeline, load)
+            done += table_source.accept_gaps(services, pipeline, load)
         elif kind == "topics":
             from flow_defs.sources.topics.gaps import accept_cluster, accept_gaps
 

@@ -1,5 +1,6 @@
 """Trying a write again."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,6 +13,7 @@ T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 10
+_SYSTEM_ERROR = re.compile(r"\(os error \d+\)$")
 
 
 def with_retries(retries: int, attempt: Callable[[], T]) -> T:
@@ -33,13 +35,10 @@ def with_retries(retries: int, attempt: Callable[[], T]) -> T:
 def as_outage(error: Exception) -> OutageError | None:
     if isinstance(error, OutageError):
         return error
-    lines = str(error).splitlines() or [""]
-    # DuckDB retells an exception from a store with its traceback.
-    told = (line for line in lines[1:] if line[:1].strip())
-    first_line = next(told, "") if "Traceback (most recent call last)" in lines[0] else lines[0]
-    # DuckDB and Polars wrap what the operating system, or a store that they called, has raised.
-    wrapped = any(sign in first_line for sign in ("OutageError", "FileNotFoundError", "IO Error", "os error"))
-    if wrapped or isinstance(error, OSError | duckdb.IOException):
+    first_line = str(error).partition("\n")[0]
+    # Polars has one class for a full disk and for bad data, and ends the former with the system's error number.
+    is_from_polars = type(error).__module__.startswith("polars") and _SYSTEM_ERROR.search(first_line)
+    if is_from_polars or isinstance(error, OSError | duckdb.IOException):
         return OutageError(f"Reading or writing failed: {first_line}")
     if isinstance(error, MemoryError | duckdb.OutOfMemoryException):
         return OutageError("There was not enough memory, or not enough disk to spill to.")

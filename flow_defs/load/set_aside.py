@@ -13,7 +13,9 @@ from flow_defs.sources.source import Run, Selection
 from flow_defs.storage.blobs import read_frame, write_query
 from flow_defs.storage.sql import literal
 
-_NULL_MEMBER = r',?"[^"]*":null'
+# A table's row is kept as an object whose values are all text or null.
+_TEXT = r'"(?:[^"\\]|\\.)*"'
+_MEMBER = f"{_TEXT}:(?:{_TEXT}|null)"
 
 
 def stage_set_aside(run: Run, load: LoadId, selection: Selection) -> Blob | None:
@@ -70,4 +72,5 @@ class SetAside:
 
 def _comparable(records: pl.Series) -> pl.Series:
     """A column that the table has gained since changes no row."""
-    return records.str.replace_all(_NULL_MEMBER, "")
+    members = records.str.extract_all(_MEMBER)
+    return members.list.filter(~pl.element().str.ends_with(":null")).list.sort().list.join(",")

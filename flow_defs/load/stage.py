@@ -47,6 +47,7 @@ def transformer_for(run: Run, plan: Plan, code: UserCode) -> Transformer:
         started_at=plan.started_at,
         code=code,
         lookup=lambda sql, name: services.warehouse.query(sql, name, plan.lookups[name]),
+        refusals=plan.refusals,
         scratch=services.scratch,
         before_step=lambda: check_deadline(run, plan.started_at),
     )

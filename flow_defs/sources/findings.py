@@ -11,7 +11,7 @@ from typing import BinaryIO, Self
 
 from flow_defs.formats.input_file import InputFile
 from flow_defs.records.batch import FileFault, StatedSum
-from flow_defs.storage.store import Store
+from flow_defs.storage.store import Store, UnreadableError
 
 _IN_MEMORY_BYTES = 1 << 20
 
@@ -41,7 +41,7 @@ class Findings:
         file = InputFile(name, part, reopen, partial(self._skip, name, part))
         try:
             yield file
-        except FileFault as fault:
+        except (FileFault, UnreadableError) as fault:
             # A new one, without the traceback whose frames hold the file's content.
             self.faults[part] = FileFault(str(fault), fault.detail)
         else:

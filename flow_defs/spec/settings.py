@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from flow_defs.spec.model import Identifier, Model
-from flow_defs.spec.systems import PostgresUrl, S3Options, System
+from flow_defs.spec.systems import FilesSystem, PostgresUrl, S3Options, System
 from flow_defs.spec.targets import Target
 
 
@@ -39,10 +39,26 @@ class Settings(Model):
     warehouse: Location = Field("warehouse", description="Where Delta tables lie: a folder or s3://bucket/prefix.")
     error_store: Location = Field("errors", description="Where error records lie: a folder or s3://bucket/prefix.")
     staging: Location = Field(".flow/staging", description="Where work waits for its commit: a folder or s3://...")
-    s3: S3Options = Field(default_factory=S3Options, description="For the three locations above.")
+    s3: S3Options = Field(
+        default_factory=S3Options, description="For the three locations above, and any S3 system that sets neither key."
+    )
     state: PostgresUrl | None = Field(None, repr=False, description="The ledger's database. SQLite in .flow/ if unset.")
     lease_seconds: float = Field(15, ge=1, description="A run that is silent this long loses its turn to the next.")
     execution: Execution = Field(default_factory=Execution, description="Where the work of one run is done.")
     admins: tuple[str, ...] = Field((), description="Users and group:names who own every pipeline under flow serve.")
     systems: dict[Identifier, System] = Field({}, description="Folders, buckets, databases and brokers, by name.")
     targets: dict[Identifier, Target] = Field({}, description="Tables, by name.")
+
+    @field_validator("systems")
+    @classmethod
+    def _with_the_projects_s3(cls, systems: dict[str, System], known: ValidationInfo) -> dict[str, System]:
+        """Here, so that every client of a system gets the same settings."""
+        shared = known.data["s3"].model_dump() if "s3" in known.data else {}
+        for name, system in systems.items():
+            if (
+                isinstance(system, FilesSystem)
+                and system.url.startswith("s3://")
+                and not (system.endpoint_url or system.region)
+            ):
+                systems[name] = system.model_copy(update=shared)
+        return systems

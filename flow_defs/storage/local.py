@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from flow_defs.spec.problems import OutageError
-from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store
+from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store, UnreadableError
 from flow_defs.storage.writers import Writers
 
 _NO_HARD_LINKS = (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.EMLINK)
@@ -56,6 +56,8 @@ class LocalStore(Store):
                 stream = open(self.locate(path), "rb")  # noqa: SIM115, PTH123
             except FileNotFoundError:
                 raise ChangedError(f"{path} is no longer there.") from None
+            except PermissionError:
+                raise UnreadableError(f"This user may not read {self.locate(path)}.") from None
 
         def require_version() -> None:
             if version is not None and _entry(path, os.fstat(stream.fileno())).version != version:

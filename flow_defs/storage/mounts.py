@@ -1,10 +1,13 @@
 """Lets DuckDB read ranges of files in remote stores, without its httpfs extension."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
+from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.storage.store import Entry, Store
 
 
@@ -17,6 +20,16 @@ class MountedStores(AbstractFileSystem):  # type: ignore[misc]
         self._stores = stores
         # Only immutable files are read this way.
         self._entries: dict[str, Entry] = {}
+        # DuckDB passes on only the text of an exception.
+        self.failure: FlowError | None = None
+
+    @contextmanager
+    def noting_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except FlowError as error:
+            self.failure = error if isinstance(error, OutageError) else OutageError(str(error))
+            raise
 
     def locate(self, url: str) -> tuple[Store, str]:
         name, _, path = self._strip_protocol(url).partition("/")
@@ -33,9 +46,10 @@ class MountedStores(AbstractFileSystem):  # type: ignore[misc]
 
     def _entry(self, url: str) -> Entry:
         store, path = self.locate(url)
-        entry = self._entries.get(store.locate(path)) or store.entry(path)
-        if entry is None:
-            raise FileNotFoundError(store.locate(path))
+        with self.noting_failures():
+            entry = self._entries.get(store.locate(path)) or store.entry(path)
+            if entry is None:
+                raise OutageError(f"The file {store.locate(path)} is missing.")
         return self._entries.setdefault(store.locate(path), entry)
 
     def _open(self, path: str, mode: str = "rb", **options: Any) -> "_File":
@@ -45,5 +59,6 @@ class MountedStores(AbstractFileSystem):  # type: ignore[misc]
 class _File(AbstractBufferedFile):  # type: ignore[misc]
     def _fetch_range(self, start: int, end: int) -> bytes:
         store, path = self.fs.locate(self.path)
-        data: bytes = store.read_range(path, start, end) if end > start else b""
+        with self.fs.noting_failures():
+            data: bytes = store.read_range(path, start, end) if end > start else b""
         return data

@@ -6,32 +6,25 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import boto3
 from boto3.exceptions import Boto3Error
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.exceptions import BotoCoreError, ClientError
 
 from flow_defs.spec.problems import OutageError
 from flow_defs.spec.systems import S3Options
-from flow_defs.storage.store import ChangedError, Entry, Store
+from flow_defs.storage.s3_client import Access, access_to, client_for
+from flow_defs.storage.store import ChangedError, Entry, Store, UnreadableError
 
 _MOST_KEYS_PER_DELETE = 1000
+# Past this, one listing of everything takes fewer requests than one for each folder.
+_MOST_FOLDERS_ONE_BY_ONE = 20
 _PART_BYTES = 64 << 20
-
-
-@cache
-def _session(pid: int) -> Any:
-    return boto3.Session()
-
-
-@cache
-def _client(options: S3Options, pid: int) -> Any:
-    config = Config(retries={"mode": "standard", "max_attempts": 2}, connect_timeout=10, max_pool_connections=32)
-    return _session(pid).client("s3", endpoint_url=options.endpoint_url, region_name=options.region, config=config)
+_UNREADABLE = {
+    "InvalidObjectState": "is in an archive storage class such as Glacier, and must be restored first",
+    "AccessDenied": "may not be read with these credentials",
+}
 
 
 class S3Store(Store):
@@ -43,22 +36,40 @@ class S3Store(Store):
 
     @property
     def client(self) -> Any:
-        return _client(self.options, os.getpid())
+        return client_for(self.options, os.getpid())
 
-    def credentials(self) -> Any:
+    def access(self) -> Access:
         with self._outages("sign in to", ""):
-            found = _session(os.getpid()).get_credentials()
-            if found is None:
-                raise NoCredentialsError
-            return found.get_frozen_credentials()
+            return access_to(self._bucket, self.options)
 
     def list(self, folder: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
-        prefix = self._prefix + (f"{folder}/" if folder else "")
-        with self._outages("list", folder):
-            for page in self.client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix):
+        prefix = f"{folder}/" if folder else ""
+        if enter is None:
+            yield from self._listed(prefix, None)
+            return
+        found: set[str] = set()
+        yield from self._listed(prefix, found)
+        wanted = sorted(filter(enter, found))
+        if len(wanted) == len(found) > _MOST_FOLDERS_ONE_BY_ONE:
+            yield from (entry for entry in self._listed(prefix, None) if "/" in entry.path.removeprefix(prefix))
+            return
+        for below in wanted:
+            yield from self.list(below, enter) if below else self._listed("/", None)
+
+    def _listed(self, prefix: str, folders: set[str] | None) -> Iterator[Entry]:
+        """With `folders`, only the files right under the prefix, and its sub-folders are added to that set."""
+        query = {"Bucket": self._bucket, "Prefix": self._prefix + prefix} | (
+            {} if folders is None else {"Delimiter": "/"}
+        )
+        with self._outages("list", prefix):
+            for page in self.client.get_paginator("list_objects_v2").paginate(**query):
                 for item in page.get("Contents", ()):
                     if not item["Key"].endswith("/"):
                         yield _entry(item["Key"].removeprefix(self._prefix), item["Size"], item)
+                if folders is not None:
+                    folders.update(
+                        item["Prefix"].removeprefix(self._prefix)[:-1] for item in page.get("CommonPrefixes", ())
+                    )
 
     def entry(self, path: str) -> Entry | None:
         with suppress(ChangedError), self._outages("read", path):
@@ -154,6 +165,8 @@ class S3Store(Store):
             code = error.response.get("Error", {}).get("Code")
             if code in ("NoSuchKey", "404", "PreconditionFailed"):
                 raise ChangedError(f"{path} changed or was removed after it was listed.") from None
+            if action == "read" and code in _UNREADABLE:
+                raise UnreadableError(f"{self.locate(path)} {_UNREADABLE[code]} ({code}).") from None
             raise OutageError(f"Could not {action} {self.locate(path)}: {code}.") from None
         except (BotoCoreError, Boto3Error, OSError) as error:
             raise OutageError(f"Could not {action} {self.locate(path)}: {error}") from None

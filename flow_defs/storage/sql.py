@@ -13,6 +13,8 @@ from flow_defs.storage.store import Store
 if TYPE_CHECKING:
     import polars as pl
 
+    from flow_defs.storage.mounts import MountedStores
+
 # Larger dictionaries cost a quarter of the time, and save a fifteenth of the room.
 PARQUET = "FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048"
 
@@ -58,12 +60,16 @@ class Sql:
             cores = self.value("SELECT current_setting('threads')")
             self.run(f"SET memory_limit = '{max(2000 if roomy else 600, 200 * cores)}MB'")
         self._stores: dict[str, Store] = {}
+        self._mounted: MountedStores | None = None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """If a remote store has failed, that is the cause of whatever went wrong after."""
         self.connection.close()
+        if isinstance(error, Exception) and self._mounted and self._mounted.failure:
+            raise self._mounted.failure from None
 
     def run(self, statement: str) -> None:
         self.connection.execute(statement)
@@ -145,8 +151,9 @@ class Sql:
     def _mount(self, store: Store) -> str:
         from flow_defs.storage.mounts import MountedStores
 
-        if not self._stores:
-            self.connection.register_filesystem(MountedStores(self._stores))
+        if self._mounted is None:
+            self._mounted = MountedStores(self._stores)
+            self.connection.register_filesystem(self._mounted)
         name = uuid.uuid5(uuid.NAMESPACE_URL, store.url).hex
         self._stores[name] = store
         return f"{MountedStores.protocol}://{name}"

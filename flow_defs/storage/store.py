@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from flow_defs.spec.problems import FlowError
+from flow_defs.spec.problems import FlowError, OutageError
 
 
 class Entry(NamedTuple):
@@ -22,6 +22,10 @@ class Entry(NamedTuple):
 
 class ChangedError(FlowError):
     """The file is gone, or is no longer the version that was asked for."""
+
+
+class UnreadableError(OutageError):
+    """The store works, but will not give out this one file."""
 
 
 class StillWrittenError(FlowError):

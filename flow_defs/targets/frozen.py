@@ -15,6 +15,8 @@ ROW = "__row"
 
 class DataFile(Blob):
     partition: dict[str, str | None] = {}
+    # The path as the log spells it, where that differs. Writers differ in what they percent-encode.
+    logged_as: str | None = None
 
 
 class Frozen(Stored):

@@ -19,6 +19,18 @@ class CannotCommitError(FlowError):
     """The table refuses the change, and would refuse it again."""
 
 
+class UnknownContentError(FlowError):
+    """The table has changed in a way that does not show which loads it still holds."""
+
+
+class Refusals(Stored):
+    """What an existing table cannot store, beyond what its types say."""
+
+    nulls: tuple[str, ...] = ()
+    # Delta reads an empty partition value back as null.
+    empty_texts: tuple[str, ...] = ()
+
+
 class Layout(Stored):
     columns: dict[str, str]
     key: tuple[str, ...] = ()
@@ -48,7 +60,18 @@ class Table(ABC):
 
     @abstractmethod
     def undone_loads(self, pipeline: str, since_version: int) -> set[int]:
-        """The pipeline's loads whose rows a restore after that version took out, though their marker stayed."""
+        """The pipeline's loads whose rows a restore or TRUNCATE took out, though their marker stayed.
+
+        What happened up to that version may be left out. Raises UnknownContentError rather than guess.
+        """
+
+    @abstractmethod
+    def accept_content(self, *, holds_loads: bool) -> None:
+        """Takes the operator's word that the table has the rows of all its loads, or of none."""
+
+    def refusals(self) -> Refusals | None:
+        """None if there is no table yet, or if the table checks its rows itself."""
+        return None
 
     @abstractmethod
     def ensure(self, layout: Layout, *, emptied: bool) -> TableState:
@@ -81,8 +104,12 @@ class Table(ABC):
         """
 
     @abstractmethod
-    def maintain(self, keep: Sequence[Frozen], retention_hours: float) -> dict[str, int]:
-        """Compacts and vacuums without changing a row. Files of the snapshots in `keep` stay."""
+    def compact(self) -> int:
+        """Changes no row. Gives the number of files that were merged."""
+
+    def vacuum(self, keep: Sequence[Frozen], retention_hours: float) -> int:
+        """Removes replaced files, but not those of the snapshots in `keep`. Gives their number."""
+        return 0
 
 
 def lossy_differences(state: TableState, layout: Layout) -> list[str]:

@@ -11,11 +11,12 @@ from flow_defs.records.rejects import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.problems import UsageError
 from flow_defs.spec.targets import Target
+from flow_defs.targets.table import Refusals
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions
 from flow_defs.transform.expressions import Evaluator
 from flow_defs.transform.steps import bad_fields, condition, inherited_marks, with_undecided
-from flow_defs.transform.work import Work
+from flow_defs.transform.work import Work, marked
 
 # The row of `Work.rows` that an output row comes from.
 _SOURCE = "__source"
@@ -30,6 +31,8 @@ class Outputs:
     # The source's fields, and the columns that the run adds to every target.
     read: Collection[str]
     added: Mapping[str, str]
+    # Of the targets whose tables exist.
+    refusals: Mapping[str, Refusals]
 
     def rows(self, work: Work, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
         """Each target's rows, with IDENTITY and ITEM. Afterwards `work.rows` holds the records that reached one."""
@@ -82,6 +85,7 @@ class Outputs:
             fatal.append(_by_source(value.faults, rows))
             rows = rows.filter(value.series)
 
+        refusals = self.refusals.get(output.target, Refusals(empty_texts=output.partition_columns))
         expressions = column_expressions(self.pipeline, output, self.targets, fields_of(rows), self.read)
         columns: list[pl.Series | pl.Expr] = []
         found = []
@@ -94,7 +98,7 @@ class Outputs:
                 continue
             value = evaluator.evaluate(text, rows, json_types, name)
             column, inexact = cast_exactly(evaluator, value, name, kind)
-            column, unstorable = _storable(column, output, target)
+            column, unstorable = _storable(column, target, refusals)
             failed = [faults for faults in (value.faults, inexact, unstorable) if faults.height]
             if name in placing:
                 message = f"This field is bad, and the record's place in {output.target} depends on it."
@@ -114,6 +118,13 @@ class Outputs:
         for name in (name for name in target.key if result[name].has_nulls()):
             empty = faults_where(result[name].is_null(), name, "null_key", "A key cannot be empty.")
             fatal.append(_by_source(empty, result))
+        for name in (name for name in refusals.nulls if name in expressions and not work.tombstones):
+            is_null = result[name].is_null()
+            if output.write_mode(target) == "upsert":
+                # Where a record says nothing, the stored value stays.
+                is_null &= ~result.with_columns(marked(result, ABSENT, [name]).alias(name))[name]
+            message = f"The table {output.target} does not allow a null in this column."
+            fatal.append(_by_source(faults_where(is_null, name, "null_value", message), result))
         if target.system and (texts := [name for name in target.key if result[name].dtype == pl.String]):
             size = result.select(pl.sum_horizontal(pl.col(name).str.len_bytes() for name in texts)).to_series()
             message = f"PostgreSQL cannot index a key of more than {_LONGEST_POSTGRES_KEY} bytes."
@@ -141,14 +152,14 @@ def _explode(
     return exploded, _by_source(with_undecided(value, rows).faults, rows)
 
 
-def _storable(column: pl.Series, output: Output, target: Target) -> tuple[pl.Series, pl.DataFrame]:
+def _storable(column: pl.Series, target: Target, refusals: Refusals) -> tuple[pl.Series, pl.DataFrame]:
     """Finds the text that this kind of table would refuse or change."""
     if column.dtype != pl.String:
         return column, NO_FAULTS
     if target.system:
         bad, code = column.str.contains("\0", literal=True), "nul_character"
         message = "PostgreSQL cannot store the NUL character in this value."
-    elif column.name in output.partition_columns:
+    elif column.name in refusals.empty_texts:
         bad, code = column == "", "empty_partition_value"
         message = "Delta Lake would read an empty partition value back as null. Map it with nullif(value, '')."
     else:

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -18,6 +18,7 @@ from flow_defs.spec.problems import UsageError
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Runtime
 from flow_defs.storage.sql import Sql, quote
+from flow_defs.targets.table import Refusals
 from flow_defs.transform.expressions import Evaluator
 from flow_defs.transform.intake import Intake
 from flow_defs.transform.lineage import joined
@@ -57,11 +58,12 @@ class Transformer:
         started_at: float,
         code: UserCode,
         lookup: LookupQuery,
+        refusals: Mapping[str, Refusals],
         scratch: Path,
         before_step: Callable[[], None],
     ) -> None:
         self.intake = Intake(pipeline, project.settings, runtime, parts, run_id, started_at)
-        self._outputs = Outputs(pipeline, project.settings.targets, self.intake.fields, runtime.added_columns)
+        self._outputs = Outputs(pipeline, project.settings.targets, self.intake.fields, runtime.added_columns, refusals)
         self._pipeline = pipeline
         self._runtime = runtime
         self._file = project.file(pipeline.name).document.file

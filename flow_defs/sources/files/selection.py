@@ -11,7 +11,7 @@ from flow_defs.sources.files.sync import DELIVERED_AGAIN, return_doubles, whole_
 from flow_defs.sources.source import Run, Selection
 from flow_defs.spec.problems import FlowError, UsageError, some, suggest
 from flow_defs.spec.runtime import Files
-from flow_defs.storage.store import Store
+from flow_defs.storage.store import Store, UnreadableError
 
 _LOADED_BEFORE = (
     "This file was loaded before, and loading it again would add to those rows. Say what is meant with "
@@ -111,6 +111,12 @@ class Verdicts:
         self._seen: dict[str, str] = {}
 
     def should_load(self, row: AnyRow) -> bool:
+        try:
+            return self._judge(row)
+        except UnreadableError as error:
+            return self._fail(row, str(error))
+
+    def _judge(self, row: AnyRow) -> bool:
         run, effects = self._run, self._selection.effects
         earlier, on_change = self.deliveries.get(row.path, []), run.runtime.files.on_change
         if earlier and (last := earlier[-1]).only_in is not None:

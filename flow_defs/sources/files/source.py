@@ -27,6 +27,7 @@ from flow_defs.sources.owed import redo
 from flow_defs.sources.source import Run, Selection, Source, Unit
 from flow_defs.spec.problems import OutageError, plural
 from flow_defs.spec.runtime import Batch
+from flow_defs.storage.store import UnreadableError
 from flow_defs.usercode.runner import UserCode
 
 
@@ -139,7 +140,7 @@ class FileSource(Source):
         try:
             with self._open(part) as stream:
                 return sum(chunk.records for chunk in read_chunks(stream, file, read_options(self.run, code)))
-        except FileFault:
+        except (FileFault, UnreadableError):
             return 0
 
 

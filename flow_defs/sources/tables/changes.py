@@ -1,6 +1,7 @@
 """The rows that were added to a table, or changed, between two positions."""
 
 import hashlib
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,12 +12,13 @@ from flow_defs.records.batch import PART
 from flow_defs.services import Services
 from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, UsageError, suggest
+from flow_defs.spec.problems import FlowError, UsageError, some, suggest
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import Sql, literal, quote, quoted
 from flow_defs.targets.delta.table import DeltaTarget
 from flow_defs.targets.frozen import FILE, ROW, Frozen
+from flow_defs.targets.table import UnknownContentError
 
 Position = dict[str, Any]
 _DIGEST = "__digest"
@@ -44,6 +46,10 @@ class Changes:
         self._sql = sql
         self._name = pipeline.source.table or ""
         self._is_full = pipeline.source.read == "full"
+        self._reader = pipeline.name
+        self._start_over = "Read all of it again with --set reprocess.reset=true."
+        if pipeline.appends(services.settings.targets):
+            self._start_over = f"To read all of it again, drop {some(pipeline.target_names)} and recover."
         self._frozen = frozen
         self._table = services.warehouse.table(self._name)
         visible = services.warehouse.visible_columns(self._name, frozen)
@@ -124,6 +130,30 @@ class Changes:
                 return self.between(since, until)
         return None
 
+    def first_position_after(self, lost: Position, load: LoadId) -> Position:
+        """The oldest from which the changes can be told. What has been cleaned up is always the oldest."""
+        if not isinstance(self._table, DeltaTarget):
+            return self.position(load, None)
+        table = self._table
+
+        def position_at(version: int) -> Position | None:
+            frozen = table.frozen_at(version)
+            position = frozen and self._position_of(frozen)
+            return position if position and self.can_tell_since(position) else None
+
+        versions = range(min(lost["version"], self._frozen.version), self._frozen.version + 1)
+        first = bisect_left(versions, True, key=lambda version: position_at(version) is not None)
+        # A table from a backup has other versions under the same numbers, and nothing tells which were read.
+        is_other_history = table.frozen_at(versions[0]) is not None and first == 0
+        return self._present() if is_other_history else position_at(versions[first]) or self._present()
+
+    def can_tell_since(self, position: Position) -> bool:
+        try:
+            self.between(position, None)
+        except VersionGoneError:
+            return False
+        return True
+
     def position(self, load: LoadId, since: Position | None) -> Position:
         position = self._present()
         if not self._is_full and not self.has_versions:
@@ -142,10 +172,15 @@ class Changes:
 
     def _was_restored(self, since: int) -> bool:
         writers = self._services.project.writers(self._name)
-        return self._frozen.version < since or any(self._table.undone_loads(name, since) for name in writers)
+        try:
+            return self._frozen.version < since or any(self._table.undone_loads(name, since) for name in writers)
+        except UnknownContentError:
+            return True
 
     def _present(self) -> Position:
-        frozen = self._frozen
+        return self._position_of(self._frozen)
+
+    def _position_of(self, frozen: Frozen) -> Position:
         position = {"table_id": frozen.table_id, "version": frozen.version, "rows": sum(f.rows for f in frozen.files)}
         return position | ({"files": _files_digest(frozen)} if self.has_versions else {})
 
@@ -188,8 +223,7 @@ class Changes:
     def _too_old(self) -> FlowError:
         return VersionGoneError(
             f"The version of {self._name} that this pipeline last read is gone, so its changes cannot be told. "
-            "Read all of it again with --set reprocess.reset=true. "
-            "flow maintain keeps such versions; another tool's vacuum, or a backup, may not."
+            f"{self._start_over} Or go on without the changes that are gone: flow recover {self._reader} --accept-gap"
         )
 
 

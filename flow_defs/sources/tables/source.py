@@ -38,19 +38,36 @@ def has_news(services: Services, pipeline: Pipeline) -> bool:
     return state is not None and ((state.id, state.version) != seen or bool(owed_loads(services, pipeline)))
 
 
-def give_up_owed(services: Services, pipeline: Pipeline, holder: LoadId) -> list[str]:
-    """Up to the first of them that can still be read."""
-    given_up = 0
+def accept_gaps(services: Services, pipeline: Pipeline, holder: LoadId) -> list[str]:
     with services.sql() as sql:
         frozen = services.warehouse.table(pipeline.source.table or "").freeze(sql)
-        while frozen and (owed := next_owed(services, pipeline, _joins)):
-            with suppress(VersionGoneError):
-                Changes(services, sql, pipeline, frozen).again(owed)
-                break
-            with services.ledger.loads.fenced(holder) as connection:
-                for row in owed:
-                    settle(connection, tables.loads, same_unit(tables.loads, row), None)
-            given_up += len(owed)
+        if frozen is None:
+            return []
+        changes = Changes(services, sql, pipeline, frozen)
+        done = _give_up_owed(services, pipeline, holder, changes)
+        before = services.ledger.loads.position(pipeline.name)
+        if (
+            before.get("table_id") != frozen.table_id
+            or pipeline.source.read == "full"
+            or changes.can_tell_since(before)
+        ):
+            return done
+        after = changes.first_position_after(before, holder)
+    services.ledger.loads.move_position(pipeline.name, before, after, holder)
+    return [*done, f"Gave up the changes to {pipeline.source.table} up to its version {after['version']}."]
+
+
+def _give_up_owed(services: Services, pipeline: Pipeline, holder: LoadId, changes: Changes) -> list[str]:
+    """Up to the first of them that can still be read."""
+    given_up = 0
+    while owed := next_owed(services, pipeline, _joins):
+        with suppress(VersionGoneError):
+            changes.again(owed)
+            break
+        with services.ledger.loads.fenced(holder) as connection:
+            for row in owed:
+                settle(connection, tables.loads, same_unit(tables.loads, row), None)
+        given_up += len(owed)
     return [f"Gave up {plural(given_up, 'load')} that a table lacks."] if given_up else []
 
 

@@ -55,15 +55,25 @@ class DataFiles:
         write()
         return files
 
+    def count(self, files: Sequence[DataFile]) -> None:
+        """Fills in their `rows`. A file that has been vacuumed has none."""
+        with Sql(self._scratch) as sql:
+            for file in files:
+                path = self._folder + file.path
+                file.rows = sql.count(sql.parquet(self._store, [path])) if self._store.entry(path) else 0
+
+    def touched(self, sql: Sql, frozen: Frozen, matches: Sequence[Match]) -> list[DataFile]:
+        if not frozen.files or not matches:
+            return []
+        rows = scan(sql, self._store, frozen, frozen.columns)
+        each = [f"SELECT DISTINCT {FILE} FROM ({rows}) s WHERE {match.found('s')}" for match in matches]
+        return [frozen.files[index] for (index,) in sorted(sql.rows(" UNION ".join(each)))]
+
     def rewrite(
         self, sql: Sql, frozen: Frozen, deletes: Sequence[Match], nulls: Sequence[Match], *, ordered: bool
     ) -> tuple[list[DataFile], list[DataFile]]:
         """The files that the matches touch, and what takes their place."""
-        if not frozen.files or not (deletes or nulls):
-            return [], []
-        rows = scan(sql, self._store, frozen, frozen.columns)
-        each = [f"SELECT DISTINCT {FILE} FROM ({rows}) s WHERE {match.found('s')}" for match in (*deletes, *nulls)]
-        touched = [frozen.files[index] for (index,) in sorted(sql.rows(" UNION ".join(each)))]
+        touched = self.touched(sql, frozen, [*deletes, *nulls])
         if not touched:
             return [], []
         if ordered:

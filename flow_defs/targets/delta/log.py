@@ -1,22 +1,24 @@
-"""Reading and writing a Delta table's log, through deltalake."""
+"""Reading a Delta table's log through deltalake, and writing its entries.
+
+deltalake's own commits percent-encode the path of a removed file, which then never matches one that Spark has added.
+"""
 
 import json
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import polars as pl
-from deltalake import CommitProperties, DeltaTable, Field, PostCommitHookProperties, Schema, Transaction
+from deltalake import CommitProperties, DeltaTable, Schema
 from deltalake.exceptions import DeltaError, DeltaProtocolError, TableNotFoundError
-from deltalake.transaction import AddAction, RemoveAction
 
 from flow_defs.spec.problems import OutageError
 from flow_defs.storage.local import LocalStore, flush
-from flow_defs.storage.store import Store
+from flow_defs.storage.store import ChangedError, Store
 from flow_defs.targets.change import Marker
+from flow_defs.targets.delta.access import table_uri, with_options
 from flow_defs.targets.frozen import DataFile
 from flow_defs.targets.table import CannotCommitError
 
@@ -26,25 +28,41 @@ _DELTA_TYPES = {"int": "long", "float": "double", "bool": "boolean", "json": "st
 _FLOW_TYPES = {"long": "int", "double": "float", "boolean": "bool"}
 # Commits name finished files, so nothing would apply a constraint, a generated column or a deletion vector.
 _PLAIN_FEATURES = {"appendOnly", "invariants", "vacuumProtocolCheck", "v2Checkpoint"}
+# Under delta.setTransactionRetentionDuration, Spark drops a marker whose time is old or missing. This is the year 9999.
+_NEVER_EXPIRES = 253_402_300_799_000
+_CHECKPOINT_INTERVAL = 100
+# The `rows` of a file whose writer kept no statistics.
+UNCOUNTED = -1
+
+Action = dict[str, dict[str, Any]]
 
 
 def app_id(pipeline: str) -> str:
     return f"flow_defs:{pipeline}"
 
 
-def delta_schema(columns: Mapping[str, str]) -> Schema:
-    return Schema([delta_field(name, kind) for name, kind in columns.items()])
-
-
-def delta_field(name: str, kind: str) -> Field:
-    return Field(name, _DELTA_TYPES.get(kind, kind), metadata={_TYPE_PROPERTY: kind} if kind == "json" else {})  # type: ignore[arg-type]
+def fields_of(snapshot: DeltaTable) -> list[dict[str, Any]]:
+    fields: list[dict[str, Any]] = json.loads(snapshot.schema().to_json())["fields"]
+    return fields
 
 
 def columns_of(snapshot: DeltaTable) -> dict[str, str]:
     return {
         field["name"]: field["metadata"].get(_TYPE_PROPERTY) or _FLOW_TYPES.get(str(field["type"]), str(field["type"]))
-        for field in json.loads(snapshot.schema().to_json())["fields"]
+        for field in fields_of(snapshot)
     }
+
+
+def _schema_text(columns: Mapping[str, str], stored: Sequence[dict[str, Any]] = ()) -> str:
+    """A stored column keeps its comment and its NOT NULL."""
+    known = {field["name"]: field for field in stored}
+    fields = []
+    for name, kind in columns.items():
+        field = known.get(name, {"name": name, "nullable": True, "metadata": {}})
+        metadata = {key: value for key, value in field["metadata"].items() if key != _TYPE_PROPERTY}
+        metadata |= {_TYPE_PROPERTY: kind} if kind == "json" else {}
+        fields.append(field | {"type": _DELTA_TYPES.get(kind, kind), "metadata": metadata})
+    return json.dumps({"type": "struct", "fields": fields})
 
 
 def data_files(snapshot: DeltaTable) -> list[DataFile]:
@@ -56,7 +74,13 @@ def data_files(snapshot: DeltaTable) -> list[DataFile]:
     if snapshot.metadata().partition_columns:
         partitions = actions["partition"].struct.unnest().cast(pl.String).to_dicts()
     files = [
-        DataFile(path=unquote(path), size=size, rows=rows or 0, partition=partition)
+        DataFile(
+            path=unquote(path),
+            size=size,
+            rows=UNCOUNTED if rows is None else rows,
+            partition=partition,
+            logged_as=path if "%" in path else None,
+        )
         for (path, size, rows), partition in zip(
             actions.select("path", "size_bytes", "num_records").iter_rows(), partitions, strict=True
         )
@@ -74,30 +98,46 @@ class Log:
         # deltalake would make the folder of a table that it does not find.
         if isinstance(self._store, LocalStore) and not (self._store.root / self._name / "_delta_log").is_dir():
             return None
-        with self.outages():
+        with self.outages(), with_options(self._store) as options:
             try:
-                return DeltaTable(self._uri(), version=version, storage_options=self._storage_options())
+                return DeltaTable(table_uri(self._store, self._name), version=version, storage_options=options)
             except TableNotFoundError:
                 return None
 
+    def has_entry(self, version: int) -> bool:
+        return self._store.entry(self._entry_path(version)) is not None
+
+    def entry(self, version: int) -> list[Action] | None:
+        """None once the log has been cleaned up to there."""
+        with suppress(ChangedError):
+            return [
+                json.loads(line) for line in self._store.read(self._entry_path(version)).splitlines() if line.strip()
+            ]
+        return None
+
     def create(self, columns: Mapping[str, str], key: Sequence[str], partition_columns: Sequence[str]) -> None:
-        with self.outages():
+        with self.outages(), with_options(self._store) as options:
             if isinstance(self._store, LocalStore):
                 (self._store.root / self._name).mkdir(parents=True, exist_ok=True)
             DeltaTable.create(
-                self._uri(),
-                delta_schema(columns),
+                table_uri(self._store, self._name),
+                Schema.from_json(_schema_text(columns)),
                 partition_by=list(partition_columns),
                 name=self._name,
                 configuration={KEY_PROPERTY: json.dumps(list(key))},
                 raise_if_key_not_exists=False,
-                storage_options=self._storage_options(),
+                storage_options=options,
                 commit_properties=CommitProperties(max_commit_retries=0),
             )
+            # deltalake does not flush, and the ledger must not outlive the table in a power cut.
+            if isinstance(self._store, LocalStore):
+                flush(self._store.root / self._entry_path(0))
 
     def require_plain(self, snapshot: DeltaTable) -> None:
         protocol = snapshot.protocol()
         features = {str(name) for name in protocol.writer_features or ()} - _PLAIN_FEATURES
+        if any("delta.invariants" in field["metadata"] for field in fields_of(snapshot)):
+            features.add("invariants")
         if features or 2 < protocol.min_writer_version < 7:
             raise CannotCommitError(
                 f"The Delta table {self._name} uses {', '.join(sorted(features)) or 'constraints or a change feed'}, "
@@ -116,35 +156,40 @@ class Log:
     ) -> int:
         """Writes the version after `snapshot`, or raises OutageError if someone else has.
 
-        With `columns`, `add` takes the place of every file, under that schema.
+        With `columns`, those become the table's.
         """
-        now = int(time.time() * 1000)
-        actions: list[AddAction | RemoveAction] = [
-            AddAction(file.path, file.size, file.partition, now, changes_data, json.dumps({"numRecords": file.rows}))
-            for file in add
-        ]
-        actions += [
-            RemoveAction(file.path, changes_data, now, size=file.size, partition_values=file.partition)
-            for file in remove
-        ]
-        # With its own retries, deltalake would commit on top of a version that this attempt never saw.
-        properties = CommitProperties(max_commit_retries=0)
+        now, version = int(time.time() * 1000), snapshot.version() + 1
+        operation = "CHANGE COLUMN" if columns else "WRITE" if changes_data else "OPTIMIZE"
+        about = {"timestamp": now, "operation": operation, "operationParameters": {}, "engineInfo": "Flow Defs"}
+        actions: list[Action] = [{"commitInfo": about | {"readVersion": snapshot.version()}}]
         if marker:
-            properties.app_transactions = [Transaction(app_id(marker.pipeline), marker.load)]
-            properties.custom_metadata = {"flow.pipeline": marker.pipeline, "flow.load": marker.load}
-        version = snapshot.version() + 1
-        with self.outages():
-            snapshot.create_write_transaction(
-                actions,
-                "overwrite" if columns else "append",
-                delta_schema(columns) if columns else snapshot.schema(),
-                partition_by=snapshot.metadata().partition_columns,
-                commit_properties=properties,
-                # A pipeline that reads this table, or a recovery, may need any earlier version.
-                post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=False),
+            actions[0]["commitInfo"] |= {"flow.pipeline": marker.pipeline, "flow.load": marker.load}
+            actions.append(
+                {"txn": {"appId": app_id(marker.pipeline), "version": marker.load, "lastUpdated": _NEVER_EXPIRES}}
             )
-            self._make_durable(version)
+        if columns:
+            actions.append({"metaData": _metadata(snapshot, columns)})
+        for file in remove:
+            removed = {"deletionTimestamp": now, "extendedFileMetadata": True}
+            actions.append({"remove": _file_action(file, changes_data) | removed})
+        for file in add:
+            added = {"modificationTime": now, "stats": json.dumps({"numRecords": file.rows})}
+            actions.append({"add": _file_action(file, changes_data) | added})
+        try:
+            with self._store.writing(self._entry_path(version), replace=False) as draft:
+                draft.write_text("".join(f"{json.dumps(action, separators=(',', ':'))}\n" for action in actions))
+        except FileExistsError:
+            raise OutageError(f"Another writer has committed version {version} of {self._name} meanwhile.") from None
+        self._checkpoint(snapshot, version)
         return version
+
+    def _checkpoint(self, before: DeltaTable, version: int) -> None:
+        """No entry is cleaned up: a pipeline that reads this table, or a recovery, may need any earlier version."""
+        stated = before.metadata().configuration.get("delta.checkpointInterval", "")
+        interval = int(stated) if stated.isdigit() and int(stated) else _CHECKPOINT_INTERVAL
+        if (version + 1) % interval == 0 and (snapshot := self.open(version)):
+            with self.outages():
+                snapshot.create_checkpoint()
 
     @contextmanager
     def outages(self) -> Iterator[None]:
@@ -155,30 +200,24 @@ class Log:
         except (DeltaError, OSError) as error:
             raise OutageError(f"Could not use the Delta table {self._name}: {error}") from None
 
-    def _make_durable(self, version: int) -> None:
-        """deltalake does not flush, and the ledger must not outlive a commit in a power cut."""
-        if isinstance(self._store, LocalStore):
-            folder = self._store.root / self._name / "_delta_log"
-            for path in (folder / f"{version - 1:020}.json", folder / f"{version:020}.json", folder):
-                if path.exists():
-                    flush(path)
+    def _entry_path(self, version: int) -> str:
+        return f"{self._name}/_delta_log/{version:020}.json"
 
-    def _uri(self) -> str:
-        if isinstance(self._store, LocalStore):
-            return (self._store.root / self._name).as_uri()
-        return quote(self.location, safe=":/")
 
-    def _storage_options(self) -> dict[str, str] | None:
-        if isinstance(self._store, LocalStore):
-            return None
-        remote: Any = self._store
-        # The endpoint and credentials that boto3 settled on, so that both libraries see one bucket.
-        credentials = remote.credentials()
-        options = {"region": remote.client.meta.region_name or "us-east-1", "max_retries": "2", "retry_timeout": "30s"}
-        options |= {"access_key_id": credentials.access_key, "secret_access_key": credentials.secret_key}
-        if credentials.token:
-            options["session_token"] = credentials.token
-        if remote.options.endpoint_url or any(map(os.environ.get, ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"))):
-            endpoint = remote.client.meta.endpoint_url
-            options |= {"endpoint": endpoint, "allow_http": str(endpoint.startswith("http://")).lower()}
-        return options
+def _file_action(file: DataFile, changes_data: bool) -> dict[str, Any]:
+    path = file.logged_as or file.path
+    return {"path": path, "partitionValues": file.partition, "size": file.size, "dataChange": changes_data}
+
+
+def _metadata(snapshot: DeltaTable, columns: Mapping[str, str]) -> dict[str, Any]:
+    stored = snapshot.metadata()
+    return {
+        "id": str(stored.id),
+        "name": stored.name,
+        "description": stored.description,
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": _schema_text(columns, fields_of(snapshot)),
+        "partitionColumns": stored.partition_columns,
+        "configuration": stored.configuration,
+        "createdTime": stored.created_time,
+    }

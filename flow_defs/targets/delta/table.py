@@ -7,14 +7,16 @@ from pathlib import Path
 
 from deltalake import DeltaTable
 
+from flow_defs.spec.problems import OutageError
 from flow_defs.storage.blobs import FILE_BYTES
-from flow_defs.storage.sql import Sql
+from flow_defs.storage.sql import Sql, quote
 from flow_defs.storage.store import Store
 from flow_defs.targets.change import Change, Marker, Match, StagedMatch
 from flow_defs.targets.delta.data_files import DataFiles
-from flow_defs.targets.delta.log import KEY_PROPERTY, Log, app_id, columns_of, data_files, delta_field
+from flow_defs.targets.delta.log import KEY_PROPERTY, UNCOUNTED, Log, app_id, columns_of, data_files, fields_of
+from flow_defs.targets.delta.restores import undone_loads
 from flow_defs.targets.frozen import DataFile, Frozen, scan
-from flow_defs.targets.table import CannotCommitError, Layout, Table, TableState, lossy_differences
+from flow_defs.targets.table import CannotCommitError, Layout, Refusals, Table, TableState, lossy_differences
 
 # The types whose text in the log every Delta reader takes the same way. Others make partitions all the same,
 # but not separate files.
@@ -52,27 +54,14 @@ class DeltaTarget(Table):
         snapshot = self._log.open()
         if snapshot is None or snapshot.version() <= since_version:
             return set()
-        with self._log.outages():
-            recent = snapshot.history(snapshot.version() - since_version)
-            if not any(commit.get("operation") == "RESTORE" for commit in recent):
-                return set()
-            commits = sorted(snapshot.history(), key=lambda commit: commit["version"], reverse=True)
-        undone = set()
-        restored_to = snapshot.version()
-        for commit in commits:
-            if commit["version"] > restored_to:
-                if commit.get("flow.pipeline") == pipeline:
-                    undone.add(int(commit["flow.load"]))
-            elif commit.get("operation") == "RESTORE":
-                restored_to = self._restored_version(commit["operationParameters"], commits)
-        return undone
+        return undone_loads(self._log, snapshot, pipeline, since_version)
 
-    @staticmethod
-    def _restored_version(parameters: dict[str, str], commits: list[dict[str, int]]) -> int:
-        if str(parameters.get("version")).isdigit():
-            return int(parameters["version"])
-        moment = int(parameters["datetime"]) if str(parameters.get("datetime")).isdigit() else 0
-        return max((commit["version"] for commit in commits if commit["timestamp"] <= moment), default=0)
+    def accept_content(self, *, holds_loads: bool) -> None:
+        """The ledger notes the present version, and nothing before that is looked at again."""
+
+    def refusals(self) -> Refusals | None:
+        snapshot = self._log.open()
+        return _refusals(snapshot) if snapshot else None
 
     def ensure(self, layout: Layout, *, emptied: bool) -> TableState:
         state = self.state()
@@ -84,9 +73,9 @@ class DeltaTarget(Table):
             self._log.create(layout.columns, layout.key, physical[: len(layout.columns) - 1])
         elif any(layout.columns.get(name, kind) != kind for name, kind in state.columns.items()):
             self._widen(state.columns | layout.columns)
-        elif added := [delta_field(name, kind) for name, kind in layout.columns.items() if name not in state.columns]:
-            with self._log.outages():
-                self._snapshot().alter.add_columns(added)
+        elif layout.columns.keys() - state.columns.keys():
+            snapshot = self._snapshot()
+            self._log.commit(snapshot, [], [], columns=columns_of(snapshot) | layout.columns)
         else:
             return state
         state = self.state()
@@ -96,22 +85,32 @@ class DeltaTarget(Table):
     def _widen(self, columns: dict[str, str]) -> None:
         snapshot = self._snapshot()
         frozen = self._frozen(snapshot).model_copy(update={"columns": columns})
+        if frozen.files and _is_append_only(snapshot):
+            raise self._append_only("widening a column")
         with Sql(self._scratch) as sql:
             groups = self._files.neighbours(frozen, frozen.files)
             files = [file for group in groups for file in self._files.merge(sql, frozen.only(group))]
-        self._log.commit(snapshot, files, [], columns=columns)
+        self._log.commit(snapshot, files, frozen.files, columns=columns)
 
     def freeze(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Frozen | None:
         return self.frozen_at(None)
 
     def frozen_at(self, version: int | None) -> Frozen | None:
-        snapshot = self._log.open(version)
+        """None also if the log no longer reaches back to that version."""
+        try:
+            snapshot = self._log.open(version)
+        except OutageError:
+            if version is None or self._log.has_entry(0):
+                raise
+            return None
         return self._frozen(snapshot) if snapshot else None
 
     def _frozen(self, snapshot: DeltaTable) -> Frozen:
         self._log.require_plain(snapshot)
         with self._log.outages():
             files = data_files(snapshot)
+        if uncounted := [file for file in files if file.rows == UNCOUNTED]:
+            self._files.count(uncounted)
         return Frozen(
             table_id=str(snapshot.metadata().id),
             version=snapshot.version(),
@@ -126,7 +125,54 @@ class DeltaTarget(Table):
         return sum(file.rows for file in frozen.files) if frozen else 0
 
     def rehearse(self, changes: Sequence[Change], marker: Marker) -> None:
-        self._log.require_plain(self._snapshot())
+        change = next(change for change in changes if change.target == self.name)
+        snapshot = self._snapshot()
+        self._log.require_plain(snapshot)
+        self._require_storable(snapshot, change)
+        if _is_append_only(snapshot) and self._removes_rows(snapshot, change):
+            raise self._append_only("this load")
+
+    def _require_storable(self, snapshot: DeltaTable, change: Change) -> None:
+        """Single records were rejected while staging. This is for what only whole rows show, as of a new key."""
+        refusals = _refusals(snapshot)
+        tests = {name: f"{quote(name)} IS NULL" for name in refusals.nulls}
+        for name in refusals.empty_texts:
+            tests[name] = f"({tests.get(name, 'false')} OR {quote(name)} = '')"
+        refused = [match.columns[0] for match in change.nulls if match.columns[0] in refusals.nulls]
+        if tests and change.rows:
+            with Sql(self._scratch) as sql:
+                rows = self._staged_rows(sql, snapshot, change)
+                found = sql.rows(f"SELECT {', '.join(f'bool_or({test})' for test in tests.values())} FROM ({rows})")[0]
+            refused += [name for name, is_refused in zip(tests, found, strict=True) if is_refused]
+        if refused:
+            raise CannotCommitError(
+                f"The Delta table {self.name} needs a value in its column {refused[0]}, and this load would leave "
+                "a row without one."
+            )
+
+    def _removes_rows(self, snapshot: DeltaTable, change: Change) -> bool:
+        if change.wipe:
+            return bool(self._frozen(snapshot).files)
+        with Sql(self._scratch) as sql:
+            deletes, nulls = self._matches(sql, change)
+            return bool(self._files.touched(sql, self._frozen(snapshot), [*deletes, *nulls]))
+
+    def _append_only(self, what: str) -> CannotCommitError:
+        return CannotCommitError(
+            f"The Delta table {self.name} has delta.appendOnly, and {what} would change or remove rows. "
+            "Unset that property, or only add rows."
+        )
+
+    def _matches(self, sql: Sql, change: Change) -> tuple[list[Match], list[Match]]:
+        """The stored rows that go, and those in which a column becomes null."""
+        replaced = [StagedMatch(columns=change.key, blobs=change.rows)] if change.replaces_keys else []
+        deletes = [match.open(sql, self._staging) for match in (*change.deletes, *replaced)]
+        return deletes, [match.open(sql, self._staging) for match in change.nulls]
+
+    def _staged_rows(self, sql: Sql, snapshot: DeltaTable, change: Change) -> str:
+        files = [DataFile(**blob.model_dump()) for blob in change.rows]
+        staged = Frozen(table_id="", version=0, columns=columns_of(snapshot), store="staging", files=files)
+        return scan(sql, self._staging, staged, staged.columns)
 
     def commit(self, changes: Sequence[Change], marker: Marker) -> int:
         change = next(change for change in changes if change.target == self.name)
@@ -140,22 +186,21 @@ class DeltaTarget(Table):
         remove: list[DataFile] = self._frozen(snapshot).files if change.wipe else []
         add: list[DataFile] = []
         if not change.wipe and (change.deletes or change.nulls or change.replaces_keys):
-            replaced = [StagedMatch(columns=change.key, blobs=change.rows)] if change.replaces_keys else []
             with Sql(self._scratch) as sql:
-                deletes = [match.open(sql, self._staging) for match in (*change.deletes, *replaced)]
-                nulls = [match.open(sql, self._staging) for match in change.nulls]
-                remove, add = self._files.rewrite(sql, self._frozen(snapshot), deletes, nulls, ordered=not change.key)
+                ordered = not change.key or bool(partition_columns)
+                remove, add = self._files.rewrite(
+                    sql, self._frozen(snapshot), *self._matches(sql, change), ordered=ordered
+                )
+        if remove and _is_append_only(snapshot):
+            raise self._append_only("this load")
         if partition_columns and change.rows:
-            files = [DataFile(**blob.model_dump()) for blob in change.rows]
-            staged = Frozen(table_id="", version=0, columns=columns_of(snapshot), store="staging", files=files)
             with Sql(self._scratch) as sql:
-                rows = scan(sql, self._staging, staged, staged.columns)
-                add += self._files.split(sql, rows, partition_columns, marker.load)
+                add += self._files.split(sql, self._staged_rows(sql, snapshot, change), partition_columns, marker.load)
         else:
             add += self._files.adopt(self._staging, change.rows, marker.load)
         return self._log.commit(snapshot, add, remove, marker)
 
-    def maintain(self, keep: Sequence[Frozen], retention_hours: float) -> dict[str, int]:
+    def compact(self) -> int:
         snapshot = self._snapshot()
         frozen = self._frozen(snapshot)
         small = [file for file in frozen.files if file.size < FILE_BYTES / 2]
@@ -164,9 +209,9 @@ class DeltaTarget(Table):
             with Sql(self._scratch) as sql:
                 merged = [file for group in groups for file in self._files.merge(sql, frozen.only(group))]
             self._log.commit(snapshot, merged, [file for group in groups for file in group], changes_data=False)
-        return {"files_compacted": sum(map(len, groups)), "files_removed": self._vacuum(keep, retention_hours)}
+        return sum(map(len, groups))
 
-    def _vacuum(self, keep: Sequence[Frozen], retention_hours: float) -> int:
+    def vacuum(self, keep: Sequence[Frozen], retention_hours: float) -> int:
         snapshot = self._snapshot()
         versions = [frozen.version for frozen in keep]
         with self._log.outages():
@@ -190,3 +235,15 @@ class DeltaTarget(Table):
         if snapshot is None:
             raise CannotCommitError(f"The table {self.name} is no longer at {self._log.location}.")
         return snapshot
+
+
+def _refusals(snapshot: DeltaTable) -> Refusals:
+    fields, partition_columns = fields_of(snapshot), snapshot.metadata().partition_columns
+    return Refusals(
+        nulls=tuple(field["name"] for field in fields if not field["nullable"]),
+        empty_texts=tuple(f["name"] for f in fields if f["name"] in partition_columns and f["type"] == "string"),
+    )
+
+
+def _is_append_only(snapshot: DeltaTable) -> bool:
+    return bool(snapshot.metadata().configuration.get("delta.appendOnly", "").lower() == "true")

@@ -51,7 +51,6 @@ class Session:
                 self._connection = psycopg.connect(
                     self._url, autocommit=True, connect_timeout=10, client_encoding="utf8", prepare_threshold=None
                 )
-                self._connection.execute("SET TimeZone = 'UTC'; SET DateStyle = ISO; SET extra_float_digits = 3")
             yield self._connection
         except psycopg.Error as error:
             self.close()
@@ -61,6 +60,10 @@ class Session:
             raise
 
     def _explain(self, error: psycopg.Error) -> Exception:
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return OutageError(
+                f"PostgreSQL system {self.name} cannot alter a table now: another transaction is using it."
+            )
         if error.sqlstate is None or error.sqlstate[:2] in ("08", "25", "28", "40", "53", "55", "57", "58"):
             reason = error.diag.message_primary or str(error).partition("\n")[0]
             return OutageError(f"PostgreSQL system {self.name} cannot be used: {reason}")
@@ -71,6 +74,22 @@ class Session:
             reason = error.diag.message_primary or reason
         table = f" for {error.diag.table_name}" if error.diag.table_name else ""
         return CannotCommitError(f"PostgreSQL system {self.name} refused the change{table}: {reason}.")
+
+    def begin(self, mode: str = "") -> None:
+        """Behind a pooler, each transaction may get another connection, so the settings are its own."""
+        self.rows(
+            f"BEGIN {mode}; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3"
+        )
+
+    @contextmanager
+    def transaction(self, mode: str = "") -> Iterator[None]:
+        with self.connected():
+            self.begin(mode)
+            yield
+            self.rows("COMMIT")
+
+    def value(self, statement: str, parameters: Sequence[object] | None = None) -> Any:
+        return self.rows(statement, parameters)[0][0]
 
     def rows(self, statement: str, parameters: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
         with self.connected() as connection:

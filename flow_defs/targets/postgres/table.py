@@ -5,7 +5,8 @@ checked when the decision is made, and the commit is only COMMIT. After a crash 
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from flow_defs.records.dtypes import stored_type
@@ -14,18 +15,15 @@ from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote, quoted
 from flow_defs.targets.change import Change, Marker, Match, StagedMatch
 from flow_defs.targets.frozen import DataFile, Frozen
-from flow_defs.targets.postgres.catalog import (
-    MARKERS,
-    align_foreign_keys,
-    bring_to,
-    has_markers,
-    read_state,
-    write_stamp,
-)
+from flow_defs.targets.postgres.catalog import changes_for, foreign_key_changes, read_state
+from flow_defs.targets.postgres.commits import Commits
+from flow_defs.targets.postgres.evidence import Witnessed
+from flow_defs.targets.postgres.holding import held_version
 from flow_defs.targets.postgres.session import Session
-from flow_defs.targets.table import CannotCommitError, Layout, Table, TableState, lossy_differences
+from flow_defs.targets.table import CannotCommitError, Layout, Table, TableState, UnknownContentError, lossy_differences
 
 _SCHEMA_LOCK = 0x666C6F78
+_LOCK_SECONDS = 3
 _LARGEST_COUNTED_BYTES = 256 << 20
 
 
@@ -40,34 +38,94 @@ class PostgresTarget(Table):
         return read_state(self._session, self.name)
 
     def marker(self, pipeline: str) -> int | None:
+        return self._commits().marker(pipeline) if self.state() else None
+
+    def _commits(self) -> Commits:
+        return Commits(self._session, self.name)
+
+    def _witnessed(self) -> Witnessed:
         state = self.state()
-        if state is None or not state.id or not has_markers(self._session):
-            return None
-        markers = self._session.qualified(MARKERS).replace("%", "%%")
-        query = f"SELECT max(load) FROM {markers} WHERE table_id = %s AND version <= %s AND pipeline = %s"
-        load: int | None = self._session.rows(query, [state.id, state.version, pipeline])[0][0]
-        return load
+        assert state is not None
+        return Witnessed(self._session, self.name, list(state.columns))
 
     def undone_loads(self, pipeline: str, since_version: int) -> set[int]:
-        # A restore takes the version back, and with it the marker.
-        return set()
+        # One snapshot, since another pipeline may commit meanwhile.
+        with self._session.transaction("ISOLATION LEVEL REPEATABLE READ"):
+            if self.state() is None:
+                return set()
+            commits = self._commits()
+            held = held_version(commits, self._witnessed())
+            return commits.undone_loads(pipeline, since_version, held)
+
+    def accept_content(self, *, holds_loads: bool) -> None:
+        self._prepare_markers()
+        with self._session.transaction():
+            commits = self._commits()
+            if not commits.table_id:
+                return
+            if not holds_loads:
+                commits.undo_after(0)
+            commits.renew_evidence(self._witnessed().evidence())
 
     def ensure(self, layout: Layout, *, emptied: bool) -> TableState:
+        """An ordinary load finds nothing to do here, and changes no definition."""
         self._evict_stale_writers()
-        self._session.rows(f"BEGIN; SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
-        state = self.state()
-        if state and emptied and lossy_differences(state, layout):
-            self._session.rows(f"DROP TABLE {self._table}")
-            state = None
-        bring_to(self._session, self.name, layout, state)
-        align_foreign_keys(self._session, self.name, layout.references)
-        self._session.rows("COMMIT")
+        self._prepare_markers()
+        with self._altering():
+            state = self.state()
+            if state and emptied and lossy_differences(state, layout):
+                self._session.rows(f"DROP TABLE {self._table}")
+                state = None
+            statements = changes_for(self._session, self.name, layout, state)
+            if state and statements and not emptied:
+                # The evidence is renewed below, and would then hide what has happened to the table.
+                self._note_undone(self._commits())
+            for statement in statements:
+                self._session.rows(statement)
+            for statement in foreign_key_changes(self._session, self.name, layout.references):
+                self._session.rows(statement)
+            if state is None or not state.id:
+                self._commits().start_afresh(self._witnessed().evidence())
+            elif statements:
+                self._commits().renew_evidence(self._witnessed().evidence())
         state = self.state()
         assert state is not None
         return state
 
+    def _prepare_markers(self) -> None:
+        session = self._session
+        if self._commits().is_up_to_date:
+            return
+        with self._altering():
+            session.rows(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+            if not session.rows("SELECT 1 FROM pg_namespace WHERE nspname = %s", [session.schema]):
+                session.rows(f"CREATE SCHEMA {quote(session.schema)}")
+            self._commits().bring_up_to_date()
+
+    @contextmanager
+    def _altering(self) -> Iterator[None]:
+        """While ALTER TABLE waits for a long query, every other user of the table waits behind it."""
+        with self._session.transaction():
+            self._session.rows(f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'")
+            yield
+
+    def _note_undone(self, commits: Commits) -> bool:
+        """Before a commit's evidence takes the place of the last. True if the last still holds as it was."""
+        table = self._witnessed()
+        evidence = next((commit.evidence for commit in commits.standing(1)), None)
+        if evidence and table.is_in_place(evidence):
+            return True
+        try:
+            commits.undo_after(held_version(commits, table))
+        except UnknownContentError as doubt:
+            raise CannotCommitError(
+                f"Nobody can tell which loads the table {self.name} holds: {doubt}. "
+                "Run flow recover for a pipeline that has loaded it."
+            ) from None
+        return False
+
     def freeze(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Frozen | None:
-        self._session.rows("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        self._session.begin("ISOLATION LEVEL REPEATABLE READ")
         state = self.state()
         if state is None:
             self._session.rows("COMMIT")
@@ -112,7 +170,8 @@ class PostgresTarget(Table):
         mine = [(PostgresTarget(c.target, session, self._scratch), c) for c in changes if c.system == session.name]
         for table, _ in mine:
             table._evict_stale_writers(marker)
-        session.rows("BEGIN")
+        self._prepare_markers()
+        session.begin()
         session.rows("SELECT set_config('application_name', %s, true)", [f"flow_defs {marker.load}"])
         for table, change in mine:
             # Readers are not held up; a second writer waits here, and then sees the marker.
@@ -122,8 +181,7 @@ class PostgresTarget(Table):
                 session.close()
                 raise CannotCommitError(f"The table {table.name} was dropped, or replaced by another.")
             if (table.marker(marker.pipeline) or 0) < marker.load:
-                table._apply(change, state)
-                table._mark(marker, state)
+                table._apply_and_mark(change, state, marker)
         session.rows("SET CONSTRAINTS ALL IMMEDIATE")
         session.rehearsed = marker
 
@@ -135,9 +193,9 @@ class PostgresTarget(Table):
         state = self.state()
         return state.version if state else 0
 
-    def maintain(self, keep: Sequence[Frozen], retention_hours: float) -> dict[str, int]:
+    def compact(self) -> int:
         self._session.rows(f"VACUUM (ANALYZE) {self._table}")
-        return {"files_compacted": 0, "files_removed": 0}
+        return 0
 
     def _evict_stale_writers(self, marker: Marker | None = None) -> None:
         """Ends the open transaction of a runner that lost its turn but is only paused.
@@ -153,6 +211,15 @@ class PostgresTarget(Table):
                  AND application_name LIKE 'flow_defs %%'""",
             [_SCHEMA_LOCK, self._table],
         )
+
+    def _apply_and_mark(self, change: Change, state: TableState, marker: Marker) -> None:
+        commits, before = self._commits(), self._witnessed()
+        is_as_left = not change.wipe and self._note_undone(commits)
+        growth = before.growth()
+        self._apply(change, state)
+        after = self._witnessed()
+        last = commits.standing(1)[0].evidence if is_as_left else None
+        commits.add(marker, after.evidence(last.rows + after.growth() - growth if last else None))
 
     def _apply(self, change: Change, state: TableState) -> None:
         run = self._session.rows
@@ -175,9 +242,12 @@ class PostgresTarget(Table):
         updates = ", ".join(
             f"{quote(name)} = excluded.{quote(name)}" for name in state.columns if name not in change.key
         )
+        # A row that stays as it is would be no witness of this load. As text, since json has no equality.
+        differs = f"ROW({quoted(state.columns, 't')})::text <> ROW({quoted(state.columns, 'excluded')})::text"
+        action = f"DO UPDATE SET {updates} WHERE {differs}" if updates else "DO NOTHING"
         run(
-            f"INSERT INTO {self._table} ({quoted(state.columns)}) SELECT * FROM {incoming} "
-            f"ON CONFLICT ({quoted(change.key)}) {f'DO UPDATE SET {updates}' if updates else 'DO NOTHING'}"
+            f"INSERT INTO {self._table} AS t ({quoted(state.columns)}) SELECT * FROM {incoming} "
+            f"ON CONFLICT ({quoted(change.key)}) {action}"
         )
 
     def _staged(self, match: StagedMatch) -> str:
@@ -192,10 +262,3 @@ class PostgresTarget(Table):
         wrap = "ARRAY[{}]" if self._session.rows(f"SELECT 1 FROM {matches} WHERE {any_null} LIMIT 1") else "{}"
         equal = (f"{wrap.format(f'm.{quote(name)}')} = {wrap.format(f't.{quote(name)}')}" for name in columns)
         return f"EXISTS (SELECT 1 FROM {matches} m WHERE {' AND '.join(equal)})"
-
-    def _mark(self, marker: Marker, state: TableState) -> None:
-        markers = self._session.qualified(MARKERS).replace("%", "%%")
-        self._session.rows(f"DELETE FROM {markers} WHERE table_id = %s AND version > %s", [state.id, state.version])
-        row = [state.id, state.version + 1, self.name, marker.pipeline, marker.load]
-        self._session.rows(f"INSERT INTO {markers} VALUES (%s, %s, %s, %s, %s)", row)
-        write_stamp(self._session, self.name, state.id, state.version + 1)

@@ -1,0 +1,96 @@
+"""The boto3 client for some S3 settings, and what another library needs to reach the same bucket."""
+
+import base64
+import hashlib
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import boto3
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import ClientError, NoCredentialsError
+
+from flow_defs.spec.systems import S3Options
+
+_AWS_ENDPOINT = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
+
+
+@dataclass(frozen=True)
+class Access:
+    region: str
+    # None for AWS's ordinary one.
+    endpoint_url: str | None
+    ca_bundle: str | None
+    access_key: str = field(repr=False)
+    secret_key: str = field(repr=False)
+    token: str | None = field(repr=False)
+
+
+@cache
+def _session(pid: int) -> Any:
+    return botocore.session.get_session()
+
+
+@cache
+def client_for(options: S3Options, pid: int) -> Any:
+    config = Config(
+        retries={"mode": "standard", "max_attempts": 2},
+        connect_timeout=10,
+        max_pool_connections=32,
+        request_checksum_calculation="when_required",
+    )
+    # Every other AWS SDK reads AWS_REGION, and boto3 does not.
+    region = options.region or os.environ.get("AWS_REGION")
+    session = boto3.Session(botocore_session=_session(pid))
+    client = session.client("s3", endpoint_url=options.endpoint_url, region_name=region, config=config)
+    for operation in ("PutObject", "UploadPart", "DeleteObjects"):
+        client.meta.events.register(f"before-sign.s3.{operation}", _with_md5)
+    return client
+
+
+def _with_md5(request: Any, **event: Any) -> None:
+    """The one checksum that every S3 server takes. boto3's newer ones are refused by older servers."""
+    for name in [name for name in request.headers if "checksum" in name.lower()]:
+        del request.headers[name]
+    digest, body = hashlib.md5(usedforsecurity=False), request.body or b""
+    if isinstance(body, bytes | bytearray):
+        digest.update(body)
+    else:
+        start = body.tell()
+        while block := body.read(1 << 20):
+            digest.update(block)
+        body.seek(start)
+    del request.headers["Content-MD5"]
+    request.headers["Content-MD5"] = base64.b64encode(digest.digest()).decode()
+
+
+def access_to(bucket: str, options: S3Options) -> Access:
+    """With the keys as they are now: those of a role expire."""
+    session, client = _session(os.getpid()), client_for(options, os.getpid())
+    if (credentials := session.get_credentials()) is None:
+        raise NoCredentialsError
+    keys = credentials.get_frozen_credentials()
+    is_aws = _AWS_ENDPOINT.fullmatch(client.meta.endpoint_url) is not None
+    region = (_region_of(client, bucket) if is_aws else None) or client.meta.region_name
+    return Access(
+        region=region if region not in (None, "aws-global") else "us-east-1",
+        endpoint_url=None if is_aws else client.meta.endpoint_url,
+        ca_bundle=session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE"),
+        access_key=keys.access_key,
+        secret_key=keys.secret_key,
+        token=keys.token,
+    )
+
+
+@cache
+def _region_of(client: Any, bucket: str) -> str | None:
+    """boto3 follows a bucket to its region by itself. Even a refusal names it."""
+    try:
+        answer = client.head_bucket(Bucket=bucket)
+    except ClientError as error:
+        answer = error.response
+    region: str | None = answer["ResponseMetadata"].get("HTTPHeaders", {}).get("x-amz-bucket-region")
+    return region
