@@ -4,12 +4,14 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from flow_defs_tests.sandbox import Sandbox
-from flow_defs_tests.servers.aws import bucket, moto  # noqa: F401
+from flow_defs_tests.servers.aws import bucket, emulated_bucket, moto  # noqa: F401
 from flow_defs_tests.servers.browser import browser, new_page, page  # noqa: F401
+from flow_defs_tests.servers.ceph import ceph  # noqa: F401
 from flow_defs_tests.servers.gcp import gcs, pubsub  # noqa: F401
 from flow_defs_tests.servers.kafka import kafka  # noqa: F401
 from flow_defs_tests.servers.mosquitto import mosquitto  # noqa: F401
 from flow_defs_tests.servers.opensearch import opensearch  # noqa: F401
+from flow_defs_tests.servers.pgbouncer import pooled_url  # noqa: F401
 from flow_defs_tests.servers.postgres import database_url, postgres  # noqa: F401
 
 # No client may look for credentials or report usage beyond this machine.

@@ -65,9 +65,13 @@ def is_totals_row(cells: Cells, form: RowForm, above: RowsAbove) -> bool:
     adding_up = {at for at, text in numbers.items() if sums.equals(at, text, rounded=says_total)}
     telling = {at for at in adding_up if re.search("[1-9]", numbers[at])}
     if not says_total:
-        if len(numbers) < len(filled):
-            # Beside a text of its own, the row number 3 proves nothing, nor an amount that is just the last one again.
-            telling = {at for at in telling if not _follows(numbers[at], previous, at) and sums.rows > 1}
+        # The row number 3 proves nothing; nor, beside a text of its own, an amount that is just the last one again.
+        has_text = len(numbers) < len(filled)
+        telling -= {
+            at for at in telling if (has_text or at == min(filled) == 0) and _follows(numbers[at], previous, at)
+        }
+        if has_text and sums.rows == 1:
+            return False
         return bool(sums.always_filled and telling) and adding_up == numbers.keys()
     if any(map(looks.is_total_label, filled.values())) and (sums.always_filled or sums.are_partial):
         return True

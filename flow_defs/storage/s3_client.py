@@ -35,6 +35,11 @@ def _session(pid: int) -> Any:
 
 
 @cache
+def _clients(pid: int) -> Any:
+    return boto3.Session(botocore_session=_session(pid))
+
+
+@cache
 def client_for(options: S3Options, pid: int) -> Any:
     config = Config(
         retries={"mode": "standard", "max_attempts": 2},
@@ -44,8 +49,7 @@ def client_for(options: S3Options, pid: int) -> Any:
     )
     # Every other AWS SDK reads AWS_REGION, and boto3 does not.
     region = options.region or os.environ.get("AWS_REGION")
-    session = boto3.Session(botocore_session=_session(pid))
-    client = session.client("s3", endpoint_url=options.endpoint_url, region_name=region, config=config)
+    client = _clients(pid).client("s3", endpoint_url=options.endpoint_url, region_name=region, config=config)
     for operation in ("PutObject", "UploadPart", "DeleteObjects"):
         client.meta.events.register(f"before-sign.s3.{operation}", _with_md5)
     return client

@@ -250,6 +250,7 @@ def test_header_override_replaces_no_record(read, first):
 
 def test_totals_are_found_above_averages_and_not_in_row_numbers(read):
     assert read(SALES + "Total,,30.5\nAverage,,15.25\n", NAME_FIRST).damaged == [(4, "totals_row")]
+    assert read("id,name\n1,Ann\n2,Bo\n3,\n", {"id": "int", "name": "string"}).damaged == []
     dated = "id,name,day\n1,Ann,2026-01-01\n2,Bo,2026-01-02\n3,,2026-01-03\n"
     assert read(dated, {"id": "int", "name": "string", "day": "date"}).damaged == []
 

@@ -52,7 +52,9 @@ def survive(box, twin, mode, key, boundaries):
         result = box.run("p")
         assert result.status != "failed", f"after '{boundary}': {result.error}"
         assert everything(box) == everything(twin), f"after '{boundary}'"
-        assert (box.listing(".flow/staging"), len(box.listing("errors"))) == ([], number + 1), f"after '{boundary}'"
+        with box.services() as services:
+            left = list(services.staging.list()), len(list(services.error_store.list()))
+        assert left == ([], number + 1), f"after '{boundary}'"
 
 
 @pytest.mark.parametrize("anywhere", ["delta", "postgres"], indirect=True)
@@ -64,6 +66,11 @@ def test_every_mode(anywhere, tmp_path, request, mode, key):
     elif mode != "overwrite_partitions":
         boundaries |= DELTA_BOUNDARIES
     survive(anywhere, Sandbox(tmp_path / "twin"), mode, key, boundaries)
+
+
+@pytest.mark.parametrize(("mode", "key"), [("append", None), ("upsert", ["id"])])
+def test_on_s3(box, bucket, tmp_path, mode, key):
+    survive(box.on_s3(bucket), Sandbox(tmp_path / "twin"), mode, key, BOUNDARIES | DELTA_BOUNDARIES)
 
 
 @pytest.mark.parametrize(

@@ -65,11 +65,9 @@ def test_a_restored_table(two):
         two.delta("b").restore(version)
     else:
         with psycopg.connect(two.settings["systems"]["dw"]["url"], autocommit=True) as connection:
-            query = "SELECT obj_description(oid) FROM pg_constraint WHERE conrelid = 'b'::regclass"
-            [(stamp,)] = connection.execute(query)
+            connection.execute("CREATE TABLE dump AS TABLE b")
             deliver(two, 2)
-            # What pg_restore does with a dump of this table alone.
-            connection.execute(f"DELETE FROM b WHERE id = 2; COMMENT ON CONSTRAINT flow_defs_stamp ON b IS '{stamp}'")
+            connection.execute("TRUNCATE b; INSERT INTO b TABLE dump")
     refused(two, "was restored")
     two.ask("recover", "p")
     assert_whole(two, 1, 2, 9)

@@ -16,11 +16,11 @@ def moto():
 
 
 class Bucket:
-    def __init__(self, endpoint):
+    def __init__(self, endpoint, **options):
         self.endpoint = endpoint
         self.name = f"test-{uuid.uuid4().hex}"
         self.url = f"s3://{self.name}"
-        self.client = boto3.client("s3", endpoint_url=endpoint)
+        self.client = boto3.client("s3", endpoint_url=endpoint, **options)
         self.client.create_bucket(Bucket=self.name)
 
     def put(self, key, content):
@@ -35,5 +35,11 @@ class Bucket:
 
 
 @pytest.fixture
-def bucket(moto):
+def bucket(ceph):
+    return Bucket(ceph)
+
+
+@pytest.fixture
+def emulated_bucket(moto):
+    """For what only AWS has, such as Glacier."""
     return Bucket(moto)

@@ -54,6 +54,7 @@ def postgres():
         )
         server = Postgres(free_port())
         command = [initdb.with_name("postgres"), "-D", "data", "-p", server.port, "-h", "127.0.0.1", "-k", "", "-F"]
+        command += ["-c", "wal_level=logical"]
         with running(command, server.port, stop_with=signal.SIGQUIT, cwd=folder, **user):
             wait_until(server.accepts, "PostgreSQL to start")
             yield server

@@ -2,9 +2,12 @@ import shutil
 
 import psycopg
 import pytest
+from deltalake import PostCommitHookProperties
 
+from flow_defs.ledger.loads import Loads
 from flow_defs.sources.tables.source import has_news
 
+NO_CLEANING = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
 ITEM = {"id": "int", "name": "string"}
 
 
@@ -91,7 +94,52 @@ def test_a_vacuum_by_another_tool_is_named(chain):
         if number == 1:
             chain.load("q")
     chain.delta("item").vacuum(0, dry_run=False, enforce_retention_duration=False)
-    assert "reprocess.reset=true" in chain.run("q").error
+    error = chain.run("q").error
+    assert "drop log and recover" in error and "flow recover q --accept-gap" in error
+    chain.ask("recover", "q", "--accept-gap")
+    feed(chain, 3, then="q")
+    assert chain.rows("log") == [(1, "1"), (3, "x")]
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+def test_maintenance_keeps_the_version_that_an_open_load_is_reading(chain, monkeypatch):
+    def while_staging(*arguments, **options):
+        monkeypatch.undo()
+        chain.put("p/2.csv", "id,name\n1,changed\n")
+        chain.load("p")
+        chain.ask("maintain", "item", "--retention-hours", "0")
+        return Loads.save_unit(*arguments, **options)
+
+    feed(chain, 1)
+    monkeypatch.setattr(Loads, "save_unit", while_staging)
+    chain.load("q")
+    chain.load("q")
+    assert chain.rows("log") == [(1, "changed"), (1, "x")]
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+def test_a_new_column_removes_no_log_entry_that_a_reader_needs(chain):
+    feed(chain, 1, then="q")
+    keeping = {"delta.logRetentionDuration": "interval 0 days", "delta.checkpointInterval": "1"}
+    chain.delta("item").alter.set_table_properties(keeping, post_commithook_properties=NO_CLEANING)
+    feed(chain, 2)
+    chain.target("item", ITEM | {"added": "int"}, ["id"])
+    feed(chain, 3, then="q")
+    assert chain.column("log", "id") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
+def test_a_catch_up_does_not_take_a_row_for_a_rejected_one_that_looks_like_it(chain):
+    chain.put("p/a.csv", 'id,name\n1,"{""no"":null}"\n1,"{""ok"":null}"\n')
+    chain.target("item", ITEM).pipeline("p", ITEM, "item")
+    chain.load("p")
+    schema = {"id": "int", "name": {"type": "string", "pattern": ".*ok.*"}}
+    chain.pipeline("q", schema, "log", source={"table": "item"}, runtime={"errors": {"mode": "forgiving"}})
+    chain.load("q")
+    chain.drop("log")
+    chain.ask("recover", "q")
+    chain.load("q")
+    assert chain.rows("log") == [(1, '{"ok":null}')]
 
 
 def test_one_of_two_targets_catches_up_after_it_vanished(chain):
