@@ -23,6 +23,11 @@ def test_the_example_environment_has_what_compose_needs():
     assert needed <= set(re.findall(r"^(\w+)=", (DEPLOY / "env.example").read_text(), re.MULTILINE))
 
 
+def test_the_proxy_asks_only_for_standard_scopes_unless_told_otherwise():
+    assert COMPOSE["services"]["proxy"]["environment"]["OAUTH2_PROXY_SCOPE"] == "${OIDC_SCOPE:-openid email profile}"
+    assert "# OIDC_SCOPE=" in (DEPLOY / "env.example").read_text()
+
+
 def test_a_sensor_loads_a_file_through_celery_with_all_state_on_postgres_and_s3(
     tmp_path, postgres, bucket, monkeypatch
 ):

@@ -40,22 +40,24 @@ class Proxy:
         peer = (peer.ipv4_mapped or peer) if isinstance(peer, IPv6Address) else peer
         if not any(peer in network for network in self.networks):
             return False
-        return hmac.compare_digest(_offered_secret(connection), self.secret.encode())
+        return _offers(connection, self.secret.encode())
 
 
 def _text(header: str) -> str:
     return header.encode("latin-1").strip().decode(errors="replace")
 
 
-def _offered_secret(connection: HTTPConnection) -> bytes:
-    """In its own header, or as the password that oauth2-proxy's --basic-auth-password sends."""
+def _offers(connection: HTTPConnection, secret: bytes) -> bool:
+    """Whether it has the secret in its own header, or as oauth2-proxy's --basic-auth-password."""
     if SECRET_HEADER in connection.headers:
-        return connection.headers[SECRET_HEADER].encode("latin-1")
+        return hmac.compare_digest(connection.headers[SECRET_HEADER].encode("latin-1"), secret)
     try:
         login = base64.b64decode(connection.headers.get("Authorization", "").removeprefix("Basic "))
     except ValueError:
-        return b""
-    return login.partition(b":")[2]
+        return False
+    # Both the user, such as Keycloak's f:id:name, and the secret may hold colons.
+    ending = b":" + secret
+    return hmac.compare_digest(login[-len(ending) :], ending)
 
 
 def _is_cross_site(connection: HTTPConnection) -> bool:

@@ -79,6 +79,8 @@ def test_another_proxy(box):
 
         assert status(**{"X-Flow-Proxy-Secret": SECRET}) == status(auth=("someone", SECRET)) == 200
         assert status() == status(auth=("someone", "wrong")) == status("127.0.0.1", ("someone", SECRET)) == 401
+        assert status(auth=("f:id:name", SECRET)) == 200
+        assert status(auth=("f:id:name", f"x{SECRET}")) == status(auth=(f"f:{SECRET}", "")) == 401
         box.write("flow.yaml", "admins: {")
         assert status(auth=("someone", SECRET)) == 503
 
