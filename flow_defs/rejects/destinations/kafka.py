@@ -11,8 +11,7 @@ from flow_defs.rejects.destinations.sink import Outgoing, TooLarge
 from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import KafkaSystem
-from flow_defs.spec.variables import Secrets
-from flow_defs.storage.kafka import client_config, kafka_module
+from flow_defs.storage.kafka import ConnectionErrors, client_config, kafka_module, masked
 
 # librdkafka's default, just under a broker's and that of Event Hubs.
 _MESSAGE_BYTES = 1_000_000
@@ -44,8 +43,8 @@ class KafkaSink:
         """Returns the records that were refused for their size."""
         codes = self._kafka.KafkaError
         reports: list[tuple[Outgoing, Any]] = []
-        troubles: list[Any] = []
-        producer = self._producer(settings | {"error_cb": troubles.append})
+        troubles = ConnectionErrors(self._system)
+        producer = self._producer(settings | {"error_cb": troubles})
         refused = []
 
         def report(record: Outgoing, error: Any, message: Any = None) -> None:
@@ -63,13 +62,13 @@ class KafkaSink:
                 self._wait(producer, seconds_for(group, self._patience), troubles)
                 for record, failure in reports:
                     if failure and failure.code() not in (codes.MSG_SIZE_TOO_LARGE, codes.RECORD_LIST_TOO_LARGE):
-                        raise self._outage(failure.name())
+                        raise self._outage(failure.name(), troubles)
                     if failure:
                         refused.append(record)
         except BufferError:
             raise self._outage("the queue that `options` sets is too small") from None
         except self._kafka.KafkaException as error:
-            raise self._outage(error.args[0].name()) from None
+            raise self._outage(error.args[0].name(), troubles) from None
         finally:
             producer.purge()
             producer.poll(0)
@@ -79,21 +78,20 @@ class KafkaSink:
         try:
             return self._kafka.Producer(client_config(self._system) | _ACKNOWLEDGED | settings)
         except self._kafka.KafkaException as error:
-            secrets = Secrets()
-            for value in self._system.options.values():
-                secrets.add(value)
-            raise self._outage(secrets.redact(error.args[0].str())) from None
+            raise self._outage(masked(self._system, error.args[0].str())) from None
 
-    def _wait(self, producer: Any, seconds: float, troubles: list[Any]) -> None:
+    def _wait(self, producer: Any, seconds: float, troubles: ConnectionErrors) -> None:
         waiting, deadline = len(producer), time.monotonic() + seconds
         while left := producer.flush(0.1):
             if left < waiting:
                 waiting, deadline = left, time.monotonic() + seconds
             if time.monotonic() > deadline:
-                names = ", ".join(dict.fromkeys(trouble.name().strip("_") for trouble in troubles))
-                raise self._outage(f"no acknowledgement ({names or 'does the topic exist?'})")
+                hint = "" if troubles.cause else " (does the topic exist?)"
+                raise self._outage(f"no acknowledgement{hint}", troubles)
 
-    def _outage(self, reason: str) -> OutageError:
+    def _outage(self, reason: str, troubles: ConnectionErrors | None = None) -> OutageError:
+        if troubles and troubles.cause:
+            reason = f"{reason} ({troubles.cause})"
         return OutageError(
             f"Could not send to topic {self._destination.topic} of '{self._destination.system}': {reason}."
         )

@@ -14,7 +14,10 @@ from flow_defs.ledger.loads import LoadId
 from flow_defs.records.stored import Part
 from flow_defs.sources.owed import next_owed, redo
 from flow_defs.sources.source import Run, Selection
+from flow_defs.sources.topics.gaps import forget_cut_logs
+from flow_defs.sources.topics.last_read import note_last_read, verified
 from flow_defs.sources.topics.offsets import Standing, lost_messages, offsets_in, open_consumer, survey
+from flow_defs.sources.topics.tombstones import check_tombstones, note_unread_since
 
 # Only for sharing a load among runners.
 _TYPICAL_MESSAGE_BYTES = 200
@@ -34,20 +37,28 @@ class Ranges:
         with open_consumer(self._services, run.pipeline) as consumer:
             standings = survey(self._services, run.pipeline, consumer, load)
         position = self._services.ledger.loads.position(self._name)
+        standings = verified(self._services, run.pipeline, standings, position)
         if not resets and (owed := next_owed(self._services, run.pipeline, self._joins)):
             return self._select_owed(self._within_batch(owed), standings, position)
+        found = standings
         if resets:
-            standings = [replace(standing, next=standing.low) for standing in standings]
+            forget_cut_logs(position, [s for s in standings if s.is_cut])
+            standings = [Standing(s.topic, s.partition, s.low, s.high, next=s.low) for s in standings]
             position["resets"] = position.get("resets", 0) + 1
         ends = _shares(standings, run.runtime.batch.max_records)
         if retried and retried.parts:
             same = {(part.source, part.partition): part.end or 0 for part in retried.parts}
-            ends = [same.get((s.topic, s.partition), s.next) for s in standings]
+            ends = [min(same.get(s.key, s.next), s.high) for s in standings]
         selection = self._ranges(load.number, standings, ends, position)
+        if selection.parts:
+            selection.notes += [] if resets else check_tombstones(self._services, run.pipeline, standings, position)
+            after = selection.effects.position
+            note_last_read(self._services, run.pipeline, standings, ends, after)
+            note_unread_since(run.pipeline, standings, ends, after, restarts=resets or is_first)
         selection.lag = sum(s.high - max(s.next, end) for s, end in zip(standings, ends, strict=True))
         selection.effects.settles_all = resets
         if resets and not run.appends:
-            selection.effects.reread = self._read_again_since(standings)
+            selection.effects.reread = self._read_again_since(found)
         return selection
 
     def _joins(self, last: AnyRow, row: AnyRow) -> bool:
@@ -107,7 +118,7 @@ class Ranges:
             starts, ends = offsets_in(row.position_before), offsets_in(row.position)
             for s in standings:
                 start, end = starts.get(s.key, 0), ends.get(s.key, 0)
-                if start < end and (start < s.low or end > s.high):
+                if start < end and (start < s.low or end > s.high or s.is_cut):
                     since[s.topic] = row.load + 1
         return since
 

@@ -1,6 +1,5 @@
 """Kafka topics as a source: a load reads a range of offsets from each partition."""
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -15,14 +14,13 @@ from flow_defs.records.stored import Part
 from flow_defs.sources.findings import Findings
 from flow_defs.sources.grouping import keeps_parts_apart, read_options
 from flow_defs.sources.source import Selection, Source, Unit
+from flow_defs.sources.topics.fetching import MESSAGES_AT_ONCE, Fetch
+from flow_defs.sources.topics.group import tell_group
 from flow_defs.sources.topics.messages import arrivals
-from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, open_consumer
 from flow_defs.sources.topics.ranges import Ranges
-from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.storage.kafka import kafka_module
 from flow_defs.usercode.runner import UserCode
 
-_MESSAGES_AT_ONCE = 10_000
 _MOST_MESSAGES = 200_000
 
 
@@ -44,37 +42,19 @@ class TopicSource(Source):
             return
         timed = len(selection.parts) > 1 and self.run.is_keyed
         gathered: list[pl.DataFrame] = []
-        with open_consumer(self.services, self.run.pipeline) as consumer:
-            for frame in self._consume(consumer, parts, min(most_records, _MESSAGES_AT_ONCE), timed):
-                gathered.append(frame)
-                if sum(map(len, gathered)) >= most_records or sum(f.estimated_size() for f in gathered) >= most_bytes:
-                    yield from self._pieces(pl.concat(gathered), most_records, most_bytes)
-                    gathered = []
+        for frame in self._consume(parts, min(most_records, MESSAGES_AT_ONCE), timed):
+            gathered.append(frame)
+            if sum(map(len, gathered)) >= most_records or sum(f.estimated_size() for f in gathered) >= most_bytes:
+                yield from self._pieces(pl.concat(gathered), most_records, most_bytes)
+                gathered = []
         if gathered:
             yield from self._pieces(pl.concat(gathered), most_records, most_bytes)
 
     def after_load(self) -> list[str]:
-        """Tells the consumer group, for lag monitors. Nothing here ever reads that back."""
-        offsets = self.ledger.loads.position(self.name).get("offsets", {})
-        reached = [
-            kafka_module().TopicPartition(topic, int(partition), offset)
-            for topic in self.run.pipeline.source.topics
-            for partition, offset in offsets.get(topic, {}).items()
-        ]
-        try:
-            with open_consumer(self.services, self.run.pipeline) as consumer:
-                # A commit would wait for a broker that is down much longer than this does.
-                consumer.list_topics(self.run.pipeline.source.topics[0], timeout=TIMEOUT_SECONDS)
-                if reached:
-                    consumer.commit(offsets=reached, asynchronous=False)
-        except FlowError as error:
-            return [f"The consumer group was not told of the new offsets; the next run tells it. {error}"]
-        return []
+        return tell_group(self.services, self.run.pipeline)
 
-    def _consume(self, consumer: Any, parts: dict[int, Part], at_once: int, timed: bool) -> Iterator[pl.DataFrame]:
-        kafka = kafka_module()
-        message = kafka.Message
-        unfinished = {(part.source, part.partition): index for index, part in parts.items()}
+    def _consume(self, parts: dict[int, Part], at_once: int, timed: bool) -> Iterator[pl.DataFrame]:
+        message = kafka_module().Message
         ranges = pl.DataFrame(
             [(index, part.source, part.partition, part.end) for index, part in parts.items()],
             {PART: pl.Int32, "topic": pl.String, "partition": pl.Int64, "end": pl.Int64},
@@ -92,52 +72,16 @@ class TopicSource(Source):
             columns["key"] = (message.key, pl.Binary)
         if timed:
             columns[TIME] = (lambda one: one.timestamp()[1], pl.Int64)
-        consumer.assign([kafka.TopicPartition(part.source, part.partition, part.start) for part in parts.values()])
-
-        def reached(topic: str, partition: int, offset: int) -> None:
-            # Compaction and transactions leave gaps, so the last offset of a range may never come.
-            index = unfinished.get((topic, partition))
-            if index is not None and offset >= (parts[index].end or 0):
-                del unfinished[topic, partition]
-                consumer.pause([kafka.TopicPartition(topic, partition)])
-
-        last_heard = time.monotonic()
-        while unfinished:
-            batch = consumer.consume(at_once, timeout=0.02)
-            if any(map(message.error, batch)):
-                for event in filter(message.error, batch):
-                    self._check(event, parts, unfinished)
-                events, batch = [m for m in batch if m.error()], [m for m in batch if not m.error()]
-            else:
-                events = []
-            if batch:
-                frame = pl.DataFrame(
-                    [pl.Series(name, list(map(get, batch)), kind) for name, (get, kind) in columns.items()]
-                )
-                frame = frame.join(ranges, on=keys, maintain_order="left")
-                for topic, partition, last in frame.group_by("topic", "partition").agg(pl.max(LINE)).iter_rows():
-                    reached(topic, partition, last + 1)
-                yield frame.filter(pl.col(LINE) < pl.col("end")).drop("topic", "partition", "end")
-                last_heard = time.monotonic()
-            for event in events:
-                if event.error().code() == kafka.KafkaError._PARTITION_EOF:
-                    reached(event.topic(), event.partition(), event.offset())
-            if unfinished and time.monotonic() - last_heard > 2 * TIMEOUT_SECONDS:
-                topic, partition = next(iter(unfinished))
-                raise OutageError(
-                    f"The Kafka system {self.run.pipeline.source.system} stopped sending {topic} partition {partition}."
-                )
-
-    def _check(self, event: Any, parts: dict[int, Part], unfinished: dict[tuple[str, int | None], int]) -> None:
-        errors, error = kafka_module().KafkaError, event.error()
-        if error.code() in (errors._AUTO_OFFSET_RESET, errors.OFFSET_OUT_OF_RANGE):
-            if (event.topic(), event.partition()) in unfinished:
-                raise FlowError(
-                    f"Messages of {event.topic()} partition {event.partition()} were removed while being read. "
-                    "The next run names the range."
-                )
-        elif error.code() != errors._PARTITION_EOF and not error.retriable():
-            raise OutageError(f"The Kafka system {self.run.pipeline.source.system} failed: {error.str()}")
+        offsets = {(p.source, p.partition or 0): range(p.start or 0, p.end or 0) for p in parts.values()}
+        fetch = Fetch(self.services, self.run.pipeline, offsets)
+        for batch in fetch.batches(at_once):
+            frame = pl.DataFrame(
+                [pl.Series(name, list(map(get, batch)), kind) for name, (get, kind) in columns.items()]
+            )
+            frame = frame.join(ranges, on=keys, maintain_order="left")
+            for topic, partition, last in frame.group_by("topic", "partition").agg(pl.max(LINE)).iter_rows():
+                fetch.reached((topic, partition), last + 1)
+            yield frame.filter(pl.col(LINE) < pl.col("end")).drop("topic", "partition", "end")
 
     def _pieces(self, messages: pl.DataFrame, most_records: int, most_bytes: int) -> Iterator[Piece]:
         source = self.run.pipeline.source
