@@ -36,7 +36,10 @@ class Loader:
 
     def run_to_end(self) -> Result:
         """The whole protocol in this process."""
-        plan = self.begin()
+        return self.run_from(self.begin())
+
+    def run_from(self, plan: Plan | Result) -> Result:
+        """All that follows `begin`, in this process."""
         if isinstance(plan, Result):
             return plan
         for unit in range(len(plan.units)):

@@ -76,8 +76,10 @@ class _Waiting:
         self._pause = min(self._pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
 
-def resolve(services: Services, load: LoadId, progress: Progress, own_run: str | None = None) -> None:
-    """Before its decision a load is discarded; after it, it only goes forward."""
+def resolve(
+    services: Services, load: LoadId, progress: Progress, own_run: str | None = None, *, may_commit: bool = True
+) -> None:
+    """Before its decision a load is discarded; after it, it only goes forward, which may take long."""
     ledger = services.ledger
     before = ledger.loads.get(load)
     ledger.loads.discard(load)
@@ -87,7 +89,7 @@ def resolve(services: Services, load: LoadId, progress: Progress, own_run: str |
     if row is None or row.state == "discarded":
         progress.note(f"Discarded the interrupted load of run {before.run_id}.")
         ended = Result(run_id=before.run_id, status="failed", fault="outage", error="The run was interrupted.")
-    elif row.state == "decided":
+    elif row.state == "decided" and may_commit:
         try:
             ended = carry_out(services, Decision.model_validate_json(row.decision))
         except CannotCommitError as error:

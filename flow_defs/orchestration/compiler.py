@@ -10,6 +10,7 @@ from dagster._utils.schedules import is_valid_cron_string
 
 from flow_defs.orchestration.assets import broken_spec, describe, pipeline_spec, shared_specs, upstream_specs
 from flow_defs.orchestration.checks import check_specs
+from flow_defs.orchestration.chores import chore_job
 from flow_defs.orchestration.executors import executor_for
 from flow_defs.orchestration.images import image_tags
 from flow_defs.orchestration.names import PIPELINE_TAG
@@ -77,7 +78,7 @@ def pipeline_job(
 
 
 def compile_project(project: Project, shapes: dict[str, Shape]) -> dg.Definitions:
-    executor = executor_for(project)
+    executor, chores = executor_for(project), chore_job(project)
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = list(shared_specs(project, shapes))
     jobs, sensors, schedules = {}, [], []
     for file in project.files:
@@ -88,12 +89,12 @@ def compile_project(project: Project, shapes: dict[str, Shape]) -> dg.Definition
         asset = pipeline_asset(project, pipeline, shapes[file.name])
         assets += [asset, *upstream_specs(project, file, pipeline, shapes[file.name])]
         job = jobs[file.name] = pipeline_job(project, pipeline, asset, executor)
-        sensors.append(sensor_for(project, pipeline, job))
+        sensors.append(sensor_for(project, pipeline, job, chores))
         schedules.append(schedule_for(pipeline, job))
     return dg.Definitions(
         # Bare specs would become one definition, which Dagster then goes through again for every job.
         assets=[dg.AssetsDefinition(specs=[asset]) if isinstance(asset, dg.AssetSpec) else asset for asset in assets],
-        jobs=[*jobs.values(), maintain_job(project)],
-        sensors=[*filter(None, sensors), upkeep_sensor(project, jobs)],
+        jobs=[*jobs.values(), maintain_job(project), chores],
+        sensors=[*filter(None, sensors), upkeep_sensor(project, jobs, chores)],
         schedules=list(filter(None, schedules)),
     )

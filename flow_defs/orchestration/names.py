@@ -1,4 +1,4 @@
-"""The asset keys and run tags that Flow Defs uses."""
+"""The asset keys, run tags and job names that Flow Defs uses."""
 
 import dagster as dg
 
@@ -12,6 +12,11 @@ ATTEMPT_TAG = "flow/attempt"
 CORRECTIONS_TAG = "flow/corrections"
 # The machine and process of a `flow run`.
 PROCESS_TAG = "flow/process"
+PROJECT_TAG = "flow/project"
+CHORE_TAG = "flow/chore"
+
+# No pipeline's name starts with an underscore.
+CHORE_JOB = "_flow_chore"
 
 _SOURCE_WORDS = {"files": "files", "table": "rows", "topics": "topics", "http": "requests"}
 

@@ -17,6 +17,7 @@ from flow_defs.orchestration.checks import evaluations
 from flow_defs.orchestration.config import config_schema
 from flow_defs.orchestration.executors import runners_under
 from flow_defs.orchestration.images import image_tags, require_compatible_image
+from flow_defs.orchestration.own_runs import OwnRuns, project_tags
 from flow_defs.orchestration.reaping import reap_dead_runs, stop_other_runs
 from flow_defs.orchestration.reporting import (
     NOTHING_NEW,
@@ -33,6 +34,7 @@ from flow_defs.spec.overrides import effective_runtime
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError
 from flow_defs.spec.project import Project
+from flow_defs.spec.runtime import Reprocess
 
 _PARAMETERS = dg.Field(dg.Permissive())
 # For a runner that was lost. A step that fails in an orderly way is never run again.
@@ -42,7 +44,8 @@ _LOST_RUNNER = dg.RetryPolicy(max_retries=3)
 def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], checks: list[str]) -> dg.GraphDefinition:
     # Ops and graphs share one set of names. No pipeline's starts with an underscore, so the ops' do.
     name = pipeline.name
-    shared: dict[str, Any] = {"config_schema": _PARAMETERS, "retry_policy": _LOST_RUNNER, "tags": image_tags(pipeline)}
+    tags = project_tags(project) | image_tags(pipeline)
+    shared: dict[str, Any] = {"config_schema": _PARAMETERS, "retry_policy": _LOST_RUNNER, "tags": tags}
     check_outputs = {check: dg.Out(dg.Nothing, is_required=False) for check in checks}
     inputs = {key: dg.In(dg.Nothing) for key in upstream}
 
@@ -50,13 +53,18 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
     def plan(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[None]]:
         """Takes the lease, finishes an interrupted load and claims what is new."""
         with _loading(context, project, pipeline) as loader:
-            units = _plan(context, loader)
-        for unit in range(units):
+            planned = _plan(context, loader)
+        if isinstance(planned, Result) and planned.status == "failed":
+            raise _failure(planned)
+        for unit in range(len(planned.units) if isinstance(planned, Plan) else 0):
             yield dg.DynamicOutput(None, mapping_key=str(unit))
 
     @dg.op(name=f"_{name}_stage", ins={"unit": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing), **shared)
     def stage(context: dg.OpExecutionContext) -> None:
         """Reads, converts and transforms one unit into staged files."""
+        if _skips_plan(context.run, name):
+            context.log.info("This run has no plan step, so its commit step does the whole load.")
+            return
         with _loading(context, project, pipeline) as loader:
             saved = loader.saved_plan()
             failure = saved if isinstance(saved, Result) else loader.stage(saved, int(context.get_mapping_key() or 0))
@@ -69,7 +77,9 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
     def commit(context: dg.OpExecutionContext) -> Iterator[Any]:
         """Checks the whole load, commits each target once and tidies up."""
         with _loading(context, project, pipeline) as loader:
-            yield from _report(context, loader.run, loader.resume())
+            skips_plan = _skips_plan(context.run, name)
+            result = loader.run_from(_plan(context, loader)) if skips_plan else loader.resume()
+            yield from _report(context, loader.run, result)
 
     def to_ops(parameters: Mapping[str, Any]) -> dict[str, Any]:
         return {alias: {"config": parameters} for alias in ("plan", "stage", "commit")}
@@ -94,10 +104,21 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
     )
 
 
+def _skips_plan(run: dg.DagsterRun, pipeline: str) -> bool:
+    """Dagster's run retries and "Re-execute from failure" leave out the plan step if it succeeded before.
+
+    That load ended with its run, so this run needs one of its own.
+    """
+    steps = run.step_keys_to_execute or ()
+    return f"{pipeline}.commit" in steps and f"{pipeline}.plan" not in steps
+
+
 @contextmanager
 def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> Iterator[Loader]:
     tags, parameters = context.run.tags, dict(context.op_config)
-    if names.RETRY_OF_TAG in tags or "dagster/retry_number" in tags:
+    skips_plan = _skips_plan(context.run, pipeline.name)
+    # The failed run may have decided its load, and a second reset would then load the same input twice.
+    if skips_plan or names.RETRY_OF_TAG in tags or "dagster/retry_number" in tags:
         parameters["reprocess"] = {"replay": parameters["reprocess"]["replay"]}
     with Services(project) as services:
         try:
@@ -111,7 +132,7 @@ def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipelin
                 automatic=names.TRIGGER_TAG in tags,
                 retry_of=tags.get(names.RETRY_OF_TAG) or context.run.parent_run_id,
                 corrections=tags.get(names.CORRECTIONS_TAG),
-                runners=runners or 1,
+                runners=1 if skips_plan else runners or 1,
                 hands_over=runners is not None,
             )
             yield Loader(run, LogProgress(services, context.log.info, context.log_event))
@@ -121,18 +142,17 @@ def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipelin
     raise dg.Failure(message, allow_retries=False)
 
 
-def _plan(context: dg.OpExecutionContext, loader: Loader) -> int:
+def _plan(context: dg.OpExecutionContext, loader: Loader) -> Plan | Result:
     run = loader.run
+    own_runs = OwnRuns(context, run.services)
     if run.runtime.reprocess.resets:
-        stop_other_runs(context.instance, run.pipeline.name, run.id)
+        stop_other_runs(own_runs, run.pipeline.name, run.id)
+    elif Reprocess.model_validate(context.op_config.get("reprocess", {})).resets:
+        context.log.warning("A retry does not repeat a reset. If the failed run did not commit it, launch it again.")
     plan = loader.begin()
     with suppress(FlowError):
-        reap_dead_runs(context.instance, run.services, sparing=run.id)
-    if isinstance(plan, Plan):
-        return len(plan.units)
-    if plan.status == "failed":
-        raise _failure(plan)
-    return 0
+        reap_dead_runs(own_runs, sparing=run.id)
+    return plan
 
 
 def _report(context: dg.OpExecutionContext, run: Run, result: Result) -> Iterator[Any]:

@@ -3,19 +3,22 @@
 import hashlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import dagster as dg
 
 from flow_defs.load.plan import definition_digest
+from flow_defs.orchestration.chores import chore_request, may_request
 from flow_defs.orchestration.config import with_parameters
 from flow_defs.orchestration.names import TRIGGER_TAG
-from flow_defs.orchestration.reaping import loads_pipeline, reap_dead_runs, unfinished_runs
+from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
+from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import file_table, lag_observation
 from flow_defs.services import Services
 from flow_defs.sources.files.owed import waits_in_archive
 from flow_defs.sources.files.selection import narrowed, unfinished
-from flow_defs.sources.files.sync import sync
+from flow_defs.sources.files.sync import sync_until
 from flow_defs.sources.owed import owed_loads
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
@@ -23,6 +26,8 @@ from flow_defs.spec.problems import FlowError, plural, some
 from flow_defs.spec.project import Project
 
 _RECENT_RUNS = 6
+# Dagster ends a tick after 60 s.
+_HASHING_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class _Look:
     is_due: bool
     says: str
     observation: dg.AssetObservation | None = None
+    chore: dg.RunRequest | None = None
 
 
 def automatic_run(pipeline: Pipeline, trigger: str) -> dg.RunRequest:
@@ -39,7 +45,9 @@ def automatic_run(pipeline: Pipeline, trigger: str) -> dg.RunRequest:
     return dg.RunRequest(run_config=config, tags={TRIGGER_TAG: trigger})
 
 
-def sensor_for(project: Project, pipeline: Pipeline, job: dg.JobDefinition) -> dg.SensorDefinition | None:
+def sensor_for(
+    project: Project, pipeline: Pipeline, job: dg.JobDefinition, chore_job: dg.JobDefinition
+) -> dg.SensorDefinition | None:
     kind = pipeline.source.kind
     if kind == "http" or (kind == "table" and not pipeline.watches):
         return None
@@ -48,34 +56,53 @@ def sensor_for(project: Project, pipeline: Pipeline, job: dg.JobDefinition) -> d
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         try:
             with Services(project) as services:
-                seen = look(services, pipeline)
-                obstacle = _obstacle(context.instance, services, pipeline) if seen.is_due and pipeline.watches else None
+                runs = OwnRuns(context, services)
+                seen = look(runs, pipeline)
+                obstacle = _obstacle(runs, pipeline) if seen.is_due and pipeline.watches else None
         except FlowError as error:
             message = project.secrets.redact(str(error))
         else:
             # The cursor only spares the asset from equal observations.
             digest = hashlib.sha256(repr(seen.observation).encode()).hexdigest()[:16]
             events = [seen.observation] if seen.observation and digest != context.cursor else []
+            requests = [seen.chore] if seen.chore else []
             if seen.is_due and pipeline.watches and not obstacle:
-                return dg.SensorResult([automatic_run(pipeline, "sensor")], cursor=digest, asset_events=events)
-            return dg.SensorResult(
-                skip_reason=f"{seen.says} {obstacle or ''}".strip(), cursor=digest, asset_events=events
-            )
+                requests.append(automatic_run(pipeline, "sensor").with_replaced_attrs(job_name=pipeline.name))
+            skip_reason = None if requests else f"{seen.says} {obstacle or ''}".strip()
+            return dg.SensorResult(requests, skip_reason=skip_reason, cursor=digest, asset_events=events)
         raise dg.Failure(message)
 
     return dg.SensorDefinition(
         f"{pipeline.name}_{'events' if kind == 'topics' else 'sync'}",
         evaluation_fn=tick,
-        job=job,
+        jobs=[job, chore_job] if kind == "files" else [job],
         minimum_interval_seconds=5 if pipeline.watches else 30,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description=watching + (", and launches a run when there is something new." if pipeline.watches else "."),
     )
 
 
-def _look_at_files(services: Services, pipeline: Pipeline) -> _Look:
+def _look_at_files(runs: OwnRuns, pipeline: Pipeline) -> _Look:
+    services = runs.services
+    is_free = may_request(runs, "sync", pipeline.name)
+    # While a run has the hashing, a tick would only repeat it.
+    deadline = time.monotonic() + (_HASHING_SECONDS if is_free else 0)
+    unhashed = sync_until(services, pipeline, pipeline.runtime, deadline).unhashed
+    seen = _look_at_file_list(services, pipeline)
+    if not unhashed:
+        return seen
+    # A run that does not sync would overwrite from only some of the files that changed.
+    is_held = pipeline.overwrites and not pipeline.runtime.files.sync
+    return replace(
+        seen,
+        is_due=seen.is_due and not is_held,
+        says=f"{seen.says} Still comparing {some(unhashed)} with what was loaded.",
+        chore=chore_request(services.project, "sync", pipeline.name) if is_free else None,
+    )
+
+
+def _look_at_file_list(services: Services, pipeline: Pipeline) -> _Look:
     wanted, files = pipeline.runtime.files, services.ledger.files
-    sync(services, pipeline, pipeline.runtime)
     pending = narrowed(files.with_status(pipeline.name, "pending"), wanted)
     unsettled, waiting = unfinished(services.system_store(pipeline.source.system), pending, wanted.settle_seconds)
     failed = [row.path for row in files.with_status(pipeline.name, "failed")] if pipeline.overwrites and pending else []
@@ -89,16 +116,17 @@ def _look_at_files(services: Services, pipeline: Pipeline) -> _Look:
     return _Look(bool(pending), f"{plural(len(pending), 'file')} pending.", observation)
 
 
-def _look_at_table(services: Services, pipeline: Pipeline) -> _Look:
+def _look_at_table(runs: OwnRuns, pipeline: Pipeline) -> _Look:
     from flow_defs.sources.tables.source import has_news
 
-    is_due = has_news(services, pipeline)
+    is_due = has_news(runs.services, pipeline)
     return _Look(is_due, f"{pipeline.source.table} has {'changed' if is_due else 'not changed'}.")
 
 
-def _look_at_topics(services: Services, pipeline: Pipeline) -> _Look:
+def _look_at_topics(runs: OwnRuns, pipeline: Pipeline) -> _Look:
     from flow_defs.sources.topics.offsets import open_consumer, survey
 
+    services = runs.services
     with open_consumer(services, pipeline) as consumer:
         standings = survey(services, pipeline, consumer)
     lag = sum(standing.lag for standing in standings)
@@ -110,16 +138,17 @@ def _look_at_topics(services: Services, pipeline: Pipeline) -> _Look:
     return _Look(is_due, f"{plural(lag, 'message')} waiting.", lag_observation(pipeline, lag, partitions))
 
 
-_LOOKS: dict[str, tuple[Callable[[Services, Pipeline], _Look], str]] = {
+_LOOKS: dict[str, tuple[Callable[[OwnRuns, Pipeline], _Look], str]] = {
     "files": (_look_at_files, "Keeps the file list current"),
     "table": (_look_at_table, "Watches the source table"),
     "topics": (_look_at_topics, "Reads the topics' offsets"),
 }
 
 
-def _obstacle(instance: dg.DagsterInstance, services: Services, pipeline: Pipeline) -> str | None:
-    reap_dead_runs(instance, services)
-    for record in unfinished_runs(instance):
+def _obstacle(runs: OwnRuns, pipeline: Pipeline) -> str | None:
+    services = runs.services
+    reap_dead_runs(runs)
+    for record in runs.unfinished():
         if loads_pipeline(record.dagster_run, pipeline.name):
             return f"Run {record.dagster_run.run_id} has not finished."
     definition = definition_digest(services.project, pipeline)
@@ -129,7 +158,7 @@ def _obstacle(instance: dg.DagsterInstance, services: Services, pipeline: Pipeli
     if last and failed_on_data and (pipeline.source.kind != "files" or waits_in_archive(services, pipeline)):
         return f"The last run failed on its data. Change the pipeline, or run it by hand. {last.result['error']}"
     # A run may also fail before it reaches the ledger, as when its image is wrong.
-    launched = instance.get_run_records(dg.RunsFilter(job_name=pipeline.name), limit=_RECENT_RUNS)
+    launched = list(islice(runs.matching(dg.RunsFilter(job_name=pipeline.name)), _RECENT_RUNS))
     streak = 0
     for record in launched:
         ended = services.ledger.runs.get(pipeline.name, record.dagster_run.run_id)

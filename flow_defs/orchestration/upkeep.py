@@ -3,69 +3,80 @@
 import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any, cast
 
 import dagster as dg
 
 from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.runs import shows_life
 from flow_defs.load.maintain import maintain
+from flow_defs.load.progress import Progress
 from flow_defs.load.turns import resolve
 from flow_defs.orchestration import names
+from flow_defs.orchestration.chores import chore_request, may_request
 from flow_defs.orchestration.config import with_parameters
-from flow_defs.orchestration.reaping import loads_pipeline, reap_dead_runs
+from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
+from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import LogProgress, table
-from flow_defs.rejects.outbox import deliver, pipelines_with_mail, undelivered
+from flow_defs.rejects.outbox import pipelines_with_mail
 from flow_defs.services import Services
 from flow_defs.spec.maintenance import DEFAULT_RETENTION_HOURS, JOB_NAME, RETENTION_HELP
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError
+from flow_defs.spec.problems import FlowError, some
 from flow_defs.spec.project import Project
 
-# Dagster ends a tick after 60 s.
-_CHORE_SECONDS = 25
 _OLDEST_FAILURE_RETRIED = timedelta(days=1)
+_MOST_FAILURES = 200
 
-AssetEvent = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 
-
-def upkeep_sensor(project: Project, jobs: Mapping[str, dg.JobDefinition]) -> dg.SensorDefinition:
+def upkeep_sensor(
+    project: Project, jobs: Mapping[str, dg.JobDefinition], chore_job: dg.JobDefinition
+) -> dg.SensorDefinition:
     retried = {
         name: pipeline for name, pipeline in project.pipelines.items() if name in jobs and pipeline.retry.attempts
     }
 
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         with Services(project) as services:
-            events: list[AssetEvent] = []
+            runs = OwnRuns(context, services)
             requests: list[dg.RunRequest] = []
             said = "Nothing is due."
             try:
-                reap_dead_runs(context.instance, services)
-                requests += _retries(context.instance, services, retried)
-                _chores(context, services, events)
+                reap_dead_runs(runs)
+                requests += _retries(runs, retried)
+                chores = [("commit", name) for name in _end_interrupted_loads(context, services)]
+                chores += [("deliver", name) for name in _with_errors_waiting(services)]
+                requests += [chore_request(project, *chore) for chore in chores if may_request(runs, *chore)]
+                if chores:
+                    said = f"Waiting to {some([f'{chore} for {name}' for chore, name in chores])}."
             except FlowError as error:
                 said = project.secrets.redact(str(error))
-        return dg.SensorResult(requests, skip_reason=None if requests else said, asset_events=events)
+        return dg.SensorResult(requests, skip_reason=None if requests else said)
 
     return dg.SensorDefinition(
         "flow_upkeep",
         evaluation_fn=tick,
-        jobs=[jobs[name] for name in retried] or None,
+        jobs=[*(jobs[name] for name in retried), chore_job],
         minimum_interval_seconds=5 if retried else 15,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description="Finishes loads whose run was killed, retries failed runs, and delivers waiting error records.",
     )
 
 
-def _retries(
-    instance: dg.DagsterInstance, services: Services, pipelines: Mapping[str, Pipeline]
-) -> Iterator[dg.RunRequest]:
+def _retries(runs: OwnRuns, pipelines: Mapping[str, Pipeline]) -> Iterator[dg.RunRequest]:
+    instance, services = runs.instance, runs.services
     since = datetime.now(UTC) - _OLDEST_FAILURE_RETRIED
     failures = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since)
-    for record in instance.get_run_records(failures, limit=200) if pipelines else ():
+    loads = (record for record in runs.matching(failures) if record.dagster_run.job_name != names.CHORE_JOB)
+    for record in islice(loads, _MOST_FAILURES) if pipelines else ():
         run = record.dagster_run
         # `flow run` waits and tries again by itself.
         if names.PROCESS_TAG in run.tags and run.parent_run_id is None:
+            continue
+        # Dagster's own run retries go first.
+        if run.tags.get("dagster/will_retry") == "true":
             continue
         attempt = int(run.tags.get(names.ATTEMPT_TAG, 0)) + 1
         if time.time() < (record.end_time or 0) + backoff_seconds(attempt):
@@ -88,25 +99,25 @@ def _retries(
                 yield dg.RunRequest(f"{name}:{run.run_id}", with_parameters(pipeline, parameters), tags, job_name=name)
 
 
-def _chores(context: dg.SensorEvaluationContext, services: Services, events: list[AssetEvent]) -> None:
-    ledger, deadline = services.ledger, time.monotonic() + _CHORE_SECONDS
+def _end_interrupted_loads(context: dg.SensorEvaluationContext, services: Services) -> list[str]:
+    """Discards those that are undecided. Gives the pipelines whose load is decided, and needs a run to commit it."""
+    ledger, decided = services.ledger, []
     for state in ledger.loads.pipelines():
         load = LoadId(state.pipeline, state.open_load or 0)
         row = ledger.loads.get(load) if state.open_load else None
         run = context.instance.get_run_by_id(row.run_id) if row else None
         # Reaping has been through the runs that Dagster knows, with more patience for a slow executor.
         if row and (run is None or run.is_finished) and not ledger.runs.is_alive(load.pipeline, row.run_id):
-            try:
-                resolve(services, load, LogProgress(services, context.log.info, events.append))
-            except FlowError as error:
-                context.log.warning(services.project.secrets.redact(str(error)))
-    for name in pipelines_with_mail(services):
-        if time.monotonic() < deadline:
-            deliver(services, name)
-            if undelivered(services, name)[0] == 0:
-                events.append(
-                    dg.AssetCheckEvaluation(names.pipeline_key(name), "errors_delivered", True, {"waiting": 0})
-                )
+            resolve(services, load, Progress(context.log.info), may_commit=False)
+            if row.state == "decided":
+                decided.append(load.pipeline)
+    return decided
+
+
+def _with_errors_waiting(services: Services) -> list[str]:
+    """Not the pipelines that are running: a run delivers them itself."""
+    runs = services.ledger.runs
+    return [name for name in pipelines_with_mail(services) if not any(map(shows_life, runs.latest(name, 1)))]
 
 
 def maintain_job(project: Project) -> dg.JobDefinition:

@@ -1,6 +1,7 @@
 """A folder or a prefix in a bucket. Paths are relative to it, with forward slashes."""
 
 import hashlib
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -27,6 +28,15 @@ class ChangedError(FlowError):
 class StillWrittenError(FlowError):
     def __init__(self, path: str) -> None:
         super().__init__(f"{path} is open for writing.")
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+def _check_deadline(deadline: float | None) -> None:
+    if deadline is not None and time.monotonic() >= deadline:
+        raise OutOfTimeError
 
 
 class Store(ABC):
@@ -82,11 +92,14 @@ class Store(ABC):
         with self.open(path) as stream:
             return stream.read()
 
-    def digest(self, path: str, version: str | None = None) -> str:
+    def digest(self, path: str, version: str | None = None, deadline: float | None = None) -> str:
+        """Raises OutOfTimeError once the monotonic clock reaches `deadline`."""
         found = hashlib.sha256()
+        _check_deadline(deadline)
         with self.open(path, version) as stream:
             while block := stream.read(1 << 20):
                 found.update(block)
+                _check_deadline(deadline)
         return found.hexdigest()
 
     def write(self, path: str, content: bytes) -> None:

@@ -1,65 +1,19 @@
 """The compiled definitions, driven as Dagster's daemon and UI drive them."""
 
-import time
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from types import SimpleNamespace
-from unittest import mock
 
 import dagster as dg
 import pytest
 
-from flow_defs import load_definitions
-from flow_defs.orchestration import upkeep
 from flow_defs.orchestration.executors import runners_under
-from flow_defs.orchestration.instance import open_instance
 from flow_defs.orchestration.sensors import automatic_run
 from flow_defs.spec.problems import UsageError
 from flow_defs.spec.project import read_project
-from flow_defs_tests.faults import kill_at
+from flow_defs_tests.orchestration.deployment import ID
 from flow_defs_tests.servers.processes import free_port
 from flow_defs_tests.topics import Topics
-
-ID = {"id": "int"}
-PIPELINE = dg.AssetKey(["pipelines", "p"])
-
-
-class Deployment:
-    def __init__(self, box, instance):
-        self.box, self.instance, self.cursors = box, instance, {}
-
-    @property
-    def defs(self):
-        return load_definitions(self.box.root, sets_executor=True)
-
-    def tick(self, name):
-        defs = self.defs
-        context = dg.build_sensor_context(self.instance, self.cursors.get(name), definitions=defs)
-        result = defs.resolve_sensor_def(name).evaluate_tick(context)
-        self.cursors[name] = result.cursor
-        return result
-
-    def launch(self, request=None, job=None, **sections):
-        config = request.run_config if request else {"ops": {"p": {"config": sections}}}
-        job = job or self.defs.resolve_job_def("p")
-        return job.execute_in_process(config, self.instance, raise_on_error=False, tags=request and request.tags)
-
-    def retries_due_after(self, seconds):
-        later = SimpleNamespace(time=lambda: time.time() + seconds, monotonic=time.monotonic)
-        with mock.patch.object(upkeep, "time", later):
-            return self.tick("flow_upkeep").run_requests
-
-    def materialize(self, **sections):
-        return self.launch(
-            job=self.defs.resolve_implicit_global_asset_job_def().get_subset(asset_selection={PIPELINE}), **sections
-        )
-
-
-@pytest.fixture
-def deployed(box):
-    box.target("t", ID).pipeline("p", ID, "t", watch=True, runtime={"files": {"settle_seconds": 0}})
-    with open_instance(read_project(box.root)) as instance:
-        yield Deployment(box, instance)
 
 
 def checks(result):
@@ -237,16 +191,6 @@ def test_the_retry_of_a_scheduled_run_takes_no_file_that_is_still_being_written(
     box.put("p/a.csv", "id\n1")
     assert deployed.launch(deployed.retries_due_after(15)[0]).success
     assert box.statuses("p") == {"a.csv": "pending"}
-
-
-def test_upkeep_finishes_a_killed_load_and_delivers_what_waited(box, deployed):
-    box.system("out", type="files", url="out")
-    box.pipeline("p", ID, "t", runtime={"errors": {"mode": "forgiving", "to": [{"system": "out"}]}})
-    box.put("p/a.csv", "id\n1\nx\n")
-    kill_at(box, "p", "decided")
-    events = deployed.tick("flow_upkeep").asset_events
-    assert (box.rows("t"), len(box.listing("out"))) == ([(1,)], 1)
-    assert [event.asset_key for event in events] == [dg.AssetKey("t"), PIPELINE]
 
 
 def test_a_reset_cancels_queued_runs(box, deployed):

@@ -12,6 +12,7 @@ import httpx
 import psutil
 from playwright.sync_api import expect
 
+from flow_defs_tests.faults import kill_at
 from flow_defs_tests.sandbox import FLOW, Sandbox
 from flow_defs_tests.servers.processes import free_port, running, wait_until
 from flow_defs_tests.topics import Topics
@@ -90,6 +91,36 @@ def test_an_operators_day(tmp_path, page, kafka):
     with dev(box) as url:
         assert succeeded(url, "manual")
         assert from_terminal in [run["runId"] for run in succeeded(url, "watched")]
+
+
+FAILS_ONCE = """
+from pathlib import Path
+
+def step(rows):
+    marker = Path(__file__).with_name("has failed")
+    if not marker.exists():
+        marker.touch()
+        raise ValueError
+    return rows
+"""
+LAUNCH = """mutation {launchRun(executionParams: {selector: {
+  repositoryLocationName: "flow_defs", repositoryName: "__repository__", jobName: "retried"}}) {__typename}}"""
+
+
+def test_the_daemon_retries_a_failed_run_and_finishes_a_killed_load(box):
+    box.write("dagster.yaml", "run_retries: {enabled: true, max_retries: 1}\ntelemetry: {enabled: false}\n")
+    box.write("steps.py", FAILS_ONCE)
+    box.target("a", ID).target("b", ID).pipeline("killed", ID, "b")
+    box.pipeline("retried", ID, "a", steps=[{"python": "steps.py:step"}], runtime={"errors": {"record_retries": 0}})
+    for name in ("retried", "killed"):
+        box.put(f"{name}/a.csv", "id\n1\n")
+    kill_at(box, "killed", "decided")
+    with dev(box) as url:
+        assert ask(url, LAUNCH)["launchRun"]["__typename"] == "LaunchRunSuccess"
+        [retry] = wait_until(lambda: succeeded(url, "retried"), "the retry", 180, every=1)
+        assert {"key": "dagster/is_resume_retry", "value": "true"} in retry["tags"]
+        wait_until(lambda: succeeded(url, "_flow_chore"), "the chore", 180, every=1)
+    assert box.rows("a") == box.rows("b") == [(1,)]
 
 
 def test_dg_dev_loads_the_example(tmp_path):

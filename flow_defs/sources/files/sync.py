@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from flow_defs.ledger.database import AnyRow
 from flow_defs.services import Services
@@ -11,13 +11,24 @@ from flow_defs.sources.files.collection import Collection
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError
 from flow_defs.spec.runtime import Runtime
-from flow_defs.storage.store import ChangedError, Entry
+from flow_defs.storage.store import ChangedError, Entry, OutOfTimeError
 
 DELIVERED_AGAIN = "Delivered again with content that was already loaded, so it was not loaded."
 
 
+class Synced(NamedTuple):
+    notes: list[str]
+    # Files that there was no time to compare with what was loaded. Their rows are as they were.
+    unhashed: list[str]
+
+
 def sync(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
     """Gives notes for the operator."""
+    return sync_until(services, pipeline, runtime, None).notes
+
+
+def sync_until(services: Services, pipeline: Pipeline, runtime: Runtime, deadline: float | None) -> Synced:
+    """Hashes nothing after `deadline`, a time of the monotonic clock."""
     ledger = services.ledger
     collection = Collection(services, pipeline)
     # Read before listing: a row that a run changes in between has a new revision, and is left alone.
@@ -39,7 +50,7 @@ def sync(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
     rows = ledger.files.named(pipeline.name, changed + vanished)
     deliveries = ledger.files.deliveries(pipeline.name, changed)
     doubles = return_doubles(services, pipeline, runtime)
-    notes = []
+    notes, unhashed = [], []
     for path, row in rows.items():
         if row.status == "processing":
             continue
@@ -50,14 +61,17 @@ def sync(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
         earlier = deliveries.get(path, [])
         comparable = earlier if doubles and (row.gone or row.returned) else earlier[-1:]
         try:
-            digest = _loaded_digest(collection, listed[path], comparable)
+            digest = _loaded_digest(collection, listed[path], comparable, deadline)
         except ChangedError:
+            continue
+        except OutOfTimeError:
+            unhashed.append(path)
             continue
         changes[path] = _listed(listed[path], now) | _status(row, digest, owed_action(pipeline, runtime))
         if digest and row.gone:
             notes.append(f"{path}: {DELIVERED_AGAIN}")
     ledger.files.change_if_unchanged(pipeline.name, changes, {path: revision for path, (_, revision) in known.items()})
-    return notes
+    return Synced(notes, unhashed)
 
 
 def return_doubles(services: Services, pipeline: Pipeline, runtime: Runtime) -> bool:
@@ -75,10 +89,12 @@ def _listed(entry: Entry, now: float) -> dict[str, Any]:
     return {"size": entry.size, "modified": entry.modified, "version": entry.version, "changed_at": changed_at}
 
 
-def _loaded_digest(collection: Collection, entry: Entry, deliveries: Sequence[AnyRow]) -> str | None:
+def _loaded_digest(
+    collection: Collection, entry: Entry, deliveries: Sequence[AnyRow], deadline: float | None
+) -> str | None:
     """The file's digest, if those are bytes that every target has."""
     candidates = whole_digests(deliveries, entry.size)
-    digest = collection.store.digest(entry.path, entry.version) if candidates else None
+    digest = collection.store.digest(entry.path, entry.version, deadline) if candidates else None
     return digest if digest in candidates else None
 
 

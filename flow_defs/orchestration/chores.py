@@ -1,0 +1,108 @@
+"""Work that may outlast a sensor's tick, which Dagster ends after 60 s. A sensor requests a run for it instead."""
+
+import time
+from collections.abc import Callable
+from itertools import islice, takewhile
+
+import dagster as dg
+
+from flow_defs.ledger.loads import LoadId
+from flow_defs.load.turns import resolve
+from flow_defs.orchestration import names
+from flow_defs.orchestration.own_runs import OwnRuns, project_tags
+from flow_defs.orchestration.reporting import LogProgress
+from flow_defs.rejects.outbox import deliver, undelivered
+from flow_defs.services import Services
+from flow_defs.sources.files.sync import sync
+from flow_defs.spec.options import backoff_seconds
+from flow_defs.spec.problems import FlowError, OutageError, plural
+from flow_defs.spec.project import Project
+
+_RECENT_RUNS = 6
+
+
+def chore_job(project: Project) -> dg.JobDefinition:
+    config = {
+        "chore": dg.Field(dg.Enum("FlowChore", [dg.EnumValue(name) for name in _CHORES]), description="What to do."),
+        "pipeline": dg.Field(str, description="The pipeline to do it for."),
+    }
+
+    @dg.op(name="_do_chore", config_schema=config, out=dg.Out(dg.Nothing), tags=project_tags(project))
+    def do_chore(context: dg.OpExecutionContext) -> None:
+        with Services(project) as services:
+            try:
+                _with_heartbeat(context, services)
+            except FlowError as error:
+                raise dg.Failure(project.secrets.redact(str(error))) from None
+
+    # The sensor asks again after a failure, with a backoff that Dagster's run retries lack.
+    @dg.job(name=names.CHORE_JOB, executor_def=dg.in_process_executor, tags={"dagster/max_retries": "0"})
+    def job() -> None:
+        """Commits an interrupted load, delivers error records or compares large files. Sensors launch it."""
+        do_chore.alias("do_chore")()
+
+    return job
+
+
+def chore_request(project: Project, chore: str, pipeline: str) -> dg.RunRequest:
+    config = {"ops": {"do_chore": {"config": {"chore": chore, "pipeline": pipeline}}}}
+    return dg.RunRequest(run_config=config, tags=_tags(project, chore, pipeline), job_name=names.CHORE_JOB)
+
+
+def may_request(runs: OwnRuns, chore: str, pipeline: str) -> bool:
+    """Not while a run of this chore is unfinished, nor during the backoff after a failure."""
+    same = dg.RunsFilter(tags=_tags(runs.services.project, chore, pipeline))
+    recent = list(islice(runs.matching(same), _RECENT_RUNS))
+    if any(not record.dagster_run.is_finished for record in recent):
+        return False
+    failures = list(takewhile(lambda record: not record.dagster_run.is_success, recent))
+    return not failures or time.time() >= (failures[0].end_time or 0) + backoff_seconds(len(failures))
+
+
+def _tags(project: Project, chore: str, pipeline: str) -> dict[str, str]:
+    return project_tags(project) | {names.CHORE_TAG: f"{chore} {pipeline}"}
+
+
+def _with_heartbeat(context: dg.OpExecutionContext, services: Services) -> None:
+    """Without one, a run that was killed would never be reaped, and its chore never requested again."""
+    runs = services.ledger.runs
+    runs.start(names.CHORE_JOB, context.run_id)
+    try:
+        with runs.heartbeat(context.run_id):
+            _CHORES[context.op_config["chore"]](context, services, context.op_config["pipeline"])
+    finally:
+        runs.end(names.CHORE_JOB, context.run_id, "skipped", None)
+
+
+def _commit(context: dg.OpExecutionContext, services: Services, pipeline: str) -> None:
+    state = services.ledger.loads.pipeline(pipeline)
+    if state is None or state.open_load is None:
+        return
+    load = LoadId(pipeline, state.open_load)
+    row = services.ledger.loads.get(load)
+    # Another run may have finished it, and opened a load of its own.
+    if row and row.state == "decided" and not services.ledger.runs.is_alive(pipeline, row.run_id):
+        resolve(services, load, LogProgress(services, context.log.info, context.log_event))
+
+
+def _deliver(context: dg.OpExecutionContext, services: Services, pipeline: str) -> None:
+    deliver(services, pipeline)
+    waiting, reasons = undelivered(services, pipeline)
+    if reasons:
+        raise OutageError(f"{plural(waiting, 'error record')} of {pipeline} not delivered yet. {' '.join(reasons)}")
+    if not waiting:
+        passed = dg.AssetCheckEvaluation(names.pipeline_key(pipeline), "errors_delivered", True, {"waiting": 0})
+        context.instance.report_runless_asset_event(passed)
+
+
+def _sync(context: dg.OpExecutionContext, services: Services, name: str) -> None:
+    pipeline = services.project.pipeline(name)
+    for note in sync(services, pipeline, pipeline.runtime):
+        context.log.info(note)
+
+
+_CHORES: dict[str, Callable[[dg.OpExecutionContext, Services, str], None]] = {
+    "commit": _commit,
+    "deliver": _deliver,
+    "sync": _sync,
+}
