@@ -123,3 +123,14 @@ def test_uploads_in_parts_and_batch_deletes_carry_the_checksum_that_every_server
 def test_an_outage_is_not_told_by_a_files_name():
     assert as_outage(ValueError("photos error.csv: IO Error")) is None
     assert as_outage(OSError("no space left")) is not None
+
+
+def test_a_loaded_object_that_comes_again_in_glacier_holds_up_no_other(box, emulated_bucket):
+    reading(box, emulated_bucket)
+    emulated_bucket.put("a.csv", "id\n1\n")
+    box.load("p")
+    emulated_bucket.client.put_object(Bucket=emulated_bucket.name, Key="a.csv", Body="id\n3\n", StorageClass="GLACIER")
+    emulated_bucket.put("b.csv", "id\n2\n")
+    assert "Glacier" in box.run("p").error
+    box.run("p")
+    assert box.column("t", "id") == [1, 2]

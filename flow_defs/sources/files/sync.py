@@ -11,7 +11,7 @@ from flow_defs.sources.files.collection import Collection
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.problems import FlowError
 from flow_defs.spec.runtime import Runtime
-from flow_defs.storage.store import ChangedError, Entry, OutOfTimeError
+from flow_defs.storage.store import ChangedError, Entry, OutOfTimeError, UnreadableError
 
 DELIVERED_AGAIN = "Delivered again with content that was already loaded, so it was not loaded."
 
@@ -64,6 +64,9 @@ def sync_until(services: Services, pipeline: Pipeline, runtime: Runtime, deadlin
             digest = _loaded_digest(collection, listed[path], comparable, deadline)
         except ChangedError:
             continue
+        except UnreadableError:
+            # The run that takes it says why.
+            digest = None
         except OutOfTimeError:
             unhashed.append(path)
             continue
