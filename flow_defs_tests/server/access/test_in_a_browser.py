@@ -41,7 +41,8 @@ def test_an_editor_materializes_the_asset(served, visit):
 def test_an_editor_launches_from_the_assets_launchpad(served, visit):
     page = visit("editor", "/assets/pipelines/orders")
     page.get_by_role("button", name="Materialize").first.click(modifiers=["Shift"])
-    expect(page.get_by_role("dialog").get_by_text("settle_seconds").first).to_be_attached()
+    # The editor draws only the lines that are in sight.
+    expect(page.get_by_role("dialog").get_by_text("max_runners").first).to_be_attached()
     with page.expect_response(lambda answer: "LaunchPipelineExecution" in answer.url) as launched:
         page.get_by_role("dialog").get_by_role("button", name="Materialize").click()
     assert launched.value.json()["data"]["launchPipelineExecution"]["__typename"] == "LaunchRunSuccess"
