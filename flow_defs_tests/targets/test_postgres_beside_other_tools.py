@@ -86,6 +86,27 @@ def test_a_restore_of_the_data_alone_is_noticed(loaded, emptying):
     assert loaded.column("t", "id") == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(
+    ("mishap", "name"),
+    [
+        ("TRUNCATE t; INSERT INTO t TABLE dump", "new"),
+        ("DELETE FROM t; INSERT INTO t TABLE dump", "new"),
+        ("UPDATE t SET name = 'edited' WHERE id = 2", "edited"),
+    ],
+)
+def test_a_restore_that_undoes_only_updates_is_told_from_an_edit(box, database_url, mishap, name):
+    box.on_postgres(database_url).target("t", ROW, ["id"]).pipeline("p", ROW, "t")
+    box.put("p/a.csv", "id,name\n1,old\n2,old\n")
+    box.load("p")
+    sql(box, "CREATE TABLE dump AS TABLE t")
+    box.put("p/b.csv", "id,name\n2,new\n")
+    box.load("p")
+    sql(box, mishap)
+    box.ask("recover", "p")
+    box.run("p")
+    assert box.rows("t") == [(1, "old"), (2, name)]
+
+
 def test_rows_that_no_load_left_are_asked_about(loaded):
     sql(loaded, "TRUNCATE t; INSERT INTO t VALUES (7, 'y')")
     assert "Nobody can tell" in deliver(loaded, 3).error

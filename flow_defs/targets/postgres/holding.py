@@ -23,13 +23,27 @@ def held_version(commits: Commits, table: Witnessed) -> int:
     rows, was_moved = table.count(), evidence.storage != table.storage
     if rows == 0:
         return 0 if evidence.rows else latest.version
-    if rows >= evidence.rows and not was_moved:
-        return latest.version
-    return _by_witnesses(commits, table, rows, evidence)
-
-
-def _by_witnesses(commits: Commits, table: Witnessed, rows: int, latest: Evidence) -> int:
     compared = [(commit.version, commit.evidence) for commit in commits.standing(_COMMITS_COMPARED) if commit.evidence]
+    if rows >= evidence.rows and not was_moved:
+        return _written_back(compared, table, rows) or latest.version
+    return _by_witnesses(compared, table, rows)
+
+
+def _written_back(compared: list[tuple[int, Evidence]], table: Witnessed, rows: int) -> int | None:
+    """An earlier commit whose rows were put back after a DELETE. After a mere edit they lie where they were."""
+    latest, *earlier = compared
+    candidates = [latest, *((version, evidence) for version, evidence in earlier if evidence.rows == rows)]
+    if len(candidates) == 1:
+        return None
+    is_witnessed = table.witnessed([evidence for _, evidence in candidates])
+    if not any(is_witnessed):
+        return None
+    version, evidence = candidates[is_witnessed.index(True)]
+    return None if table.is_in_place(evidence) else version
+
+
+def _by_witnesses(compared: list[tuple[int, Evidence]], table: Witnessed, rows: int) -> int:
+    latest = compared[0][1]
     is_witnessed = table.witnessed([evidence for _, evidence in compared])
     if is_witnessed[0]:
         # Equal rows may have come twice, so a witness proves nothing if the count is that of an earlier commit.

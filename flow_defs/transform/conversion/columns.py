@@ -81,6 +81,11 @@ def stripped(column: Column, characters: str | None, tidying: Tidying) -> Column
     if is_number:
         some = f"(?:{'|'.join(map(pl.escape_regex, ends))})+"
         bare = bare.str.replace(f"^([-+(]){some}", "${1}").str.replace(f"{some}([-+)])$", "${1}")
+    if is_number and {".", ","} & set(characters):
+        # The point in Rs.50 is the currency's, but the one in .50 is the number's.
+        mark = text.str.extract(r"^(?:[^0-9]*[^\p{L}0-9])?([.,])[0-9]").fill_null("")
+        digits = bare.str.extract_groups(r"^([-+(]?)(.*)$").struct
+        bare = pl.when(digits[1].str.contains("^[0-9]")).then(digits[0] + mark + digits[1]).otherwise(bare)
     untouched = tidying.tidy(text).is_null() | (False if column.native is None else pl.lit(column.native))
     result = column.text.to_frame("text").select(pl.when(untouched).then(text).otherwise(bare))
     return replace(column, text=result.to_series().alias(column.text.name))
