@@ -16,9 +16,10 @@ def recover(
         bool, typer.Option("--accept-gap", help="Go on without input that is gone, or can no longer be read.")
     ] = False,
     replaced: Annotated[
-        Literal["same", "other"] | None,
+        Literal["same", "other", "earlier"] | None,
         typer.Option(
-            help="Whether a table or Kafka cluster that has changed, or taken another's place, holds the same records."
+            help="Whether a table or Kafka cluster that has changed, or taken another's place, holds the same records "
+            "or none of them; or, for a table, just those of its earlier markers."
         ),
     ] = None,
     project: ProjectOption = None,

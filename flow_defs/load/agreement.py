@@ -39,14 +39,13 @@ def _undone(services: Services, pipeline: str, target: str, since: int) -> bool:
 
 
 def _has_lost_loads_back(services: Services, pipeline: Pipeline, target: str) -> bool:
-    """Whether a table was put back as it had been, after a recovery had written off its latest load."""
+    """Whether a table was restored to hold loads that a recovery had written off."""
     ledger, table = services.ledger, services.warehouse.table(target)
     owed = ledger.files.owed(pipeline.name) if pipeline.source.kind == "files" else ledger.loads.owed(pipeline.name)
-    marker = table.marker(pipeline.name) if owed else None
-    if not any(unit.load == marker and target in (unit.lacking or ()) for unit in owed):
-        return False
+    lost = {unit.load for unit in owed if target in (unit.lacking or ())}
+    marked = lost & table.marked_loads(pipeline.name) if lost else set()
     try:
-        return marker not in table.undone_loads(pipeline.name, 0)
+        return bool(marked and marked - table.undone_loads(pipeline.name, 0))
     except UnknownContentError:
         # The operator has said what it holds.
         return False

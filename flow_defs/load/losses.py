@@ -14,9 +14,12 @@ from flow_defs.load.result import Result
 from flow_defs.rejects.store import forget_missing_errors
 from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, plural
+from flow_defs.spec.problems import FlowError, plural, some
 from flow_defs.targets.change import Change, Marker
 from flow_defs.targets.table import UnknownContentError
+
+# The operator's word on a table: it has all its loaded rows, none of them, or just those that its markers tell of.
+Replaced = Literal["same", "other", "earlier"]
 
 
 class Losses:
@@ -28,7 +31,7 @@ class Losses:
         self._holder = holder
         self._loads = services.ledger.loads.committed(pipeline.name)
 
-    def write_off(self, replaced: Literal["same", "other"] | None) -> list[str]:
+    def write_off(self, replaced: Replaced | None) -> list[str]:
         marks = self._services.ledger.loads.marks(self._name)
         lost: Lost = {}
         now: dict[str, tuple[LoadId, str, int] | None] = {}
@@ -59,22 +62,21 @@ class Losses:
             )
         return done
 
-    def _undone(self, target: str, mark: AnyRow | None, replaced: str | None, done: list[str]) -> set[int]:
+    def _undone(self, target: str, mark: AnyRow | None, replaced: Replaced | None, done: list[str]) -> set[int]:
         """The loads that the table lacks in spite of their marker. Where that is not proven, `replaced` must say."""
         table = self._services.warehouse.table(target)
         held = {row.load for row in self._loads if target in row.targets}
+        is_ahead = mark is not None and self._is_ahead_of_its_markers(target, mark)
         try:
+            if is_ahead and replaced != "earlier":
+                raise UnknownContentError("its markers are from an earlier time, and it has more rows than it had then")
             if mark and self._has_unmarked_rows(target, mark):
                 raise UnknownContentError("it has rows, but no sign of the loads that brought them, as after a copy")
             since = mark.version if mark and (state := table.state()) and state.id == mark.table_id else 0
             undone = table.undone_loads(self._name, since) if table.marker(self._name) else set()
         except UnknownContentError as doubt:
-            if replaced is None:
-                raise FlowError(
-                    f"Nobody can tell which loads the table {target} holds: {doubt}. Add --replaced same if it has "
-                    "every loaded row that it should, or --replaced other if it has none of them. "
-                    "If it has some, drop it first."
-                ) from None
+            if replaced in (None, "earlier"):
+                raise self._question(target, doubt, may_be_earlier=is_ahead and not replaced) from None
             undone = held
             if replaced == "other":
                 table.accept_content(holds_loads=False)
@@ -83,15 +85,32 @@ class Losses:
             return set()
         return undone
 
-    def _has_unmarked_rows(self, target: str, mark: AnyRow) -> bool:
-        table, writers = self._services.warehouse.table(target), self._services.project.writers(target)
+    def _question(self, target: str, doubt: UnknownContentError, *, may_be_earlier: bool) -> FlowError:
+        writers = list(self._services.project.writers(target))
+        whose = f" The answer is for the rows of all its pipelines: {some(writers)}." if len(writers) > 1 else ""
+        earlier = ", --replaced earlier if it is from that time too and others wrote the rest" if may_be_earlier else ""
+        return FlowError(
+            f"Nobody can tell which loads the table {target} holds: {doubt}. Add --replaced same if it has every "
+            f"loaded row that it should{earlier}, or --replaced other if it has none of them.{whose} "
+            "If it has some, drop it first."
+        )
+
+    def _is_ahead_of_its_markers(self, target: str, mark: AnyRow) -> bool:
+        table = self._services.warehouse.table(target)
         state = table.state()
-        if state is None or table.marker(self._name):
+        if state is None or state.id != mark.table_id:
             return False
-        # Another writer's marker shows a table that was made anew, or is from a backup. In the same table, and at a
-        # later version, ours has been expired by another tool.
-        is_expired = state.id == mark.table_id and state.version >= mark.version
-        return (is_expired or not any(map(table.marker, writers))) and table.row_count() > 0
+        return (table.marker(self._name) or 0) < mark.load and table.is_ahead_of_its_markers()
+
+    def _has_unmarked_rows(self, target: str, mark: AnyRow) -> bool:
+        table = self._services.warehouse.table(target)
+        state = table.state()
+        if state is None or table.marker(self._name) or not table.row_count():
+            return False
+        if state.id != mark.table_id:
+            return not table.has_only_loaded_rows()
+        # At an earlier version it is from a backup. At a later one, another tool may have expired our marker.
+        return bool(state.version >= mark.version)
 
     def _adopt(self, target: str) -> str:
         services, table = self._services, self._services.warehouse.table(target)

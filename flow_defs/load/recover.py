@@ -1,7 +1,5 @@
 """`flow recover`: makes the ledger agree with the tables again, whichever of them was lost or restored."""
 
-from typing import Literal
-
 from sqlalchemy import delete, insert, update
 
 from flow_defs.ledger import tables
@@ -9,7 +7,7 @@ from flow_defs.ledger.effects import record_commit
 from flow_defs.ledger.loads import LoadId, close
 from flow_defs.load.commit import finish
 from flow_defs.load.decision import Decision, newest_in_journal, read_journal
-from flow_defs.load.losses import Losses
+from flow_defs.load.losses import Losses, Replaced
 from flow_defs.load.progress import Progress
 from flow_defs.load.turns import exclusive
 from flow_defs.rejects.store import forget_missing_errors
@@ -26,7 +24,7 @@ def recover(
     *,
     abandon: bool,
     accept_gap: bool,
-    replaced: Literal["same", "other"] | None,
+    replaced: Replaced | None,
 ) -> list[str]:
     """Gives what it did, in sentences."""
     kind = pipeline.source.kind
@@ -47,7 +45,8 @@ def recover(
         elif kind == "topics":
             from flow_defs.sources.topics.gaps import accept_cluster, accept_gaps
 
-            done += accept_cluster(services, pipeline, load, is_same=replaced == "same") if replaced else []
+            if replaced in ("same", "other"):
+                done += accept_cluster(services, pipeline, load, is_same=replaced == "same")
             done += accept_gaps(services, pipeline, load) if accept_gap else []
     return done
 

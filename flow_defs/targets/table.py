@@ -66,6 +66,18 @@ class Table(ABC):
         """
 
     @abstractmethod
+    def marked_loads(self, pipeline: str) -> set[int]:
+        """All that the pipeline has committed to this table, undone ones included."""
+
+    @abstractmethod
+    def has_only_loaded_rows(self) -> bool:
+        """Whether it is known that the table began empty, and got its rows from loads alone."""
+
+    def is_ahead_of_its_markers(self) -> bool:
+        """Whether it has more rows than its last marker tells of, where markers can be restored apart from rows."""
+        return False
+
+    @abstractmethod
     def accept_content(self, *, holds_loads: bool) -> None:
         """Takes the operator's word that the table has the rows of all its loads, or of none."""
 

@@ -121,15 +121,20 @@ def test_a_name_that_was_archived_before_the_ledger_was_lost_brings_a_new_delive
 
 
 @pytest.mark.parametrize("anywhere", ["postgres"], indirect=True)
-@pytest.mark.parametrize(
-    "mishap",
-    ["CREATE TABLE c AS TABLE b; DROP TABLE b; ALTER TABLE c RENAME TO b", "DROP TABLE _flow_commits"],
-    ids=["copied", "dumped alone"],
-)
-def test_a_table_with_rows_and_no_markers_is_not_loaded_again_unasked(two, mishap):
+def test_a_copy_that_takes_a_tables_place_is_known_by_its_rows(two):
     deliver(two, 1)
     with psycopg.connect(two.settings["systems"]["dw"]["url"]) as connection:
-        connection.execute(mishap)
+        connection.execute("CREATE TABLE c AS TABLE b; DROP TABLE b; ALTER TABLE c RENAME TO b")
+    assert two.ask("recover", "p")["done"] == []
+    deliver(two, 2)
+    assert_whole(two, 1, 2)
+
+
+@pytest.mark.parametrize("anywhere", ["postgres"], indirect=True)
+def test_a_table_with_rows_and_no_markers_is_not_loaded_again_unasked(two):
+    deliver(two, 1)
+    with psycopg.connect(two.settings["systems"]["dw"]["url"]) as connection:
+        connection.execute("DROP TABLE _flow_commits")
     assert "--replaced same" in two.cli("recover", "p").err
     two.ask("recover", "p", "--replaced", "same")
     deliver(two, 2)
@@ -178,3 +183,23 @@ def test_a_missing_data_file_is_named(two):
         store.delete([file])
     outcome = two.cli("query", "FROM a")
     assert (outcome.status, file in outcome.err.replace("\n", ""), "Traceback" in outcome.err) == (1, True, False)
+
+
+@pytest.mark.parametrize("anywhere", ["delta", "postgres"], indirect=True)
+@pytest.mark.parametrize("is_a_copy", [False, True])
+def test_another_pipelines_marker_does_not_show_that_a_table_began_empty(anywhere, is_a_copy):
+    anywhere.target("a", ID).pipeline("p", ID, "a")
+    anywhere.pipeline("q", ID, "a")
+    anywhere.put("p/1.csv", "id\n1\n")
+    anywhere.load("p")
+    anywhere.drop("a")
+    if is_a_copy and anywhere.target_defaults:
+        with psycopg.connect(anywhere.settings["systems"]["dw"]["url"]) as connection:
+            connection.execute("DROP TABLE _flow_commits; CREATE TABLE a AS SELECT 1::bigint AS id")
+    elif is_a_copy:
+        write_deltalake(anywhere.root / "warehouse/a", pa.table({"id": [1]}))
+    anywhere.put("q/2.csv", "id\n2\n")
+    anywhere.load("q")
+    assert ("Nobody can tell" in anywhere.cli("recover", "p").err) == is_a_copy
+    anywhere.run("p")
+    assert anywhere.column("a", "id") == [1, 2]

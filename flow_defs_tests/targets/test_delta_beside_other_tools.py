@@ -100,7 +100,7 @@ def test_a_restore_that_the_log_no_longer_explains_is_asked_about(box):
 
 def test_a_restore_that_takes_back_a_restore_doubles_nothing(box):
     define(box)
-    for number in (1, 2):
+    for number in (1, 2, 3):
         deliver(box, f"{number},Oslo")
     box.delta("t").restore(1)
     box.ask("recover", "p")

@@ -107,6 +107,72 @@ def test_a_restore_that_undoes_only_updates_is_told_from_an_edit(box, database_u
     assert box.rows("t") == [(1, "old"), (2, name)]
 
 
+def test_a_restore_to_more_rows_is_noticed(box, database_url):
+    box.on_postgres(database_url).target("t", ROW)
+    box.pipeline("p", ROW, {"target": "t", "mode": "overwrite"}, source={"read": "incremental"})
+    box.put("p/0.csv", "id,name\n7,x\n8,x\n")
+    box.load("p")
+    sql(box, "CREATE TABLE dump AS TABLE t")
+    deliver(box, 1)
+    sql(box, "DELETE FROM t; INSERT INTO t TABLE dump")
+    box.ask("recover", "p")
+    box.load("p")
+    assert box.column("t", "id") == [1]
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_load_that_changed_nothing_does_not_vouch_for_the_one_before(box, database_url, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr("flow_defs.targets.postgres.evidence._SMALL_TABLE_BYTES", 0)
+    box.on_postgres(database_url).target("t", ROW, ["id"]).pipeline("p", ROW, "t")
+    box.put("p/a.csv", "id,name\n" + "".join(f"{number},old\n" for number in range(9)))
+    box.load("p")
+    sql(box, "CREATE TABLE dump AS TABLE t")
+    for name, rows in {"b": "8,new\n9,new\n", "c": "1,old\n"}.items():
+        box.put(f"p/{name}.csv", f"id,name\n{rows}")
+        box.load("p")
+    sql(box, "TRUNCATE t; INSERT INTO t TABLE dump")
+    box.ask("recover", "p")
+    catch_up(box)
+    assert box.rows("t")[-2:] == [(8, "new"), (9, "new")]
+
+
+def test_edits_that_leave_an_earlier_count_are_no_proof_of_a_restore(loaded):
+    deliver(loaded, 3)
+    sql(loaded, "DELETE FROM t WHERE id = 1; UPDATE t SET name = 'y' WHERE id = 3")
+    assert "Nobody can tell" in loaded.cli("recover", "p").err
+
+
+def test_a_backup_that_turns_up_after_a_recovery_doubles_nothing(loaded):
+    sql(loaded, "CREATE TABLE dump AS TABLE t")
+    deliver(loaded, 3)
+    sql(loaded, "TRUNCATE t")
+    loaded.ask("recover", "p")
+    sql(loaded, "INSERT INTO t TABLE dump")
+    assert "has loads back" in loaded.run("p").error
+
+
+def test_the_operators_word_holds_when_another_pipeline_loads(loaded):
+    loaded.pipeline("q", ROW, "t")
+    sql(loaded, "TRUNCATE t")
+    for number in (10, 11):
+        loaded.put(f"q/{number}.csv", f"id,name\n{number},x\n")
+        loaded.load("q")
+        if number == 10:
+            loaded.ask("recover", "p", "--replaced", "same")
+        assert deliver(loaded, number - 7).error is None
+    assert loaded.column("t", "id") == [3, 4, 10, 11]
+
+
+@pytest.mark.parametrize(("rows_since", "answer"), [("", "same"), ("UPDATE t SET id = 0 WHERE id = 2", "earlier")])
+def test_markers_that_are_older_than_the_rows_are_asked_about(loaded, rows_since, answer):
+    sql(loaded, f"DELETE FROM _flow_commits WHERE version = 2; {rows_since}")
+    assert f"--replaced {answer}" in loaded.cli("recover", "p").err
+    loaded.ask("recover", "p", "--replaced", answer)
+    loaded.run("p")
+    assert loaded.column("t", "id") == [0] * bool(rows_since) + [1, 2]
+
+
 def test_rows_that_no_load_left_are_asked_about(loaded):
     sql(loaded, "TRUNCATE t; INSERT INTO t VALUES (7, 'y')")
     assert "Nobody can tell" in deliver(loaded, 3).error
@@ -162,7 +228,7 @@ def test_a_table_as_the_first_release_left_it_goes_on(loaded):
     [(table_id,)] = sql(loaded, "SELECT DISTINCT table_id FROM _flow_commits")
     sql(
         loaded,
-        f"""DELETE FROM _flow_commits WHERE version = 0; ALTER TABLE _flow_commits DROP evidence, DROP undone;
+        f"""DELETE FROM _flow_commits WHERE version = 0; ALTER TABLE _flow_commits DROP evidence, DROP undone_at;
             ALTER TABLE t ADD CONSTRAINT flow_defs_stamp CHECK (true);
             COMMENT ON CONSTRAINT flow_defs_stamp ON t IS '{json.dumps({"id": table_id, "version": 2})}'""",
     )

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from deltalake import DeltaTable
 
@@ -23,6 +24,8 @@ from flow_defs.targets.table import CannotCommitError, Layout, Refusals, Table, 
 _PARTITION_TYPES = ("string", "int", "date", "bool")
 # A file that is not in the log yet may belong to a commit that is still being prepared.
 _YOUNGEST_ORPHAN_SECONDS = 3600
+_ADDING_NO_ROWS = {"CREATE TABLE", "CHANGE COLUMN", "ADD COLUMN", "SET TBLPROPERTIES", "RESTORE", "DELETE", "OPTIMIZE"}
+_ADDING_NO_ROWS |= {"VACUUM START", "VACUUM END"}
 
 
 class DeltaTarget(Table):
@@ -55,6 +58,20 @@ class DeltaTarget(Table):
         if snapshot is None or snapshot.version() <= since_version:
             return set()
         return undone_loads(self._log, snapshot, pipeline, since_version)
+
+    def marked_loads(self, pipeline: str) -> set[int]:
+        logged = {int(commit["flow.load"]) for commit in self._history() if commit.get("flow.pipeline") == pipeline}
+        return logged | set(filter(None, [self.marker(pipeline)]))
+
+    def has_only_loaded_rows(self) -> bool:
+        first = self.frozen_at(0)
+        others = {commit.get("operation") for commit in self._history() if "flow.load" not in commit}
+        return first is not None and not first.files and others <= _ADDING_NO_ROWS
+
+    def _history(self) -> list[dict[str, Any]]:
+        snapshot = self._log.open()
+        with self._log.outages():
+            return list(snapshot.history()) if snapshot else []
 
     def accept_content(self, *, holds_loads: bool) -> None:
         """The ledger notes the present version, and nothing before that is looked at again."""

@@ -40,7 +40,7 @@ class Commits:
             return []
         markers = self._markers.replace("%", "%%")
         if not self.is_up_to_date:
-            markers = f"(SELECT *, NULL::text AS evidence, false AS undone FROM {markers}) m"
+            markers = f"(SELECT *, NULL::text AS evidence, NULL::bigint AS undone_at FROM {markers}) m"
         return self._session.rows(statement.replace("{markers}", markers), parameters)
 
     def _find_id(self) -> str:
@@ -69,21 +69,27 @@ class Commits:
 
     def standing(self, count: int) -> list[Commit]:
         """The latest that were not undone, newest first."""
-        query = (
-            "SELECT version, evidence FROM {markers} WHERE table_id = %s AND NOT undone ORDER BY version DESC LIMIT %s"
-        )
-        found = self._rows(query, self.table_id, count)
+        query = "SELECT version, evidence FROM {markers} WHERE table_id = %s AND undone_at IS NULL"
+        found = self._rows(f"{query} ORDER BY version DESC LIMIT %s", self.table_id, count)
         return [Commit(version, evidence and Evidence.model_validate_json(evidence)) for version, evidence in found]
 
     def undone_loads(self, pipeline: str, since_version: int, held_version: int) -> set[int]:
-        """Those after `held_version`, and those that a commit after `since_version` found undone."""
-        query = "SELECT load FROM {markers} WHERE table_id = %s AND pipeline = %s AND (version > %s OR (undone AND %s))"
-        is_news = self.version() > since_version
-        return {load for (load,) in self._rows(query, self.table_id, pipeline, held_version, is_news)}
+        """Those that are undone now, and those that were found so at `since_version` or later."""
+        query = "SELECT load FROM {markers} WHERE table_id = %s AND pipeline = %s AND "
+        query += "(undone_at >= %s OR (undone_at IS NULL AND version > %s))"
+        return {load for (load,) in self._rows(query, self.table_id, pipeline, since_version, held_version)}
+
+    def loads(self, pipeline: str) -> set[int]:
+        query = "SELECT load FROM {markers} WHERE table_id = %s AND pipeline = %s"
+        return {load for (load,) in self._rows(query, self.table_id, pipeline)}
+
+    def began_empty(self) -> bool:
+        found = self._rows("SELECT evidence FROM {markers} WHERE table_id = %s AND version = 0", self.table_id)
+        return bool(found) and Evidence.model_validate_json(found[0][0]).rows == 0
 
     def bring_up_to_date(self) -> None:
         # A dump of one table does not bring the markers. Even IF NOT EXISTS would need the right to create tables.
-        added = "evidence text", "undone boolean NOT NULL DEFAULT false"
+        added = "evidence text", "undone_at bigint"
         if not self._exists:
             self._session.rows(
                 f"CREATE TABLE {self._markers} (table_id text, version bigint, target text, pipeline text NOT NULL, "
@@ -103,8 +109,8 @@ class Commits:
         self._insert(self.version() + 1, marker, evidence)
 
     def undo_after(self, version: int) -> None:
-        query = "UPDATE {markers} SET undone = true WHERE table_id = %s AND version > %s AND version > 0 AND NOT undone"
-        self._rows(query, self.table_id, version)
+        query = "UPDATE {markers} SET undone_at = %s WHERE table_id = %s AND version > %s AND undone_at IS NULL"
+        self._rows(query, self.version(), self.table_id, version)
 
     def renew_evidence(self, evidence: Evidence) -> None:
         """For a table that has changed, and still holds the loads that stand."""

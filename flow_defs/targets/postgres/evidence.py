@@ -1,4 +1,4 @@
-"""Signs of what a commit left in a PostgreSQL table: its count, and a few of the rows that it wrote.
+"""Signs of what a commit left in a PostgreSQL table: its count, its checksum, and a few rows that it wrote.
 
 They lie in rows, so they travel with any dump or replication that brings the markers.
 """
@@ -11,7 +11,8 @@ from flow_defs.targets.postgres.session import Session
 
 _WITNESSES = 5
 _LAST_PAGES = 8
-_LARGEST_COUNTED_BYTES = 16 << 20
+# A larger table is not read whole at each commit.
+_SMALL_TABLE_BYTES = 16 << 20
 
 
 class Evidence(Stored):
@@ -21,6 +22,8 @@ class Evidence(Stored):
     # The digest of each witness over `columns`, by its ctid.
     witnesses: dict[str, str]
     columns: tuple[str, ...]
+    # Of all the rows of a small table, in any order.
+    checksum: str | None = None
 
 
 class Witnessed:
@@ -45,18 +48,30 @@ class Witnessed:
         inserted, deleted = (f"pg_stat_get_xact_tuples_{what}(to_regclass(%s))" for what in ("inserted", "deleted"))
         return int(self._session.value(f"SELECT {inserted} - {deleted}", [self._table] * 2))
 
-    def evidence(self, expected_rows: int | None = None) -> Evidence:
-        """Of the table as it is now. A large one is not counted if `expected_rows` is known."""
-        is_counted = expected_rows is None or self._bytes <= _LARGEST_COUNTED_BYTES
-        rows = self.count() if is_counted else int(expected_rows or 0)
-        return Evidence(rows=rows, storage=self.storage, witnesses=self._witnesses(), columns=self._columns)
+    def checksum(self, columns: Sequence[str]) -> str | None:
+        if not set(columns) <= set(self._columns):
+            return None
+        query = f'SELECT sum(hashtextextended({_text(columns)} COLLATE "C", 0))::text FROM {self._table}'
+        return str(self._session.value(query) or 0)
 
-    def _witnesses(self) -> dict[str, str]:
-        """Rows that this transaction wrote, if there are any. New rows nearly always lie at the end."""
+    def evidence(self, before: Evidence | None = None, growth: int = 0) -> Evidence:
+        """Of the table as it is now. `before` is given if it still held when this transaction began."""
+        is_small = self._bytes <= _SMALL_TABLE_BYTES
+        return Evidence(
+            rows=before.rows + growth if before and not is_small else self.count(),
+            storage=self.storage,
+            witnesses=self._witnesses(before),
+            columns=self._columns,
+            checksum=self.checksum(self._columns) if is_small else None,
+        )
+
+    def _witnesses(self, before: Evidence | None) -> dict[str, str]:
+        """Rows that this transaction wrote, or else the last one that did. New rows nearly always lie at the end."""
         page = max(0, self._bytes // self._page_bytes - _LAST_PAGES)
         at_the_end, is_mine = f"ctid >= '({page},0)'", "xmin::text = (txid_current() % 4294967296)::text"
+        earlier = [_at(before)] if before and before.witnesses else []
         select = f"SELECT ctid::text, {_digest(self._columns)} FROM {self._table} WHERE"
-        for condition in (f"{at_the_end} AND {is_mine}", is_mine, "true"):
+        for condition in (f"{at_the_end} AND {is_mine}", is_mine, *earlier, "true"):
             if found := self._session.rows(f"{select} {condition} LIMIT {_WITNESSES}"):
                 return dict(found)
         return {}
@@ -65,24 +80,31 @@ class Witnessed:
         """Whether a witness is still where it was written. This reads a few pages, however large the table."""
         if evidence.storage != self.storage or not evidence.witnesses or not self._has_columns(evidence):
             return False
-        places = ", ".join(map(literal, evidence.witnesses))
-        query = f"SELECT ctid::text, {_digest(evidence.columns)} FROM {self._table} WHERE ctid IN ({places})"
+        query = f"SELECT ctid::text, {_digest(evidence.columns)} FROM {self._table} WHERE {_at(evidence)}"
         return any(evidence.witnesses[place] == digest for place, digest in self._session.rows(query))
 
-    def witnessed(self, evidences: Sequence[Evidence]) -> list[bool]:
-        """For each, whether a witness is anywhere in the table. This reads all of it."""
+    def witnesses_found(self, evidences: Sequence[Evidence]) -> list[int]:
+        """For each, how many of its witnesses are anywhere in the table. This reads all of it."""
         found: set[tuple[tuple[str, ...], str]] = set()
         for columns in {evidence.columns for evidence in evidences if self._has_columns(evidence)}:
             digests = {digest for one in evidences if one.columns == columns for digest in one.witnesses.values()}
             wanted = ", ".join(map(literal, ["", *digests]))
             query = f"SELECT DISTINCT {_digest(columns)} FROM {self._table} WHERE {_digest(columns)} IN ({wanted})"
             found |= {(columns, digest) for (digest,) in self._session.rows(query)}
-        return [any((one.columns, digest) in found for digest in one.witnesses.values()) for one in evidences]
+        return [sum((one.columns, digest) in found for digest in one.witnesses.values()) for one in evidences]
 
     def _has_columns(self, evidence: Evidence) -> bool:
         return set(evidence.columns) <= set(self._columns)
 
 
+def _at(evidence: Evidence) -> str:
+    return f"ctid IN ({', '.join(map(literal, evidence.witnesses))})"
+
+
+def _text(columns: Sequence[str]) -> str:
+    return f"ROW({quoted(columns)})::text"
+
+
 def _digest(columns: Sequence[str]) -> str:
     # Not md5, which a server in FIPS mode refuses.
-    return f"left(encode(sha256(convert_to(ROW({quoted(columns)})::text, 'UTF8')), 'hex'), 24)"
+    return f"left(encode(sha256(convert_to({_text(columns)}, 'UTF8')), 'hex'), 24)"

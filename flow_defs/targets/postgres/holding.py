@@ -1,11 +1,15 @@
 """Which of its commits a PostgreSQL table still holds, judged by their evidence."""
 
+from flow_defs.spec.problems import plural
 from flow_defs.targets.postgres.commits import Commit, Commits
 from flow_defs.targets.postgres.evidence import Evidence, Witnessed
 from flow_defs.targets.table import UnknownContentError
 
 # A restore to before these is not recognised, and is asked about.
 _COMMITS_COMPARED = 5000
+
+# By version, newest first.
+History = dict[int, Evidence]
 
 
 def held_version(commits: Commits, table: Witnessed) -> int:
@@ -17,43 +21,40 @@ def held_version(commits: Commits, table: Witnessed) -> int:
         if commits.stamp().get("version", 0) < latest.version:
             raise UnknownContentError("it was restored or replicated, and the last release kept no count of its rows")
         return latest.version
-    evidence = latest.evidence
-    if table.is_in_place(evidence):
+    if table.is_in_place(latest.evidence):
         return latest.version
-    rows, was_moved = table.count(), evidence.storage != table.storage
+    history = {version: evidence for version, evidence in commits.standing(_COMMITS_COMPARED) if evidence}
+    rows = table.count()
+    same_count = {version: evidence for version, evidence in history.items() if evidence.rows == rows}
     if rows == 0:
-        return 0 if evidence.rows else latest.version
-    compared = [(commit.version, commit.evidence) for commit in commits.standing(_COMMITS_COMPARED) if commit.evidence]
-    if rows >= evidence.rows and not was_moved:
-        return _written_back(compared, table, rows) or latest.version
-    return _by_witnesses(compared, table, rows)
+        return max(same_count, default=0)
+    if (version := _with_the_same_rows(same_count, table)) is not None:
+        return version
+    was_moved = latest.evidence.storage != table.storage
+    if rows >= latest.evidence.rows and not was_moved:
+        return latest.version
+    if (version := _by_witnesses(history, table, rows, was_moved=was_moved)) is not None:
+        return version
+    raise UnknownContentError(f"what it has ({plural(rows, 'row')}) is not what any load left")
 
 
-def _written_back(compared: list[tuple[int, Evidence]], table: Witnessed, rows: int) -> int | None:
-    """An earlier commit whose rows were put back after a DELETE. After a mere edit they lie where they were."""
-    latest, *earlier = compared
-    candidates = [latest, *((version, evidence) for version, evidence in earlier if evidence.rows == rows)]
-    if len(candidates) == 1:
+def _with_the_same_rows(candidates: History, table: Witnessed) -> int | None:
+    summed = {version: evidence for version, evidence in candidates.items() if evidence.checksum}
+    checksums = {columns: table.checksum(columns) for columns in {evidence.columns for evidence in summed.values()}}
+    return next((version for version, one in summed.items() if one.checksum == checksums[one.columns]), None)
+
+
+def _by_witnesses(history: History, table: Witnessed, rows: int, *, was_moved: bool) -> int | None:
+    """For a table that has been edited, or is too large to have checksums."""
+    found = dict(zip(history, table.witnesses_found(list(history.values())), strict=True))
+    newest = max((version for version in history if found[version]), default=None)
+    if newest is None:
         return None
-    is_witnessed = table.witnessed([evidence for _, evidence in candidates])
-    if not any(is_witnessed):
-        return None
-    version, evidence = candidates[is_witnessed.index(True)]
-    return None if table.is_in_place(evidence) else version
-
-
-def _by_witnesses(compared: list[tuple[int, Evidence]], table: Witnessed, rows: int) -> int:
-    latest = compared[0][1]
-    is_witnessed = table.witnessed([evidence for _, evidence in compared])
-    if is_witnessed[0]:
+    evidence, latest = history[newest], history[max(history)]
+    if evidence is latest:
         # Equal rows may have come twice, so a witness proves nothing if the count is that of an earlier commit.
-        is_count_of_another = rows != latest.rows and any(evidence.rows == rows for _, evidence in compared)
-        if not is_count_of_another and (rows >= latest.rows or latest.storage == table.storage):
-            return compared[0][0]
-    elif any(is_witnessed):
-        version, evidence = compared[is_witnessed.index(True)]
-        if evidence.rows == rows:
-            return version
-    raise UnknownContentError(
-        f"it has {rows:,} rows, and they are not those that any load left (the last left {latest.rows:,})"
-    )
+        is_count_of_another = rows != latest.rows and any(earlier.rows == rows for earlier in history.values())
+        return None if is_count_of_another else newest
+    # Edits by hand could explain any of these, but hardly all. A checksum would have matched.
+    is_as_then = evidence.rows == rows != latest.rows and found[newest] == len(evidence.witnesses)
+    return newest if is_as_then and was_moved and not evidence.checksum else None

@@ -57,6 +57,16 @@ class PostgresTarget(Table):
             held = held_version(commits, self._witnessed())
             return commits.undone_loads(pipeline, since_version, held)
 
+    def marked_loads(self, pipeline: str) -> set[int]:
+        return self._commits().loads(pipeline) if self.state() else set()
+
+    def has_only_loaded_rows(self) -> bool:
+        return self._commits().began_empty() and not self.is_ahead_of_its_markers()
+
+    def is_ahead_of_its_markers(self) -> bool:
+        evidence = next((commit.evidence for commit in self._commits().standing(1)), None)
+        return evidence is not None and self.row_count() > evidence.rows
+
     def accept_content(self, *, holds_loads: bool) -> None:
         self._prepare_markers()
         with self._session.transaction():
@@ -154,7 +164,7 @@ class PostgresTarget(Table):
         )
 
     def row_count(self) -> int:
-        return int(self._session.rows(f"SELECT count(*) FROM {self._table}")[0][0]) if self.state() else 0
+        return self._witnessed().count() if self.state() else 0
 
     def estimated_rows(self) -> int:
         query = "SELECT pg_relation_size(relid), n_live_tup FROM pg_stat_user_tables WHERE relid = to_regclass(%s)"
@@ -219,7 +229,7 @@ class PostgresTarget(Table):
         self._apply(change, state)
         after = self._witnessed()
         last = commits.standing(1)[0].evidence if is_as_left else None
-        commits.add(marker, after.evidence(last.rows + after.growth() - growth if last else None))
+        commits.add(marker, after.evidence(last, after.growth() - growth))
 
     def _apply(self, change: Change, state: TableState) -> None:
         run = self._session.rows
