@@ -35,7 +35,7 @@ def _settings(folder, cluster, monitor, port):
         "run_dir": folder,
         "log_file": "",
         "mon_cluster_log_file": folder / "cluster.log",
-        "rgw_frontends": f"beast endpoint=127.0.0.1:{port}",
+        "rgw_frontends": f"beast endpoint=127.0.0.1:{port} tcp_nodelay=1",
         "rgw_thread_pool_size": 32,
     }
 

@@ -76,7 +76,7 @@ def test_an_object_in_glacier_is_that_files_fault(box, emulated_bucket, mode):
     emulated_bucket.client.put_object(Bucket=emulated_bucket.name, Key="a.csv", Body="id\n1\n", StorageClass="GLACIER")
     emulated_bucket.put("b.csv", "id\n2\n")
     assert "Glacier" in box.run("p").error
-    box.load("p")
+    box.load("p", "files.include_failed=false")
     assert (box.statuses("p"), box.column("t", "id")) == ({"a.csv": "failed", "b.csv": "processed"}, [2])
 
 
@@ -94,7 +94,7 @@ def test_a_forbidden_object_is_that_files_fault(box, bucket):
         Bucket=bucket.name, Policy=json.dumps({"Version": "2012-10-17", "Statement": [rule]})
     )
     assert "may not be read" in box.run("p").error
-    box.load("p")
+    box.load("p", "files.include_failed=false")
     assert box.column("t", "id") == [2]
 
 
@@ -131,6 +131,5 @@ def test_a_loaded_object_that_comes_again_in_glacier_holds_up_no_other(box, emul
     box.load("p")
     emulated_bucket.client.put_object(Bucket=emulated_bucket.name, Key="a.csv", Body="id\n3\n", StorageClass="GLACIER")
     emulated_bucket.put("b.csv", "id\n2\n")
-    assert "Glacier" in box.run("p").error
-    box.run("p")
+    assert "Glacier" in box.load("p").notes[0]
     assert box.column("t", "id") == [1, 2]

@@ -64,9 +64,10 @@ def sync_until(services: Services, pipeline: Pipeline, runtime: Runtime, deadlin
             digest = _loaded_digest(collection, listed[path], comparable, deadline)
         except ChangedError:
             continue
-        except UnreadableError:
-            # The run that takes it says why.
-            digest = None
+        except UnreadableError as error:
+            # Taken for new, the same bytes could be loaded twice once they can be read.
+            notes.append(f"{path} may have changed since it was loaded, but {error}")
+            continue
         except OutOfTimeError:
             unhashed.append(path)
             continue
