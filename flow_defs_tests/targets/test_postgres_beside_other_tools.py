@@ -5,7 +5,10 @@ from contextlib import contextmanager
 
 import psycopg
 import pytest
+from sqlalchemy import delete
 
+from flow_defs.ledger import tables
+from flow_defs.ledger.database import Database
 from flow_defs_tests.servers.processes import wait_until
 
 ROW = {"id": "int", "name": "string"}
@@ -246,3 +249,10 @@ def test_the_ledger_and_the_targets_work_behind_a_pooler(box, pooled_url):
             box.put(f"p/{number}{file}.csv", f"id,name\n{number}{file},x\n")
         box.load("p", "chunking.records=1")
     assert (len(box.rows("t")), box.rows("latest")) == (24, [(27, "x")])
+
+
+def test_the_ledger_prepares_no_statement_however_often_it_comes(pooled_url):
+    """Any read makes the driver forget what it has counted, so only a row of writes shows this."""
+    database = Database(pooled_url)
+    assert [database.execute(delete(tables.errors)) for _ in range(20)] == [0] * 20
+    database.close()
