@@ -56,6 +56,11 @@ def _is_ordinary_record(line: FooterLine, form: RowForm, above: RowsAbove, recor
     return not is_control_line(line.cells, form, neighbours(), records, in_footer=not is_first)
 
 
+def is_count_of(text: str, records: int) -> bool:
+    """The count may take in the header and the trailer."""
+    return text.lstrip("0") in map(str, range(records, records + 3))
+
+
 def is_control_line(
     cells: Cells, form: RowForm, neighbours: Sequence[Cells], records: int, *, in_footer: bool = False
 ) -> bool:
@@ -64,8 +69,7 @@ def is_control_line(
     A word such as Max or Page is not enough in a row like any other, unless the footer has begun above it.
     """
     filled = form.filled(cells)
-    # The count may take in the header and the trailer.
-    counts = [text for text in filled.values() if text.lstrip("0") in map(str, range(records, records + 3))]
+    counts = [text for text in filled.values() if is_count_of(text, records)]
     if len(cells) == 1 < form.named:
         return cells[0].strip().lstrip("0") == str(records)
     is_ordinary = len(filled) >= form.named and not form.fit(cells).misfits and not in_footer

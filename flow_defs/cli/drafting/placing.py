@@ -9,7 +9,7 @@ from pathlib import Path
 from flow_defs.cli.drafting.outline import outline_of
 from flow_defs.formats.columns import fold
 from flow_defs.records.batch import FileFault
-from flow_defs.sources.files.patterns import Pattern, is_hidden_or_temporary
+from flow_defs.sources.files.patterns import WILDCARD, Pattern, is_hidden_or_temporary
 from flow_defs.spec.places import lies_in
 from flow_defs.spec.problems import UsageError
 from flow_defs.spec.project import Project
@@ -21,7 +21,6 @@ from flow_defs.storage.store import Store
 
 _NEIGHBOURS_TRIED = 50
 _MOST_SAMPLES = 1000
-_WILDCARD = re.compile(r"[*?\[]")
 _SUFFIX = re.compile(r"(?s)(.+?)((?:\.[A-Za-z][A-Za-z0-9]{0,6})*)")
 # What lies beside deliveries without being one.
 _NOT_DATA = (".md", ".pdf", ".log", ".yaml", ".yml", ".done", ".ok", ".crc", ".md5", ".sha256")
@@ -60,7 +59,7 @@ def _in_bucket(url: str, systems: dict[str, FilesSystem], root: Path) -> Place:
     for key, system in sorted(systems.items(), key=lambda item: -len(item[1].url)):
         if lies_in(url, system.url):
             path, store = url.removeprefix(system.url.rstrip("/")).strip("/"), open_store(system.url, root, system)
-            is_folder = not path or not (_WILDCARD.search(path) or store.entry(path))
+            is_folder = not path or not (WILDCARD.search(path) or store.entry(path))
             return Place(key, store, f"{path}/" if is_folder else path)
     raise UsageError(f"{url} is in none of the project's systems. Add its bucket under `systems` in flow.yaml.")
 
@@ -86,7 +85,7 @@ def _found_on_disk(given: Path, bases: list[Path]) -> tuple[Path, str]:
     for path in (base / given for base in bases):
         if path.exists():
             return (path.resolve(), "") if path.is_dir() else (path.parent.resolve(), path.name)
-    fixed = Path(*takewhile(lambda part: not _WILDCARD.search(part), given.parts))
+    fixed = Path(*takewhile(lambda part: not WILDCARD.search(part), given.parts))
     if fixed != given:
         pattern = Pattern(given.relative_to(fixed).as_posix())
         for folder in (base / fixed for base in bases):
@@ -97,12 +96,7 @@ def _found_on_disk(given: Path, bases: list[Path]) -> tuple[Path, str]:
 
 def _files(store: Store, pattern: Pattern) -> list[str]:
     """Those that a pipeline with this `path` would list."""
-    fixed = len(pattern.folder)
-    entries = store.list(
-        pattern.folder,
-        lambda folder: pattern.may_match_below(folder) and not is_hidden_or_temporary(f"{folder[fixed:]}/"),
-    )
-    return sorted(e.path for e in entries if pattern.matches(e.path) and not is_hidden_or_temporary(e.path[fixed:]))
+    return sorted(entry.path for entry in store.list(pattern.folder, pattern.enters) if pattern.takes(entry.path))
 
 
 def samples_of(place: Place, runtime: Runtime) -> Samples:

@@ -9,7 +9,7 @@ from statistics import median_low
 
 from flow_defs.cli.drafting.rows import Row, Rows
 from flow_defs.formats import looks
-from flow_defs.formats.footer import is_control_line
+from flow_defs.formats.footer import is_control_line, is_count_of
 from flow_defs.formats.header import YEAR, is_underline
 from flow_defs.formats.row_form import Cells, RowForm
 from flow_defs.records.batch import FileFault
@@ -181,7 +181,7 @@ class _Table:
     def _is_trailer(self, row: Row, rows: int) -> bool:
         """For one as wide as the records. `rows` counts it too."""
         label, *values = self.form.filled(row.cells).values()
-        counts = any(value.lstrip("0") in map(str, range(rows - 1, rows + 2)) for value in values)
+        counts = any(is_count_of(value, rows - 1) for value in values)
         is_new = all(label not in cells for cells in self._others(row))
         return looks.is_trailer_label(label) and is_new and (counts or self.form.fit(row.cells).misfits > 0)
 

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from flow_defs.ledger import tables
 from flow_defs.services import Services
-from flow_defs.sources.files.patterns import Pattern, is_hidden_or_temporary
+from flow_defs.sources.files.patterns import Pattern
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.places import DEFAULT_ARCHIVE
 from flow_defs.spec.problems import OutageError
@@ -33,10 +33,8 @@ class Collection:
         if isinstance(self.store, LocalStore) and not self.store.root.is_dir():
             raise OutageError(f"The folder of system {self._pipeline.source.system} does not exist: {self.store.url}")
         own = self._own_folders(after)
-        skipped = len(self.pattern.folder)
         for entry in self.store.list(self.pattern.folder, partial(self._may_hold_files, own=own)):
-            path = entry.path
-            if self.pattern.matches(path) and not is_hidden_or_temporary(path[skipped:]) and not path.startswith(own):
+            if self.pattern.takes(entry.path) and not entry.path.startswith(own):
                 yield entry
 
     def sweep_deleted(self, after: After) -> dict[str, str]:
@@ -45,11 +43,7 @@ class Collection:
         return self.store.sweep_deleted(self.pattern.folder, enter)
 
     def _may_hold_files(self, folder: str, own: tuple[str, ...]) -> bool:
-        return (
-            self.pattern.may_match_below(folder)
-            and not f"{folder}/".startswith(own)
-            and not is_hidden_or_temporary(f"{folder[len(self.pattern.folder) :]}/")
-        )
+        return self.pattern.enters(folder) and not f"{folder}/".startswith(own)
 
     def archive_urls(self, after: After) -> set[str]:
         """Where any pipeline archives, or has archived."""

@@ -4,7 +4,7 @@ import re
 from fnmatch import translate
 from functools import cached_property
 
-_WILDCARD = re.compile(r"[*?\[]")
+WILDCARD = re.compile(r"[*?\[]")
 _TEMPORARY = re.compile(r"(^|/)(\.|~\$)|\.(tmp|part|partial|filepart|crdownload)$", re.IGNORECASE)
 # What Spark, Hadoop and Delta keep beside their data.
 _JOB_FILES = re.compile(r"(^|/)((_temporary|_delta_log)/|(_SUCCESS|_started_[^/]*|_committed_[^/]*)$)")
@@ -19,12 +19,19 @@ class Pattern:
     def __init__(self, text: str) -> None:
         self.text = text.removeprefix("./")
         self._segments = self.text.split("/")
-        fixed = next((i for i, part in enumerate(self._segments) if _WILDCARD.search(part)), len(self._segments) - 1)
+        fixed = next((i for i, part in enumerate(self._segments) if WILDCARD.search(part)), len(self._segments) - 1)
         # Only this folder needs listing.
         self.folder = "/".join(self._segments[:fixed])
 
     def matches(self, path: str) -> bool:
         return path == self.text or self._regex.fullmatch(path) is not None
+
+    def takes(self, path: str) -> bool:
+        """Whether a listing has this file. Only what the pattern names outright may be hidden or temporary."""
+        return self.matches(path) and not is_hidden_or_temporary(path[len(self.folder) :])
+
+    def enters(self, folder: str) -> bool:
+        return self.may_match_below(folder) and not is_hidden_or_temporary(f"{folder[len(self.folder) :]}/")
 
     def may_match_below(self, folder: str) -> bool:
         return "**" in self.text or folder.count("/") + 1 < len(self._segments)

@@ -144,7 +144,7 @@ class Changes:
         versions = range(min(lost["version"], self._frozen.version), self._frozen.version + 1)
         first = bisect_left(versions, True, key=lambda version: position_at(version) is not None)
         # A table from a backup has other versions under the same numbers, and nothing tells which were read.
-        is_other_history = table.frozen_at(versions[0]) is not None and first == 0
+        is_other_history = first == 0
         return self._present() if is_other_history else position_at(versions[first]) or self._present()
 
     def can_tell_since(self, position: Position) -> bool:
