@@ -98,3 +98,8 @@ def test_records_on_a_sheet_without_the_header_are_not_passed_over(second):
     schema, first = PEOPLE | {"qty": "int"}, [["id", "name", "qty"], [1, "Ana", 5]]
     assert "serialization.sheet" in refusal(workbook(Jan=first, Feb=second), schema, "a.xlsx")
     assert load(workbook(Jan=first, Codes=[["id", "meaning"], [1, "new"]]), schema, "a.xlsx").rows == [(1, "Ana", 5)]
+
+
+def test_a_negative_date_in_xls_is_no_day_in_1899():
+    outcome = load(xls_workbook([["id", "day"], [1, (-1, "yyyy-mm-dd")]]), {"id": "int", "day": "date"}, "a.xls")
+    assert (outcome.rows, [field for _, field, _ in outcome.faults]) == ([(1, None)], ["day"])

@@ -392,3 +392,13 @@ def test_a_reason_with_a_nul_in_it_fails_its_file(box):
     box.put("p/a.csv", "id,ex\0tra\n1,2\n")
     assert box.run("p", "content.extra_columns=fail").fault == "data"
     assert box.statuses("p") == {"a.csv": "failed"}
+
+
+@pytest.mark.parametrize("action", ["archive", "delete"])
+def test_a_full_read_cannot_remove_its_files(box, action):
+    box.target("t", {"id": "int"})
+    output, runtime = {"target": "t", "mode": "overwrite"}, {"after": {"action": action}}
+    box.pipeline("p", {"id": "int"}, output, source={"read": "full"}, runtime=runtime)
+    file = box.put("p/a.csv", "id\n1\n")
+    outcome = box.cli("run", "p")
+    assert (outcome.status, f"cannot {action} them" in outcome.err, file.exists()) == (2, True, True)

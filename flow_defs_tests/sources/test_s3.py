@@ -12,6 +12,7 @@ from flow_defs.spec.systems import S3Options
 from flow_defs.storage.s3 import S3Store
 from flow_defs.storage.s3_client import client_for
 from flow_defs.targets.delta.access import with_options
+from flow_defs.targets.delta.data_files import DataFiles
 from flow_defs_tests.servers.aws import Bucket
 from flow_defs_tests.servers.processes import free_port, program, running
 
@@ -133,3 +134,20 @@ def test_a_loaded_object_that_comes_again_in_glacier_holds_up_no_other(box, emul
     emulated_bucket.put("b.csv", "id\n2\n")
     assert "Glacier" in box.load("p").notes[0]
     assert box.column("t", "id") == [1, 2]
+
+
+def test_a_commit_after_a_long_rewrite_signs_with_the_keys_of_that_moment(box, bucket, requests, monkeypatch):
+    """Only boto3 renews a role's keys; a table that deltalake has opened keeps those that it was given."""
+
+    def noting(*arguments, **options):
+        result = rewrite(*arguments, **options)
+        requests.clear()
+        return result
+
+    rewrite = DataFiles.rewrite
+    monkeypatch.setattr(DataFiles, "rewrite", noting)
+    box.on_s3(bucket).target("t", ID | {"name": "string"}, ["id"]).pipeline("p", ID | {"name": "string"}, "t")
+    for name in "ab":
+        box.put(f"p/{name}.csv", f"id,name\n1,{name}\n")
+        box.load("p")
+    assert [request.method for request in requests if request.url.endswith(f"_delta_log/{2:020}.json")] == ["PUT"]

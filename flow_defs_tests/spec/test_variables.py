@@ -35,7 +35,10 @@ def test_settings_take_variables(project, monkeypatch):
     assert "${UNSET:-5}" in (project.root / "pipelines/p.yaml").read_text()
 
 
-@pytest.mark.parametrize(("text", "words"), [("${UNSET}", "variable UNSET"), ("${SALT-x}", "${VAR:-default}")])
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("${UNSET}", "variable UNSET"), ("${SALT-x}", "${VAR:-default}"), ("${UNSET:-${SALT}}", "${VAR:-default}")],
+)
 def test_a_variable_that_is_unset_or_misspelt_breaks_only_its_pipeline(project, text, words):
     project.pipeline("p", SCHEMA, "t", runtime={"after": {"archive_url": text}})
     project.pipeline("other", SCHEMA, "t")
