@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from flow_defs.ledger.ledger import Ledger
+from flow_defs.problems import OutageError
 from flow_defs.spec.places import OWN_PLACES, resolved
-from flow_defs.spec.problems import OutageError
 from flow_defs.spec.project import Project
 from flow_defs.spec.systems import FilesSystem
 from flow_defs.storage.locations import open_store
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from flow_defs.targets.warehouse import Warehouse
 
 # Beside the tables, under a name that no target can have.
-BOOKS = "_flow"
+METADATA_FOLDER = "_flow"
 
 
 class Services:
@@ -61,9 +61,9 @@ class Services:
         return Warehouse(self.settings, self._store(self.settings.warehouse), self.staging, self.scratch)
 
     @cached_property
-    def books(self) -> Store:
+    def metadata_store(self) -> Store:
         """The journal of decisions, and whatever else must last as long as the tables."""
-        return self._store(f"{self.settings.warehouse.rstrip('/')}/{BOOKS}")
+        return self._store(f"{self.settings.warehouse.rstrip('/')}/{METADATA_FOLDER}")
 
     @cached_property
     def staging(self) -> Store:

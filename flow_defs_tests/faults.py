@@ -16,7 +16,7 @@ BOUNDARIES = {
     "planned": ("ledger.loads:Loads.save_plan", 1),
     "chunk written": ("load.stage:write_frame", 1),
     "chunk staged": ("ledger.loads:Loads.save_chunk", 1),
-    "unit staged": ("ledger.loads:Loads.save_unit", 1),
+    "unit staged": ("ledger.loads:Loads.save_task", 1),
     "targets locked": ("ledger.loads:Loads.lock", 1),
     "errors stored": ("load.deciding.decide:store_errors", 1),
     "journal written": ("load.deciding.decide:write_journal", 1),

@@ -9,7 +9,7 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
-from flow_defs.spec.problems import UsageError, plural
+from flow_defs.problems import UsageError, plural
 
 _SHOWN = 50
 

@@ -7,9 +7,9 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
+from flow_defs.problems import DefinitionError, UsageError
 from flow_defs.spec.document import Document
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import DefinitionError, UsageError
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import FILE_STATUSES, Files
 from flow_defs.spec.validation import validate

@@ -9,7 +9,7 @@ import typer
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption
 from flow_defs.cli.schema import schema_comment, write_schemas
-from flow_defs.spec.problems import UsageError, some
+from flow_defs.problems import UsageError, some
 
 _STARTER = Path(__file__).with_name("starter")
 

@@ -23,7 +23,7 @@ from flow_defs.cli import (
     share,
     suggest,
 )
-from flow_defs.spec.problems import DefinitionError, FlowError, UsageError, plural
+from flow_defs.problems import DefinitionError, FlowError, UsageError, plural
 
 app = typer.Typer(
     help="YAML ingestion pipelines for Dagster that never lose, double or silently change a record.",

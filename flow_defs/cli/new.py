@@ -7,8 +7,8 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
+from flow_defs.problems import UsageError, plural
 from flow_defs.spec.overrides import parse_assignments
-from flow_defs.spec.problems import UsageError, plural
 
 _MOST_LINES_SHOWN = 30
 

@@ -6,8 +6,8 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
+from flow_defs.problems import DefinitionError, FlowError, Problem, UsageError, plural
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import DefinitionError, FlowError, Problem, UsageError, plural
 from flow_defs.spec.project import PipelineFile, Project, find_project
 
 if TYPE_CHECKING:

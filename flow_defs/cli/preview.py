@@ -7,8 +7,8 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
+from flow_defs.problems import UsageError, plural, some
 from flow_defs.spec.overrides import effective_runtime, parse_assignments
-from flow_defs.spec.problems import UsageError, plural, some
 from flow_defs.spec.project import find_project
 
 _MOST_REJECTS_SHOWN = 20

@@ -9,7 +9,7 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, ProjectOption
-from flow_defs.spec.problems import UsageError, plural, some
+from flow_defs.problems import UsageError, plural, some
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,16 +32,16 @@ def query(
 
     opened = console.open_project(project)
     targets = opened.settings.targets
-    with Services(opened, leaves_no_trace=True) as services, Sql(services.scratch, roomy=True) as sql:
+    with Services(opened, leaves_no_trace=True) as services, Sql(services.scratch, for_user_query=True) as sql:
         tree = parse_query(sql, statement)
         named = {str(node.get("table_name", "")).strip('"').casefold() for node in nodes(tree)}
         lists_tables = any(node.get("type") == "SHOW_REF" for node in nodes(tree))
         try:
             for name in targets:
                 # Only the tables that the query names are opened, so another's server may be down.
-                frozen = services.warehouse.table(name).freeze(sql) if name.casefold() in named else None
+                snapshot = services.warehouse.table(name).snapshot(sql) if name.casefold() in named else None
                 if name.casefold() in named or lists_tables:
-                    sql.run(f"CREATE VIEW {quote(name)} AS {services.warehouse.query(sql, name, frozen)}")
+                    sql.run(f"CREATE VIEW {quote(name)} AS {services.warehouse.query(sql, name, snapshot)}")
             relation = sql.connection.sql(statement)
             columns, types = _distinct(relation.columns), [str(kind) for kind in relation.types]
             values = ", ".join(

@@ -10,8 +10,8 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
+from flow_defs.problems import UsageError, some
 from flow_defs.spec.overrides import Overrides, effective_runtime, parse_assignments
-from flow_defs.spec.problems import UsageError, some
 from flow_defs.spec.project import Project, find_project
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, ProjectOption
-from flow_defs.spec.problems import UsageError
+from flow_defs.problems import UsageError
 from flow_defs.spec.project import Project, find_project
 
 _LOOPBACK = "127.0.0.1"

@@ -6,8 +6,8 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
+from flow_defs.problems import UsageError, some
 from flow_defs.spec.options import GROUP_PREFIX, comparable_entry
-from flow_defs.spec.problems import UsageError, some
 from flow_defs.spec.project import Project, read_project
 
 _ROLES = ("owners", "editors", "viewers")

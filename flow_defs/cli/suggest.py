@@ -11,9 +11,9 @@ from pydantic import Field, ValidationError
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
+from flow_defs.problems import FlowError, UsageError
 from flow_defs.spec.document import read_document
 from flow_defs.spec.model import Model
-from flow_defs.spec.problems import FlowError, UsageError
 from flow_defs.spec.project import SETTINGS_FILE, Project
 
 _KEY_VARIABLE = "OPENAI_API_KEY"

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from flow_defs.formats.limits import check_columns
+from flow_defs.problems import some
 from flow_defs.records.batch import FileFault
 from flow_defs.spec.fields import SchemaField
-from flow_defs.spec.problems import some
 
 
 def fold(name: str) -> str:

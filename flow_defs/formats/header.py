@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from flow_defs.formats.columns import Binding, Matcher, describe_missing
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.row_form import Cells, Neighbours, RowForm
+from flow_defs.problems import some
 from flow_defs.records.batch import FileFault
-from flow_defs.spec.problems import some
 
 REPEATED_HEADER = "repeated_header", "the row repeats the column names, as when files are joined. Remove it."
 # A year may well name a column.

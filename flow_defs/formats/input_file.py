@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from flow_defs.formats.options import ReadOptions
+from flow_defs.problems import plural
 from flow_defs.records.batch import FileFault, StatedSum
 from flow_defs.spec.complete import COUNT, summed_field
-from flow_defs.spec.problems import plural
 
 _WHERE = {"header": "the control line (complete.header)", "trailer": "the trailer (complete.trailer)"}
 _MISSING = {
@@ -24,7 +24,7 @@ PADDING = " \t\x1a,;|"
 class InputFile:
     name: str
     # Its index in the load.
-    part: int
+    split: int
     # The same bytes once more.
     reopen: Callable[[], AbstractContextManager[BinaryIO]]
     # Takes the number and text of each line that is neither blank, nor the header, nor part of a record.

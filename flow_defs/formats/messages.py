@@ -11,20 +11,20 @@ from flow_defs.formats.delimited.reader import parse_rows
 from flow_defs.formats.header import bind_by_position
 from flow_defs.formats.objects.parsing import parse_objects
 from flow_defs.formats.options import ReadOptions
-from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, PART, FileFault, TextBatch
-from flow_defs.spec.problems import UsageError
+from flow_defs.problems import UsageError
+from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, SPLIT, FileFault, TextBatch
 
 # Stands for bytes that are not text in a damaged record, so that replaying it uncorrected is refused again.
 UNDECODABLE = "\ufffd"
 
 
 def parse_messages(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
-    """From the columns PART, LINE and `value`."""
-    texts, undecodable = _decode(messages.select(PART, LINE, "value"), options.runtime.content.encoding)
+    """From the columns SPLIT, LINE and `value`."""
+    texts, undecodable = _decode(messages.select(SPLIT, LINE, "value"), options.runtime.content.encoding)
     if options.runtime.serialization.format == "csv":
         batch = parse_rows(texts.iter_rows(), _row_layout(options), options)
     else:
-        batch = parse_objects(texts["value"], texts.select(PART, LINE), options)
+        batch = parse_objects(texts["value"], texts.select(SPLIT, LINE), options)
     return replace(batch, damaged=in_order(batch.damaged, undecodable))
 
 
@@ -54,5 +54,5 @@ def _decode(messages: pl.DataFrame, encoding: str) -> tuple[pl.DataFrame, pl.Dat
         except UnicodeError:
             decoded.append(None)
             text = value.decode("utf-8", "backslashreplace")
-            damaged.append((messages[PART][row], messages[LINE][row], "wrong_encoding", message, UNDECODABLE + text))
+            damaged.append((messages[SPLIT][row], messages[LINE][row], "wrong_encoding", message, UNDECODABLE + text))
     return messages.with_columns(value=pl.Series(decoded, dtype=pl.String)).drop_nulls("value"), damaged_frame(damaged)

@@ -42,7 +42,7 @@ class ReadOptions:
         return {}
 
 
-class Layout(Hashable, Protocol):
+class ChunkParser(Hashable, Protocol):
     """How a chunk is laid out, and so how it is parsed."""
 
     def parse(self, chunks: Sequence[Any], options: ReadOptions) -> TextBatch: ...

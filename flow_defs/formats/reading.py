@@ -8,9 +8,9 @@ from flow_defs.formats.delimited.reader import read_delimited
 from flow_defs.formats.input_file import InputFile
 from flow_defs.formats.messages import parse_messages
 from flow_defs.formats.objects.reader import is_one_list, read_json, read_json_lines
-from flow_defs.formats.options import Layout, ReadOptions
+from flow_defs.formats.options import ChunkParser, ReadOptions
 from flow_defs.formats.stored import parse_stored
-from flow_defs.records.batch import Chunk, FileFault, TextBatch
+from flow_defs.records.batch import FileChunk, FileFault, TextBatch
 
 __all__ = ["InputFile", "ReadOptions", "format_of", "parse_chunks", "parse_messages", "parse_stored", "read_chunks"]
 
@@ -33,7 +33,7 @@ def format_of(name: str) -> str:
     return _BY_EXTENSION.get(extension(name), "csv")
 
 
-def read_chunks(stream: BinaryIO, file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+def read_chunks(stream: BinaryIO, file: InputFile, options: ReadOptions) -> Iterator[FileChunk]:
     """Only calls `stream.read(n)`, and lets its errors through. A FileFault may come after some chunks."""
     records = 0
     with unpacked(stream, file.name, options.runtime.content.compression) as (blocks, inner):
@@ -43,7 +43,7 @@ def read_chunks(stream: BinaryIO, file: InputFile, options: ReadOptions) -> Iter
     file.check_count(records)
 
 
-def _chunks(blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+def _chunks(blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOptions) -> Iterator[FileChunk]:
     serialization, encoding = options.runtime.serialization, options.runtime.content.encoding
     if options.user_reader:
         with spooled(blocks, name) as path:
@@ -68,11 +68,11 @@ def _chunks(blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOp
         from flow_defs.formats.parquet.reader import read_parquet
 
         with spooled(blocks, "table.parquet") as path:
-            yield from read_parquet(path, file.part, options)
+            yield from read_parquet(path, file.split, options)
     else:
-        yield from read_json(blocks, file.part, options)
+        yield from read_json(blocks, file.split, options)
 
 
-def parse_chunks(chunks: Sequence[Chunk], options: ReadOptions) -> TextBatch:
+def parse_chunks(chunks: Sequence[FileChunk], options: ReadOptions) -> TextBatch:
     """The chunks have equal layouts and are in order."""
-    return cast(Layout, chunks[0].layout).parse(chunks, options)
+    return cast(ChunkParser, chunks[0].layout).parse(chunks, options)

@@ -18,7 +18,7 @@ from flow_defs.formats.objects.routes import BadRecord, Route, read_record
 from flow_defs.formats.objects.syntax import flaw_in, members
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.totals import TOTALS_ROW
-from flow_defs.records.batch import LINE, PART, PLACE_SCHEMA, TextBatch
+from flow_defs.records.batch import LINE, PLACE_SCHEMA, SPLIT, TextBatch
 from flow_defs.spec.runtime import Csv
 
 # After a field's name, in a record from a topic: the member that stands for that field, whatever its path.
@@ -27,7 +27,7 @@ _ISO_MOMENT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[0-9
 
 
 def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> TextBatch:
-    """From the columns PART, LINE and `record`: an object, or a string with a damaged record's text."""
+    """From the columns SPLIT, LINE and `record`: an object, or a string with a damaged record's text."""
     reader = _StoredReader(json.loads(reading), options)
     found = Extraction(options.fields)
     sound, texts = {}, []
@@ -41,7 +41,7 @@ def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> T
             found.refused[row] = error.args
         texts.append(text)
     found.add_records(sound)
-    batch = batch_of(found, pl.Series(texts, dtype=pl.String), records.select(PART, LINE), options)
+    batch = batch_of(found, pl.Series(texts, dtype=pl.String), records.select(SPLIT, LINE), options)
     native = reader.with_iso_moments(batch)
     return replace(
         batch, native=native, semicolons=reader.semicolons, settled_nulls=reader.settled_nulls, reading=reading
@@ -51,7 +51,7 @@ def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> T
 def still_not_records(records: pl.DataFrame, code: str, reading: str, options: ReadOptions) -> TextBatch:
     """Totals rows or repeated headers, which away from their file would pass for records."""
     message = dict([TOTALS_ROW, REPEATED_HEADER])[code]
-    damaged = records.select(PART, LINE, code=pl.lit(code), message=pl.lit(message), record="record")
+    damaged = records.select(SPLIT, LINE, code=pl.lit(code), message=pl.lit(message), record="record")
     nothing = pl.DataFrame(schema=dict.fromkeys(options.fields, pl.String))
     return TextBatch(nothing, PLACE_SCHEMA.to_frame(), records["record"].gather, damaged, reading=reading)
 

@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, Executable, Row, create_engine, event, i
 from sqlalchemy.exc import DBAPIError
 
 from flow_defs.ledger import tables
-from flow_defs.spec.problems import FlowError, OutageError
+from flow_defs.problems import FlowError, OutageError
 
 T = TypeVar("T")
 AnyRow = Row[*tuple[Any, ...]]

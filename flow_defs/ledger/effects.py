@@ -10,11 +10,11 @@ from flow_defs.ledger.database import in_groups
 from flow_defs.ledger.files import change_files
 from flow_defs.ledger.loads import LoadId
 from flow_defs.ledger.owed import Lost, settle, write_off
-from flow_defs.records.stored import Part, Stored
+from flow_defs.records.stored import Split, Stored
 
 
 class LoadedFile(Stored):
-    part: Part
+    split: Split
     digest: str
 
 
@@ -145,17 +145,17 @@ def _record_load(connection: Connection, load: LoadId, effects: Effects) -> None
 
 def _record_deliveries(connection: Connection, load: LoadId, effects: Effects) -> None:
     if effects.redone:
-        for part in (file.part for file in effects.files):
-            first = LoadId(load.pipeline, part.load).rows_of(tables.deliveries)
+        for split in (file.split for file in effects.files):
+            first = LoadId(load.pipeline, split.load).rows_of(tables.deliveries)
             via = dict.fromkeys(effects.targets, load.number)
-            settle(connection, tables.deliveries, first & (tables.deliveries.c.path == part.source), via)
+            settle(connection, tables.deliveries, first & (tables.deliveries.c.path == split.source), via)
         return
     _drop_outdated_deliveries(connection, load, effects)
     replaced = set(effects.replaced)
     rows = [
-        {**load.key, "path": part.source, "digest": digest, "size": part.size, "modified": part.modified}
-        | {"place": part.order, "traced": effects.traced, "replaced": part.source in replaced}
-        for part, digest in ((file.part, file.digest) for file in effects.files)
+        {**load.key, "path": split.source, "digest": digest, "size": split.size, "modified": split.modified}
+        | {"place": split.order, "traced": effects.traced, "replaced": split.source in replaced}
+        for split, digest in ((file.split, file.digest) for file in effects.files)
     ]
     if rows:
         connection.execute(insert(tables.deliveries), rows)
@@ -183,14 +183,14 @@ def _record_files(connection: Connection, load: LoadId, effects: Effects) -> Non
     done: dict[str, Any] = {"status": "processed", "loaded": True, "returned": False, "forced": False, "gone": False}
     done |= {"error": None, "note": None, "waits_on": None, "archived_to": None}
     changes = {
-        file.part.source: {
+        file.split.source: {
             **done,
-            **{"size": file.part.size, "modified": file.part.modified, "version": file.part.version},
-            "changed_at": file.part.modified,
+            **{"size": file.split.size, "modified": file.split.modified, "version": file.split.version},
+            "changed_at": file.split.modified,
             "after": effects.after and {**effects.after, "digest": file.digest},
         }
         for file in effects.files
-        if file.part.archived is None
+        if file.split.archived is None
     }
     change_files(connection, load.pipeline, changes)
 

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Table, case, delete, insert, s
 
 from flow_defs.ledger.database import AnyRow, Database
 from flow_defs.ledger.tables import chunks, files, loads, locks, marks, pipelines, units
-from flow_defs.spec.problems import FlowError
+from flow_defs.problems import FlowError
 
 
 class FencedError(FlowError):
@@ -133,13 +133,13 @@ class Loads:
         with self.fenced(load) as connection:
             connection.execute(delete(chunks).where(chunks.c.pipeline == load.pipeline))
 
-    def save_unit(self, load: LoadId, unit: int, report: str) -> None:
+    def save_task(self, load: LoadId, unit: int, report: str) -> None:
         """Of two attempts at a unit, the first to report counts."""
         with self.fenced(load) as connection:
             if connection.scalar(select(units.c.unit).where(load.rows_of(units), units.c.unit == unit)) is None:
                 connection.execute(insert(units).values(**load.key, unit=unit, report=report))
 
-    def unit_reports(self, load: LoadId) -> dict[int, str]:
+    def task_reports(self, load: LoadId) -> dict[int, str]:
         return {row.unit: row.report for row in self._database.rows(select(units).where(load.rows_of(units)))}
 
     def lock(self, load: LoadId, targets: Sequence[str]) -> LoadId | None:

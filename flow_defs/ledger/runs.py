@@ -12,11 +12,11 @@ from sqlalchemy import ColumnElement, delete, insert, select, update
 
 from flow_defs.ledger.database import AnyRow, Database
 from flow_defs.ledger.tables import runs
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 from flow_defs.storage.scratch import is_running
 
 # Between two steps in different processes nobody may beat: the next step has this many leases to start.
-_HANDOVER_LEASES = 4
+_LEASES_BETWEEN_STEPS = 4
 
 
 class Runs:
@@ -25,7 +25,7 @@ class Runs:
         self._lease_seconds = lease_seconds
 
     def start(
-        self, pipeline: str, run_id: str, definition: str = "", runtime: Any = None, *, hands_over: bool = False
+        self, pipeline: str, run_id: str, definition: str = "", runtime: Any = None, *, spans_processes: bool = False
     ) -> None:
         with self._database.transaction() as connection:
             connection.execute(delete(runs).where(_this(pipeline, run_id)))
@@ -37,7 +37,7 @@ class Runs:
                     definition=definition,
                     runtime=runtime,
                     **self._beat(),
-                    **({} if hands_over else _this_process()),
+                    **({} if spans_processes else _this_process()),
                 )
             )
 
@@ -69,12 +69,12 @@ class Runs:
         return self._database.rows(select(runs).where(runs.c.run_id == run_id))
 
     @contextmanager
-    def heartbeat(self, run_id: str, *, hands_over: bool = False) -> Iterator[None]:
-        """`hands_over`: this process is only one step of the run, and the next step may start later, elsewhere."""
+    def heartbeat(self, run_id: str, *, spans_processes: bool = False) -> Iterator[None]:
+        """`spans_processes`: this process is only one step of the run, and the next step may start later, elsewhere."""
         done = threading.Event()
 
         def beat(leases: int = 1) -> None:
-            values = self._beat(leases) | ({} if hands_over else _this_process())
+            values = self._beat(leases) | ({} if spans_processes else _this_process())
             with suppress(OutageError):
                 self._database.execute(
                     update(runs).where(runs.c.run_id == run_id, runs.c.ended_at.is_(None)).values(values)
@@ -91,7 +91,7 @@ class Runs:
         finally:
             done.set()
             thread.join()
-            beat(_HANDOVER_LEASES if hands_over else 1)
+            beat(_LEASES_BETWEEN_STEPS if spans_processes else 1)
 
     def _beat(self, leases: int = 1) -> dict[str, Any]:
         return {"expires_at": time.time() + leases * self._lease_seconds}

@@ -1,12 +1,12 @@
 """Checks, before anything is written, that the ledger and the tables tell the same story."""
 
 from flow_defs.ledger import tables
+from flow_defs.problems import FlowError, UsageError
 from flow_defs.services import Services
 from flow_defs.sources.files.patterns import Pattern
 from flow_defs.sources.origin import origin_of
 from flow_defs.sources.source import Run
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, UsageError
 from flow_defs.targets.table import UnknownContentError, lossy_differences
 
 

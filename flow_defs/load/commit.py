@@ -11,8 +11,8 @@ from flow_defs.ledger.loads import close, state_of
 from flow_defs.load.decision import Decision
 from flow_defs.load.result import Result
 from flow_defs.load.retries import with_retries
+from flow_defs.problems import FlowError, OutageError
 from flow_defs.services import Services
-from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.storage.store import ChangedError
 from flow_defs.targets.change import Change
 from flow_defs.targets.table import CannotCommitError

@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 from flow_defs.ledger.effects import Effects
 from flow_defs.ledger.loads import LoadId
 from flow_defs.load.result import Result
+from flow_defs.problems import FlowError
 from flow_defs.records.stored import Stored
-from flow_defs.spec.problems import FlowError
 from flow_defs.storage.store import Store
 from flow_defs.targets.change import Change, Marker
 
@@ -38,27 +38,31 @@ def _journal_path(load: LoadId) -> str:
     return f"{load.pipeline}/loads/{load.number}.json"
 
 
-def write_journal(books: Store, decision: Decision) -> None:
+def write_journal(metadata_store: Store, decision: Decision) -> None:
     """The copy from which `flow recover` rebuilds a ledger. It is written first, so every commit has one."""
     brief = decision.model_copy(update={"result": decision.result.model_copy(update={"files": []})})
-    books.write(_journal_path(decision.load), brief.model_dump_json().encode())
+    metadata_store.write(_journal_path(decision.load), brief.model_dump_json().encode())
 
 
-def newest_in_journal(books: Store, pipeline: str) -> LoadId | None:
-    names = (PurePosixPath(entry.path).stem for entry in books.list(f"{pipeline}/loads"))
+def newest_in_journal(metadata_store: Store, pipeline: str) -> LoadId | None:
+    names = (PurePosixPath(entry.path).stem for entry in metadata_store.list(f"{pipeline}/loads"))
     number = max(map(int, filter(str.isdigit, names)), default=None)
     return None if number is None else LoadId(pipeline, number)
 
 
-def has_journal(books: Store, load: LoadId) -> bool:
-    return books.entry(_journal_path(load)) is not None
+def has_journal(metadata_store: Store, load: LoadId) -> bool:
+    return metadata_store.entry(_journal_path(load)) is not None
 
 
-def read_journal(books: Store, load: LoadId) -> Decision:
+def read_journal(metadata_store: Store, load: LoadId) -> Decision:
     path = _journal_path(load)
-    if not has_journal(books, load):
-        raise FlowError(f"The journal entry {books.locate(path)} is missing. Restore it, or the ledger, from a backup.")
-    decision = Decision.model_validate_json(books.read(path))
+    if not has_journal(metadata_store, load):
+        raise FlowError(
+            f"The journal entry {metadata_store.locate(path)} is missing. Restore it, or the ledger, from a backup."
+        )
+    decision = Decision.model_validate_json(metadata_store.read(path))
     if decision.format > FORMAT:
-        raise FlowError(f"The journal entry {books.locate(path)} comes from a newer Flow Defs. Upgrade to read it.")
+        raise FlowError(
+            f"The journal entry {metadata_store.locate(path)} comes from a newer Flow Defs. Upgrade to read it."
+        )
     return decision

@@ -11,10 +11,10 @@ from flow_defs.ledger.loads import LoadId
 from flow_defs.ledger.owed import Lost
 from flow_defs.load.decision import Decision, has_journal, write_journal
 from flow_defs.load.result import Result
+from flow_defs.problems import FlowError, plural, some
 from flow_defs.rejects.store import forget_missing_errors
 from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, plural, some
 from flow_defs.targets.change import Change, Marker
 from flow_defs.targets.table import UnknownContentError
 
@@ -144,12 +144,16 @@ class Losses:
             known = services.ledger.loads.pipeline(self._name)
             previous = known.last_committed if known else None
             # If the journal went with all the tables, its chain starts again here.
-            if previous and not any(marks.values()) and not has_journal(services.books, LoadId(self._name, previous)):
+            if (
+                previous
+                and not any(marks.values())
+                and not has_journal(services.metadata_store, LoadId(self._name, previous))
+            ):
                 previous = None
                 effects.earlier_rows, effects.position = self._ledger_rows(), known and known.position
             about = {"pipeline": self._name, "number": holder.number, "previous": previous, "write_retries": 0}
             result = Result(run_id=f"recovery-{holder.number}", status="succeeded")
-            write_journal(services.books, Decision(**about, changes=[], effects=effects, result=result))
+            write_journal(services.metadata_store, Decision(**about, changes=[], effects=effects, result=result))
         with services.ledger.loads.fenced(holder) as connection:
             for target, mark in marks.items():
                 this = (tables.marks.c.pipeline == self._name) & (tables.marks.c.target == target)

@@ -9,17 +9,17 @@ from sqlalchemy import delete, select
 
 from flow_defs.ledger import tables
 from flow_defs.ledger.owed import holders
-from flow_defs.load.deciding.history import Entry
+from flow_defs.load.deciding.history import WriteHistory
 from flow_defs.load.plan import Plan
 from flow_defs.load.progress import Progress
 from flow_defs.load.retries import with_retries
 from flow_defs.load.turns import exclusive
+from flow_defs.problems import UsageError, suggest
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
 from flow_defs.spec.maintenance import JOB_NAME
-from flow_defs.spec.problems import UsageError, suggest
 from flow_defs.targets.delta.table import DeltaTarget
-from flow_defs.targets.frozen import Frozen
+from flow_defs.targets.snapshot import Snapshot
 
 _RUN_HISTORY_DAYS = 90
 
@@ -51,7 +51,7 @@ def maintain(
     return done
 
 
-def _still_read(services: Services, name: str) -> list[Frozen] | None:
+def _still_read(services: Services, name: str) -> list[Snapshot] | None:
     """The versions that pipelines last read, and those that open loads are reading. None if that is not known yet."""
     table, loads = services.warehouse.table(name), services.ledger.loads
     state = table.state()
@@ -73,7 +73,7 @@ def _still_read(services: Services, name: str) -> list[Frozen] | None:
     for row in (row for row in loads.pipelines() if "table_id" in (row.position or ())):
         positions += _needed_positions(services, row.pipeline)
     versions = {position["version"] for position in positions if position and position.get("table_id") == state.id}
-    return [frozen for version in versions if version <= state.version and (frozen := table.frozen_at(version))]
+    return [snapshot for version in versions if version <= state.version and (snapshot := table.snapshot_at(version))]
 
 
 def _needed_positions(services: Services, pipeline: str) -> list[dict[str, Any]]:
@@ -97,7 +97,7 @@ def _prune_history(services: Services, target: str) -> None:
         if row.load < oldest:
             this = (history.target == target) & (history.pipeline == row.pipeline) & (history.load == row.load)
             services.ledger.database.execute(delete(tables.history).where(this))
-            services.books.delete(filter(None, [Entry.model_validate_json(row.entry).blob]))
+            services.metadata_store.delete(filter(None, [WriteHistory.model_validate_json(row.entry).blob]))
 
 
 def _prune_digests(services: Services, retention_hours: int) -> None:
@@ -105,5 +105,9 @@ def _prune_digests(services: Services, retention_hours: int) -> None:
         if row.position and "digests" in row.position and row.open_load is None:
             needed = {position.get("digests") for position in _needed_positions(services, row.pipeline)}
             before = min(time.time() - retention_hours * 3600, row.last_load / 1000)
-            old = [entry.path for entry in services.books.list(f"{row.pipeline}/digests") if entry.changed < before]
-            services.books.delete(set(old) - needed)
+            old = [
+                entry.path
+                for entry in services.metadata_store.list(f"{row.pipeline}/digests")
+                if entry.changed < before
+            ]
+            services.metadata_store.delete(set(old) - needed)

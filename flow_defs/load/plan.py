@@ -1,4 +1,4 @@
-"""Step 1: take the lease, finish what was interrupted, claim the input and cut it into units."""
+"""Step 1: take the lease, finish what was interrupted, claim the input and cut it into tasks."""
 
 import hashlib
 import math
@@ -10,13 +10,13 @@ from flow_defs.ledger.loads import LoadId
 from flow_defs.load.agreement import check_agreement, check_not_renamed
 from flow_defs.load.progress import Progress
 from flow_defs.load.set_aside import stage_set_aside
-from flow_defs.records.stored import Part, Stored
+from flow_defs.problems import FlowError
+from flow_defs.records.stored import Split, Stored
 from flow_defs.sources.registry import source_for
-from flow_defs.sources.source import Run, Selection, Source, Unit
+from flow_defs.sources.source import Run, Selection, Source, Task
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError
 from flow_defs.spec.project import Project
-from flow_defs.targets.frozen import Frozen
+from flow_defs.targets.snapshot import Snapshot
 from flow_defs.targets.table import Refusals
 from flow_defs.usercode.digest import code_digest
 from flow_defs.usercode.runner import UserCode
@@ -37,8 +37,8 @@ class Plan(Stored):
     started_at: float
     definition: str
     selection: Selection
-    units: list[Unit] = []
-    lookups: dict[str, Frozen | None] = {}
+    tasks: list[Task] = []
+    lookups: dict[str, Snapshot | None] = {}
     refusals: dict[str, Refusals] = {}
     # Equal for loads in which equal input gives equal staged files.
     fingerprint: str = ""
@@ -48,12 +48,12 @@ class Plan(Stored):
         return LoadId(self.pipeline, self.number)
 
     @property
-    def parts(self) -> list[Part]:
-        return self.selection.parts
+    def splits(self) -> list[Split]:
+        return self.selection.splits
 
     @property
     def is_empty(self) -> bool:
-        return not self.parts and not self.selection.faults
+        return not self.splits and not self.selection.faults
 
 
 def plan_of_run(run: Run, run_id: str) -> Plan | None:
@@ -110,12 +110,12 @@ def make_plan(run: Run, load: LoadId, progress: Progress) -> Plan:
         plan.selection.notes.append("Records that it had set aside count as filtered; their error records stand.")
     if pipeline.lookup_names:
         with services.sql() as sql:
-            plan.lookups = {n: services.warehouse.table(n).freeze(sql, load.folder) for n in pipeline.lookup_names}
+            plan.lookups = {n: services.warehouse.table(n).snapshot(sql, load.folder) for n in pipeline.lookup_names}
     plan.refusals = refusals_of(run)
-    plan.units = _units(run, source, selection.parts)
+    plan.tasks = _tasks(run, source, selection.splits)
     plan.fingerprint = _fingerprint(run, plan)
     services.ledger.loads.save_plan(load, plan.model_dump_json(exclude_defaults=True))
-    progress.planned(plan.parts, len(plan.units))
+    progress.planned(plan.splits, len(plan.tasks))
     return plan
 
 
@@ -127,7 +127,8 @@ def refusals_of(run: Run) -> dict[str, Refusals]:
 def _fingerprint(run: Run, plan: Plan) -> str:
     # PostgreSQL's version counts only Flow Defs' own commits, so a copied lookup is never taken to be the same.
     lookups = [
-        (name, frozen and (frozen.table_id, [f.path for f in frozen.files])) for name, frozen in plan.lookups.items()
+        (name, snapshot and (snapshot.table_id, [f.path for f in snapshot.files]))
+        for name, snapshot in plan.lookups.items()
     ]
     own_id = run.id if "run_id" in run.runtime.metadata.columns else ""
     parameters = run.runtime.model_dump_json(exclude=_NOT_IN_A_CHUNK)
@@ -138,22 +139,22 @@ def _fingerprint(run: Run, plan: Plan) -> str:
     return hashlib.sha256(repr(everything).encode()).hexdigest()[:24]
 
 
-def _units(run: Run, source: Source, parts: Sequence[Part]) -> list[Unit]:
-    if not parts:
+def _tasks(run: Run, source: Source, splits: Sequence[Split]) -> list[Task]:
+    if not splits:
         return []
-    total = sum(part.size for part in parts)
+    total = sum(split.size for split in splits)
     wanted = math.ceil(total / (run.services.settings.execution.unit_megabytes * (1 << 20)))
     count = min(run.runners, run.runtime.batch.max_runners or run.runners, wanted)
-    if count <= 1 or not source.splits_parts or any(step.sees_whole_load for step in run.pipeline.steps):
-        return [Unit(parts=list(range(len(parts))))]
+    if count <= 1 or not source.splits_splits or any(step.sees_whole_load for step in run.pipeline.steps):
+        return [Task(splits=list(range(len(splits))))]
     share = total / count
     chunking = run.runtime.chunking
     # Only a reader from the start knows where records begin, so runners of one large file each cut all of it.
-    if source.splits_chunks and chunking.enabled and max(part.size for part in parts) > 1.5 * share:
-        return [Unit(parts=list(range(len(parts))), stripe=stripe, stripes=count) for stripe in range(count)]
+    if source.splits_chunks and chunking.enabled and max(split.size for split in splits) > 1.5 * share:
+        return [Task(splits=list(range(len(splits))), stripe=stripe, stripes=count) for stripe in range(count)]
     groups: dict[int, list[int]] = {}
     before = 0
-    for index, part in enumerate(parts):
-        groups.setdefault(min(count - 1, int((before + part.size / 2) / share)), []).append(index)
-        before += part.size
-    return [Unit(parts=group) for group in groups.values()]
+    for index, split in enumerate(splits):
+        groups.setdefault(min(count - 1, int((before + split.size / 2) / share)), []).append(index)
+        before += split.size
+    return [Task(splits=group) for group in groups.values()]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from flow_defs.load.result import Result
-from flow_defs.records.stored import Part
+from flow_defs.records.stored import Split
 
 
 class Progress:
@@ -12,11 +12,11 @@ class Progress:
     def __init__(self, note: Callable[[str], None] = lambda text: None) -> None:
         self.note = note
 
-    def planned(self, parts: Sequence[Part], units: int) -> None:
+    def planned(self, splits: Sequence[Split], tasks: int) -> None:
         pass
 
     def staged(self, records: int) -> None:
-        """The records that this unit has staged so far."""
+        """The records that this task has staged so far."""
 
     def recovered(self, pipeline: str, result: Result) -> None:
         """This run finished a load that another had decided."""

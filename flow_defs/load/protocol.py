@@ -17,12 +17,12 @@ from flow_defs.load.plan import Plan, definition_digest, make_plan, plan_of_run
 from flow_defs.load.progress import Progress
 from flow_defs.load.result import Result
 from flow_defs.load.retries import as_outage, with_retries
-from flow_defs.load.stage import stage_unit
+from flow_defs.load.stage import stage_task
 from flow_defs.load.tidy import tidy
 from flow_defs.load.turns import take_lease
+from flow_defs.problems import FlowError, UsageError
 from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.source import KeyReusedError, Run
-from flow_defs.spec.problems import FlowError, UsageError
 
 T = TypeVar("T")
 
@@ -42,8 +42,8 @@ class Loader:
         """All that follows `begin`, in this process."""
         if isinstance(plan, Result):
             return plan
-        for unit in range(len(plan.units)):
-            if failure := self.stage(plan, unit):
+        for task in range(len(plan.tasks)):
+            if failure := self.stage(plan, task):
                 return failure
         return self.conclude(plan)
 
@@ -56,13 +56,13 @@ class Loader:
                 definition_digest(run.services.project, run.pipeline),
                 run.runtime.model_dump(mode="json"),
             )
-            runs.start(run.pipeline.name, run.id, definition, parameters, hands_over=run.hands_over)
+            runs.start(run.pipeline.name, run.id, definition, parameters, spans_processes=run.spans_processes)
             if run.runtime.reprocess.resets:
                 runs.stop_others(run.pipeline.name, run.id)
 
         try:
             # An executor may run this step again, because it took the first attempt for lost.
-            if run.hands_over and (earlier := self._retried(self._earlier_attempt)):
+            if run.spans_processes and (earlier := self._retried(self._earlier_attempt)):
                 return earlier
             self._retried(start)
         except Exception as error:
@@ -93,9 +93,9 @@ class Loader:
         plan = self.saved_plan()
         return plan if isinstance(plan, Result) else self.conclude(plan)
 
-    def stage(self, plan: Plan, unit: int) -> Result | None:
+    def stage(self, plan: Plan, task: int) -> Result | None:
         self._load = plan.load
-        return self._guarded(lambda: self._retried(partial(stage_unit, self.run, plan, unit, self._progress)))
+        return self._guarded(lambda: self._retried(partial(stage_task, self.run, plan, task, self._progress)))
 
     def conclude(self, plan: Plan) -> Result:
         self._load = plan.load
@@ -114,7 +114,7 @@ class Loader:
         if (row := ledger.loads.of_run(run.pipeline.name, run.id)) and row.state == "committed":
             # Its runner was lost while it tidied up.
             load = LoadId(row.pipeline, row.load)
-            return self._end(read_journal(run.services.books, load).result, load)
+            return self._end(read_journal(run.services.metadata_store, load).result, load)
         return plan_of_run(run, run.id)
 
     def _begin(self) -> Plan | Result:
@@ -141,7 +141,7 @@ class Loader:
     def _guarded(self, step: Callable[[], T]) -> T | Result:
         run = self.run
         try:
-            with run.services.ledger.runs.heartbeat(run.id, hands_over=run.hands_over):
+            with run.services.ledger.runs.heartbeat(run.id, spans_processes=run.spans_processes):
                 return step()
         except Exception as error:
             failure = error

@@ -10,11 +10,11 @@ from flow_defs.load.decision import Decision, newest_in_journal, read_journal
 from flow_defs.load.losses import Losses, Replaced
 from flow_defs.load.progress import Progress
 from flow_defs.load.turns import exclusive
+from flow_defs.problems import FlowError, plural
 from flow_defs.rejects.store import forget_missing_errors
 from flow_defs.services import Services
 from flow_defs.sources.files.owed import locate_owed
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, plural
 
 
 def recover(
@@ -93,7 +93,7 @@ def _catch_up_ledger(services: Services, pipeline: Pipeline, holder: LoadId) -> 
     number = max([*markers, _newest_unknown(services, pipeline.name)])
     missing: list[Decision] = []
     while number and number not in known:
-        missing.append(read_journal(services.books, LoadId(pipeline.name, number)))
+        missing.append(read_journal(services.metadata_store, LoadId(pipeline.name, number)))
         number = missing[-1].previous or 0
     if not missing:
         return []
@@ -123,8 +123,8 @@ def _newest_unknown(services: Services, pipeline: str) -> int:
 
     Its newest entry may never have been committed. Then no table has it, so it is loaded once like any lost load.
     """
-    loads, newest = services.ledger.loads, newest_in_journal(services.books, pipeline)
+    loads, newest = services.ledger.loads, newest_in_journal(services.metadata_store, pipeline)
     known = loads.pipeline(pipeline)
     if newest is None or loads.get(newest) or newest.number <= ((known and known.last_committed) or 0):
         return 0
-    return 0 if read_journal(services.books, newest).effects.replaced_all else newest.number
+    return 0 if read_journal(services.metadata_store, newest).effects.replaced_all else newest.number

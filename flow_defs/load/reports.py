@@ -15,11 +15,11 @@ class ChunkReport(Stored):
     # The records that passed, kept in case a reference turns out to be an orphan.
     records: list[Blob] = []
     counts: dict[str, int] = {}
-    # By the part's index.
+    # By the split's index.
     read: dict[int, int] = {}
     extra_columns: dict[int, list[str]] = {}
     tallies: dict[int, Tally] = {}
-    # The part and line of its first record.
+    # The split and line of its first record.
     begins_at: tuple[int, int] = (0, 0)
     reused: bool = False
 
@@ -28,7 +28,7 @@ class ChunkReport(Stored):
         return [*self.rejects, *self.records, *(blob for blobs in self.rows.values() for blob in blobs)]
 
 
-class UnitReport(Stored):
+class TaskReport(Stored):
     chunks: list[ChunkReport] = []
     digests: dict[int, str] = {}
     faults: dict[int, str] = {}
@@ -36,27 +36,27 @@ class UnitReport(Stored):
     lines_skipped: dict[int, int] = {}
     # Their copy, in the staging store.
     skipped_file: str | None = None
-    # A step failed on these parts, or without any on the load as a whole.
+    # A step failed on these splits, or without any on the load as a whole.
     failure: str | None = None
     blamed: list[int] = []
 
 
 class Staged:
-    """All the units' reports as one."""
+    """All the tasks' reports as one."""
 
-    def __init__(self, units: Sequence[UnitReport], fields: Mapping[str, SchemaField]) -> None:
-        self.chunks = [chunk for unit in units for chunk in unit.chunks]
-        if len(units) > 1:
+    def __init__(self, tasks: Sequence[TaskReport], fields: Mapping[str, SchemaField]) -> None:
+        self.chunks = [chunk for task in tasks for chunk in task.chunks]
+        if len(tasks) > 1:
             self.chunks.sort(key=lambda chunk: chunk.begins_at)
-        self.digests = {part: digest for unit in units for part, digest in unit.digests.items()}
-        self.failed_unit = next((unit for unit in units if unit.failure), None)
-        stated = {part: sums for unit in units if not self.failed_unit for part, sums in unit.stated_sums.items()}
+        self.digests = {split: digest for task in tasks for split, digest in task.digests.items()}
+        self.failed_task = next((task for task in tasks if task.failure), None)
+        stated = {split: sums for task in tasks if not self.failed_task for split, sums in task.stated_sums.items()}
         self.faults = faults_of(added_up(chunk.tallies for chunk in self.chunks), stated, fields)
-        self.faults |= {part: fault for unit in units for part, fault in unit.faults.items()}
+        self.faults |= {split: fault for task in tasks for split, fault in task.faults.items()}
         self.lines_skipped = {
-            part: count for unit in units for part, count in unit.lines_skipped.items() if part not in self.faults
+            split: count for task in tasks for split, count in task.lines_skipped.items() if split not in self.faults
         }
-        self.skipped_files = [unit.skipped_file for unit in units if unit.skipped_file]
+        self.skipped_files = [task.skipped_file for task in tasks if task.skipped_file]
         self.counts: Counter[str] = Counter()
         self.read: Counter[int] = Counter()
         for chunk in self.chunks:
@@ -64,7 +64,7 @@ class Staged:
             self.read.update(chunk.read)
         self.rejects = [blob for chunk in self.chunks for blob in chunk.rejects]
         self.records = [blob for chunk in self.chunks for blob in chunk.records]
-        self.extra_columns = {part: names for chunk in self.chunks for part, names in chunk.extra_columns.items()}
+        self.extra_columns = {split: names for chunk in self.chunks for split, names in chunk.extra_columns.items()}
 
     def rows(self, target: str) -> list[Blob]:
         return [blob for chunk in self.chunks for blob in chunk.rows.get(target, ())]

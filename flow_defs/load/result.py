@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
+from flow_defs.problems import plural
 from flow_defs.records.stored import Stored
-from flow_defs.spec.problems import plural
 
 
 class FileOutcome(Stored):

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import duckdb
 
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import polars as pl
 
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.arrival import Arrival
-from flow_defs.records.batch import LINE, PART
+from flow_defs.records.batch import LINE, SPLIT
+from flow_defs.records.raw_batch import RawBatch
 from flow_defs.records.stored import Blob
-from flow_defs.rejects.store import listed_errors, parts_table
+from flow_defs.rejects.store import listed_errors, splits_table
 from flow_defs.sources.source import Run, Selection
 from flow_defs.storage.blobs import read_frame, write_query
 from flow_defs.storage.sql import literal
@@ -19,7 +19,7 @@ _MEMBER = f"{_TEXT}:(?:{_TEXT}|null)"
 
 
 def stage_set_aside(run: Run, load: LoadId, selection: Selection) -> Blob | None:
-    """PART and LINE of each such record. Where it has no lasting place, as in a table, LINE is null."""
+    """SPLIT and LINE of each such record. Where it has no lasting place, as in a table, LINE is null."""
     services, kind = run.services, run.pipeline.source.kind
     with services.sql() as sql:
         errors = listed_errors(services, sql, run.pipeline.name)
@@ -39,9 +39,9 @@ def stage_set_aside(run: Run, load: LoadId, selection: Selection) -> Blob | None
             )
         has_place = f"e.derived = 0 AND {kind != 'table'}"
         query = f"""
-            SELECT p.{PART}::INT AS {PART}, CASE WHEN {has_place} THEN e.place END AS {LINE},
+            SELECT p.{SPLIT}::INT AS {SPLIT}, CASE WHEN {has_place} THEN e.place END AS {LINE},
                 CASE WHEN NOT ({has_place}) THEN coalesce(e.original, e.record) END AS record
-            FROM ({errors}) e JOIN {parts_table(sql, selection.parts)} p ON {same_input} WHERE e.committed"""
+            FROM ({errors}) e JOIN {splits_table(sql, selection.splits)} p ON {same_input} WHERE e.committed"""
         blob = write_query(sql, services.staging, load.folder, query)
     return blob if blob.rows else None
 
@@ -52,18 +52,18 @@ class SetAside:
         self._by_value = run.pipeline.source.kind == "table"
         if self._by_value:
             records = records.with_columns(_comparable(records["record"]))
-        self._on = [PART, "record" if self._by_value else LINE]
+        self._on = [SPLIT, "record" if self._by_value else LINE]
         self._records = records.select(self._on).unique().with_columns(found=True)
 
-    def left_out_of(self, arrival: Arrival) -> Arrival:
-        batch, places = arrival.batch, arrival.batch.places
+    def left_out_of(self, raw: RawBatch) -> RawBatch:
+        batch, places = raw.batch, raw.batch.places
         if self._by_value:
             texts = batch.originals(pl.int_range(places.height, dtype=pl.UInt32, eager=True))
             places = places.with_columns(record=_comparable(texts))
         found = places.join(self._records, on=self._on, how="left", maintain_order="left")["found"]
         damaged = batch.damaged.join(self._records, on=self._on, how="anti", maintain_order="left")
         return replace(
-            arrival,
+            raw,
             batch=replace(batch, damaged=damaged),
             left_out=found.is_not_null(),
             damaged_left_out=batch.damaged.height - damaged.height,

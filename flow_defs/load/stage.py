@@ -1,4 +1,4 @@
-"""Step 2: turn a unit's input into immutable Parquet for each target, and its bad records."""
+"""Step 2: turn a task's input into immutable Parquet for each target, and its bad records."""
 
 import os
 import time
@@ -12,10 +12,10 @@ import polars as pl
 
 from flow_defs.load.plan import Plan, check_deadline
 from flow_defs.load.progress import Progress
-from flow_defs.load.reports import ChunkReport, UnitReport
+from flow_defs.load.reports import ChunkReport, TaskReport
 from flow_defs.load.set_aside import SetAside
-from flow_defs.records.arrival import Piece
-from flow_defs.records.batch import LINE, PART, fields_of
+from flow_defs.records.batch import LINE, SPLIT, fields_of
+from flow_defs.records.raw_batch import Chunk
 from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.findings import Findings
@@ -24,9 +24,9 @@ from flow_defs.sources.source import Run
 from flow_defs.storage.blobs import write_frame
 from flow_defs.transform.parking import Parked
 from flow_defs.transform.python_step import StepFailure
+from flow_defs.transform.record_batch import RecordBatch
 from flow_defs.transform.tally import added_up
 from flow_defs.transform.transformer import Transformer
-from flow_defs.transform.work import Work
 from flow_defs.usercode.runner import UserCode
 
 _MOST_THREADS = 8
@@ -42,7 +42,7 @@ def transformer_for(run: Run, plan: Plan, code: UserCode) -> Transformer:
         services.project,
         run.pipeline,
         run.runtime,
-        plan.parts,
+        plan.splits,
         run_id=run.id,
         started_at=plan.started_at,
         code=code,
@@ -53,39 +53,39 @@ def transformer_for(run: Run, plan: Plan, code: UserCode) -> Transformer:
     )
 
 
-def stage_unit(run: Run, plan: Plan, unit: int, progress: Progress) -> None:
+def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
     with (
         UserCode(run.services.project.root, run.pipeline.options.packages) as code,
         transformer_for(run, plan, code) as transformer,
         Findings() as findings,
     ):
         stager = _Stager(run, plan, transformer, progress)
-        pieces = source_for(run).read(plan.selection, plan.units[unit], code, findings)
-        report = UnitReport()
-        with closing(pieces):
+        chunks = source_for(run).read(plan.selection, plan.tasks[task], code, findings)
+        report = TaskReport()
+        with closing(chunks):
             try:
-                stager.stage(pieces, report, findings)
+                stager.stage(chunks, report, findings)
             except StepFailure as failure:
                 report.failure = keep_failure_detail(run.services, run.pipeline.name, run.id, failure)
-                report.blamed = failure.parts
-        _add_findings(run, plan, unit, report, findings)
-    run.services.ledger.loads.save_unit(plan.load, unit, report.model_dump_json(exclude_defaults=True))
+                report.blamed = failure.splits
+        _add_findings(run, plan, task, report, findings)
+    run.services.ledger.loads.save_task(plan.load, task, report.model_dump_json(exclude_defaults=True))
 
 
-def _add_findings(run: Run, plan: Plan, unit: int, report: UnitReport, findings: Findings) -> None:
+def _add_findings(run: Run, plan: Plan, task: int, report: TaskReport, findings: Findings) -> None:
     report.digests, report.stated_sums = findings.digests, findings.stated_sums
-    for part, fault in findings.faults.items():
-        name = f"{run.id}-{part + 1}" if part else run.id
-        report.faults[part] = keep_failure_detail(run.services, run.pipeline.name, name, fault)
+    for split, fault in findings.faults.items():
+        name = f"{run.id}-{split + 1}" if split else run.id
+        report.faults[split] = keep_failure_detail(run.services, run.pipeline.name, name, fault)
     # Runners that share a file all see the lines that it skips.
-    if findings.lines_skipped and plan.units[unit].stripe == 0:
+    if findings.lines_skipped and plan.tasks[task].stripe == 0:
         report.lines_skipped = dict(findings.lines_skipped)
-        report.skipped_file = f"{plan.load.folder}skipped-{unit}.jsonl"
+        report.skipped_file = f"{plan.load.folder}skipped-{task}.jsonl"
         findings.save_skipped_lines(run.services.staging, report.skipped_file)
 
 
 @dataclass
-class _Staged:
+class _StagedChunk:
     report: ChunkReport = field(default_factory=ChunkReport)
     parked: list[Parked] = field(default_factory=list)
 
@@ -102,13 +102,13 @@ class _Stager:
         self._checks_references = checks_references(run)
         self._set_aside = plan.selection.set_aside and SetAside(run, plan.selection.set_aside)
         limit = run.runtime.batch.max_runners
-        share = max(1, limit // len(plan.units)) if limit else _MOST_THREADS
+        share = max(1, limit // len(plan.tasks)) if limit else _MOST_THREADS
         self._threads = min(share, os.cpu_count() or 1)
 
-    def stage(self, pieces: Iterator[Piece], report: UnitReport, findings: Findings) -> None:
+    def stage(self, chunks: Iterator[Chunk], report: TaskReport, findings: Findings) -> None:
         parked: list[Parked] = []
         records = 0
-        for staged in self._in_parallel(self._throttled(pieces)):
+        for staged in self._in_parallel(self._throttled(chunks)):
             report.chunks.append(staged.report)
             parked += staged.parked
             records += staged.report.counts.get("read", 0)
@@ -119,32 +119,32 @@ class _Stager:
             waiting = [chunk for chunk in parked if chunk.work.step == step]
             parked = [chunk for chunk in parked if chunk.work.step != step]
             for work in self._transformer.apply_to_whole_load(waiting):
-                staged = _Staged()
+                staged = _StagedChunk()
                 self._carry_on(work, staged)
                 self._loads.require_lease(self._plan.load)
                 report.chunks.append(staged.report)
                 parked += staged.parked
 
-    def _throttled(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+    def _throttled(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         rate = self._run.runtime.batch.max_records_per_second
         started, records = time.monotonic(), 0
-        for piece in pieces:
-            records += piece.records
-            while rate and (wait := started + records * len(self._plan.units) / rate - time.monotonic()) > 0:
+        for chunk in chunks:
+            records += chunk.records
+            while rate and (wait := started + records * len(self._plan.tasks) / rate - time.monotonic()) > 0:
                 time.sleep(min(wait, 1))
                 check_deadline(self._run, self._plan.started_at)
                 self._loads.require_lease(self._plan.load)
-            yield piece
+            yield chunk
 
-    def _in_parallel(self, pieces: Iterable[Piece]) -> Iterator[_Staged]:
+    def _in_parallel(self, chunks: Iterable[Chunk]) -> Iterator[_StagedChunk]:
         """In order, and with few pieces in memory at once."""
-        pending: deque[Future[_Staged]] = deque()
+        pending: deque[Future[_StagedChunk]] = deque()
         with ThreadPoolExecutor(self._threads, thread_name_prefix="flow-stage") as pool:
             try:
-                for piece in pieces:
+                for chunk in chunks:
                     check_deadline(self._run, self._plan.started_at)
-                    pending.append(pool.submit(self._stage_piece, piece))
-                    del piece
+                    pending.append(pool.submit(self._stage_chunk, chunk))
+                    del chunk
                     while pending and (len(pending) > self._threads or pending[0].done()):
                         yield pending.popleft().result()
                 while pending:
@@ -152,23 +152,23 @@ class _Stager:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _stage_piece(self, piece: Piece) -> _Staged:
-        key = piece.key and f"{self._plan.fingerprint}:{piece.key}"
+    def _stage_chunk(self, chunk: Chunk) -> _StagedChunk:
+        key = chunk.key and f"{self._plan.fingerprint}:{chunk.key}"
         if key in self._finished:
             report = ChunkReport.model_validate_json(self._finished[key])
             if all(self._staging.entry(blob.path) for blob in report.blobs):
-                return _Staged(report.model_copy(update={"reused": True}))
-        staged = _Staged()
-        staged.report.counts = {"skipped_tombstones": piece.skipped} if piece.skipped else {}
-        for arrival in piece.parse():
-            batch = arrival.batch
+                return _StagedChunk(report.model_copy(update={"reused": True}))
+        staged = _StagedChunk()
+        staged.report.counts = {"skipped_tombstones": chunk.skipped} if chunk.skipped else {}
+        for raw in chunk.parse():
+            batch = raw.batch
             if batch.places.height:
                 staged.report.begins_at = batch.places.row(0)
             for places in (batch.places, batch.damaged):
-                for part, count in places[PART].rle().struct.unnest().select("value", "len").iter_rows():
-                    staged.report.read[part] = staged.report.read.get(part, 0) + count
-            staged.report.extra_columns |= {part: list(names) for part, names in batch.extra_columns.items() if names}
-            kept = self._set_aside.left_out_of(arrival) if self._set_aside else arrival
+                for split, count in places[SPLIT].rle().struct.unnest().select("value", "len").iter_rows():
+                    staged.report.read[split] = staged.report.read.get(split, 0) + count
+            staged.report.extra_columns |= {split: list(names) for split, names in batch.extra_columns.items() if names}
+            kept = self._set_aside.left_out_of(raw) if self._set_aside else raw
             work = self._transformer.begin(kept)
             if self._run.reads_whole_files:
                 staged.report.tallies = added_up([staged.report.tallies, work.tallies])
@@ -178,7 +178,7 @@ class _Stager:
         )
         return staged
 
-    def _carry_on(self, work: Work, staged: _Staged) -> None:
+    def _carry_on(self, work: RecordBatch, staged: _StagedChunk) -> None:
         report, folder = staged.report, self._plan.load.folder
         if self._transformer.advance(work):
             for target, rows in self._transformer.finish(work).items():
@@ -201,5 +201,5 @@ class _Stager:
         columns = fields_of(rows)
         if self._run.services.settings.targets[name].key:
             marks = [c for c in rows.columns if c.startswith((ABSENT, TOMBSTONE)) and rows[c].any()]
-            return rows.select(*columns, PART, LINE, DERIVED, ITEM, *marks, *({TIME} & set(rows.columns)))
+            return rows.select(*columns, SPLIT, LINE, DERIVED, ITEM, *marks, *({TIME} & set(rows.columns)))
         return rows.select(*columns, *([*IDENTITY, ITEM] if self._checks_references or self._run.is_replay else ()))

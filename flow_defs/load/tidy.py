@@ -8,12 +8,12 @@ from flow_defs.ledger.loads import LoadId
 from flow_defs.load.reports import ChunkReport
 from flow_defs.load.result import Result
 from flow_defs.load.retries import as_outage
+from flow_defs.problems import FlowError, plural
 from flow_defs.rejects.outbox import deliver, undelivered
 from flow_defs.rejects.store import sweep_errors
 from flow_defs.services import Services
 from flow_defs.sources.registry import source_for
 from flow_defs.sources.source import Run
-from flow_defs.spec.problems import FlowError, plural
 
 
 def tidy(run: Run, load: LoadId, result: Result) -> None:

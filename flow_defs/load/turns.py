@@ -10,8 +10,8 @@ from flow_defs.load.commit import carry_out
 from flow_defs.load.decision import Decision
 from flow_defs.load.progress import Progress
 from flow_defs.load.result import Result
+from flow_defs.problems import FlowError
 from flow_defs.services import Services
-from flow_defs.spec.problems import FlowError
 from flow_defs.targets.table import CannotCommitError
 
 _LONGEST_PAUSE_SECONDS = 0.5

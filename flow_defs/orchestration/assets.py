@@ -8,9 +8,9 @@ from typing import Any
 import dagster as dg
 
 from flow_defs.orchestration.names import collection_key, pipeline_key, schema_key, system_key, target_key
+from flow_defs.problems import plural
 from flow_defs.spec.document import Document
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import plural
 from flow_defs.spec.project import PipelineFile, Project
 from flow_defs.transform.binding import Shape
 

@@ -18,16 +18,18 @@ _REPLY_SECONDS = 1.0
 def execute_on_celery(patience: float, plan_context: Any, plan: Any) -> Iterator[dg.DagsterEvent]:
     """A step counts as lost once no worker has owned to it for `patience` seconds."""
 
-    def submit(app: Any, context: Any, step: Any, queue: str, *more: Any) -> _Step:
+    def submit(app: Any, context: Any, step: Any, queue: str, *more: Any) -> _SentStep:
         def send() -> Any:
             return _submit_task(app, context, step, queue, *more)
 
-        return _Step(app, queue, send, patience, partial(context.log.warning, f"The worker with {step.key} is gone."))
+        return _SentStep(
+            app, queue, send, patience, partial(context.log.warning, f"The worker with {step.key} is gone.")
+        )
 
     yield from core_celery_execution_loop(plan_context, plan, step_execution_fn=submit)
 
 
-class _Step:
+class _SentStep:
     """Stands in for Celery's AsyncResult. Every step can be repeated, so a wrong guess only wastes work."""
 
     def __init__(

@@ -11,11 +11,11 @@ from flow_defs.load.turns import resolve
 from flow_defs.orchestration import names
 from flow_defs.orchestration.own_runs import OwnRuns, project_tags
 from flow_defs.orchestration.reporting import LogProgress
+from flow_defs.problems import FlowError, OutageError, plural
 from flow_defs.rejects.outbox import deliver, undelivered
 from flow_defs.services import Services
 from flow_defs.sources.files.sync import sync
 from flow_defs.spec.options import backoff_seconds
-from flow_defs.spec.problems import FlowError, OutageError, plural
 from flow_defs.spec.project import Project
 
 _RECENT_RUNS = 6

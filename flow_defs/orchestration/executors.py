@@ -8,9 +8,9 @@ from typing import Any
 
 import dagster as dg
 
+from flow_defs.problems import UsageError, not_installed
 from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import UsageError, not_installed
 from flow_defs.spec.project import Project
 from flow_defs.spec.settings_rules import local_state
 from flow_defs.spec.systems import FilesSystem

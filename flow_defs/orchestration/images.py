@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import dagster as dg
 
+from flow_defs.problems import UsageError
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import UsageError
 
 IMAGE_TAG = "flow/image"
 VERSION_TAG = "flow/version"

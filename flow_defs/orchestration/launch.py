@@ -18,10 +18,10 @@ from flow_defs.orchestration.executors import executor_for
 from flow_defs.orchestration.instance import LOCATION_NAME, open_instance
 from flow_defs.orchestration.quick_history import quick_history
 from flow_defs.orchestration.reporting import NOTHING_NEW, SUMMARY
+from flow_defs.problems import FlowError
 from flow_defs.services import Services
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError
 from flow_defs.spec.project import Project, find_project
 from flow_defs.spec.runtime import Reprocess, Runtime
 from flow_defs.transform.binding import Shape

@@ -1,4 +1,4 @@
-"""A pipeline as a graph of three ops: plan, stage (one for each unit) and commit.
+"""A pipeline as a graph of three ops: plan, stage (one for each task) and commit.
 
 They pass nothing to each other but their order. The plan and the reports are in the ledger, the rows in staging.
 """
@@ -28,11 +28,11 @@ from flow_defs.orchestration.reporting import (
     result_metadata,
     target_events,
 )
+from flow_defs.problems import FlowError
 from flow_defs.services import Services
 from flow_defs.sources.source import Run
 from flow_defs.spec.overrides import effective_runtime
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Reprocess
 
@@ -56,12 +56,12 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
             planned = _plan(context, loader)
         if isinstance(planned, Result) and planned.status == "failed":
             raise _failure(planned)
-        for unit in range(len(planned.units) if isinstance(planned, Plan) else 0):
-            yield dg.DynamicOutput(None, mapping_key=str(unit))
+        for task in range(len(planned.tasks) if isinstance(planned, Plan) else 0):
+            yield dg.DynamicOutput(None, mapping_key=str(task))
 
     @dg.op(name=f"_{name}_stage", ins={"unit": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing), **shared)
     def stage(context: dg.OpExecutionContext) -> None:
-        """Reads, converts and transforms one unit into staged files."""
+        """Reads, converts and transforms one task into staged files."""
         if _skips_plan(context.run, name):
             context.log.info("This run has no plan step, so its commit step does the whole load.")
             return
@@ -133,7 +133,7 @@ def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipelin
                 retry_of=tags.get(names.RETRY_OF_TAG) or context.run.parent_run_id,
                 corrections=tags.get(names.CORRECTIONS_TAG),
                 runners=1 if skips_plan else runners or 1,
-                hands_over=runners is not None,
+                spans_processes=runners is not None,
             )
             yield Loader(run, LogProgress(services, context.log.info, context.log_event))
             return

@@ -12,10 +12,10 @@ from flow_defs.ledger.files import remark_on
 from flow_defs.load.progress import Progress
 from flow_defs.load.result import Result
 from flow_defs.orchestration.names import collection_key, target_key
-from flow_defs.records.stored import Part
+from flow_defs.problems import FlowError, plural, some
+from flow_defs.records.stored import Split
 from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, plural, some
 
 MOST_ROWS = 200
 STAGED = "Staged"
@@ -41,10 +41,10 @@ class LogProgress(Progress):
         self._report = report
         self._last_told = time.monotonic()
 
-    def planned(self, parts: Sequence[Part], units: int) -> None:
-        if parts:
-            runners = f" on {units} runners" if units > 1 else ""
-            self.note(f"Processing{runners}: {some([part.label for part in parts], 20)}.")
+    def planned(self, splits: Sequence[Split], tasks: int) -> None:
+        if splits:
+            runners = f" on {tasks} runners" if tasks > 1 else ""
+            self.note(f"Processing{runners}: {some([split.label for split in splits], 20)}.")
 
     def staged(self, records: int) -> None:
         if time.monotonic() - self._last_told >= _PROGRESS_SECONDS:

@@ -15,6 +15,7 @@ from flow_defs.orchestration.names import TRIGGER_TAG
 from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
 from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import file_table, lag_observation
+from flow_defs.problems import FlowError, plural, some
 from flow_defs.services import Services
 from flow_defs.sources.files.owed import waits_in_archive
 from flow_defs.sources.files.selection import narrowed, unfinished
@@ -22,7 +23,6 @@ from flow_defs.sources.files.sync import sync_until
 from flow_defs.sources.owed import owed_loads
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, plural, some
 from flow_defs.spec.project import Project
 
 _RECENT_RUNS = 6

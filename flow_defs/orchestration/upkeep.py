@@ -19,12 +19,12 @@ from flow_defs.orchestration.config import with_parameters
 from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
 from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import LogProgress, table
+from flow_defs.problems import FlowError, some
 from flow_defs.rejects.outbox import pipelines_with_mail
 from flow_defs.services import Services
 from flow_defs.spec.maintenance import DEFAULT_RETENTION_HOURS, JOB_NAME, RETENTION_HELP
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, some
 from flow_defs.spec.project import Project
 
 _OLDEST_FAILURE_RETRIED = timedelta(days=1)

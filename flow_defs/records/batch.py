@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 
 import polars as pl
 
-from flow_defs.spec.problems import FlowError
+from flow_defs.problems import FlowError
 
-# A part is one file, offset range or request of a load; its index in the load is also its order.
-PART = "__part"
+# A split is one file, offset range or request of a load; its index in the load is also its order.
+SPLIT = "__split"
 # The physical line where a record starts, from 1; for a message, its offset.
 LINE = "__line"
-PLACE_SCHEMA = pl.Schema({PART: pl.Int32, LINE: pl.Int64})
+PLACE_SCHEMA = pl.Schema({SPLIT: pl.Int32, LINE: pl.Int64})
 DAMAGED_SCHEMA = pl.Schema([*PLACE_SCHEMA.items(), *((name, pl.String()) for name in ("code", "message", "record"))])
 # `row` indexes the batch. A message never quotes a value, because messages reach logs.
 FAULT_SCHEMA = pl.Schema({"row": pl.UInt32, "field": pl.String, "code": pl.String, "message": pl.String})
@@ -70,23 +70,23 @@ class TextBatch:
     semicolons: bool = False
     # The null values that the format has applied itself. Where one is left, it was in quotes and is text.
     settled_nulls: tuple[str, ...] = ()
-    # Parts that turn out to be unusable as a whole, with the reason.
+    # Splits that turn out to be unusable as a whole, with the reason.
     file_faults: dict[int, str] = field(default_factory=dict)
-    # Columns that the schema lacks, for each part.
+    # Columns that the schema lacks, for each split.
     extra_columns: dict[int, tuple[str, ...]] = field(default_factory=dict)
     # What the format needs, as JSON, to read `originals` and `damaged` again. It is kept with error records.
     reading: str = "{}"
 
     @cached_property
-    def is_of_one_part(self) -> bool:
-        return not self.places.height or self.places[PART][0] == self.places[PART][-1]
+    def is_of_one_split(self) -> bool:
+        return not self.places.height or self.places[SPLIT][0] == self.places[SPLIT][-1]
 
 
-class Chunk(Protocol):
-    """Whole records of one part, cut but not yet parsed. Cutting is sequential; parsing need not be."""
+class FileChunk(Protocol):
+    """Whole records of one split, cut but not yet parsed. Cutting is sequential; parsing need not be."""
 
     @property
-    def part(self) -> int: ...
+    def split(self) -> int: ...
 
     @property
     def size(self) -> int:

@@ -2,13 +2,13 @@
 
 import polars as pl
 
-from flow_defs.records.batch import LINE, PART
+from flow_defs.records.batch import LINE, SPLIT
 from flow_defs.records.stored import Stored
 
 # 0 for a record that was read. A step whose rows cannot be traced to its input numbers them here, from 1.
 DERIVED = "__derived"
-IDENTITY = [PART, LINE, DERIVED]
-IDENTITY_SCHEMA = pl.Schema({PART: pl.Int32, LINE: pl.Int64, DERIVED: pl.Int64})
+IDENTITY = [SPLIT, LINE, DERIVED]
+IDENTITY_SCHEMA = pl.Schema({SPLIT: pl.Int32, LINE: pl.Int64, DERIVED: pl.Int64})
 
 # Columns of staged rows, beside the identity.
 ITEM = "__item"

@@ -15,12 +15,12 @@ class Copy(Stored):
     version: str
 
 
-class Part(Stored):
+class Split(Stored):
     """One file, offset range, request or table increment of a load."""
 
     # The path, topic or table.
     source: str
-    # Its place among all parts ever loaded. Input that is replayed or loaded again keeps its first place.
+    # Its place among all splits ever loaded. Input that is replayed or loaded again keeps its first place.
     load: int = 0
     order: int = 0
     size: int = 0

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from flow_defs.problems import UsageError
 from flow_defs.rejects.store import PUBLIC_COLUMNS, as_json
-from flow_defs.spec.problems import UsageError
 
 _FIELD = "record."
 _RAW = "record"

@@ -7,11 +7,11 @@ from sqlalchemy import delete, select, update
 
 from flow_defs.ledger import tables
 from flow_defs.ledger.database import AnyRow
+from flow_defs.problems import FlowError, OutageError
 from flow_defs.rejects.destinations.registry import sink_for
 from flow_defs.rejects.destinations.sink import Outgoing, Sink, TooLarge
 from flow_defs.rejects.store import as_json, stored_errors
 from flow_defs.services import Services
-from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.spec.runtime import Destination
 
 _BATCH_RECORDS = 10_000

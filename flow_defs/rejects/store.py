@@ -11,11 +11,11 @@ from sqlalchemy import Connection, delete, select
 from flow_defs.ledger import tables
 from flow_defs.ledger.effects import ErrorBlob
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.batch import LINE, PART
+from flow_defs.problems import FlowError, some
+from flow_defs.records.batch import LINE, SPLIT
 from flow_defs.records.rejects import DERIVED
-from flow_defs.records.stored import Part
+from flow_defs.records.stored import Split
 from flow_defs.services import Services
-from flow_defs.spec.problems import FlowError, some
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import Sql, literal, quoted
 
@@ -25,7 +25,7 @@ PUBLIC_COLUMNS = (
     *("stage", "field", "code", "message"),
 )
 _OWN_FILE = re.compile(r"(\d{13})-(replayed-)?[0-9a-f]{32}\.parquet")
-_PART_SCHEMA = {
+_SPLIT_SCHEMA = {
     "source": pl.String,
     "load": pl.Int64,
     "order": pl.Int64,
@@ -38,9 +38,9 @@ _PART_SCHEMA = {
 }
 
 
-def parts_table(sql: Sql, parts: Sequence[Part]) -> str:
-    frame = pl.DataFrame({name: [getattr(part, name) for part in parts] for name in _PART_SCHEMA}, _PART_SCHEMA)
-    return sql.table(f"FROM {sql.register(frame.with_row_index(PART))}")
+def splits_table(sql: Sql, splits: Sequence[Split]) -> str:
+    frame = pl.DataFrame({name: [getattr(split, name) for split in splits] for name in _SPLIT_SCHEMA}, _SPLIT_SCHEMA)
+    return sql.table(f"FROM {sql.register(frame.with_row_index(SPLIT))}")
 
 
 def store_errors(
@@ -49,22 +49,22 @@ def store_errors(
     load: LoadId,
     run_id: str,
     rejects: str,
-    parts: Sequence[Part],
+    splits: Sequence[Split],
     *,
     of_files: bool,
-    mixes_parts: bool,
+    mixes_splits: bool,
     earlier_ids: str | None = None,
 ) -> ErrorBlob:
     """`rejects` has REJECT_SCHEMA. A replayed record keeps its id, from the relation `earlier_ids`."""
     traced = f"r.{DERIVED} = 0"
-    source = f"CASE WHEN {traced} OR {not mixes_parts} THEN p.source ELSE '' END"
+    source = f"CASE WHEN {traced} OR {not mixes_splits} THEN p.source ELSE '' END"
     # The same record at the same place has the same id in every attempt. The letter keeps it text in a spreadsheet.
     place = f"{literal(load.pipeline)}, {source}, p.partition, p.delivery, r.{LINE}, r.{DERIVED}"
     identity = f"'e' || md5(concat_ws(chr(31), {place}, coalesce(r.original, r.record)))"
-    joined = f"{rejects} r JOIN {parts_table(sql, parts)} p USING ({PART})"
+    joined = f"{rejects} r JOIN {splits_table(sql, splits)} p USING ({SPLIT})"
     if earlier_ids:
         identity = f"coalesce(earlier.id, {identity})"
-        joined += f" LEFT JOIN {earlier_ids} earlier USING ({PART}, {LINE}, {DERIVED})"
+        joined += f" LEFT JOIN {earlier_ids} earlier USING ({SPLIT}, {LINE}, {DERIVED})"
     query = f"""
         SELECT {identity} AS id, {literal(load.pipeline)} AS pipeline, {literal(run_id)} AS run_id,
             CASE WHEN {of_files} THEN nullif({source}, '') END AS file,

@@ -4,9 +4,9 @@ import socket
 import time
 from collections.abc import Callable
 
+from flow_defs.problems import FlowError
 from flow_defs.server.processes import dagster_program, listen, until_stopped
 from flow_defs.server.workspace import enter_workspace
-from flow_defs.spec.problems import FlowError
 from flow_defs.spec.project import Project
 
 

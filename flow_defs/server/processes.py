@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from flow_defs.spec.problems import UsageError
+from flow_defs.problems import UsageError
 
 _STOP_SECONDS = 20
 

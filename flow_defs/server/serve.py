@@ -10,13 +10,13 @@ import uvicorn
 from starlette.applications import Starlette
 
 from flow_defs.orchestration.instance import open_instance
+from flow_defs.problems import FlowError
 from flow_defs.server.access import hooks
 from flow_defs.server.access.app import guarded_app
 from flow_defs.server.access.proxy import Proxy
 from flow_defs.server.access.roles import PolicyFiles
 from flow_defs.server.processes import dagster_program, listen, until_stopped
 from flow_defs.server.workspace import enter_workspace
-from flow_defs.spec.problems import FlowError
 from flow_defs.spec.project import Project
 
 

@@ -11,15 +11,15 @@ from flow_defs.formats.columns import fold
 from flow_defs.formats.objects.routes import Route, routes_of
 from flow_defs.formats.stored import MESSAGE_KEY
 from flow_defs.ledger import tables
+from flow_defs.problems import UsageError, some
 from flow_defs.rejects.export import as_edited, parse_record, read_export, spell_record
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import UsageError, some
 from flow_defs.storage.blobs import write_frame
 
-Changes = Literal["faulty", "all"]
+AcceptedChanges = Literal["faulty", "all"]
 # The keys and indexes that lead to a value in a record.
 Place = tuple[str | int, ...]
 
@@ -28,7 +28,7 @@ _NAME_IN_SQL = re.compile(r"""'(?:[^']|'')*'|"((?:[^"]|"")*)"|(\w+)""")
 _MOST_COLUMNS_SHOWN = 20
 
 
-def stage_corrections(services: Services, pipeline: Pipeline, export: Path, changes: Changes | None) -> str:
+def stage_corrections(services: Services, pipeline: Pipeline, export: Path, changes: AcceptedChanges | None) -> str:
     """Puts the corrections where a run can find them."""
     rows = read_export(export)
     faults = _Faults(pipeline, pipeline.fields(services.settings.targets))

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from functools import partial
 
 from flow_defs.formats.reading import ReadOptions, parse_chunks
-from flow_defs.records.arrival import Arrival, Piece, Pieces
-from flow_defs.records.batch import Chunk
+from flow_defs.records.batch import FileChunk
+from flow_defs.records.raw_batch import Chunk, Chunks, RawBatch
 from flow_defs.sources.source import Run
 from flow_defs.usercode.runner import UserCode
 
@@ -17,19 +17,19 @@ def read_options(run: Run, code: UserCode | None = None) -> ReadOptions:
     return ReadOptions(run.fields, run.runtime, user_reader, run.pipeline.source.complete)
 
 
-def keeps_parts_apart(run: Run) -> bool:
-    """A step may return rows that cannot be traced; then only the chunk that it was given tells their part."""
+def keeps_splits_apart(run: Run) -> bool:
+    """A step may return rows that cannot be traced; then only the chunk that it was given tells their split."""
     steps = run.pipeline.steps
     return any(step.python and not step.sees_whole_load for step in steps) or (
         run.is_replay and any(step.sees_whole_load for step in steps)
     )
 
 
-def grouped(run: Run, chunks: Iterable[tuple[str, Chunk]], options: ReadOptions) -> Pieces:
+def grouped(run: Run, chunks: Iterable[tuple[str, FileChunk]], options: ReadOptions) -> Chunks:
     """Each chunk comes with a name for exactly that input."""
     most_records, most_bytes = run.runtime.chunking.limits
-    alone = keeps_parts_apart(run) or not run.runtime.chunking.enabled
-    group: list[tuple[str, Chunk]] = []
+    alone = keeps_splits_apart(run) or not run.runtime.chunking.enabled
+    group: list[tuple[str, FileChunk]] = []
     records = size = 0
     for name, chunk in chunks:
         fits = records + chunk.records <= most_records and size + chunk.size <= most_bytes
@@ -46,7 +46,7 @@ def grouped(run: Run, chunks: Iterable[tuple[str, Chunk]], options: ReadOptions)
         yield _piece(group, options)
 
 
-def _piece(group: list[tuple[str, Chunk]], options: ReadOptions) -> Piece:
+def _piece(group: list[tuple[str, FileChunk]], options: ReadOptions) -> Chunk:
     chunks = [chunk for _, chunk in group]
     key = hashlib.sha256("\0".join(name for name, _ in group).encode()).hexdigest()
-    return Piece(key, sum(chunk.records for chunk in chunks), lambda: [Arrival(parse_chunks(chunks, options))])
+    return Chunk(key, sum(chunk.records for chunk in chunks), lambda: [RawBatch(parse_chunks(chunks, options))])

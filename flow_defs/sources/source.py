@@ -9,13 +9,13 @@ from pydantic import Field
 from flow_defs.ledger.effects import Effects
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.arrival import Pieces
-from flow_defs.records.stored import Blob, Part, Stored
+from flow_defs.problems import UsageError
+from flow_defs.records.raw_batch import Chunks
+from flow_defs.records.stored import Blob, Split, Stored
 from flow_defs.services import Services
 from flow_defs.sources.findings import Findings
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import UsageError
 from flow_defs.spec.runtime import Runtime
 from flow_defs.usercode.runner import UserCode
 
@@ -50,10 +50,10 @@ class Run:
     # For a replay: a staged file of the ids to take, with their corrected records.
     corrections: str | None = None
     request: Request | None = None
-    # How many units the executor can stage at once, each in a process of its own.
+    # How many tasks the executor can stage at once, each in a process of its own.
     runners: int = 1
     # Its steps run in different processes.
-    hands_over: bool = False
+    spans_processes: bool = False
 
     @property
     def wipes(self) -> bool:
@@ -90,10 +90,10 @@ class Run:
         return self.wipes or self.runtime.files.on_change != "skip"
 
 
-class Unit(Stored):
+class Task(Stored):
     """One runner's share of a load."""
 
-    parts: list[int]
+    splits: list[int]
     # Of a file that several runners share, this one takes every `stripes`-th chunk.
     stripe: int = 0
     stripes: int = 1
@@ -102,7 +102,7 @@ class Unit(Stored):
 class Selection(Stored):
     """What a load is to read."""
 
-    parts: list[Part] = []
+    splits: list[Split] = []
     # Sources that are at fault before a byte is read, with the reason.
     faults: dict[str, str] = {}
     # For input that some targets have lost: the other targets, whether any of them holds it, and its records that
@@ -124,8 +124,8 @@ class Selection(Stored):
 
 
 class Source(ABC):
-    # Whether a runner can take some of the parts, and whether it can take some chunks of one part.
-    splits_parts = False
+    # Whether a runner can take some of the splits, and whether it can take some chunks of one split.
+    splits_splits = False
     splits_chunks = False
 
     def __init__(self, run: Run) -> None:
@@ -139,10 +139,10 @@ class Source(ABC):
 
     @abstractmethod
     def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
-        """Claims what is new. No parts and no faults means that there is nothing to do."""
+        """Claims what is new. No splits and no faults means that there is nothing to do."""
 
     @abstractmethod
-    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces: ...
+    def read(self, selection: Selection, task: Task, code: UserCode, findings: Findings) -> Chunks: ...
 
     def sample(self, records: int) -> Selection:
         """Input for a preview, without claiming it."""

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, WithJsonSchema
 
-from flow_defs.spec.problems import suggest
+from flow_defs.problems import suggest
 
 PLAIN_TYPES = ("string", "int", "float", "bool", "date", "timestamp", "json")
 MAX_PRECISION = 38

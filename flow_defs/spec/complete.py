@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from flow_defs.problems import suggest
 from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.fields import NUMBER_KINDS, SchemaField
 from flow_defs.spec.model import Model
-from flow_defs.spec.problems import suggest
 
 COUNT = "count"
 _SUM = "sum_"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flow_defs.spec.problems import suggest
+from flow_defs.problems import suggest
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.systems import EventHubSystem, FilesSystem

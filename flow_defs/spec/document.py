@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
+from flow_defs.problems import DefinitionError, Problem
 from flow_defs.spec.model import NullText
-from flow_defs.spec.problems import DefinitionError, Problem
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32

@@ -44,7 +44,7 @@ _Representer.add_representer(_AsTyped, _Representer.represent_as_typed)
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _TopLevelKey:
     """The lines of one top-level key, and the comments and blank lines between it and the next."""
 
     body: str
@@ -98,7 +98,7 @@ def _dump(yaml: YAML, data: CommentedMap) -> str:
     return output.getvalue()
 
 
-def _split(text: str) -> tuple[str, dict[str | int, _Entry], str]:
+def _split(text: str) -> tuple[str, dict[str | int, _TopLevelKey], str]:
     """What stands above the first key, the entries, and any marker that ends the document."""
     lines = re.findall(r".*\n", text)
     starts = {key[0]: line - 1 for key, line in parse_document(text, "")[0].lines.items() if len(key) == 1}
@@ -109,7 +109,7 @@ def _split(text: str) -> tuple[str, dict[str | int, _Entry], str]:
         gap = end
         while not lines[gap - 1].strip() or lines[gap - 1].startswith("#"):
             gap -= 1
-        entries[key] = _Entry("".join(lines[start:gap]), "".join(lines[gap:end]))
+        entries[key] = _TopLevelKey("".join(lines[start:gap]), "".join(lines[gap:end]))
     return "".join(lines[:first]), entries, "".join(lines[last:])
 
 

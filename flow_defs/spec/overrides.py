@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from flow_defs.problems import DefinitionError, UsageError
 from flow_defs.spec import runtime_rules
 from flow_defs.spec.document import Document, Key, parse_document
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import DefinitionError, UsageError
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Runtime
 from flow_defs.spec.validation import validate

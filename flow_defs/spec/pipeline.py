@@ -7,11 +7,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from flow_defs.problems import suggest
 from flow_defs.spec.complete import Complete
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.model import Expression, FieldName, FunctionReference, Identifier, Model, repeated
 from flow_defs.spec.options import Access, Options, Retry
-from flow_defs.spec.problems import suggest
 from flow_defs.spec.runtime import Content, OneOrMany, Runtime
 from flow_defs.spec.schedule import Schedule
 from flow_defs.spec.targets import Target

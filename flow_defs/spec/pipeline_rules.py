@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from flow_defs.problems import suggest
 from flow_defs.spec import runtime_rules
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.places import OWN_PLACES, resolved
-from flow_defs.spec.problems import suggest
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.settings_rules import Findings
 from flow_defs.spec.systems import FilesSystem, KafkaSystem

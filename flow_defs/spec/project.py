@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from flow_defs.problems import DefinitionError, Problem, UsageError, suggest
 from flow_defs.spec import pipeline_rules, settings_rules
 from flow_defs.spec.document import Document, read_document
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import DefinitionError, Problem, UsageError, suggest
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.validation import validate
 from flow_defs.spec.variables import Secrets, substitute_in_pipeline, substitute_in_settings

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
+from flow_defs.problems import suggest
 from flow_defs.spec.document import Key
 from flow_defs.spec.model import repeated
 from flow_defs.spec.places import OWN_PLACES, resolved
-from flow_defs.spec.problems import suggest
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.systems import FilesSystem, PostgresSystem
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from flow_defs.problems import suggest
 from flow_defs.spec.column_types import ColumnType
 from flow_defs.spec.model import FieldName, Model, repeated
-from flow_defs.spec.problems import suggest
 from flow_defs.spec.runtime import ERRORS_COLUMN, METADATA_TYPES, OneOrMany
 
 ADDED_COLUMNS = {f"_{name}": kind for name, kind in METADATA_TYPES.items()} | {ERRORS_COLUMN: "json"}

@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from flow_defs.problems import Problem, suggest
 from flow_defs.spec.document import Document, Key
-from flow_defs.spec.problems import Problem, suggest
 
 M = TypeVar("M", bound=BaseModel)
 

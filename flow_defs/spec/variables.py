@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
+from flow_defs.problems import Problem
 from flow_defs.spec.document import Document, Key
 from flow_defs.spec.model import NullText
-from flow_defs.spec.problems import Problem
 
 _LITERAL = "$${"
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")

@@ -4,7 +4,7 @@ import logging
 from types import ModuleType
 from typing import Any
 
-from flow_defs.spec.problems import FlowError, not_installed
+from flow_defs.problems import FlowError, not_installed
 from flow_defs.spec.systems import KafkaSystem
 from flow_defs.spec.variables import Secrets
 

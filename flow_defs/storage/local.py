@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store, UnreadableError
 from flow_defs.storage.writers import Writers
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from flow_defs.spec.problems import FlowError, OutageError
+from flow_defs.problems import FlowError, OutageError
 from flow_defs.storage.store import Entry, Store
 
 

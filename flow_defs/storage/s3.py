@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
 
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 from flow_defs.spec.systems import S3Options
-from flow_defs.storage.s3_client import Access, access_to, client_for
+from flow_defs.storage.s3_client import S3Credentials, access_to, client_for
 from flow_defs.storage.store import ChangedError, Entry, Store, UnreadableError
 
 _MOST_KEYS_PER_DELETE = 1000
@@ -38,7 +38,7 @@ class S3Store(Store):
     def client(self) -> Any:
         return client_for(self.options, os.getpid())
 
-    def access(self) -> Access:
+    def access(self) -> S3Credentials:
         with self._outages("sign in to", ""):
             return access_to(self._bucket, self.options)
 

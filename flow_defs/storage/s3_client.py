@@ -19,7 +19,7 @@ _AWS_ENDPOINT = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
 
 
 @dataclass(frozen=True)
-class Access:
+class S3Credentials:
     region: str
     # None for AWS's ordinary one.
     endpoint_url: str | None
@@ -71,7 +71,7 @@ def _with_md5(request: Any, **event: Any) -> None:
     request.headers["Content-MD5"] = base64.b64encode(digest.digest()).decode()
 
 
-def access_to(bucket: str, options: S3Options) -> Access:
+def access_to(bucket: str, options: S3Options) -> S3Credentials:
     """With the keys as they are now: those of a role expire."""
     session, client = _session(os.getpid()), client_for(options, os.getpid())
     if (credentials := session.get_credentials()) is None:
@@ -79,7 +79,7 @@ def access_to(bucket: str, options: S3Options) -> Access:
     keys = credentials.get_frozen_credentials()
     is_aws = _AWS_ENDPOINT.fullmatch(client.meta.endpoint_url) is not None
     region = (_region_of(client, bucket) if is_aws else None) or client.meta.region_name
-    return Access(
+    return S3Credentials(
         region=region if region not in (None, "aws-global") else "us-east-1",
         endpoint_url=None if is_aws else client.meta.endpoint_url,
         ca_bundle=session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE"),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 
 
 def new_scratch(parent: Path) -> Path:

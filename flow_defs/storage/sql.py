@@ -49,8 +49,10 @@ class _ArrowStream:
 class Sql:
     """One connection, for one thread."""
 
-    def __init__(self, scratch: Path | None = None, *, threads: int | None = None, roomy: bool = False) -> None:
-        """`roomy` is for a user's own query, parts of which may not be able to spill."""
+    def __init__(
+        self, scratch: Path | None = None, *, threads: int | None = None, for_user_query: bool = False
+    ) -> None:
+        """`for_user_query` is for a user's own query, parts of which may not be able to spill."""
         config: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         config["temp_directory"] = str(scratch / f"spill-{uuid.uuid4().hex}") if scratch else ""
         self.connection = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
@@ -58,7 +60,7 @@ class Sql:
         if scratch:
             # Each thread needs room of its own to spill.
             cores = self.value("SELECT current_setting('threads')")
-            self.run(f"SET memory_limit = '{max(2000 if roomy else 600, 200 * cores)}MB'")
+            self.run(f"SET memory_limit = '{max(2000 if for_user_query else 600, 200 * cores)}MB'")
         self._stores: dict[str, Store] = {}
         self._mounted: MountedStores | None = None
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from flow_defs.spec.problems import FlowError, OutageError
+from flow_defs.problems import FlowError, OutageError
 
 
 class Entry(NamedTuple):

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from flow_defs.problems import FlowError
 from flow_defs.records.stored import Stored
 from flow_defs.spec.column_types import decimal_digits, kind_of
-from flow_defs.spec.problems import FlowError
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.sql import Sql
 from flow_defs.targets.change import Change, Marker, Match
-from flow_defs.targets.frozen import Frozen
+from flow_defs.targets.snapshot import Snapshot
 
 _INT_DIGITS = 19
 
@@ -31,7 +31,7 @@ class Refusals(Stored):
     empty_texts: tuple[str, ...] = ()
 
 
-class Layout(Stored):
+class TableDefinition(Stored):
     columns: dict[str, str]
     key: tuple[str, ...] = ()
     partition_columns: tuple[str, ...] = ()
@@ -86,11 +86,11 @@ class Table(ABC):
         return None
 
     @abstractmethod
-    def ensure(self, layout: Layout, *, emptied: bool) -> TableState:
+    def ensure(self, layout: TableDefinition, *, emptied: bool) -> TableState:
         """Makes the table, or adds and widens its columns, in a commit of its own. `emptied`: the rows are to go."""
 
     @abstractmethod
-    def freeze(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Frozen | None:
+    def snapshot(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Snapshot | None:
         """The rows as they are now, or at least those `matching`.
 
         A table that is not made of immutable files is copied: to that `folder` of the staging store if other
@@ -105,7 +105,7 @@ class Table(ABC):
         return self.row_count()
 
     @abstractmethod
-    def rehearse(self, changes: Sequence[Change], marker: Marker) -> None:
+    def prepare(self, changes: Sequence[Change], marker: Marker) -> None:
         """Raises CannotCommitError now for whatever would stop the commit."""
 
     @abstractmethod
@@ -119,12 +119,12 @@ class Table(ABC):
     def compact(self) -> int:
         """Changes no row. Gives the number of files that were merged."""
 
-    def vacuum(self, keep: Sequence[Frozen], retention_hours: float) -> int:
+    def vacuum(self, keep: Sequence[Snapshot], retention_hours: float) -> int:
         """Removes replaced files, but not those of the snapshots in `keep`. Gives their number."""
         return 0
 
 
-def lossy_differences(state: TableState, layout: Layout) -> list[str]:
+def lossy_differences(state: TableState, layout: TableDefinition) -> list[str]:
     """Why the stored table cannot simply become this layout."""
     reasons = []
     for name, stored in state.columns.items():

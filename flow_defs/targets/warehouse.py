@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from flow_defs.problems import FlowError
 from flow_defs.records.dtypes import duckdb_type
-from flow_defs.spec.problems import FlowError
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.systems import PostgresSystem
 from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.storage.store import Store
-from flow_defs.targets.frozen import DataFile, Frozen, empty, scan
-from flow_defs.targets.table import Layout, Table, holds
+from flow_defs.targets.snapshot import DataFile, Snapshot, empty, scan
+from flow_defs.targets.table import Table, TableDefinition, holds
 
 if TYPE_CHECKING:
     from flow_defs.targets.postgres.session import Session
@@ -26,7 +26,7 @@ class Warehouse:
         self._sessions: dict[str, Session] = {}
 
     def close(self) -> None:
-        """Also rolls back what was rehearsed but not committed."""
+        """Also rolls back what was prepared but not committed."""
         for session in self._sessions.values():
             session.close()
 
@@ -48,7 +48,7 @@ class Warehouse:
             self._sessions[system_name] = Session(system_name, system, self._stores["staging"])
         return PostgresTarget(name, self._sessions[system_name], self._scratch)
 
-    def layout(self, name: str, added: Mapping[str, str], partition_columns: tuple[str, ...] = ()) -> Layout:
+    def layout(self, name: str, added: Mapping[str, str], partition_columns: tuple[str, ...] = ()) -> TableDefinition:
         target = self._settings.targets[name]
         references = {
             column: entity
@@ -56,26 +56,28 @@ class Warehouse:
             if self._settings.targets[entity].system == target.system
         }
         columns = {**target.columns, **added}
-        return Layout(columns=columns, key=target.key, partition_columns=partition_columns, references=references)
+        return TableDefinition(
+            columns=columns, key=target.key, partition_columns=partition_columns, references=references
+        )
 
-    def scan(self, sql: Sql, frozen: Frozen | None, columns: Mapping[str, str]) -> str:
+    def scan(self, sql: Sql, snapshot: Snapshot | None, columns: Mapping[str, str]) -> str:
         """A query for those columns with FILE and ROW; no rows if there is no table."""
-        return scan(sql, self._stores[frozen.store], frozen, columns) if frozen else empty(columns)
+        return scan(sql, self._stores[snapshot.store], snapshot, columns) if snapshot else empty(columns)
 
-    def has(self, frozen: Frozen, file: DataFile) -> bool:
-        return self._stores[frozen.store].entry(frozen.folder + file.path) is not None
+    def has(self, snapshot: Snapshot, file: DataFile) -> bool:
+        return self._stores[snapshot.store].entry(snapshot.folder + file.path) is not None
 
-    def visible_columns(self, name: str, frozen: Frozen | None) -> dict[str, str]:
+    def visible_columns(self, name: str, snapshot: Snapshot | None) -> dict[str, str]:
         """Declared and stored columns. A stored type stands unless the declared one holds all its values."""
-        stored = frozen.columns if frozen else {}
+        stored = snapshot.columns if snapshot else {}
         columns = {**self._settings.targets[name].columns}
         for column, kind in stored.items():
             if not holds(columns.setdefault(column, kind), kind):
                 columns[column] = kind
         return columns
 
-    def query(self, sql: Sql, name: str, frozen: Frozen | None) -> str:
+    def query(self, sql: Sql, name: str, snapshot: Snapshot | None) -> str:
         """A query for the target as users see it."""
-        columns = self.visible_columns(name, frozen)
+        columns = self.visible_columns(name, snapshot)
         values = ", ".join(f"{quote(c)}::{duckdb_type(kind)} AS {quote(c)}" for c, kind in columns.items())
-        return f"SELECT {values} FROM ({self.scan(sql, frozen, columns)})"
+        return f"SELECT {values} FROM ({self.scan(sql, snapshot, columns)})"

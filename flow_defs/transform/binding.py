@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from flow_defs.problems import UsageError, suggest
 from flow_defs.records.dtypes import duckdb_type
 from flow_defs.spec.document import Key
 from flow_defs.spec.pipeline import Output, Pipeline, Step
-from flow_defs.spec.problems import UsageError, suggest
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import ERRORS_COLUMN, Runtime
 from flow_defs.spec.settings import Settings

@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Collection, Mapping
 
+from flow_defs.problems import UsageError, some
 from flow_defs.spec.pipeline import Output, Pipeline
-from flow_defs.spec.problems import UsageError, some
 from flow_defs.spec.targets import ADDED_COLUMNS, Target
 from flow_defs.transform.syntax import find_field
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from flow_defs.spec.problems import UsageError
+from flow_defs.problems import UsageError
 from flow_defs.spec.variables import env_values
 from flow_defs.storage.sql import Sql, quote
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flow_defs.records.batch import LINE, PART
+from flow_defs.problems import UsageError
+from flow_defs.records.batch import LINE, SPLIT
 from flow_defs.records.rejects import ABSENT, DERIVED, TIME
 from flow_defs.spec.model import repeated
-from flow_defs.spec.problems import UsageError
 from flow_defs.spec.runtime import ERRORS_COLUMN
-from flow_defs.transform.work import BAD, Work, marked
+from flow_defs.transform.record_batch import BAD, RecordBatch, marked
 
 ORIGIN = "__origin"
 # For each new field of a step's result, the fields that it may come from.
@@ -24,7 +24,7 @@ def check_names(columns: list[str]) -> None:
         raise UsageError(f"the result's column '{hidden[0]}' starts with two underscores, which are reserved")
 
 
-def reattach(work: Work, result: pl.DataFrame, made_from: MadeFrom) -> None:
+def reattach(work: RecordBatch, result: pl.DataFrame, made_from: MadeFrom) -> None:
     """Puts a step's rows in the place of those it was given. ORIGIN is each one's row among those."""
     given = work.rows
     carried = [c for c in given.columns if c.startswith("__") or (c == ERRORS_COLUMN and c not in result.columns)]
@@ -72,7 +72,7 @@ def untraced(result: pl.DataFrame, given: Given, made_from: MadeFrom, first_numb
     place = given.last.row(0, named=True)
     unknown = [name for name in result.columns if given.absent & {name, *made_from.get(name, ())}]
     added = [
-        pl.lit(place[PART], dtype=pl.Int32).alias(PART),
+        pl.lit(place[SPLIT], dtype=pl.Int32).alias(SPLIT),
         pl.lit(place[LINE], dtype=pl.Int64).alias(LINE),
         (pl.int_range(pl.len(), dtype=pl.Int64) + place[DERIVED] + first_number).alias(DERIVED),
         *(pl.col(name).is_null().alias(ABSENT + name) for name in unknown),
@@ -84,7 +84,7 @@ def untraced(result: pl.DataFrame, given: Given, made_from: MadeFrom, first_numb
     return result.with_columns(added)
 
 
-def count_growth(work: Work, growth: int) -> None:
+def count_growth(work: RecordBatch, growth: int) -> None:
     work.counts["added" if growth > 0 else "filtered"] += abs(growth)
 
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from flow_defs.problems import UsageError
 from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
 from flow_defs.records.dtypes import polars_type
 from flow_defs.records.rejects import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.spec.pipeline import Output, Pipeline
-from flow_defs.spec.problems import UsageError
 from flow_defs.spec.targets import Target
 from flow_defs.targets.table import Refusals
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions
 from flow_defs.transform.expressions import Evaluator
+from flow_defs.transform.record_batch import RecordBatch, marked
 from flow_defs.transform.steps import bad_fields, condition, inherited_marks, with_undecided
-from flow_defs.transform.work import Work, marked
 
 # The row of `Work.rows` that an output row comes from.
 _SOURCE = "__source"
@@ -34,7 +34,7 @@ class Outputs:
     # Of the targets whose tables exist.
     refusals: Mapping[str, Refusals]
 
-    def rows(self, work: Work, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
+    def rows(self, work: RecordBatch, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
         """Each target's rows, with IDENTITY and ITEM. Afterwards `work.rows` holds the records that reached one."""
         work.rows = work.rows.with_row_index(_SOURCE)
         source = work.rows
@@ -59,7 +59,7 @@ class Outputs:
         work.rows = work.rows.drop(_SOURCE)
         return {name: rows.drop(_SOURCE).with_row_index(ITEM) for name, rows in results.items()}
 
-    def _count(self, work: Work, results: Mapping[str, pl.DataFrame]) -> None:
+    def _count(self, work: RecordBatch, results: Mapping[str, pl.DataFrame]) -> None:
         if any(output.filter or output.explode for output in self.pipeline.outputs):
             for name, rows in results.items():
                 work.counts[f"filtered:{name}"] += work.records_in(work.rows) - work.records_in(
@@ -71,7 +71,7 @@ class Outputs:
             work.counts[f"rows:{name}"] += rows.height
 
     def _one(
-        self, output: Output, work: Work, rows: pl.DataFrame, evaluator: Evaluator
+        self, output: Output, work: RecordBatch, rows: pl.DataFrame, evaluator: Evaluator
     ) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
         """The output's rows, and the faults that set a record aside, by _SOURCE."""
         target = self.targets[output.target]

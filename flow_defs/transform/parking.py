@@ -6,30 +6,30 @@ from pathlib import Path
 
 import polars as pl
 
-from flow_defs.records.batch import PART
+from flow_defs.records.batch import SPLIT
 from flow_defs.storage.blobs import write_frame
 from flow_defs.storage.local import LocalStore
-from flow_defs.transform.work import INDEX, Work
+from flow_defs.transform.record_batch import INDEX, RecordBatch
 
 
 @dataclass(frozen=True)
 class Parked:
     # The chunk without its rows.
-    work: Work
+    work: RecordBatch
     file: Path
-    first_part: int
+    first_split: int
 
     @staticmethod
-    def of(work: Work, scratch: Path) -> "Parked":
+    def of(work: RecordBatch, scratch: Path) -> "Parked":
         rows = work.rows.with_columns(work.as_read(work.rows)).drop(INDEX, strict=False)
         file = scratch / write_frame(LocalStore(scratch), "parked-", rows).path
-        return Parked(with_rows(work, rows.clear()), file, rows[PART][0])
+        return Parked(with_rows(work, rows.clear()), file, rows[SPLIT][0])
 
     def rows(self) -> pl.DataFrame:
         return pl.read_parquet(self.file, glob=False)
 
 
-def with_rows(work: Work, rows: pl.DataFrame) -> Work:
+def with_rows(work: RecordBatch, rows: pl.DataFrame) -> RecordBatch:
     """A new chunk at the same step, with an account of its own."""
     return replace(
         work, rows=rows, originals=None, counts=Counter(), rejects=[], tallies={}, json_types=dict(work.json_types)

@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from flow_defs.records.batch import PART, faults_where
+from flow_defs.problems import FlowError, OutageError
+from flow_defs.records.batch import SPLIT, faults_where
 from flow_defs.records.rejects import DERIVED
-from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.transform.expressions import with_detail
 from flow_defs.transform.lineage import (
@@ -20,17 +20,17 @@ from flow_defs.transform.lineage import (
     refuse_replay,
     untraced,
 )
-from flow_defs.transform.work import Work, mask
+from flow_defs.transform.record_batch import RecordBatch, mask
 from flow_defs.usercode.runner import StepRaised, UserCode
 
 
 class StepFailure(FlowError):
     """A step failed on more than single records."""
 
-    def __init__(self, message: str, detail: str = "", parts: Sequence[int] = ()) -> None:
+    def __init__(self, message: str, detail: str = "", splits: Sequence[int] = ()) -> None:
         super().__init__(message, detail)
-        # The parts to blame; none if it is the load as a whole.
-        self.parts = list(parts)
+        # The splits to blame; none if it is the load as a whole.
+        self.splits = list(splits)
 
 
 class PythonStep:
@@ -40,7 +40,7 @@ class PythonStep:
         self._lookups = lookups
         self._stage = stage
 
-    def apply(self, work: Work, *, find_bad_records: bool, is_replay: bool = False) -> None:
+    def apply(self, work: RecordBatch, *, find_bad_records: bool, is_replay: bool = False) -> None:
         if work.rows.is_empty():
             return
         work.rows = work.rows.with_row_index(ORIGIN)
@@ -73,7 +73,7 @@ class PythonStep:
             work.rows = work.rows.with_columns(pl.col(ERRORS_COLUMN).cast(pl.String))
         work.json_types = {n: kind for n, kind in work.json_types.items() if work.rows.schema.get(n) == pl.String}
 
-    def _call(self, work: Work, rows: pl.DataFrame) -> pl.DataFrame:
+    def _call(self, work: RecordBatch, rows: pl.DataFrame) -> pl.DataFrame:
         try:
             answer = self._code.call(self._reference, rows.select(work.fields).to_arrow(), self._lookups)
         except StepRaised as error:
@@ -83,9 +83,9 @@ class PythonStep:
                 ) from None
             # The search for bad records makes a call with none, and that says nothing of any file.
             if error.bad_file and rows.height:
-                # A row that an earlier step made may come from any part.
-                parts = [] if (rows[DERIVED] > 0).any() else rows[PART].unique().to_list()
-                raise StepFailure(error.detail, parts=parts) from None
+                # A row that an earlier step made may come from any split.
+                splits = [] if (rows[DERIVED] > 0).any() else rows[SPLIT].unique().to_list()
+                raise StepFailure(error.detail, splits=splits) from None
             raise
         check_names(answer.table.column_names)
         result = pl.DataFrame(answer.table).with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
@@ -94,7 +94,7 @@ class PythonStep:
         origins = pl.Series(answer.origins if result.height else [], dtype=pl.UInt32)
         return result.with_columns(rows[ORIGIN].gather(origins))
 
-    def _search(self, work: Work, first: StepRaised) -> list[pl.DataFrame]:
+    def _search(self, work: RecordBatch, first: StepRaised) -> list[pl.DataFrame]:
         """Halves the chunk until each record that raises stands alone, and sets those aside."""
         try:
             self._call(work, work.rows.clear())
@@ -124,7 +124,7 @@ class PythonStep:
             work.reject(faults_where(bad, None, "step_raised", pl.Series(list(messages.values()))), self._stage)
         return results
 
-    def _never_succeeds(self, work: Work) -> bool:
+    def _never_succeeds(self, work: RecordBatch) -> bool:
         """Some sound functions raise on an empty frame, so a spread of single records is tried as well."""
         for row in work.rows.gather_every(max(1, work.rows.height // 20)).iter_slices(1):
             try:

@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from flow_defs.spec.problems import UsageError
+from flow_defs.problems import UsageError
 from flow_defs.storage.sql import Sql, literal, quote, quoted
 from flow_defs.transform.expressions import BIND_ERRORS, RECORD_ERRORS, protect_json, with_json
 from flow_defs.transform.lineage import (
@@ -25,8 +25,8 @@ from flow_defs.transform.lineage import (
 )
 from flow_defs.transform.parking import Parked, with_rows
 from flow_defs.transform.python_step import StepFailure
+from flow_defs.transform.record_batch import RecordBatch
 from flow_defs.transform.syntax import carried, explain, find_field, nodes, parse_query
-from flow_defs.transform.work import Work
 
 
 def bind_query(sql: Sql, query: str, fields: list[str]) -> dict[str, str]:
@@ -46,7 +46,7 @@ class SqlStep:
         self._query = query
         self._stage = stage
 
-    def apply(self, parked: Sequence[Parked], *, is_replay: bool) -> Iterator[Work]:
+    def apply(self, parked: Sequence[Parked], *, is_replay: bool) -> Iterator[RecordBatch]:
         sql = self._sql
         json_types = {name: kind for chunk in parked for name, kind in chunk.work.json_types.items()}
         fields = self._fill_input(parked, json_types)
@@ -54,7 +54,7 @@ class SqlStep:
         values = ", ".join(f"{quote(name)}::{kind} AS {quote(name)}" for name, kind in types.items())
         made_from = self._made_from(fields)
 
-        def chunk_of(work: Work, rows: pl.DataFrame) -> Work:
+        def chunk_of(work: RecordBatch, rows: pl.DataFrame) -> RecordBatch:
             return replace(with_rows(work, rows), json_types={n: kind for n, kind in types.items() if "JSON" in kind})
 
         tracing = None if any(name.lower() == "rowid" for name in fields) else self._with_origins(list(types))

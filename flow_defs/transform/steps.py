@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import polars as pl
 
+from flow_defs.problems import UsageError, suggest
 from flow_defs.records.batch import NO_FAULTS, faults_where
 from flow_defs.records.rejects import ABSENT
-from flow_defs.spec.problems import UsageError, suggest
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.expressions import Evaluator, Value
+from flow_defs.transform.record_batch import BAD, RecordBatch, marked, mask
 from flow_defs.transform.syntax import find_field
-from flow_defs.transform.work import BAD, Work, marked, mask
 
 
 def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr]:
@@ -23,7 +23,7 @@ def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr
     ]
 
 
-def apply_map(work: Work, expressions: Mapping[str, str], evaluator: Evaluator, stage: str) -> None:
+def apply_map(work: RecordBatch, expressions: Mapping[str, str], evaluator: Evaluator, stage: str) -> None:
     """As in SQL, an expression sees the fields from before the step, and the new ones above it."""
     before = work.rows
     visible, visible_json = work.rows, dict(work.json_types)
@@ -74,7 +74,7 @@ def bad_fields(value: Value, rows: pl.DataFrame) -> list[tuple[str, pl.Series]]:
     return [(name, rows[BAD + name].fill_null(False)) for name in value.fields if BAD + name in rows.columns]
 
 
-def apply_filter(work: Work, text: str, evaluator: Evaluator, stage: str) -> None:
+def apply_filter(work: RecordBatch, text: str, evaluator: Evaluator, stage: str) -> None:
     value = condition(evaluator, text, work.rows, work.json_types)
     work.rows = work.rows.with_columns(value.series.alias("__passes"))
     # Even in inline mode: nobody can say whether this record belongs in the target.
@@ -82,7 +82,7 @@ def apply_filter(work: Work, text: str, evaluator: Evaluator, stage: str) -> Non
     work.keep(work.rows.filter("__passes").drop("__passes"))
 
 
-def apply_on_error(work: Work, fallbacks: Mapping[str, str], evaluator: Evaluator) -> None:
+def apply_on_error(work: RecordBatch, fallbacks: Mapping[str, str], evaluator: Evaluator) -> None:
     """`_errors` keeps its entry, so a mended value can always be told from one that was read."""
     for written, text in fallbacks.items():
         name = find_field(written, work.fields)

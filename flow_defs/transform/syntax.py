@@ -8,7 +8,7 @@ from typing import Any
 
 import duckdb
 
-from flow_defs.spec.problems import UsageError, suggest
+from flow_defs.problems import UsageError, suggest
 from flow_defs.storage.sql import Sql, literal
 from flow_defs.transform.functions import define_functions
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from flow_defs.records.batch import PART, StatedSum, TextBatch
+from flow_defs.problems import plural
+from flow_defs.records.batch import SPLIT, StatedSum, TextBatch
 from flow_defs.records.stored import Stored
 from flow_defs.spec.column_types import decimal_digits, kind_of
 from flow_defs.spec.fields import SchemaField
-from flow_defs.spec.problems import plural
 from flow_defs.spec.runtime import Content
 from flow_defs.transform.conversion.columns import Reading, read_columns
 from flow_defs.transform.conversion.convert import Converted, columns_of
@@ -64,7 +64,7 @@ class Tally(Stored):
         return None
 
     def mismatch(self, stated: StatedSum, field: SchemaField) -> str | None:
-        batch = TextBatch(pl.DataFrame({stated.field: [stated.text]}), pl.DataFrame({PART: [0]}), lambda rows: rows)
+        batch = TextBatch(pl.DataFrame({stated.field: [stated.text]}), pl.DataFrame({SPLIT: [0]}), lambda rows: rows)
         # A control line is written by a program, so 1.250 there is no more than it seems, whatever the separator.
         [reading] = _exact(batch, {stated.field: field}, Content())
         if reading.faults:
@@ -79,22 +79,22 @@ class Tally(Stored):
 
 
 def added_up(tallies: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
-    """Each is by the part's index."""
+    """Each is by the split's index."""
     totals: dict[int, Tally] = defaultdict(Tally)
     for some in tallies:
-        for part, tally in some.items():
-            totals[part].add(tally)
+        for split, tally in some.items():
+            totals[split].add(tally)
     return dict(totals)
 
 
 def faults_of(
     tallies: Mapping[int, Tally], stated: Mapping[int, Collection[StatedSum]], fields: Mapping[str, SchemaField]
 ) -> dict[int, str]:
-    faults = {part: fault for part, tally in tallies.items() if (fault := tally.fault or tally.clash(fields))}
-    for part, sums in stated.items():
+    faults = {split: fault for split, tally in tallies.items() if (fault := tally.fault or tally.clash(fields))}
+    for split, sums in stated.items():
         for total in sums:
-            if part not in faults and (mismatch := tallies.get(part, Tally()).mismatch(total, fields[total.field])):
-                faults[part] = mismatch
+            if split not in faults and (mismatch := tallies.get(split, Tally()).mismatch(total, fields[total.field])):
+                faults[split] = mismatch
     return faults
 
 
@@ -102,8 +102,8 @@ def tally(
     batch: TextBatch, converted: Converted, summed: Mapping[str, SchemaField], content: Content
 ) -> dict[int, Tally]:
     tallies: dict[int, Tally] = defaultdict(Tally)
-    for part, fault in batch.file_faults.items():
-        tallies[part].fault = fault
+    for split, fault in batch.file_faults.items():
+        tallies[split].fault = fault
     for (field, convention), shown in converted.conventions.items():
         firsts = {convention: _first_rows(batch, shown)}
         if convention == "." and shown.any():
@@ -112,25 +112,25 @@ def tally(
                 firsts["."] if batch.semicolons else _first_sure_points(batch, field, shown, firsts["."])
             )
         for name, rows in firsts.items():
-            for part, line in batch.places[rows].iter_rows():
-                tallies[part].conventions.setdefault(field, {})[name] = line
+            for split, line in batch.places[rows].iter_rows():
+                tallies[split].conventions.setdefault(field, {})[name] = line
     for field, reading in zip(summed, _exact(batch, summed, content) if summed else (), strict=True):
-        units = batch.places.select(PART, reading.values.to_physical().alias("units"))
-        for part, total in units.group_by(PART).sum().iter_rows():
-            tallies[part].sums[field] = total
-        unread = pl.concat([batch.damaged[PART], *(batch.places[PART].gather(bad["row"]) for bad in reading.faults)])
-        for part, count in unread.value_counts().iter_rows():
-            tallies[part].unreadable[field] = count
+        units = batch.places.select(SPLIT, reading.values.to_physical().alias("units"))
+        for split, total in units.group_by(SPLIT).sum().iter_rows():
+            tallies[split].sums[field] = total
+        unread = pl.concat([batch.damaged[SPLIT], *(batch.places[SPLIT].gather(bad["row"]) for bad in reading.faults)])
+        for split, count in unread.value_counts().iter_rows():
+            tallies[split].unreadable[field] = count
     return dict(tallies)
 
 
 def _first_rows(batch: TextBatch, shown: pl.Series) -> list[int]:
-    """Of each part."""
+    """Of each split."""
     if not shown.any():
         return []
-    if batch.is_of_one_part:
+    if batch.is_of_one_split:
         return [shown.arg_max() or 0]
-    return batch.places.with_row_index().filter(shown).unique(PART, keep="first")["index"].to_list()
+    return batch.places.with_row_index().filter(shown).unique(SPLIT, keep="first")["index"].to_list()
 
 
 def _first_sure_points(batch: TextBatch, field: str, dots: pl.Series, firsts: list[int]) -> list[int]:

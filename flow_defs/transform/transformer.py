@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import polars as pl
 
-from flow_defs.records.arrival import Arrival
+from flow_defs.problems import UsageError
+from flow_defs.records.raw_batch import RawBatch
 from flow_defs.records.rejects import DERIVED
-from flow_defs.records.stored import Part
+from flow_defs.records.stored import Split
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import UsageError
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Runtime
 from flow_defs.storage.sql import Sql, quote
@@ -25,9 +25,9 @@ from flow_defs.transform.lineage import joined
 from flow_defs.transform.outputs import Outputs
 from flow_defs.transform.parking import Parked, with_rows
 from flow_defs.transform.python_step import PythonStep
+from flow_defs.transform.record_batch import RecordBatch
 from flow_defs.transform.sql_step import SqlStep
 from flow_defs.transform.steps import apply_filter, apply_map, apply_on_error
-from flow_defs.transform.work import Work
 from flow_defs.usercode.runner import UserCode
 
 # A query for a lookup's rows, on a given connection.
@@ -39,9 +39,9 @@ def digest_of_steps(pipeline: Pipeline, count: int) -> str:
     return hashlib.sha256(steps.encode()).hexdigest()[:16]
 
 
-def mixes_parts(pipeline: Pipeline, runtime: Runtime, parts: int) -> bool:
-    """Whether one call of a step may get the records of several parts."""
-    return parts > 1 and not runtime.reprocess.replay and any(step.sees_whole_load for step in pipeline.steps)
+def mixes_splits(pipeline: Pipeline, runtime: Runtime, splits: int) -> bool:
+    """Whether one call of a step may get the records of several splits."""
+    return splits > 1 and not runtime.reprocess.replay and any(step.sees_whole_load for step in pipeline.steps)
 
 
 class Transformer:
@@ -52,7 +52,7 @@ class Transformer:
         project: Project,
         pipeline: Pipeline,
         runtime: Runtime,
-        parts: Sequence[Part],
+        splits: Sequence[Split],
         *,
         run_id: str,
         started_at: float,
@@ -62,12 +62,12 @@ class Transformer:
         scratch: Path,
         before_step: Callable[[], None],
     ) -> None:
-        self.intake = Intake(pipeline, project.settings, runtime, parts, run_id, started_at)
+        self.intake = Intake(pipeline, project.settings, runtime, splits, run_id, started_at)
         self._outputs = Outputs(pipeline, project.settings.targets, self.intake.fields, runtime.added_columns, refusals)
         self._pipeline = pipeline
         self._runtime = runtime
         self._file = project.file(pipeline.name).document.file
-        self._mixes_parts = mixes_parts(pipeline, runtime, len(parts))
+        self._mixes_splits = mixes_splits(pipeline, runtime, len(splits))
         self._code = code
         self._lookup = lookup
         self._scratch = scratch
@@ -83,15 +83,15 @@ class Transformer:
         for evaluator in self._evaluators.values():
             evaluator.close()
 
-    def begin(self, arrival: Arrival) -> Work:
-        if arrival.resume and arrival.resume.steps_before != digest_of_steps(self._pipeline, arrival.resume.step):
+    def begin(self, raw: RawBatch) -> RecordBatch:
+        if raw.resume and raw.resume.steps_before != digest_of_steps(self._pipeline, raw.resume.step):
             raise UsageError(
-                f"Some of these records were kept as they stood after step {arrival.resume.step}, and the steps up to "
+                f"Some of these records were kept as they stood after step {raw.resume.step}, and the steps up to "
                 "there have changed since. Put them back as they were, replay, and change them again."
             )
-        return self.intake.begin(arrival, lambda count: digest_of_steps(self._pipeline, count))
+        return self.intake.begin(raw, lambda count: digest_of_steps(self._pipeline, count))
 
-    def advance(self, work: Work, until: int | None = None) -> bool:
+    def advance(self, work: RecordBatch, until: int | None = None) -> bool:
         """Applies steps up to the next that needs the whole load. True if there is none, or no row is left."""
         steps = self._pipeline.steps
         while work.step < (len(steps) if until is None else until) and not work.rows.is_empty():
@@ -110,37 +110,37 @@ class Transformer:
             work.step += 1
         return True
 
-    def finish(self, work: Work) -> dict[str, pl.DataFrame]:
+    def finish(self, work: RecordBatch) -> dict[str, pl.DataFrame]:
         if work.rows.is_empty():
             return {}
         self._before_step()
         lost = "_source_file" in self._runtime.metadata.types and "_source_file" not in work.rows.columns
-        if lost and self._mixes_parts and (work.rows[DERIVED] > 0).any():
+        if lost and self._mixes_splits and (work.rows[DERIVED] > 0).any():
             raise UsageError(f"{self._file}: a step mixes the rows of several files and drops _source_file; keep it.")
-        work.rows = self.intake.with_metadata(work.rows, several_parts_mixed=self._mixes_parts)
+        work.rows = self.intake.with_metadata(work.rows, several_splits_mixed=self._mixes_splits)
         try:
             return self._outputs.rows(work, self._evaluator())
         except UsageError as error:
             raise UsageError(f"{self._file}: {error}") from None
 
-    def park(self, work: Work) -> Parked:
+    def park(self, work: RecordBatch) -> Parked:
         return Parked.of(work, self._scratch)
 
-    def apply_to_whole_load(self, parked: Sequence[Parked]) -> Iterator[Work]:
+    def apply_to_whole_load(self, parked: Sequence[Parked]) -> Iterator[RecordBatch]:
         """The step that these chunks wait at. Each result still has the later steps before it."""
         number = parked[0].work.step
         # The parts of a replay come from different loads, and each has to keep its own place in the order.
-        by_part = groupby(parked, key=lambda chunk: chunk.first_part if self._runtime.reprocess.replay else 0)
+        by_split = groupby(parked, key=lambda chunk: chunk.first_split if self._runtime.reprocess.replay else 0)
         with self._applying(number) as stage:
-            for _, chunks in by_part:
+            for _, chunks in by_split:
                 for work in self._whole_load_step(list(chunks), number, stage):
-                    work.step, work.rows = number + 1, self.intake.with_parts(work.rows)
+                    work.step, work.rows = number + 1, self.intake.with_splits(work.rows)
                     yield work
 
-    def _whole_load_step(self, parked: list[Parked], number: int, stage: str) -> Iterator[Work]:
+    def _whole_load_step(self, parked: list[Parked], number: int, stage: str) -> Iterator[RecordBatch]:
         step, is_replay = self._pipeline.steps[number], self._runtime.reprocess.replay
         if step.sql:
-            with Sql(self._scratch, roomy=True) as sql:
+            with Sql(self._scratch, for_user_query=True) as sql:
                 for name in step.lookups:
                     sql.run(f"CREATE TEMP VIEW {quote(name)} AS {self._lookup(sql, name)}")
                 yield from SqlStep(sql, step.sql, stage).apply(parked, is_replay=is_replay)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from flow_defs.problems import FlowError, OutageError
 from flow_defs.spec.options import normalized_pin
-from flow_defs.spec.problems import FlowError, OutageError
 
 # An index's token can be in a URL's user, path or query.
 _URL = re.compile(r"(https?://)(?:\S*@)?([^/\s`'\")?]+)[^\s`'\")]*")

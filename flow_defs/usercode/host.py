@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from flow_defs.spec.problems import FlowError
+from flow_defs.problems import FlowError
 from flow_defs.usercode.failures import describe
 from flow_defs.usercode.frames import RECORD, columns_of, in_column, origins_of, refuse_rounded, to_frame, to_table
 from flow_defs.usercode.modules import ProjectModules, import_failure

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from flow_defs.spec.problems import FlowError, OutageError
+from flow_defs.problems import FlowError, OutageError
 from flow_defs.usercode.failures import describe
 
 # Under this name a file called csv.py hides nothing, and relative imports work.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 from flow_defs.usercode.environment import ensure_environment
 from flow_defs.usercode.failures import StepRaised
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 from flow_defs.usercode.wire import pack, unpack
 
 _STDERR = 2

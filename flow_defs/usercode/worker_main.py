@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from flow_defs.spec.problems import FlowError
+from flow_defs.problems import FlowError
 from flow_defs.usercode.failures import StepRaised
 
 

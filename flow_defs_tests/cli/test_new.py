@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 from flow_defs.cli.drafting.draft import add_draft
-from flow_defs.spec.problems import UsageError
+from flow_defs.problems import UsageError
 from flow_defs.spec.project import read_project
 from flow_defs_tests.formats.loading import load
 

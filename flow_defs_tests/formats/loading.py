@@ -11,7 +11,7 @@ import pytest
 import xlwt
 
 from flow_defs.formats.reading import InputFile, ReadOptions, parse_chunks, parse_stored, read_chunks
-from flow_defs.records.batch import LINE, PART, FileFault
+from flow_defs.records.batch import LINE, SPLIT, FileFault
 from flow_defs.spec.complete import Complete
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Runtime
@@ -88,7 +88,7 @@ def refusal(data, schema, name="a.csv", **runtime):
 
 
 def placed(column, values, dtype):
-    places = {PART: pl.Series([0] * len(values), dtype=pl.Int32), LINE: pl.Series(range(len(values)), dtype=pl.Int64)}
+    places = {SPLIT: pl.Series([0] * len(values), dtype=pl.Int32), LINE: pl.Series(range(len(values)), dtype=pl.Int64)}
     return pl.DataFrame({**places, column: pl.Series(values, dtype=dtype)})
 
 

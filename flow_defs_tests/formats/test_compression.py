@@ -9,7 +9,7 @@ import pytest
 
 from flow_defs.formats import limits
 from flow_defs.formats.reading import InputFile, read_chunks
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 from flow_defs_tests.formats.loading import load, options_for, refusal
 
 if sys.version_info >= (3, 14):

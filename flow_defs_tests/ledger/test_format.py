@@ -15,7 +15,7 @@ from sqlalchemy import create_engine
 from flow_defs.ledger import tables
 from flow_defs.ledger.database import _migrate
 from flow_defs.ledger.ledger import Ledger
-from flow_defs.spec.problems import FlowError
+from flow_defs.problems import FlowError
 from flow_defs_tests.ledger.make_sample import define
 
 # Each holds a project's ledger, tables, journal, error store and a decided load that was killed before its commit.

@@ -5,8 +5,8 @@ from unittest.mock import Mock
 import pytest
 
 from flow_defs.load.protocol import Loader
+from flow_defs.problems import OutageError
 from flow_defs.sources.source import Request
-from flow_defs.spec.problems import OutageError
 from flow_defs_tests.load.two_tables import ID, ITEM, assert_whole, deliver, on_delta, run_until_skipped
 from flow_defs_tests.topics import Topics
 

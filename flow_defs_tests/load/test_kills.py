@@ -128,7 +128,7 @@ def test_a_commit_step_that_is_run_again_reports_its_load(box, boundary):
     deliver(box, "append", 1)
     run_id = kill_at(box, "p", boundary)
     with box.services() as services:
-        result = Loader(box.new_run(services, "p", run_id=run_id, hands_over=True)).resume()
+        result = Loader(box.new_run(services, "p", run_id=run_id, spans_processes=True)).resume()
     assert (result.status, result.records_read) == ("succeeded", 3)
     assert (box.column("second", "id"), box.listing("inbox")) == ([1, 1000], [])
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flow_defs.cli.drafting.draft import add_draft
+from flow_defs.problems import UsageError
 from flow_defs.records.batch import FileFault
-from flow_defs.spec.problems import UsageError
 from flow_defs.spec.project import read_project
 from flow_defs_tests.formats.loading import load, saved_as
 from flow_defs_tests.sandbox import Sandbox

@@ -15,7 +15,7 @@ from dagster._core.test_utils import instance_for_test
 from dagster._grpc.types import ExecuteStepArgs
 
 from flow_defs.orchestration import images
-from flow_defs.spec.problems import UsageError
+from flow_defs.problems import UsageError
 
 OWN, USUAL = "example/flow:1.4", "example/usual:1"
 LAUNCHERS = {

@@ -9,7 +9,7 @@ import pytest
 
 from flow_defs.orchestration.executors import runners_under
 from flow_defs.orchestration.sensors import automatic_run
-from flow_defs.spec.problems import UsageError
+from flow_defs.problems import UsageError
 from flow_defs.spec.project import read_project
 from flow_defs_tests.orchestration.deployment import ID
 from flow_defs_tests.servers.processes import free_port

@@ -5,7 +5,7 @@ import pytest
 
 from flow_defs import load_definitions
 from flow_defs.load import protocol
-from flow_defs.spec.problems import FlowError
+from flow_defs.problems import FlowError
 from flow_defs_tests.orchestration.deployment import ID
 
 

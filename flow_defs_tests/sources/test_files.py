@@ -7,8 +7,8 @@ import pytest
 
 from flow_defs.load.progress import Progress
 from flow_defs.load.protocol import Loader
+from flow_defs.problems import DefinitionError
 from flow_defs.sources.files.patterns import Pattern
-from flow_defs.spec.problems import DefinitionError
 from flow_defs.storage.local import LocalStore
 from flow_defs_tests.sandbox import Sandbox
 

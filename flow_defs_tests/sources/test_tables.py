@@ -108,10 +108,10 @@ def test_maintenance_keeps_the_version_that_an_open_load_is_reading(chain, monke
         chain.put("p/2.csv", "id,name\n1,changed\n")
         chain.load("p")
         chain.ask("maintain", "item", "--retention-hours", "0")
-        return Loads.save_unit(*arguments, **options)
+        return Loads.save_task(*arguments, **options)
 
     feed(chain, 1)
-    monkeypatch.setattr(Loads, "save_unit", while_staging)
+    monkeypatch.setattr(Loads, "save_task", while_staging)
     chain.load("q")
     chain.load("q")
     assert chain.rows("log") == [(1, "changed"), (1, "x")]

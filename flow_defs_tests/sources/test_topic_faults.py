@@ -11,8 +11,8 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
+from flow_defs.problems import OutageError
 from flow_defs.sources.topics import fetching, offsets, tombstones
-from flow_defs.spec.problems import OutageError
 from flow_defs_tests.rejects.destinations.receivers import outgoing, send
 from flow_defs_tests.servers.steered_kafka import FIND_COORDINATOR, LIST_OFFSETS, OFFSET_COMMIT, SteeredCluster
 from flow_defs_tests.topics import Topics

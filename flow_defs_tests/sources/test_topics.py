@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
+from flow_defs.problems import OutageError
 from flow_defs.sources.topics.offsets import survey
-from flow_defs.spec.problems import OutageError
 from flow_defs_tests.servers.processes import free_port
 from flow_defs_tests.topics import Topics
 

@@ -1,7 +1,7 @@
 import pytest
 
+from flow_defs.problems import DefinitionError
 from flow_defs.spec.overrides import effective_runtime, parse_assignments
-from flow_defs.spec.problems import DefinitionError
 from flow_defs.spec.project import read_project
 from flow_defs.spec.schedule import Schedule
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from flow_defs.spec.problems import DefinitionError
+from flow_defs.problems import DefinitionError
 
 N = {"id": "int", "n": "int"}
 FORGIVING = "errors.mode=forgiving"

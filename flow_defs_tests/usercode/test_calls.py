@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
-from flow_defs.spec.problems import FlowError
+from flow_defs.problems import FlowError
 from flow_defs.usercode.runner import StepRaised, UserCode
 
 TABLE = pa.table({"n": [1, 2], "name": ["private", "other"]})

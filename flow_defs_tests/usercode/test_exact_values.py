@@ -4,7 +4,7 @@ from decimal import Decimal as D
 import pyarrow as pa
 import pytest
 
-from flow_defs.spec.problems import FlowError
+from flow_defs.problems import FlowError
 from flow_defs.usercode.runner import StepRaised
 
 BIG = 2**53 + 1

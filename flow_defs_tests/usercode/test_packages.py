@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
+from flow_defs.problems import FlowError, OutageError
 from flow_defs.spec.options import Options
-from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.usercode import environment
 from flow_defs.usercode.runner import UserCode
 from flow_defs_tests.servers.processes import free_port

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from flow_defs.problems import FlowError, OutageError
 from flow_defs.records.batch import FileFault
-from flow_defs.spec.problems import FlowError, OutageError
 
 
 @pytest.fixture

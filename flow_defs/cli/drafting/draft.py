@@ -11,13 +11,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from flow_defs.cli.drafting.placing import Place, place_of, samples_of
+from flow_defs.cli.drafting.placing import SourceLocation, place_of, samples_of
 from flow_defs.cli.drafting.schema import DraftSchema, Settings, draft_schema
 from flow_defs.cli.drafting.trial import Line
+from flow_defs.problems import DefinitionError, UsageError
 from flow_defs.spec.document import Document
 from flow_defs.spec.editing import editing, section
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import DefinitionError, UsageError
 from flow_defs.spec.project import PIPELINES_FOLDER, SETTINGS_FILE, Project, read_project
 from flow_defs.spec.runtime import Runtime
 from flow_defs.spec.validation import validate
@@ -27,7 +27,7 @@ _ANY_FILES = {"system": "any", "path": "*", "schema": {"any": "string"}}
 
 
 @dataclass(frozen=True)
-class Draft:
+class PipelineDraft:
     pipeline: str
     file: str
     target: str
@@ -38,7 +38,7 @@ class Draft:
     skipped_lines: list[Line]
 
 
-def add_draft(project: Project, name: str, sample: str, target: str, given: Settings) -> Draft:
+def add_draft(project: Project, name: str, sample: str, target: str, given: Settings) -> PipelineDraft:
     file = f"{PIPELINES_FOLDER}/{name}.yaml"
     runtime = _check_call(project, name, target, file, given)
     place = place_of(sample, project, name)
@@ -48,7 +48,7 @@ def add_draft(project: Project, name: str, sample: str, target: str, given: Sett
     if place.new_url:
         notes.insert(0, f"No system held the sample, so {place.system} was added for its folder: check its `url`.")
     columns = {field: settings["type"] for field, settings in schema.fields.items()}
-    draft = Draft(name, file, target, place.system, samples.pattern, columns, notes, schema.skipped)
+    draft = PipelineDraft(name, file, target, place.system, samples.pattern, columns, notes, schema.skipped)
     _write(project.root, draft, place, _pipeline_text(draft, schema))
     return draft
 
@@ -68,7 +68,7 @@ def _check_call(project: Project, name: str, target: str, file: str, given: Sett
     return pipeline.runtime
 
 
-def _write(root: Path, draft: Draft, place: Place, text: str) -> None:
+def _write(root: Path, draft: PipelineDraft, place: SourceLocation, text: str) -> None:
     settings_file, pipeline_file = root / SETTINGS_FILE, root / draft.file
     before = settings_file.read_bytes()
     pipeline_file.parent.mkdir(exist_ok=True)
@@ -107,7 +107,7 @@ def _inline(value: Any) -> Any:
     return inline
 
 
-def _pipeline_text(draft: Draft, schema: DraftSchema) -> str:
+def _pipeline_text(draft: PipelineDraft, schema: DraftSchema) -> str:
     fields = {
         _scalar(name): _inline(settings["type"] if len(settings) == 1 else settings)
         for name, settings in schema.fields.items()

@@ -11,20 +11,20 @@ from flow_defs.cli.drafting.table_layout import layout_of
 from flow_defs.formats.columns import distinct_names, fold
 from flow_defs.formats.compression import extension, spooled, unpacked
 from flow_defs.formats.limits import check_columns
-from flow_defs.formats.objects.document import Document
+from flow_defs.formats.objects.document import JsonDocument
 from flow_defs.formats.objects.reader import is_one_list
 from flow_defs.formats.objects.syntax import flaw_in, members
 from flow_defs.formats.reading import format_of
 from flow_defs.formats.text import Utf8Lines, decoded
+from flow_defs.problems import some
 from flow_defs.records.batch import FileFault
-from flow_defs.spec.problems import some
 from flow_defs.spec.runtime import Runtime
 
 _RECORDS = 10_000
 _ARROW_TYPES = {"float": "float", "double": "float", "halffloat": "float", "date32": "date", "timestamp": "timestamp"}
 
 
-class Column(NamedTuple):
+class SampledColumn(NamedTuple):
     # As the file has it, and empty if it has none.
     name: str
     # What a field calls it in `aliases`: a repeated or missing name is made unique.
@@ -36,7 +36,7 @@ class Column(NamedTuple):
 @dataclass
 class Outline:
     format: str
-    columns: list[Column] = field(default_factory=list)
+    columns: list[SampledColumn] = field(default_factory=list)
     by_position: bool = False
     # The number of a table's last line, if that is known.
     end: int = 0
@@ -81,7 +81,7 @@ def _outline_table(outline: Outline, rows: Rows, runtime: Runtime) -> None:
     outline.end = rows.end
     outline.by_position = bool(csv.header_override) or not layout.has_header
     outline.columns = [
-        Column(name, key.strip())
+        SampledColumn(name, key.strip())
         for at, (name, key) in enumerate(zip(names, distinct_names(names), strict=True))
         if name.strip() or at in layout.used or outline.by_position
     ]
@@ -111,7 +111,7 @@ def _outline_parquet(outline: Outline, blocks: Iterator[bytes]) -> None:
     with spooled(blocks, "table.parquet") as path, opened(path) as file:
         for column in file.schema_arrow:
             outline.columns.append(
-                Column(column.name, column.name, _ARROW_TYPES.get(str(column.type).partition("[")[0]))
+                SampledColumn(column.name, column.name, _ARROW_TYPES.get(str(column.type).partition("[")[0]))
             )
 
 
@@ -121,7 +121,7 @@ def _outline_objects(outline: Outline, blocks: Iterator[bytes], runtime: Runtime
     if outline.format == "jsonl" and not listed and not record_path:
         texts = (line.decode().strip() for block in Utf8Lines(blocks, encoding) for line in block.splitlines())
     else:
-        texts = (run.data.decode().strip() for run in Document(decoded(blocks, encoding), record_path).records())
+        texts = (run.data.decode().strip() for run in JsonDocument(decoded(blocks, encoding), record_path).records())
     records = [text for text in islice(texts, _RECORDS) if text.startswith("{") and not flaw_in(text, allows_nan=True)]
     is_wrapper = outline.format == "json" and len(records) == 1 and not listed and not record_path
     if is_wrapper and (lists := dict(_lists_in(records[0], ""))):
@@ -133,7 +133,7 @@ def _outline_objects(outline: Outline, blocks: Iterator[bytes], runtime: Runtime
     for record in records:
         for key, _ in members(record):
             keys.setdefault(fold(key), key)
-    outline.columns = [Column(key, key) for key in keys.values()]
+    outline.columns = [SampledColumn(key, key) for key in keys.values()]
 
 
 def _lists_in(text: str, prefix: str) -> Iterator[tuple[str, list[str]]]:

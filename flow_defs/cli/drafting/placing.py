@@ -8,10 +8,10 @@ from pathlib import Path
 
 from flow_defs.cli.drafting.outline import outline_of
 from flow_defs.formats.columns import fold
+from flow_defs.problems import UsageError
 from flow_defs.records.batch import FileFault
 from flow_defs.sources.files.patterns import WILDCARD, Pattern, is_hidden_or_temporary
 from flow_defs.spec.places import lies_in
-from flow_defs.spec.problems import UsageError
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Runtime
 from flow_defs.spec.systems import FilesSystem, S3Options
@@ -27,7 +27,7 @@ _NOT_DATA = (".md", ".pdf", ".log", ".yaml", ".yml", ".done", ".ok", ".crc", ".m
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceLocation:
     system: str
     store: Store
     # A file, or a folder that is given with a slash at its end, or a glob.
@@ -44,7 +44,7 @@ class Samples:
     notes: list[str]
 
 
-def place_of(given: str, project: Project, name: str) -> Place:
+def place_of(given: str, project: Project, name: str) -> SourceLocation:
     systems = {
         key: system
         for key, system in project.settings.systems.items()
@@ -55,16 +55,16 @@ def place_of(given: str, project: Project, name: str) -> Place:
     return _on_disk(given, {key: system for key, system in systems.items() if "s3://" not in system.url}, project, name)
 
 
-def _in_bucket(url: str, systems: dict[str, FilesSystem], root: Path) -> Place:
+def _in_bucket(url: str, systems: dict[str, FilesSystem], root: Path) -> SourceLocation:
     for key, system in sorted(systems.items(), key=lambda item: -len(item[1].url)):
         if lies_in(url, system.url):
             path, store = url.removeprefix(system.url.rstrip("/")).strip("/"), open_store(system.url, root, system)
             is_folder = not path or not (WILDCARD.search(path) or store.entry(path))
-            return Place(key, store, f"{path}/" if is_folder else path)
+            return SourceLocation(key, store, f"{path}/" if is_folder else path)
     raise UsageError(f"{url} is in none of the project's systems. Add its bucket under `systems` in flow.yaml.")
 
 
-def _on_disk(given: str, systems: dict[str, FilesSystem], project: Project, name: str) -> Place:
+def _on_disk(given: str, systems: dict[str, FilesSystem], project: Project, name: str) -> SourceLocation:
     stores = {key: open_store(system.url, project.root, system) for key, system in systems.items()}
     folders = {key: Path(store.url) for key, store in stores.items()}
     folder, rest = _found_on_disk(Path(given).expanduser(), [Path.cwd(), project.root, *folders.values()])
@@ -72,12 +72,12 @@ def _on_disk(given: str, systems: dict[str, FilesSystem], project: Project, name
         key = max(holders, key=lambda key: len(folders[key].parts))
         inside = "".join(f"{part}/" for part in folder.relative_to(folders[key]).parts)
         is_glob = rest and not (folder / rest).is_file()
-        return Place(key, stores[key], (glob.escape(inside) if is_glob else inside) + rest or "/")
+        return SourceLocation(key, stores[key], (glob.escape(inside) if is_glob else inside) + rest or "/")
     url = (folder.relative_to(project.root) if folder.is_relative_to(project.root) else folder).as_posix()
     key = f"{name[:50]}_files"
     while key in project.settings.systems:
         key += "_2"
-    return Place(key, open_store(url, project.root, S3Options()), rest or "/", url)
+    return SourceLocation(key, open_store(url, project.root, S3Options()), rest or "/", url)
 
 
 def _found_on_disk(given: Path, bases: list[Path]) -> tuple[Path, str]:
@@ -99,7 +99,7 @@ def _files(store: Store, pattern: Pattern) -> list[str]:
     return sorted(entry.path for entry in store.list(pattern.folder, pattern.enters) if pattern.takes(entry.path))
 
 
-def samples_of(place: Place, runtime: Runtime) -> Samples:
+def samples_of(place: SourceLocation, runtime: Runtime) -> Samples:
     if not place.path.endswith("/") and place.store.entry(place.path):
         if is_hidden_or_temporary(place.path):
             raise UsageError(f"{place.path} is a hidden or temporary file, which no pipeline takes. Rename it.")
@@ -119,7 +119,7 @@ def samples_of(place: Place, runtime: Runtime) -> Samples:
     return Samples(pattern, paths, notes)
 
 
-def _folder_pattern(place: Place) -> str:
+def _folder_pattern(place: SourceLocation) -> str:
     folder = place.path.lstrip("/")
     paths = _files(place.store, Pattern(f"{glob.escape(folder)}**"))
     data = [path.removeprefix(folder) for path in paths if not path.lower().endswith(_NOT_DATA)]
@@ -137,7 +137,7 @@ def _split_name(path: str) -> tuple[str, str]:
     return found[1], found[2]
 
 
-def _collection_of(place: Place, runtime: Runtime) -> str:
+def _collection_of(place: SourceLocation, runtime: Runtime) -> str:
     """The widest glob whose files all have the sample's columns."""
     folder, slash, _ = place.path.rpartition("/")
     stem, suffix = _split_name(place.path)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from flow_defs.cli.drafting.field_types import TWO_READINGS, Guess, guess_field
-from flow_defs.cli.drafting.outline import Column, Outline, outline_of
+from flow_defs.cli.drafting.outline import Outline, SampledColumn, outline_of
 from flow_defs.cli.drafting.trial import Line, Trial, naming
 from flow_defs.formats.columns import fold
 from flow_defs.formats.delimited.scanner import HOLDS_RECORDS
 from flow_defs.formats.reading import ReadOptions
+from flow_defs.problems import UsageError, plural, some
 from flow_defs.spec.fields import SchemaField
-from flow_defs.spec.problems import UsageError, plural, some
 from flow_defs.spec.runtime import Runtime
 from flow_defs.storage.store import Store
 
@@ -95,9 +95,9 @@ def _guesses(
     return guesses
 
 
-def _all_columns(outlines: Mapping[str, Outline]) -> list[Column]:
+def _all_columns(outlines: Mapping[str, Outline]) -> list[SampledColumn]:
     """In the order in which they turn up. Each has a type only if all the files that have it agree."""
-    columns: dict[str, Column] = {}
+    columns: dict[str, SampledColumn] = {}
     for outline in outlines.values():
         for column in outline.columns:
             known = columns.setdefault(fold(column.key), column)
@@ -116,7 +116,7 @@ def _keys(outline: Outline) -> set[str]:
     return {fold(column.key) for column in outline.columns}
 
 
-def _named_fields(columns: Sequence[Column], outlines: Mapping[str, Outline]) -> Settings:
+def _named_fields(columns: Sequence[SampledColumn], outlines: Mapping[str, Outline]) -> Settings:
     """Names that need no quotes in SQL. A column that is spelt otherwise becomes an alias."""
     fields: Settings = {}
     by_position = any(outline.by_position for outline in outlines.values())

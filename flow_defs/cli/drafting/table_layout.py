@@ -43,7 +43,7 @@ class TableLayout:
 
 def layout_of(rows: Rows, csv: Csv) -> TableLayout:
     """`csv` has the settings that the user made, which are not questioned."""
-    table = _Table(rows.first, csv)
+    table = _TableSample(rows.first, csv)
     top, has_header = table.top()
     below = [row for row in rows.first if row.line > top.line or (row is top and not has_header)]
     is_underlined = has_header and bool(below) and is_underline(below[0].cells, top.cells)
@@ -90,7 +90,7 @@ def _header_words(cells: Cells) -> int:
     return sum(bool(_HEADER_WORDS.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", cell).lower())) for cell in cells)
 
 
-class _Table:
+class _TableSample:
     def __init__(self, rows: list[Row], csv: Csv) -> None:
         self._rows = rows
         self._csv = csv

@@ -11,8 +11,8 @@ from flow_defs.cli.drafting.field_types import Values
 from flow_defs.cli.drafting.table_layout import Question
 from flow_defs.formats.limits import MEGABYTE
 from flow_defs.formats.reading import InputFile, ReadOptions, parse_chunks, read_chunks
-from flow_defs.records.batch import LINE, PART, Chunk, FileFault, TextBatch
-from flow_defs.spec.problems import UsageError, some
+from flow_defs.problems import UsageError, some
+from flow_defs.records.batch import LINE, SPLIT, FileChunk, FileFault, TextBatch
 from flow_defs.storage.store import Store
 from flow_defs.transform.conversion.columns import Tidying
 from flow_defs.transform.conversion.convert import convert
@@ -44,7 +44,7 @@ class Trial:
         self._batches: list[TextBatch] = []
         self.skipped: list[Line] = []
         self.is_whole = True
-        group: list[Chunk] = []
+        group: list[FileChunk] = []
         for part, path in enumerate(paths):
             with naming(path):
                 for chunk in self._first_chunks(store, part):
@@ -53,7 +53,7 @@ class Trial:
                     group.append(chunk)
         self._parse(group)
 
-    def _first_chunks(self, store: Store, part: int) -> Iterator[Chunk]:
+    def _first_chunks(self, store: Store, part: int) -> Iterator[FileChunk]:
         """Each file gets an equal share of the sample."""
         path, share = self._paths[part], _SAMPLE_BYTES // len(self._paths)
         chunking = self._options.runtime.chunking.model_copy(
@@ -70,7 +70,7 @@ class Trial:
                 size += chunk.size
                 yield chunk
 
-    def _parse(self, group: list[Chunk]) -> None:
+    def _parse(self, group: list[FileChunk]) -> None:
         if group:
             self._batches.append(parse_chunks(group, self._options))
             for part, fault in self._batches[-1].file_faults.items():
@@ -90,7 +90,7 @@ class Trial:
 
     def totals_row(self, path: str) -> int:
         """Its line, or 0."""
-        wanted = {PART: self._paths.index(path), "code": "totals_row"}
+        wanted = {SPLIT: self._paths.index(path), "code": "totals_row"}
         return max((line for batch in self._batches for line in batch.damaged.filter(**wanted)[LINE]), default=0)
 
     def values_of(self, field: str, null_values: Sequence[str]) -> tuple[Values, bool]:
@@ -115,7 +115,7 @@ class Trial:
                 has_mark = batch.values[field].str.contains(mark, literal=True) & ~pl.lit(
                     batch.native.get(field, False)
                 )
-                marked[mark].update(batch.places.filter(has_mark)[PART].unique())
+                marked[mark].update(batch.places.filter(has_mark)[SPLIT].unique())
         return bool(marked[decimal_mark] and marked[other] - marked[decimal_mark])
 
     def bad_records(self) -> list[Line]:
@@ -125,7 +125,7 @@ class Trial:
                 "row", keep="first"
             )
             found += batch.places[faults["row"]].with_columns(faults["message"]).rows()
-            found += batch.damaged.select(PART, LINE, "message").rows()
+            found += batch.damaged.select(SPLIT, LINE, "message").rows()
         return [Line(self._paths[part], line, message) for part, line, message in sorted(found)]
 
     def places(self, lines: Sequence[Line]) -> str:

@@ -7,7 +7,7 @@ from itertools import islice
 
 import polars as pl
 
-from flow_defs.formats.cutting import Damage, Run, cut, places_of
+from flow_defs.formats.cutting import Damage, LineRun, cut, places_of
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.delimited.parsing import DelimitedLayout
 from flow_defs.formats.row_form import Cells
@@ -15,21 +15,21 @@ from flow_defs.formats.totals import LAST_ROWS, TOTALS_ROW, RowsAbove, is_footno
 from flow_defs.records.batch import LINE
 from flow_defs.spec.runtime import Chunking
 
-Pieces = Iterable[Run | Damage]
+ScannedRuns = Iterable[LineRun | Damage]
 
 
 class Ending:
     """Holds back the last rows of a file, until it is known that they are the last."""
 
-    def __init__(self, layout: DelimitedLayout, read_again: Callable[[], Pieces]) -> None:
+    def __init__(self, layout: DelimitedLayout, read_again: Callable[[], ScannedRuns]) -> None:
         self._layout = layout
         self._read_again = read_again
-        self._held: deque[Run | Damage] = deque()
+        self._held: deque[LineRun | Damage] = deque()
         self._holds_all = True
         self._first_damaged: int | None = None
         self.records = 0
 
-    def all_but_the_last(self, pieces: Pieces) -> Iterator[Run | Damage]:
+    def all_but_the_last(self, pieces: ScannedRuns) -> Iterator[LineRun | Damage]:
         held_records = 0
         for piece in pieces:
             self._held.append(piece)
@@ -42,7 +42,7 @@ class Ending:
                 self._holds_all = False
                 yield self._held.popleft()
 
-    def the_last(self, *, rejects_totals: bool) -> Iterator[Run | Damage]:
+    def the_last(self, *, rejects_totals: bool) -> Iterator[LineRun | Damage]:
         form = self._layout.form
         rows = (row for row in islice(self._backwards(), LAST_ROWS) if not is_footnote(row[1], form))
         line, cells = next(rows, (0, ()))
@@ -73,7 +73,7 @@ class Ending:
         grammar = grammar_of(Dialect(*self._layout.dialect.plain, escape="", trim=True))
         for run in reversed(self._held):
             end = len(run.data)
-            for line in reversed(range(run.line, run.line + run.records)) if isinstance(run, Run) else ():
+            for line in reversed(range(run.line, run.line + run.records)) if isinstance(run, LineRun) else ():
                 start = run.data.rfind(b"\n", 0, end - 1) + 1 if line > run.line else 0
                 yield line, [cell.decode() for cell in grammar.split(run.data[start:end])]
                 end = start
@@ -83,12 +83,12 @@ class Ending:
             yield self._layout.split([chunk]).filter(places_of([chunk])[LINE] < line)
 
 
-def _with_line_replaced(run: Run, damage: Damage) -> Iterator[Run | Damage]:
+def _with_line_replaced(run: LineRun, damage: Damage) -> Iterator[LineRun | Damage]:
     before = damage.line - run.line
     after = run.records - before - 1
     lines = run.data.splitlines(keepends=True) if run.records > 1 else []
     if before:
-        yield Run(run.line, before, b"".join(lines[:before]))
+        yield LineRun(run.line, before, b"".join(lines[:before]))
     yield damage
     if after:
-        yield Run(damage.line + 1, after, b"".join(lines[-after:]))
+        yield LineRun(damage.line + 1, after, b"".join(lines[-after:]))

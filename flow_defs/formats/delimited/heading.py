@@ -21,8 +21,8 @@ from flow_defs.formats.limits import HEADER_SEARCH_LINES, MEGABYTE, check_column
 from flow_defs.formats.lines import Lines, take_control_header, text_of_line
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.row_form import Cells, Neighbours
+from flow_defs.problems import plural
 from flow_defs.records.batch import FileFault
-from flow_defs.spec.problems import plural
 from flow_defs.spec.runtime import Csv, Runtime
 
 _SAMPLE_ROWS = 50

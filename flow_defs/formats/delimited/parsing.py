@@ -15,7 +15,7 @@ from flow_defs.formats.delimited.scanner import wrong_count
 from flow_defs.formats.header import REPEATED_HEADER, reordered_fault
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.row_form import Cells, RowForm
-from flow_defs.records.batch import PART, TextBatch
+from flow_defs.records.batch import SPLIT, TextBatch
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class DelimitedLayout:
     def parse(self, chunks: Sequence[LineChunk], options: ReadOptions) -> TextBatch:
         table, places, damaged = self.split(chunks), places_of(chunks), damage_of(chunks)
         headers = self._header_rows(table)
-        extra, refused = self._beside_the_columns(table, places, [chunk.part for chunk in chunks], options)
+        extra, refused = self._beside_the_columns(table, places, [chunk.split for chunk in chunks], options)
         refused |= dict.fromkeys(headers, REPEATED_HEADER)
         moved = [places.row(row) for row, verdict in headers.items() if verdict == "reordered"]
         values = self._with_nulls(table, chunks, options.runtime.content.null_values)[:, : len(self.binding.names)]
         if refused:
             rows, spell = sorted(refused), grammar_of(self.dialect).spell
             found = zip(rows, places[rows].iter_rows(), table[rows].iter_rows(), strict=True)
-            raw = [(part, line, *refused[row], spell(cells)) for row, (part, line), cells in found]
+            raw = [(split, line, *refused[row], spell(cells)) for row, (split, line), cells in found]
             damaged = in_order(damaged, damaged_frame(raw))
             kept = ~pl.int_range(pl.len()).is_in(rows)
             values, places = values.filter(kept), places.filter(kept)
@@ -60,7 +60,7 @@ class DelimitedLayout:
             damaged=damaged,
             semicolons=self.dialect.delimiter == ";",
             settled_nulls=settled_nulls,
-            file_faults={part: reordered_fault(line) for part, line in reversed(moved)},
+            file_faults={split: reordered_fault(line) for split, line in reversed(moved)},
             extra_columns=extra,
             reading=json.dumps(reading | {"trailing": self.trailing_separator, "settled_nulls": settled_nulls}),
         )
@@ -109,11 +109,11 @@ class DelimitedLayout:
         return marked.select(pl.all() == ""), marked.select(pl.all() == (mark + quote).decode())
 
     def _beside_the_columns(
-        self, table: pl.DataFrame, places: pl.DataFrame, parts: list[int], options: ReadOptions
+        self, table: pl.DataFrame, places: pl.DataFrame, splits: list[int], options: ReadOptions
     ) -> tuple[dict[int, tuple[str, ...]], dict[int, tuple[str, str]]]:
-        """The extra columns of each part, and the rows that are bad for a value where no column has a name."""
+        """The extra columns of each split, and the rows that are bad for a value where no column has a name."""
         names = self.binding.names
-        extra = dict.fromkeys(parts, self.binding.extra) if self.binding.extra else {}
+        extra = dict.fromkeys(splits, self.binding.extra) if self.binding.extra else {}
         refused: dict[int, tuple[str, str]] = {}
         for position in (*self.binding.nameless, *range(len(names), self.width)):
             filled = table.to_series(position).str.strip_chars().ne("").arg_true()
@@ -122,8 +122,8 @@ class DelimitedLayout:
             elif options.matcher.refuses_extra:
                 refused |= dict.fromkeys(filled, ("extra_column", describe_extra([names[position]])))
             else:
-                for part in places[PART].gather(filled).unique():
-                    extra[part] = (*extra.get(part, ()), names[position])
+                for split in places[SPLIT].gather(filled).unique():
+                    extra[split] = (*extra.get(split, ()), names[position])
         return extra, refused
 
     def _header_rows(self, table: pl.DataFrame) -> dict[int, str]:

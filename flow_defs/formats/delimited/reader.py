@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from flow_defs.formats.compression import extension, unpacked
-from flow_defs.formats.cutting import Damage, LineChunk, Run, cut
+from flow_defs.formats.cutting import Damage, LineChunk, LineRun, cut
 from flow_defs.formats.delimited.ending import Ending
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.delimited.heading import fitted_to_rows, read_heading
@@ -18,11 +18,11 @@ from flow_defs.records.batch import TextBatch
 
 
 def read_delimited(blocks: Iterator[bytes], suffix: str, file: InputFile, options: ReadOptions) -> Iterator[LineChunk]:
-    table = _Table(blocks, suffix, file, options)
-    return cut(table.pieces(), file.part, table.layout, options.runtime.chunking)
+    table = _DelimitedFile(blocks, suffix, file, options)
+    return cut(table.pieces(), file.split, table.layout, options.runtime.chunking)
 
 
-class _Table:
+class _DelimitedFile:
     """A file whose heading has been read."""
 
     def __init__(self, blocks: Iterator[bytes], suffix: str, file: InputFile, options: ReadOptions) -> None:
@@ -36,14 +36,14 @@ class _Table:
             self._lines = Lines(self._tail.body(), self._lines.line)
         self.layout = fitted_to_rows(self._lines, layout)
 
-    def pieces(self) -> Iterator[Run | Damage]:
+    def pieces(self) -> Iterator[LineRun | Damage]:
         ending = Ending(self.layout, self._read_again)
         yield from ending.all_but_the_last(self._scan())
         above = ending.above(self._lines.line)
         skip_footer(self._footer(), self.layout.form, above, ending.records, self._file, self._options)
         yield from ending.the_last(rejects_totals=self._options.runtime.csv.totals_row == "reject")
 
-    def _scan(self) -> Iterator[Run | Damage]:
+    def _scan(self) -> Iterator[LineRun | Damage]:
         form = None if self._options.runtime.csv.multiline else self.layout.form
         return scanner_of(self.layout.dialect, self.layout.width, form).scan(self._lines)
 
@@ -56,14 +56,14 @@ class _Table:
         ]
         return [*lines[:-1], *(last._replace(is_unended=self._text.ends_mid_line) for last in lines[-1:])]
 
-    def _read_again(self) -> Iterator[Run | Damage]:
+    def _read_again(self) -> Iterator[LineRun | Damage]:
         file, content = self._file, self._options.runtime.content
         with file.reopen() as stream, unpacked(stream, file.name, content.compression) as (blocks, inner):
-            unheard = InputFile(file.name, file.part, file.reopen)
-            yield from _Table(blocks, extension(inner), unheard, self._options)._scan()
+            unheard = InputFile(file.name, file.split, file.reopen)
+            yield from _DelimitedFile(blocks, extension(inner), unheard, self._options)._scan()
 
 
-def scan_row(text: str, line: int, dialect: Dialect, width: int) -> Run | Damage:
+def scan_row(text: str, line: int, dialect: Dialect, width: int) -> LineRun | Damage:
     """Text that should be exactly one record."""
     data = text.encode()
     ended = data.rstrip(b"\r\n") + b"\n"
@@ -78,13 +78,13 @@ def scan_row(text: str, line: int, dialect: Dialect, width: int) -> Run | Damage
 
 
 def parse_rows(rows: Iterable[tuple[int, int, str]], layout: DelimitedLayout, options: ReadOptions) -> TextBatch:
-    """From the part, line and text of each."""
+    """From the split, line and text of each."""
     chunks: list[LineChunk] = []
-    for part, line, text in rows:
-        if not chunks or chunks[-1].part != part:
-            chunks.append(LineChunk(part, layout))
+    for split, line, text in rows:
+        if not chunks or chunks[-1].split != split:
+            chunks.append(LineChunk(split, layout))
         piece = scan_row(text, line, layout.dialect, layout.width)
-        if isinstance(piece, Run):
+        if isinstance(piece, LineRun):
             chunks[-1].runs.append(piece)
         else:
             chunks[-1].damaged.append(piece)

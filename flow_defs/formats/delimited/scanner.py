@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-from flow_defs.formats.cutting import Damage, Run
+from flow_defs.formats.cutting import Damage, LineRun
 from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.limits import MAX_RECORD_BYTES
 from flow_defs.formats.lines import Lines
 from flow_defs.formats.row_form import RowForm
-from flow_defs.spec.problems import plural
+from flow_defs.problems import plural
 
 WINDOW_BYTES = 1 << 17
 # A shorter file would not earn back the import of NumPy.
@@ -67,7 +67,7 @@ class Scanner:
         # The bound keeps a file of stray quotes from being scanned to its end from every line.
         return self._grammar.record(2 * self._width + 8)
 
-    def scan(self, lines: Lines) -> Iterator[Run | Damage]:
+    def scan(self, lines: Lines) -> Iterator[LineRun | Damage]:
         while lines.more():
             buffer = lines.buffer
             long = len(buffer) - lines.position > 3 * WINDOW_BYTES
@@ -81,13 +81,13 @@ class Scanner:
                 line = lines.line
                 if self._passes_through and (plain := self._plain_lines.match(buffer, lines.position, end)):
                     data = lines.take(plain.end())
-                    yield Run(line, lines.line - line, data)
+                    yield LineRun(line, lines.line - line, data)
                 elif blank := self._grammar.blank_lines.match(buffer, lines.position, end):
                     lines.take(blank.end())
                 else:
                     yield self.next_record(lines)
 
-    def _as_one_run(self, data: bytes, line: int) -> Run | None:
+    def _as_one_run(self, data: bytes, line: int) -> LineRun | None:
         if self._passes_through:
             return self._in_bulk(data, line) or self._whole_window(data, line)
         dialect = self._grammar.dialect
@@ -97,15 +97,15 @@ class Scanner:
         plain = scanner_of(Dialect(delimiter, quote, "", dialect.trim), self._width)
         return plain._as_one_run(data.replace(self._delimiter, delimiter.encode()), line)
 
-    def _in_bulk(self, data: bytes, line: int) -> Run | None:
+    def _in_bulk(self, data: bytes, line: int) -> LineRun | None:
         if line < BULK_FROM_LINE or self._grammar.dialect.escape or not data.endswith(b"\n"):
             return None
         from flow_defs.formats.delimited.bulk import count_plain_lines
 
         records = count_plain_lines(data, self._grammar, self._width)
-        return Run(line, records, data) if records else None
+        return LineRun(line, records, data) if records else None
 
-    def _whole_window(self, data: bytes, line: int) -> Run | None:
+    def _whole_window(self, data: bytes, line: int) -> LineRun | None:
         """With quoted fields and text taken out, sound lines leave nothing but the same separators over and over."""
         if b"\r" in data and _LONE_RETURN.search(data):
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -120,21 +120,21 @@ class Scanner:
             return None
         if self._grammar.blank_lines.match(data) or self._grammar.maybe_blank.search(data):
             return None
-        return Run(line, records, data)
+        return LineRun(line, records, data)
 
-    def next_record(self, lines: Lines) -> Run | Damage:
+    def next_record(self, lines: Lines) -> LineRun | Damage:
         line = lines.line
         if self._passes_through and (bare := self._match(self._bare_line, lines)):
             lines.position, lines.line = bare.end(), line + 1
             count = bare[1].count(self._delimiter) + 1
             if self._least <= count <= self._width:
-                return Run(line, 1, bare[1] + b"\n")
+                return LineRun(line, 1, bare[1] + b"\n")
             return Damage(line, *wrong_count(self._width, count), bare[1])
         if self._passes_through and (plain := self._match(self._plain_record, lines)):
             if self._holds_records(plain[0]):
                 return Damage(line, *HOLDS_RECORDS, lines.next_line()[1].rstrip(b"\r\n"))
             lines.take(plain.end())
-            return Run(line, 1, plain[1] + b"\n")
+            return LineRun(line, 1, plain[1] + b"\n")
         found = self._match(self._record, lines)
         if not found and lines.fill(MAX_RECORD_BYTES):
             found = self._match(self._record, lines)
@@ -148,14 +148,14 @@ class Scanner:
         too_wide = self._grammar.any_record.fullmatch(data)
         return Damage(line, *(wrong_count(self._width, None) if too_wide else BAD_QUOTE), data.rstrip(b"\r\n"))
 
-    def _take_record(self, lines: Lines, found: re.Match[bytes], values: list[bytes]) -> Run | Damage:
+    def _take_record(self, lines: Lines, found: re.Match[bytes], values: list[bytes]) -> LineRun | Damage:
         line, grammar = lines.line, self._grammar
         if self._holds_records(found[0]):
             return Damage(line, *HOLDS_RECORDS, lines.next_line()[1].rstrip(b"\r\n"))
         record = lines.take(found.end())
         if grammar.has_undecided_code(record):
             return Damage(line, *_ESCAPE_CODE, record.rstrip(b"\r\n"))
-        return Run(line, 1, grammar.join(values, None if grammar.dialect.quoted_nulls else grammar.quoted(record)))
+        return LineRun(line, 1, grammar.join(values, None if grammar.dialect.quoted_nulls else grammar.quoted(record)))
 
     def _holds_records(self, data: bytes) -> bool:
         """Whether what CSV's rules make one record is several, between two stray quotes."""

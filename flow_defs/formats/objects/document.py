@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from flow_defs.formats.columns import fold
-from flow_defs.formats.cutting import Run
+from flow_defs.formats.cutting import LineRun
 from flow_defs.formats.limits import MAX_RECORD_BYTES, RECORD_LIMIT
 from flow_defs.formats.objects.routes import steps_of
 from flow_defs.formats.objects.syntax import SKIPPER, TOO_DEEP
@@ -19,7 +19,7 @@ _INDENT = re.compile(r"[\r\n][ \t\r\n]*")
 _MARGIN = 16
 
 
-class Document:
+class JsonDocument:
     """The file may hold several values one after another, so JSON Lines named .json reads too."""
 
     def __init__(self, blocks: Iterator[str], record_path: str | None) -> None:
@@ -32,7 +32,7 @@ class Document:
         self._last_record = 0
         self._reached = False
 
-    def records(self) -> Iterator[Run]:
+    def records(self) -> Iterator[LineRun]:
         steps = [fold(step) for step in steps_of(self._record_path or "")]
         if not self._peek():
             raise FileFault("the file holds no JSON.")
@@ -45,7 +45,7 @@ class Document:
                     "Check serialization.record_path."
                 )
 
-    def _walk(self, steps: Sequence[str]) -> Iterator[Run]:
+    def _walk(self, steps: Sequence[str]) -> Iterator[LineRun]:
         opening = self._peek()
         if not steps:
             self._reached = True
@@ -79,7 +79,7 @@ class Document:
         else:
             self._value()
 
-    def _walk_element(self, steps: Sequence[str]) -> Iterator[Run]:
+    def _walk_element(self, steps: Sequence[str]) -> Iterator[LineRun]:
         others, self._reached = self._reached, False
         yield from self._walk(steps)
         self._reached = self._reached and others
@@ -93,14 +93,14 @@ class Document:
         while self._expect("," + closing) == ",":
             yield None
 
-    def _record(self) -> Run:
+    def _record(self) -> LineRun:
         self._peek()
         # A line identifies a record, so those that share one take the next free numbers.
         self._last_record = max(self._current_line(), self._last_record + 1)
         raw = self._value()[1]
         if "\n" in raw or "\r" in raw:
             raw = _INDENT.sub("", raw)
-        return Run(self._last_record, 1, raw.encode() + b"\n")
+        return LineRun(self._last_record, 1, raw.encode() + b"\n")
 
     def _value(self) -> tuple[Any, str]:
         self._peek()

@@ -13,7 +13,7 @@ from flow_defs.formats.objects.routes import BadRecord, Route, read_record
 from flow_defs.formats.objects.shapes import shape_of
 from flow_defs.formats.objects.syntax import NOT_FINITE, flaw_in, with_nan_quoted
 from flow_defs.formats.options import ReadOptions
-from flow_defs.records.batch import PART, TextBatch
+from flow_defs.records.batch import SPLIT, TextBatch
 
 READING = json.dumps({"format": "json"})
 _ROW = "__row"
@@ -103,11 +103,11 @@ def batch_of(found: Extraction, texts: pl.Series, places: pl.DataFrame, options:
     refused = (
         _misplaced_nans(tokens, options) | _unrelated(tokens, options) | _with_extra(found, options) | found.refused
     )
-    extra_columns = _extra_by_part(found, places[PART])
+    extra_columns = _extra_by_split(found, places[SPLIT])
     rows = sorted(refused)
     damaged = damaged_frame(
-        (part, line, *refused[row], text)
-        for row, (part, line), text in zip(rows, places[rows].iter_rows(), texts.gather(rows), strict=True)
+        (split, line, *refused[row], text)
+        for row, (split, line), text in zip(rows, places[rows].iter_rows(), texts.gather(rows), strict=True)
     )
     if rows:
         tokens = tokens.filter(~pl.col(_ROW).is_in(rows))
@@ -163,12 +163,12 @@ def _with_extra(found: Extraction, options: ReadOptions) -> dict[int, tuple[str,
     return {row: ("extra_column", describe_extra(keys)) for keys, rows in found.extra for row in rows}
 
 
-def _extra_by_part(found: Extraction, parts: pl.Series) -> dict[int, tuple[str, ...]]:
-    by_part: dict[int, set[str]] = {}
+def _extra_by_split(found: Extraction, splits: pl.Series) -> dict[int, tuple[str, ...]]:
+    by_split: dict[int, set[str]] = {}
     for keys, rows in found.extra:
-        for part in [parts[rows[0]]] if len(rows) == 1 else parts.gather(rows).unique():
-            by_part.setdefault(part, set()).update(keys)
-    return {part: tuple(sorted(keys)[:MAX_COLUMNS]) for part, keys in by_part.items()}
+        for split in [splits[rows[0]]] if len(rows) == 1 else splits.gather(rows).unique():
+            by_split.setdefault(split, set()).update(keys)
+    return {split: tuple(sorted(keys)[:MAX_COLUMNS]) for split, keys in by_split.items()}
 
 
 def text_of(tokens: pl.Series, as_json: bool) -> tuple[pl.Series, pl.Series]:

@@ -8,10 +8,10 @@ from itertools import chain
 import polars as pl
 
 from flow_defs.formats.columns import describe_missing
-from flow_defs.formats.cutting import LineChunk, Run, cut, joined, places_of
+from flow_defs.formats.cutting import LineChunk, LineRun, cut, joined, places_of
 from flow_defs.formats.input_file import InputFile
 from flow_defs.formats.lines import Lines, Tail, take_control_header, text_of_line
-from flow_defs.formats.objects.document import Document
+from flow_defs.formats.objects.document import JsonDocument
 from flow_defs.formats.objects.parsing import extract, parse_objects
 from flow_defs.formats.objects.routes import BadRecord, read_record
 from flow_defs.formats.options import ReadOptions
@@ -40,10 +40,10 @@ def read_json_lines(
     blocks: Iterable[bytes], encoding: str, file: InputFile, options: ReadOptions
 ) -> Iterator[LineChunk]:
     runs = _between_control_lines(Lines(iter(Utf8Lines(blocks, encoding))), file, options)
-    return _with_columns_checked(cut(runs, file.part, ObjectLayout(), options.runtime.chunking), options, "")
+    return _with_columns_checked(cut(runs, file.split, ObjectLayout(), options.runtime.chunking), options, "")
 
 
-def _between_control_lines(lines: Lines, file: InputFile, options: ReadOptions) -> Iterator[Run]:
+def _between_control_lines(lines: Lines, file: InputFile, options: ReadOptions) -> Iterator[LineRun]:
     take_control_header(lines, _BLANK, file, options)
     if not options.complete.trailer:
         yield from _runs(lines.rest(), lines.line)
@@ -64,14 +64,14 @@ def is_one_list(blocks: Iterator[bytes], encoding: str) -> tuple[bool, Iterator[
     return _OPENS_LIST.match(opening) is not None, chain([head], blocks)
 
 
-def read_json(blocks: Iterable[bytes], part: int, options: ReadOptions) -> Iterator[LineChunk]:
+def read_json(blocks: Iterable[bytes], split: int, options: ReadOptions) -> Iterator[LineChunk]:
     runtime = options.runtime
-    document = Document(decoded(blocks, runtime.content.encoding), runtime.serialization.record_path)
-    chunks = cut(document.records(), part, ObjectLayout(), runtime.chunking)
+    document = JsonDocument(decoded(blocks, runtime.content.encoding), runtime.serialization.record_path)
+    chunks = cut(document.records(), split, ObjectLayout(), runtime.chunking)
     return _with_columns_checked(chunks, options, " If the records lie in a list, set serialization.record_path.")
 
 
-def _runs(blocks: Iterable[bytes], line: int) -> Generator[Run, None, int]:
+def _runs(blocks: Iterable[bytes], line: int) -> Generator[LineRun, None, int]:
     """Returns the number of the next line."""
     for block in blocks:
         if b"\r" in block:
@@ -85,7 +85,7 @@ def _runs(blocks: Iterable[bytes], line: int) -> Generator[Run, None, int]:
             records = _RECORD_LINES.match(block, start) if has_blanks else None
             position = records.end() if records else len(block)
             if count := block.count(b"\n", start, position):
-                yield Run(line, count, block[start:position])
+                yield LineRun(line, count, block[start:position])
                 line += count
     return line
 

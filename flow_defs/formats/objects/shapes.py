@@ -25,7 +25,7 @@ class _NoPattern(Exception):
 
 
 @dataclass(frozen=True)
-class Shape:
+class RecordShape:
     segments: tuple[str, ...]
     groups: dict[str, int]
     extra: tuple[str, ...]
@@ -43,7 +43,7 @@ class Shape:
         return fits, tokens if fits.all() else {name: column.filter(fits) for name, column in tokens.items()}
 
 
-def shape_of(sample: str, root: Route) -> Shape | None:
+def shape_of(sample: str, root: Route) -> RecordShape | None:
     groups: dict[str, int] = {}
     try:
         _, extra = read_record(sample, root)
@@ -56,7 +56,7 @@ def shape_of(sample: str, root: Route) -> Shape | None:
         if index and (longer.count("(?P<") > _GROUPS_AT_ONCE or len(longer) > _SEGMENT_LENGTH):
             segments.append("")
         segments[-1] += part + f",{SPACE}" * (index + 1 < len(parts))
-    return Shape(tuple(segments), groups, tuple(extra)) if max(map(len, segments)) < _LONGEST_SEGMENT else None
+    return RecordShape(tuple(segments), groups, tuple(extra)) if max(map(len, segments)) < _LONGEST_SEGMENT else None
 
 
 def _members(raw: str, route: Route, groups: dict[str, int]) -> list[str]:

@@ -18,12 +18,12 @@ from flow_defs.formats.objects.routes import BadRecord, Route, collect
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.parquet.int96 import TIMESTAMP_TEXT, with_nanoseconds
 from flow_defs.formats.parquet.spelling import is_text, json_objects, json_texts, out_of_range, plain, texts
-from flow_defs.records.batch import LINE, NO_FAULTS, PART, FileFault, TextBatch, faults_where
+from flow_defs.records.batch import LINE, NO_FAULTS, SPLIT, FileFault, TextBatch, faults_where
 
 _OUT_OF_RANGE = "out_of_range", "this lies outside the years 1 to 9999."
 
 
-class Column(NamedTuple):
+class ParquetColumn(NamedTuple):
     text: pl.Series
     # Where the value had a type of its own.
     native: pl.Series
@@ -31,12 +31,12 @@ class Column(NamedTuple):
     out_of_range: pl.Series | None = None
 
 
-Columns = dict[str, Column]
+Columns = dict[str, ParquetColumn]
 
 
 @dataclass(frozen=True)
 class ParquetChunk:
-    part: int
+    split: int
     layout: "ParquetLayout"
     size: int
     records: int
@@ -51,15 +51,15 @@ class ParquetLayout:
     extra: tuple[str, ...]
 
     def parse(self, chunks: Sequence[ParquetChunk], options: ReadOptions) -> TextBatch:
-        spans = pl.DataFrame([(c.part, c.line, c.line + c.records) for c in chunks], [PART, "a", "b"], orient="row")
+        spans = pl.DataFrame([(c.split, c.line, c.line + c.records) for c in chunks], [SPLIT, "a", "b"], orient="row")
         native = {name: pl.concat([chunk.columns[name].native for chunk in chunks]) for name in self.fields}
         return TextBatch(
             values=pl.DataFrame({name: pl.concat([c.columns[name].text for c in chunks]) for name in self.fields}),
-            places=spans.select(pl.col(PART).cast(pl.Int32), pl.int_ranges("a", "b").alias(LINE)).explode(LINE),
+            places=spans.select(pl.col(SPLIT).cast(pl.Int32), pl.int_ranges("a", "b").alias(LINE)).explode(LINE),
             originals=lambda rows: _originals(chunks, rows.to_list()),
             native={name: flags for name, flags in native.items() if flags.any()},
             unreadable=_unreadable(chunks),
-            extra_columns={chunk.part: self.extra for chunk in chunks if self.extra},
+            extra_columns={chunk.split: self.extra for chunk in chunks if self.extra},
             reading=json.dumps({"format": "parquet"}),
         )
 
@@ -111,13 +111,13 @@ def opened(path: Path, int96_unit: str = "us") -> Iterator[Any]:
         ) from None
 
 
-def read_parquet(path: Path, part: int, options: ReadOptions) -> Iterator[ParquetChunk]:
+def read_parquet(path: Path, split: int, options: ReadOptions) -> Iterator[ParquetChunk]:
     with opened(path) as file:
         layout = _layout_of(file.schema_arrow, options)
         line = 1
         for batch in _batches(file, path, *options.runtime.chunking.limits):
             batch.validate(full=True)
-            yield ParquetChunk(part, layout, batch.nbytes, batch.num_rows, line, batch, _columns_of(batch, options))
+            yield ParquetChunk(split, layout, batch.nbytes, batch.num_rows, line, batch, _columns_of(batch, options))
             line += batch.num_rows
 
 
@@ -175,7 +175,7 @@ def _columns_of(batch: Any, options: ReadOptions) -> Columns:
     return {name: columns[name] for name in options.fields if name in columns}
 
 
-def _follow(source: str, array: Any, route: Route, options: ReadOptions) -> Iterator[tuple[str, str, Column]]:
+def _follow(source: str, array: Any, route: Route, options: ReadOptions) -> Iterator[tuple[str, str, ParquetColumn]]:
     if not route.fields and not route.children:
         return
     for field in route.fields:
@@ -197,10 +197,10 @@ def _follow(source: str, array: Any, route: Route, options: ReadOptions) -> Iter
             raise FileFault(f"in the column '{source}', {error.args[1]}") from None
         for field in dict.fromkeys(route.below()):
             tokens = pl.Series([record.get(field) for record in records], dtype=pl.String)
-            yield field, source, Column(*text_of(tokens, options.fields[field].type == "json"))
+            yield field, source, ParquetColumn(*text_of(tokens, options.fields[field].type == "json"))
 
 
-def _spelt(source: str, array: Any, as_json: bool) -> Column:
+def _spelt(source: str, array: Any, as_json: bool) -> ParquetColumn:
     is_timestamp, array = array.type == TIMESTAMP_TEXT, plain(array)
     typed = is_timestamp or not is_text(array.type)
     try:
@@ -210,4 +210,4 @@ def _spelt(source: str, array: Any, as_json: bool) -> Column:
             f"the column '{source}' holds bytes that are not UTF-8 text. Leave it out of the schema."
         ) from None
     far = out_of_range(array)
-    return Column(text, pl.repeat(typed, len(text), eager=True), None if far is None else pl.Series(far))
+    return ParquetColumn(text, pl.repeat(typed, len(text), eager=True), None if far is None else pl.Series(far))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from python_calamine import CellError
 
 from flow_defs.formats.columns import fold
+from flow_defs.problems import suggest
 from flow_defs.records.batch import FileFault
-from flow_defs.spec.problems import suggest
 
 # Past this a cell no longer holds every whole number, so the digits that were typed are gone.
 _LARGEST_EXACT = 2**53

@@ -25,7 +25,7 @@ _BYTES_PER_CELL = 40
 
 @dataclass
 class SheetChunk:
-    part: int
+    split: int
     layout: "SheetLayout"
     rows: list[Row]
     totals_row: int | None
@@ -51,13 +51,13 @@ class SheetLayout:
             for line, cells in chunk.rows:
                 header = self._as_header(cells)
                 if header == "reordered":
-                    file_faults.setdefault(chunk.part, reordered_fault(line))
+                    file_faults.setdefault(chunk.split, reordered_fault(line))
                 if header or line == chunk.totals_row:
                     cause = REPEATED_HEADER if header else TOTALS_ROW
-                    damaged.append((chunk.part, line, *cause, self._original(cells)))
+                    damaged.append((chunk.split, line, *cause, self._original(cells)))
                 else:
                     rows.append(cells)
-                    places.append((chunk.part, line))
+                    places.append((chunk.split, line))
         values, native, unreadable = {}, {}, []
         for name, position in self.binding.positions:
             kind = options.fields[name].type
@@ -81,7 +81,7 @@ class SheetLayout:
             native=native,
             unreadable=pl.DataFrame(unreadable, FAULT_SCHEMA, orient="row"),
             file_faults=file_faults,
-            extra_columns={chunk.part: self.binding.extra for chunk in chunks if self.binding.extra},
+            extra_columns={chunk.split: self.binding.extra for chunk in chunks if self.binding.extra},
             reading=json.dumps({"format": "xlsx"}),
         )
 
@@ -106,4 +106,4 @@ def read_workbook(path: Path, file: InputFile, options: ReadOptions) -> Iterator
     most_records, most_bytes = options.runtime.chunking.limits
     step = max(1, min(most_records, most_bytes // (len(layout.binding.names) * _BYTES_PER_CELL)))
     for start in range(0, len(table.records), step):
-        yield SheetChunk(file.part, layout, table.records[start : start + step], table.totals_row)
+        yield SheetChunk(file.split, layout, table.records[start : start + step], table.totals_row)

@@ -26,8 +26,8 @@ from flow_defs.formats.row_form import Cells, Neighbours, RowForm
 from flow_defs.formats.totals import LAST_ROWS, RowsAbove, is_footnote, is_totals_row
 from flow_defs.formats.workbook.cells import is_blank
 from flow_defs.formats.workbook.sheets import Row, line_of, read_sheets, texts_of
+from flow_defs.problems import some
 from flow_defs.records.batch import FileFault
-from flow_defs.spec.problems import some
 
 _ROWS_AT_ONCE = 50_000
 

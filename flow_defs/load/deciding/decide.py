@@ -18,14 +18,14 @@ from flow_defs.load.deciding.summary import summarise
 from flow_defs.load.decision import Decision, write_journal
 from flow_defs.load.plan import Plan, check_deadline
 from flow_defs.load.progress import Progress
-from flow_defs.load.reports import Staged, UnitReport
+from flow_defs.load.reports import Staged, TaskReport
 from flow_defs.load.result import FileOutcome, Result
 from flow_defs.load.turns import lock_targets
+from flow_defs.problems import FlowError, plural
 from flow_defs.records.rejects import DERIVED
 from flow_defs.rejects.store import store_errors
 from flow_defs.sources.origin import origin_of
 from flow_defs.sources.source import Run
-from flow_defs.spec.problems import FlowError, plural
 from flow_defs.storage.sql import Sql
 
 _MOST_FAULTS_SHOWN = 20
@@ -37,14 +37,14 @@ def decide(run: Run, plan: Plan, progress: Progress) -> Decision | Result:
     # An earlier attempt may have lost only the answer to its last write.
     if (row := services.ledger.loads.get(plan.load)) and row.state == "decided":
         return Decision.model_validate_json(row.decision)
-    reports = services.ledger.loads.unit_reports(plan.load)
+    reports = services.ledger.loads.task_reports(plan.load)
     lock_targets(services, plan.load, targets_to_lock(run, plan), progress)
-    if len(reports) < len(plan.units):
-        raise FlowError(f"Only {len(reports)} of {len(plan.units)} units were staged, so nothing was committed.")
-    staged = Staged([UnitReport.model_validate_json(reports[unit]) for unit in range(len(plan.units))], run.fields)
-    if staged.failed_unit is None:
+    if len(reports) < len(plan.tasks):
+        raise FlowError(f"Only {len(reports)} of {len(plan.tasks)} units were staged, so nothing was committed.")
+    staged = Staged([TaskReport.model_validate_json(reports[task]) for task in range(len(plan.tasks))], run.fields)
+    if staged.failed_task is None:
         check_deadline(run, plan.started_at)
-    # This also rolls back what an earlier attempt rehearsed.
+    # This also rolls back what an earlier attempt prepared.
     services.warehouse.close()
     check_agreement(run)
     with services.sql() as sql:
@@ -60,14 +60,14 @@ class _Decider:
         self._sql = sql
         self._changes = Changes(run, plan, staged, sql)
         orphans = find_orphans(
-            sql, self._changes.outputs, self._changes.draft, inline=run.runtime.errors.mode == "inline"
+            sql, self._changes.outputs, self._changes.write, inline=run.runtime.errors.mode == "inline"
         )
-        self._bad = BadRecords(run, sql, plan.parts, staged, orphans)
+        self._bad = BadRecords(run, sql, plan.splits, staged, orphans)
         self._result = summarise(run, plan, staged, self._bad)
 
     def decide(self) -> Decision | Result:
-        parts, staged = self._plan.parts, self._staged
-        faults = {index: f"{parts[index].label}: {fault}" for index, fault in staged.faults.items()}
+        splits, staged = self._plan.splits, self._staged
+        faults = {index: f"{splits[index].label}: {fault}" for index, fault in staged.faults.items()}
         headlines, waits_on = [], {}
         excess = self._bad.excess(self._result.records_read)
         if self._differs_from_the_first_load():
@@ -78,16 +78,16 @@ class _Decider:
             headlines.append(excess)
             faults, waits_on = self._bad.faults() | faults, self._bad.waits_on()
         try:
-            if unit := staged.failed_unit:
-                by_part = {index: f"{parts[index].label}: {unit.failure}" for index in unit.blamed}
-                raise DataFailure("" if by_part else str(unit.failure), by_part)
+            if task := staged.failed_task:
+                by_split = {index: f"{splits[index].label}: {task.failure}" for index in task.blamed}
+                raise DataFailure("" if by_split else str(task.failure), by_split)
             self._changes.apply_modes()
             if not faults and not self._plan.selection.faults:
                 self._changes.keep_references_whole()
         except DataFailure as failure:
             headlines.append(str(failure))
-            blamed = failure.faults or dict.fromkeys(range(len(parts)), str(failure))
-            waits_on = {part: targets for part, targets in waits_on.items() if part not in blamed}
+            blamed = failure.faults or dict.fromkeys(range(len(splits)), str(failure))
+            waits_on = {split: targets for split, targets in waits_on.items() if split not in blamed}
             waits_on |= dict.fromkeys(blamed, failure.waits_on) if failure.waits_on else {}
             faults = blamed | faults
         if faults or self._plan.selection.faults:
@@ -118,7 +118,7 @@ class _Decider:
         return self._plan.selection.is_held and self._lists_errors and self._new_rejects is not None
 
     def _would_empty_by_accident(self) -> bool:
-        wipes = any(draft.wipe for draft in self._changes.outputs)
+        wipes = any(write.wipe for write in self._changes.outputs)
         replaces = self._run.pipeline.overwrites and not self._run.is_replay
         return (
             (wipes or replaces)
@@ -139,9 +139,9 @@ class _Decider:
             self._plan.load,
             run.id,
             self._new_rejects,
-            self._plan.parts,
+            self._plan.splits,
             of_files=run.pipeline.source.kind == "files",
-            mixes_parts=self._bad.loses_parts,
+            mixes_splits=self._bad.loses_splits,
             earlier_ids=earlier_ids,
         )
         blob.listed = self._lists_errors or run.is_replay
@@ -162,9 +162,9 @@ class _Decider:
             for index, outcome in enumerate(result.files):
                 outcome.status, outcome.error = ("failed", faults[index]) if index in faults else ("pending", None)
             result.files += [FileOutcome(path=path, status="failed", error=reason) for path, reason in early.items()]
-            waiting = {plan.parts[index].source: f"|{'|'.join(targets)}|" for index, targets in waits_on.items()}
+            waiting = {plan.splits[index].source: f"|{'|'.join(targets)}|" for index, targets in waits_on.items()}
             # The file list knows the name, which by now may be another file's.
-            from_archive = {part.source for part in plan.parts if part.archived}
+            from_archive = {split.source for split in plan.splits if split.archived}
             failed = {
                 outcome.path: {"status": "failed", "error": outcome.error, "waits_on": waiting.get(outcome.path)}
                 for outcome in result.files
@@ -175,7 +175,7 @@ class _Decider:
         with self._services.ledger.loads.fenced(plan.load) as connection:
             change_files(connection, plan.pipeline, failed)
             if not run.is_replay:
-                forget_failed_attempts(connection, plan.pipeline, [part.source for part in plan.parts])
+                forget_failed_attempts(connection, plan.pipeline, [split.source for split in plan.splits])
             if errors:
                 record_errors(connection, plan.load, errors.model_copy(update={"listed": True}), committed=False)
             connection.execute(delete(tables.chunks).where(tables.chunks.c.pipeline == plan.pipeline))
@@ -184,18 +184,18 @@ class _Decider:
 
     def _record(self) -> Decision:
         services, plan, result = self._services, self._plan, self._result
-        drafts = self._changes.in_commit_order()
-        result.outputs = {draft.name: dict(draft.counts) for draft in drafts}
-        result.conflicting_keys = [plan.parts[part].label for part in sorted(self._changes.conflicts)]
+        writes = self._changes.in_commit_order()
+        result.outputs = {write.name: dict(write.counts) for write in writes}
+        result.conflicting_keys = [plan.splits[split].label for split in sorted(self._changes.conflicts)]
         self._keep_skipped_lines()
         effects = self._effects()
 
         services.ledger.loads.require_lease(plan.load)
         states = {
-            draft.name: draft.table.ensure(draft.layout, emptied=self._run.wipes and draft in self._changes.outputs)
-            for draft in drafts
+            write.name: write.table.ensure(write.layout, emptied=self._run.wipes and write in self._changes.outputs)
+            for write in writes
         }
-        changes = [draft.to_change(plan.load, states[draft.name].id) for draft in drafts]
+        changes = [write.to_change(plan.load, states[write.name].id) for write in writes]
         effects.changed_targets = [change.target for change in changes if not change.is_empty]
         known = services.ledger.loads.pipeline(plan.pipeline)
         decision = Decision(
@@ -207,9 +207,9 @@ class _Decider:
             result=result,
             write_retries=self._run.runtime.errors.write_retries,
         )
-        for draft in drafts:
-            draft.table.rehearse(changes, decision.marker)
-        write_journal(services.books, decision)
+        for write in writes:
+            write.table.prepare(changes, decision.marker)
+        write_journal(services.metadata_store, decision)
         services.ledger.loads.decide(plan.load, decision.model_dump_json(exclude_defaults=True))
         return decision
 
@@ -232,14 +232,16 @@ class _Decider:
         effects.replaced_all = run.wipes
         effects.errors = self._store_errors()
         if not run.is_replay:
-            effects.sources = list(dict.fromkeys(part.source for part in plan.parts))
+            effects.sources = list(dict.fromkeys(split.source for split in plan.splits))
         if run.pipeline.source.kind == "files" and not run.is_replay:
-            effects.files = [LoadedFile(part=part, digest=self._staged.digests[i]) for i, part in enumerate(plan.parts)]
-        for draft in changes.outputs:
-            is_needed = (effects.errors and effects.errors.listed) or errors_may_be_open(self._services, draft.name)
-            incoming = changes.incoming.get(draft.name)
-            if is_needed and (entry := note_writes(self._services, draft, plan.load, plan.parts, incoming)):
-                effects.history[draft.name] = entry.model_dump_json()
+            effects.files = [
+                LoadedFile(split=split, digest=self._staged.digests[i]) for i, split in enumerate(plan.splits)
+            ]
+        for write in changes.outputs:
+            is_needed = (effects.errors and effects.errors.listed) or errors_may_be_open(self._services, write.name)
+            incoming = changes.incoming.get(write.name)
+            if is_needed and (entry := note_writes(self._services, write, plan.load, plan.splits, incoming)):
+                effects.history[write.name] = entry.model_dump_json()
         if effects.receipt:
             effects.receipt.result = self._result.model_dump(mode="json")
         return effects

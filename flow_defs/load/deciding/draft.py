@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 
 from flow_defs.ledger.loads import LoadId
+from flow_defs.problems import FlowError
 from flow_defs.records.rejects import IDENTITY, ITEM
 from flow_defs.records.stored import Blob
 from flow_defs.services import Services
-from flow_defs.spec.problems import FlowError
 from flow_defs.storage.blobs import write_frame, write_query, write_query_in_pieces
 from flow_defs.storage.sql import Sql, quoted
 from flow_defs.targets.change import Change, Match, StagedMatch, surviving
-from flow_defs.targets.table import Layout
+from flow_defs.targets.table import TableDefinition
 
 _ROWS_IN_A_FILE = 500_000
 
 
 class DataFailure(FlowError):
-    """The load's data cannot go in. `faults` gives the reason for each part that is to blame, by its index."""
+    """The load's data cannot go in. `faults` gives the reason for each split that is to blame, by its index."""
 
     def __init__(self, message: str, faults: dict[int, str] | None = None, waits_on: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -25,8 +25,10 @@ class DataFailure(FlowError):
         self.waits_on = list(waits_on)
 
 
-class Draft:
-    def __init__(self, services: Services, sql: Sql, name: str, layout: Layout, *, emptied: bool = False) -> None:
+class TableWrite:
+    def __init__(
+        self, services: Services, sql: Sql, name: str, layout: TableDefinition, *, emptied: bool = False
+    ) -> None:
         self._services = services
         self.sql = sql
         self.name = name
@@ -62,14 +64,14 @@ class Draft:
 
     def stored(self, matching: Match) -> str:
         """A view of the matching rows before this load; none if the table is to be emptied."""
-        frozen = self.table.freeze(self.sql, matching=matching) if self.exists and not self.wipe else None
-        rows = self._services.warehouse.scan(self.sql, frozen, self.columns)
+        snapshot = self.table.snapshot(self.sql, matching=matching) if self.exists and not self.wipe else None
+        rows = self._services.warehouse.scan(self.sql, snapshot, self.columns)
         return self.sql.view(f"SELECT {quoted(self.columns)} FROM ({rows}) s WHERE {matching.found('s')}")
 
     def stored_keys(self) -> str:
         """A query for every stored key, even if the table is to be emptied."""
         columns = {name: self.columns[name] for name in self.target.key}
-        rows = self._services.warehouse.scan(self.sql, self.table.freeze(self.sql), columns)
+        rows = self._services.warehouse.scan(self.sql, self.table.snapshot(self.sql), columns)
         return f"SELECT {quoted(columns)} FROM ({rows})"
 
     def remaining(self, matching: Match) -> str:

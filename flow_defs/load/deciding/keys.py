@@ -2,37 +2,37 @@
 
 from collections.abc import Sequence
 
-from flow_defs.load.deciding.draft import DataFailure, Draft
-from flow_defs.records.batch import LINE, PART
+from flow_defs.load.deciding.draft import DataFailure, TableWrite
+from flow_defs.problems import plural
+from flow_defs.records.batch import LINE, SPLIT
 from flow_defs.records.dtypes import stored_type
 from flow_defs.records.rejects import ABSENT, DERIVED, ITEM, TIME, TOMBSTONE
-from flow_defs.records.stored import Part
-from flow_defs.spec.problems import plural
+from flow_defs.records.stored import Split
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.sql import quote, quoted
 from flow_defs.targets.change import Match
 
-_PLACE = f"{PART}, {LINE}, {DERIVED}, {ITEM}"
+_PLACE = f"{SPLIT}, {LINE}, {DERIVED}, {ITEM}"
 _RANK = "__rank"
 
 
 class KeyedLoad:
-    def __init__(self, draft: Draft, mode: str, parts: Sequence[Part], replaced: Match | None) -> None:
+    def __init__(self, write: TableWrite, mode: str, splits: Sequence[Split], replaced: Match | None) -> None:
         """`replaced` matches the stored rows of files that this load takes the place of."""
-        self._draft = draft
-        self._sql = draft.sql
+        self._write = write
+        self._sql = write.sql
         self._mode = mode
-        self._parts = parts
+        self._splits = splits
         self._replaced = replaced
-        self._key = quoted(draft.target.key)
-        self._values = [name for name in draft.columns if name not in draft.target.key]
-        # Parts with differing records for one key.
+        self._key = quoted(write.target.key)
+        self._values = [name for name in write.columns if name not in write.target.key]
+        # Splits with differing records for one key.
         self.conflicts: list[int] = []
 
     def resolve(self) -> None:
-        draft, sql = self._draft, self._sql
-        rows, dead = draft.rows, None
+        write, sql = self._write, self._sql
+        rows, dead = write.rows, None
         total = sql.count(rows) if rows else 0
         if rows and total:
             repeats = sql.count(f"(SELECT DISTINCT {self._key} FROM {rows})") < total
@@ -41,23 +41,23 @@ class KeyedLoad:
                 self.conflicts = self._find_conflicts(rows)
             if TOMBSTONE in sql.types(f"FROM {rows}"):
                 tombstones = sql.count(f"{rows} WHERE {TOMBSTONE}")
-                draft.counts["tombstones"], total = tombstones, total - tombstones
+                write.counts["tombstones"], total = tombstones, total - tombstones
                 dead = sql.table(
                     f"SELECT {self._key}, max({_RANK}) AS __died FROM {rows} WHERE {TOMBSTONE} GROUP BY ALL"
                 )
                 rows = sql.view(
                     f"SELECT r.* FROM {rows} r LEFT JOIN {dead} USING ({self._key}) WHERE {_RANK} > coalesce(__died, 0)"
                 )
-            draft.rows = self._whole_rows(rows, repeats, dead)
+            write.rows = self._whole_rows(rows, repeats, dead)
         else:
-            draft.rows = None
-        written = sql.count(draft.rows) if draft.rows else 0
-        draft.counts.update(written=written, inserted=written - draft.counts["updated"], superseded=total - written)
-        draft.replaces_keys = draft.counts["updated"] > 0
-        self._delete([Match(draft.target.key, dead)] if dead else [])
+            write.rows = None
+        written = sql.count(write.rows) if write.rows else 0
+        write.counts.update(written=written, inserted=written - write.counts["updated"], superseded=total - written)
+        write.replaces_keys = write.counts["updated"] > 0
+        self._delete([Match(write.target.key, dead)] if dead else [])
 
     def _whole_rows(self, rows: str, repeats: bool, dead: str | None) -> str:
-        draft, sql, order_by = self._draft, self._sql, self._draft.target.order_by
+        write, sql, order_by = self._write, self._sql, self._write.target.order_by
         present = sql.types(f"FROM {rows}")
         # For each column, whether the record says nothing of it.
         silent = {
@@ -75,7 +75,7 @@ class KeyedLoad:
         if self._mode == "insert":
             self._refuse_taken_keys(rows, stored, repeats)
         joined = f"{rows} r LEFT JOIN {stored} s USING ({self._key})"
-        if order_by and order_by not in draft.target.key:
+        if order_by and order_by not in write.target.key:
             own = f"r.{quote(order_by)}" if order_by in present else "NULL"
             # A record that says nothing of its age is taken to be as new as the stored one.
             age = f"CASE WHEN {silent[order_by]} THEN s.__age ELSE {own} END" if order_by in silent else own
@@ -85,22 +85,22 @@ class KeyedLoad:
         values = [
             f"CASE WHEN {silent[name]} THEN s.{quote(name)} "
             f"ELSE {f'r.{quote(name)}' if name in present else 'NULL'} END"
-            f"::{stored_type(draft.columns[name])} AS {quote(name)}"
+            f"::{stored_type(write.columns[name])} AS {quote(name)}"
             if name in silent
             else f"r.{quote(name)}"
             for name in self._values
         ]
-        draft.counts["updated"] = (
+        write.counts["updated"] = (
             sql.count(f"{rows} SEMI JOIN {stored} USING ({self._key})") if sql.exists(stored) else 0
         )
         source = f"{rows} r LEFT JOIN {stored} s USING ({self._key})" if silent else f"{rows} r"
-        return sql.view(f"SELECT {', '.join([quoted(draft.target.key, 'r'), *values])} FROM {source}")
+        return sql.view(f"SELECT {', '.join([quoted(write.target.key, 'r'), *values])} FROM {source}")
 
     def _stored(self, rows: str, columns: list[str], dead: str | None) -> str:
         """The stored rows with these keys. A tombstone takes away their values, and a replaced file their age."""
-        draft, order_by = self._draft, self._draft.target.order_by
-        matched = draft.stored(Match(draft.target.key, rows))
-        killed = Match(draft.target.key, dead).found("s") if dead else "false"
+        write, order_by = self._write, self._write.target.order_by
+        matched = write.stored(Match(write.target.key, rows))
+        killed = Match(write.target.key, dead).found("s") if dead else "false"
         outdated = self._replaced.found("s") if self._replaced else "false"
         values = [f"CASE WHEN NOT {killed} THEN s.{quote(name)} END AS {quote(name)}" for name in columns]
         age = f"CASE WHEN NOT ({killed} OR {outdated}) THEN s.{quote(order_by)} END" if order_by else "NULL"
@@ -111,7 +111,7 @@ class KeyedLoad:
         order = _PLACE
         if TIME in self._sql.types(f"FROM {rows}"):
             # Within a partition the offset decides; between partitions, the time of each one's last word on the key.
-            last_word = f"arg_max({TIME}, {LINE}) OVER (PARTITION BY {self._key}, {PART})"
+            last_word = f"arg_max({TIME}, {LINE}) OVER (PARTITION BY {self._key}, {SPLIT})"
             rows, order = f"(SELECT *, {last_word} AS __last_word FROM {rows})", f"__last_word NULLS FIRST, {_PLACE}"
         return self._sql.table(
             f"SELECT *, row_number() OVER (PARTITION BY {self._key} ORDER BY {order}) AS {_RANK} FROM {rows}"
@@ -136,24 +136,26 @@ class KeyedLoad:
     def _find_conflicts(self, rows: str) -> list[int]:
         present = self._sql.types(f"FROM {rows}")
         compared = quoted(
-            [*self._draft.target.key, *(c for c in self._values if c in present and c not in ADDED_COLUMNS)]
+            [*self._write.target.key, *(c for c in self._values if c in present and c not in ADDED_COLUMNS)]
         )
-        distinct = f"SELECT DISTINCT {PART}, {compared} FROM {rows}"
-        query = f"SELECT DISTINCT {PART} FROM ({distinct}) GROUP BY {PART}, {self._key} HAVING count(*) > 1 ORDER BY 1"
-        return [part for (part,) in self._sql.rows(query)]
+        distinct = f"SELECT DISTINCT {SPLIT}, {compared} FROM {rows}"
+        query = (
+            f"SELECT DISTINCT {SPLIT} FROM ({distinct}) GROUP BY {SPLIT}, {self._key} HAVING count(*) > 1 ORDER BY 1"
+        )
+        return [split for (split,) in self._sql.rows(query)]
 
     def _refuse_taken_keys(self, rows: str, stored: str, repeats: bool) -> None:
         existing = f"{rows} SEMI JOIN (FROM {stored} WHERE NOT __outdated) USING ({self._key})"
-        taken = f"SELECT {PART}, {LINE}, {DERIVED}, true AS __stored FROM {existing}"
+        taken = f"SELECT {SPLIT}, {LINE}, {DERIVED}, true AS __stored FROM {existing}"
         if repeats:
-            taken += f" UNION ALL SELECT {PART}, {LINE}, {DERIVED}, false FROM {rows} WHERE {_RANK} > 1"
+            taken += f" UNION ALL SELECT {SPLIT}, {LINE}, {DERIVED}, false FROM {rows} WHERE {_RANK} > 1"
         first = f"min({LINE}) FILTER (WHERE {DERIVED} = 0), arg_min(__stored, {LINE})"
         faults = {
-            part: f"{self._parts[part].place(line)}: the key ({', '.join(self._draft.target.key)}) "
-            f"{'is already in' if is_stored else 'repeats in this load for'} {self._draft.name}, which mode: insert "
+            split: f"{self._splits[split].place(line)}: the key ({', '.join(self._write.target.key)}) "
+            f"{'is already in' if is_stored else 'repeats in this load for'} {self._write.name}, which mode: insert "
             f"refuses ({plural(count, 'record')} in all). Use mode: upsert to update it."
-            for part, count, line, is_stored in self._sql.rows(
-                f"SELECT {PART}, count(*), {first} FROM ({taken}) GROUP BY 1"
+            for split, count, line, is_stored in self._sql.rows(
+                f"SELECT {SPLIT}, count(*), {first} FROM ({taken}) GROUP BY 1"
             )
         }
         if faults:
@@ -161,19 +163,19 @@ class KeyedLoad:
 
     def _delete(self, matches: list[Match]) -> None:
         """Stored rows that a tombstone or a replaced file takes away, and that this load does not bring back."""
-        draft, sql = self._draft, self._sql
-        for match in () if draft.wipe else (*matches, *filter(None, [self._replaced])):
-            keys = sql.table(f"SELECT {self._key} FROM {draft.remaining(match)}")
+        write, sql = self._write, self._sql
+        for match in () if write.wipe else (*matches, *filter(None, [self._replaced])):
+            keys = sql.table(f"SELECT {self._key} FROM {write.remaining(match)}")
             if count := sql.count(keys):
-                draft.deletes.append(Match(draft.target.key, keys))
-                draft.counts["deleted"] += count
+                write.deletes.append(Match(write.target.key, keys))
+                write.counts["deleted"] += count
 
 
-def removed_keys(draft: Draft) -> str | None:
+def removed_keys(write: TableWrite) -> str | None:
     """The keys that the change takes out of the table."""
-    key, sql = quoted(draft.target.key), draft.sql
-    if draft.wipe:
-        stored = draft.stored_keys()
-        return sql.table(f"{stored} EXCEPT SELECT {key} FROM {draft.rows}" if draft.rows else stored)
-    deleted = [f"SELECT {key} FROM {match.relation}" for match in draft.deletes if match.columns == draft.target.key]
+    key, sql = quoted(write.target.key), write.sql
+    if write.wipe:
+        stored = write.stored_keys()
+        return sql.table(f"{stored} EXCEPT SELECT {key} FROM {write.rows}" if write.rows else stored)
+    deleted = [f"SELECT {key} FROM {match.relation}" for match in write.deletes if match.columns == write.target.key]
     return sql.table(" UNION ".join(deleted)) if deleted else None

@@ -8,7 +8,7 @@ from flow_defs.sources.source import Run
 
 
 def summarise(run: Run, plan: Plan, staged: Staged, bad: BadRecords) -> Result:
-    counts, parts = staged.counts, plan.parts
+    counts, splits = staged.counts, plan.splits
     result = Result(
         run_id=run.id,
         status="succeeded",
@@ -26,23 +26,23 @@ def summarise(run: Run, plan: Plan, staged: Staged, bad: BadRecords) -> Result:
         chunks_reused=sum(chunk.reused for chunk in staged.chunks),
         tombstones=counts["tombstones"] + counts["skipped_tombstones"],
         lag=plan.selection.lag,
-        extra_columns={parts[part].label: names for part, names in staged.extra_columns.items()},
+        extra_columns={splits[split].label: names for split, names in staged.extra_columns.items()},
     )
     if run.is_replay:
         return result
     if run.pipeline.source.kind == "topics":
-        result.offsets = [{"topic": p.source, "partition": p.partition, "start": p.start, "end": p.end} for p in parts]
+        result.offsets = [{"topic": p.source, "partition": p.partition, "start": p.start, "end": p.end} for p in splits]
     if run.pipeline.source.kind == "files":
-        rejected = bad.rejected_by_part()
+        rejected = bad.rejected_by_split()
         result.files = [
             FileOutcome(
-                path=part.source,
+                path=split.source,
                 status="processed",
                 records=staged.read[index],
                 rejected=rejected.get(index, 0),
                 lines_skipped=staged.lines_skipped.get(index, 0),
             )
-            for index, part in enumerate(parts)
+            for index, split in enumerate(splits)
         ]
         result.identical_files = _identical_files(run, plan, staged)
     return result
@@ -51,7 +51,7 @@ def summarise(run: Run, plan: Plan, staged: Staged, bad: BadRecords) -> Result:
 def _identical_files(run: Run, plan: Plan, staged: Staged) -> dict[str, str]:
     """Files with records whose bytes were also loaded under another name."""
     digests = {
-        plan.parts[index].source: digest for index, digest in sorted(staged.digests.items()) if staged.read[index]
+        plan.splits[index].source: digest for index, digest in sorted(staged.digests.items()) if staged.read[index]
     }
     earlier = {} if run.wipes else run.services.ledger.files.deliveries_of_content(plan.pipeline, set(digests.values()))
     first_names = {digest: rows[0].path for digest, rows in earlier.items()}

@@ -10,9 +10,9 @@ from urllib.parse import unquote, urlsplit
 import requests
 from requests.auth import HTTPBasicAuth
 
+from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split, until_taken, within
 from flow_defs.rejects.destinations.sink import Outgoing, TooLarge
-from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import ElasticsearchSystem
 

@@ -10,10 +10,10 @@ from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
+from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.files import batch_path, json_lines
 from flow_defs.rejects.destinations.pacing import seconds_for, within
 from flow_defs.rejects.destinations.sink import Outgoing
-from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import FilesSystem
 

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split
 from flow_defs.rejects.destinations.sink import Outgoing, TooLarge
-from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import KafkaSystem
 from flow_defs.storage.kafka import ConnectionErrors, client_config, kafka_module, masked

@@ -10,9 +10,9 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split, until_taken, within
 from flow_defs.rejects.destinations.sink import Outgoing
-from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import KinesisSystem
 

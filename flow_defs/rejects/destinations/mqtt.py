@@ -13,9 +13,9 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import MalformedPacket, Properties  # type: ignore[attr-defined]
 
+from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split, within
 from flow_defs.rejects.destinations.sink import Outgoing, TooLarge
-from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import MqttSystem
 

@@ -13,9 +13,9 @@ from google.auth.exceptions import GoogleAuthError
 from google.pubsub_v1 import PublisherClient
 from google.pubsub_v1.services.publisher.transports import PublisherGrpcTransport
 
+from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split, within
 from flow_defs.rejects.destinations.sink import Outgoing
-from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import PubSubSystem
 

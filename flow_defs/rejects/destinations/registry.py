@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
 
+from flow_defs.problems import FlowError, not_installed
 from flow_defs.rejects.destinations.sink import Sink
-from flow_defs.spec.problems import FlowError, not_installed
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import FilesSystem, System
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from flow_defs.spec.problems import FlowError, plural
+from flow_defs.problems import FlowError, plural
 
 
 @dataclass(frozen=True)

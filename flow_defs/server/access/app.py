@@ -11,24 +11,24 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from flow_defs.server.access.guard import guard_schema
-from flow_defs.server.access.hooks import Request, Webserver
+from flow_defs.server.access.hooks import UserContext, Webserver
 from flow_defs.server.access.proxy import Gate, Proxy
 from flow_defs.server.access.roles import PolicyFiles, RefusedError, Role
 from flow_defs.server.access.rules import of_log_key
 
-RouteRule = Callable[[Request], None]
+RouteRule = Callable[[UserContext], None]
 
 
-def _logs(request: Request) -> None:
+def _logs(request: UserContext) -> None:
     *key, extension = request.connection.path_params["path"].split("/")
     request.rights.require(Role.VIEWER, of_log_key(request, key) if extension in ("out", "err") else ())
 
 
-def _debug_file(request: Request) -> None:
+def _debug_file(request: UserContext) -> None:
     request.rights.require(Role.VIEWER, request.of_run(request.connection.path_params["run_id"]))
 
 
-def _admins(request: Request) -> None:
+def _admins(request: UserContext) -> None:
     request.rights.require_admin()
 
 

@@ -20,7 +20,7 @@ from graphql import (
 )
 
 from flow_defs.server.access import hooks, rules
-from flow_defs.server.access.hooks import ASSET_OF, PIPELINES_OF, Request
+from flow_defs.server.access.hooks import ASSET_OF, PIPELINES_OF, UserContext
 from flow_defs.server.access.roles import PolicyFiles, RefusedError, Rights, Role
 
 Resolver = Callable[..., Any]
@@ -60,12 +60,12 @@ def _possible_types(schema: GraphQLSchema, field: GraphQLField) -> set[str]:
     return {member.name for member in (schema.get_possible_types(named) if is_abstract_type(named) else [named])}
 
 
-def _unlisted(request: Request, arguments: rules.Arguments) -> None:
+def _unlisted(request: UserContext, arguments: rules.Arguments) -> None:
     raise RefusedError("flow serve has no rule for this, so it is refused.")
 
 
 def _mutating(rule: rules.Rule) -> rules.Rule:
-    def check(request: Request, arguments: rules.Arguments) -> None:
+    def check(request: UserContext, arguments: rules.Arguments) -> None:
         # A link or a form on another site can send anything else.
         media_type = request.connection.headers.get("Content-Type", "").partition(";")[0].strip()
         if request.connection.scope.get("method") != "POST" or media_type != "application/json":
@@ -77,7 +77,7 @@ def _mutating(rule: rules.Rule) -> rules.Rule:
 
 
 def _with_current_roles(rule: rules.Rule, files: PolicyFiles) -> rules.Rule:
-    def check(request: Request, arguments: rules.Arguments) -> None:
+    def check(request: UserContext, arguments: rules.Arguments) -> None:
         request.rights = Rights(files.current(), request.rights.identity)
         rule(request, arguments)
 
@@ -143,7 +143,7 @@ def _sift(info: GraphQLResolveInfo, value: Any) -> Any:
 
 
 def _is_seen(info: GraphQLResolveInfo, value: Any) -> bool:
-    request: Request = info.context
+    request: UserContext = info.context
     declared = get_named_type(info.return_type)
     kind = hooks.type_name(value) if is_abstract_type(declared) else declared.name
     if kind in ASSET_OF:
@@ -153,7 +153,7 @@ def _is_seen(info: GraphQLResolveInfo, value: Any) -> bool:
     return kind is not None
 
 
-def _pipelines(request: Request, kind: str, value: Any) -> set[str]:
+def _pipelines(request: UserContext, kind: str, value: Any) -> set[str]:
     if kind in ASSET_OF:
         return request.rights.policy.of_assets([ASSET_OF[kind](value)])
     return PIPELINES_OF[kind](request, value)
@@ -161,7 +161,7 @@ def _pipelines(request: Request, kind: str, value: Any) -> set[str]:
 
 def _button(kind: str, role: Role) -> Resolver:
     def is_offered(parent: Any, info: GraphQLResolveInfo) -> bool:
-        request: Request = info.context
+        request: UserContext = info.context
         return request.rights.is_admin or request.rights.holds(role, _pipelines(request, kind, parent))
 
     return is_offered

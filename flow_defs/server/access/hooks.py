@@ -36,7 +36,7 @@ _OFFERED_TO: dict[str, Role] = {
 }
 
 
-class Request(WorkspaceRequestContext):
+class UserContext(WorkspaceRequestContext):
     """One caller's view of Dagster. Dagster's own checks pass once a rule has unlocked it."""
 
     def __init__(self, workspace: WorkspaceProcessContext, connection: HTTPConnection) -> None:
@@ -103,7 +103,7 @@ def _of_job(job: Any) -> set[str]:
     return {node.node_name for node in job.job_snapshot.dep_structure_snapshot.node_invocation_snaps}
 
 
-def _of_event(request: Request, event: Any) -> set[str]:
+def _of_event(request: UserContext, event: Any) -> set[str]:
     if event.runId and request.run(event.runId):
         return request.of_run(event.runId)
     return request.rights.policy.of_assets([event.resolve_assetKey(None).to_asset_key()])
@@ -118,7 +118,7 @@ def _key(key: Any) -> dg.AssetKey:
 
 
 # For the GraphQL types that belong to pipelines: which ones an object belongs to.
-PIPELINES_OF: dict[str, Callable[[Request, Any], set[str]]] = {
+PIPELINES_OF: dict[str, Callable[[UserContext, Any], set[str]]] = {
     "Run": lambda request, run: request.of_run(run.dagster_run),
     "RunStepStats": lambda request, stats: request.of_run(stats.runId),
     "Pipeline": lambda _, job: _of_job(job.get_represented_job()),
@@ -185,9 +185,9 @@ class NarrowedRunsFilter:
         return copy(self._filter, tags=self._tags)
 
 
-class Webserver(DagsterWebserver[WorkspaceProcessContext, Request]):
-    def _make_request_context(self, conn: HTTPConnection) -> Request:
-        return Request(self._process_context, conn)
+class Webserver(DagsterWebserver[WorkspaceProcessContext, UserContext]):
+    def _make_request_context(self, conn: HTTPConnection) -> UserContext:
+        return UserContext(self._process_context, conn)
 
     @property
     def schema(self) -> Any:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from flow_defs.orchestration import names
 from flow_defs.server.access import hooks
-from flow_defs.server.access.hooks import Request
+from flow_defs.server.access.hooks import UserContext
 from flow_defs.server.access.roles import RefusedError, Role
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Runtime
@@ -38,7 +38,7 @@ def _job_name(selector: Mapping[str, Any]) -> str:
     return selector.get("pipelineName") or selector.get("jobName") or ""
 
 
-def of_selector(request: Request, selector: Mapping[str, Any]) -> set[str]:
+def of_selector(request: UserContext, selector: Mapping[str, Any]) -> set[str]:
     keys = list(selector.get("assetSelection") or ())
     if selector.get("solidSelection") is not None:
         keys = []
@@ -47,7 +47,7 @@ def of_selector(request: Request, selector: Mapping[str, Any]) -> set[str]:
     return request.rights.policy.of_job(_job_name(selector), [dg.AssetKey(key["path"]) for key in keys])
 
 
-def checked_launch(request: Request, parameters: Mapping[str, Any]) -> dict[str, Any]:
+def checked_launch(request: UserContext, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The `ExecutionParams` with which the launch goes ahead."""
     job, pipelines = _job_name(parameters["selector"]), of_selector(request, parameters["selector"])
     request.rights.require(Role.EDITOR, pipelines)
@@ -62,7 +62,7 @@ def checked_launch(request: Request, parameters: Mapping[str, Any]) -> dict[str,
     return {**parameters, "runConfigData": config, "executionMetadata": metadata}
 
 
-def checked_reexecution(request: Request, parameters: Mapping[str, Any]) -> dict[str, Any]:
+def checked_reexecution(request: UserContext, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The same for `ReexecutionParams`. Repeating an override takes the role that making it took."""
     parent = request.run(parameters["parentRunId"])
     pipelines = request.of_run(parent)
@@ -79,7 +79,7 @@ def checked_reexecution(request: Request, parameters: Mapping[str, Any]) -> dict
     return {**parameters, "extraTags": tags_kept, "useParentRunTags": False}
 
 
-def signed(request: Request, tags: Any) -> list[dict[str, str]]:
+def signed(request: UserContext, tags: Any) -> list[dict[str, str]]:
     return _as_list(_as_dict(tags) | dict.fromkeys((LAUNCHED_BY_TAG, _USER_TAG), request.rights.identity.user))
 
 
@@ -92,7 +92,7 @@ def _as_list(tags: Mapping[str, str]) -> list[dict[str, str]]:
 
 
 def _tags(
-    request: Request, job: str, pipelines: set[str], asked: dict[str, str], parent: dg.DagsterRun | None
+    request: UserContext, job: str, pipelines: set[str], asked: dict[str, str], parent: dg.DagsterRun | None
 ) -> list[dict[str, str]]:
     tags = {key: value for key, value in asked.items() if key not in _ORIGIN_TAGS}
     if not request.rights.is_admin:
@@ -108,7 +108,7 @@ def _tags(
     return signed(request, _as_list(tags))
 
 
-def _check_config(request: Request, job: str, pipelines: set[str], config: Any) -> None:
+def _check_config(request: UserContext, job: str, pipelines: set[str], config: Any) -> None:
     if request.rights.is_admin:
         return
     for part, value in _mapping(config, "The run config").items():

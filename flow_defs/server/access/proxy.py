@@ -12,8 +12,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from flow_defs.problems import DefinitionError
 from flow_defs.server.access.roles import Identity, PolicyFiles, Rights
-from flow_defs.spec.problems import DefinitionError
 
 SECRET_HEADER = "X-Flow-Proxy-Secret"
 

@@ -11,60 +11,60 @@ import dagster as dg
 
 from flow_defs.orchestration.names import PIPELINE_TAG
 from flow_defs.server.access import launches
-from flow_defs.server.access.hooks import NarrowedRunsFilter, Request
+from flow_defs.server.access.hooks import NarrowedRunsFilter, UserContext
 from flow_defs.server.access.roles import Role, of_instigator
 
 Arguments = dict[str, Any]
-Rule = Callable[[Request, Arguments], None]
+Rule = Callable[[UserContext, Arguments], None]
 
 # One name in a folder: Dagster joins a log key into a path.
 LOG_NAME = re.compile(r"\w[\w.\[\]-]*")
 
 
-def of_log_key(request: Request, key: Sequence[str]) -> set[str]:
+def of_log_key(request: UserContext, key: Sequence[str]) -> set[str]:
     is_of_run = len(key) == 3 and key[1] == "compute_logs" and LOG_NAME.fullmatch(key[2])
     return request.of_run(key[0]) if is_of_run else set()
 
 
-def _anyone(request: Request, arguments: Arguments) -> None:
+def _anyone(request: UserContext, arguments: Arguments) -> None:
     """What comes back is still sifted, object by object."""
 
 
-def _admins(request: Request, arguments: Arguments) -> None:
+def _admins(request: UserContext, arguments: Arguments) -> None:
     request.rights.require_admin()
 
 
-def _needs(role: Role, pipelines: Callable[[Request, Arguments], set[str]]) -> Rule:
+def _needs(role: Role, pipelines: Callable[[UserContext, Arguments], set[str]]) -> Rule:
     return lambda request, arguments: request.rights.require(role, pipelines(request, arguments))
 
 
-def _run(request: Request, arguments: Arguments) -> set[str]:
+def _run(request: UserContext, arguments: Arguments) -> set[str]:
     return request.of_run(arguments["runId"])
 
 
-def _runs(request: Request, arguments: Arguments) -> set[str]:
+def _runs(request: UserContext, arguments: Arguments) -> set[str]:
     return {name for run_id in arguments["runIds"] for name in request.of_run(run_id) or {""}}
 
 
-def _logs(request: Request, arguments: Arguments) -> set[str]:
+def _logs(request: UserContext, arguments: Arguments) -> set[str]:
     return of_log_key(request, arguments["logKey"])
 
 
-def _instigator(request: Request, arguments: Arguments) -> set[str]:
+def _instigator(request: UserContext, arguments: Arguments) -> set[str]:
     selector = arguments.get("sensorSelector") or arguments.get("scheduleSelector") or arguments["selectorData"]
     return of_instigator(selector.get("sensorName") or selector.get("scheduleName") or "")
 
 
-def _instigator_ids(request: Request, arguments: Arguments) -> set[str]:
+def _instigator_ids(request: UserContext, arguments: Arguments) -> set[str]:
     return {name for given in arguments.values() if given for name in request.of_instigator_id(given) or {""}}
 
 
-def _wiped(request: Request, arguments: Arguments) -> set[str]:
+def _wiped(request: UserContext, arguments: Arguments) -> set[str]:
     keys = [dg.AssetKey(asset["assetKey"]["path"]) for asset in arguments["assetPartitionRanges"]]
     return request.rights.policy.of_assets(keys)
 
 
-def _checked_asset(request: Request, arguments: Arguments) -> set[str]:
+def _checked_asset(request: UserContext, arguments: Arguments) -> set[str]:
     return request.rights.policy.of_assets([dg.AssetKey(arguments["assetKey"]["path"])])
 
 
@@ -72,14 +72,14 @@ def _job(argument: str) -> Rule:
     return _needs(Role.VIEWER, lambda request, arguments: launches.of_selector(request, arguments[argument]))
 
 
-def _run_list(request: Request, arguments: Arguments) -> None:
+def _run_list(request: UserContext, arguments: Arguments) -> None:
     if not request.rights.is_admin:
         values = [value for _, values in request.instance.get_run_tags([PIPELINE_TAG]) for value in values]
         seen = [value for value in values if request.rights.holds(Role.VIEWER, value.split(","))]
         arguments["filter"] = NarrowedRunsFilter(arguments.get("filter"), PIPELINE_TAG, seen)
 
 
-def _launch(request: Request, arguments: Arguments) -> None:
+def _launch(request: UserContext, arguments: Arguments) -> None:
     if not any(arguments.values()):
         request.rights.require_admin()
     if arguments.get("executionParams"):
@@ -90,7 +90,7 @@ def _launch(request: Request, arguments: Arguments) -> None:
         arguments["executionParamsList"] = [launches.checked_launch(request, parameters) for parameters in each]
 
 
-def _backfill(request: Request, arguments: Arguments) -> None:
+def _backfill(request: UserContext, arguments: Arguments) -> None:
     """No pipeline has partitions, and a backfill's runs are made later, out of these rules' sight."""
     request.rights.require_admin()
     parameters = arguments["backfillParams"]
@@ -166,7 +166,7 @@ SUBSCRIPTIONS: dict[str, Rule] = {
 }
 
 
-def _own_log_file(request: Request, arguments: Arguments) -> None:
+def _own_log_file(request: UserContext, arguments: Arguments) -> None:
     if not LOG_NAME.fullmatch(arguments["fileKey"]):
         request.rights.require_admin()
 

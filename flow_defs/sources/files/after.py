@@ -11,12 +11,12 @@ from sqlalchemy import delete, insert, update
 
 from flow_defs.ledger import tables
 from flow_defs.ledger.database import AnyRow, in_groups
+from flow_defs.problems import FlowError, OutageError, plural
 from flow_defs.services import Services
 from flow_defs.sources.files.collection import Collection
 from flow_defs.sources.files.retention import apply_retention, archived_name
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.places import DEFAULT_ARCHIVE
-from flow_defs.spec.problems import FlowError, OutageError, plural
 from flow_defs.spec.runtime import Runtime
 from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store
 

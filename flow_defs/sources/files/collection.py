@@ -6,11 +6,11 @@ from functools import partial
 from sqlalchemy import select
 
 from flow_defs.ledger import tables
+from flow_defs.problems import OutageError
 from flow_defs.services import Services
 from flow_defs.sources.files.patterns import Pattern
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.places import DEFAULT_ARCHIVE
-from flow_defs.spec.problems import OutageError
 from flow_defs.spec.runtime import After
 from flow_defs.spec.systems import FilesSystem
 from flow_defs.storage.local import LocalStore

@@ -13,7 +13,8 @@ from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.files import change_files, rank
 from flow_defs.ledger.loads import LoadId
 from flow_defs.ledger.owed import not_owed, same_unit, settle
-from flow_defs.records.stored import Copy, Part
+from flow_defs.problems import FlowError, plural, some
+from flow_defs.records.stored import Copy, Split
 from flow_defs.services import Services
 from flow_defs.sources.files.collection import Collection
 from flow_defs.sources.files.selection import narrowed
@@ -21,7 +22,6 @@ from flow_defs.sources.files.sync import sync
 from flow_defs.sources.owed import go_together
 from flow_defs.sources.source import Selection
 from flow_defs.spec.pipeline import Output, Pipeline
-from flow_defs.spec.problems import FlowError, plural, some
 from flow_defs.spec.runtime import Files
 
 _OVERTAKEN = (
@@ -40,28 +40,28 @@ class OwedFiles:
         self._last_whole = services.ledger.files.last_whole(pipeline.name) if self._owed else None
         self._rows = services.ledger.files.named(pipeline.name, {delivery.path for delivery in self._owed})
 
-    def parts(self, wanted: Files, candidates: Sequence[AnyRow], found: Selection) -> Iterator[tuple[AnyRow, Part]]:
-        """The deliveries that can go in one load, each with its part. Faults and notes go to `found`."""
+    def splits(self, wanted: Files, candidates: Sequence[AnyRow], found: Selection) -> Iterator[tuple[AnyRow, Split]]:
+        """The deliveries that can go in one load, each with its split. Faults and notes go to `found`."""
         retried = {row.path for row in candidates}
         earlier = self._services.ledger.files.deliveries(self._pipeline.name, self._rows)
         numbers = {(d.path, d.load): number for of_name in earlier.values() for number, d in enumerate(of_name)}
         taken: dict[str, AnyRow] = {}
         for delivery in self._owed:
-            part = self._part(delivery, found)
-            if part is None or not narrowed([self._as_listed(part)], wanted):
+            split = self._split(delivery, found)
+            if split is None or not narrowed([self._as_listed(split)], wanted):
                 continue
-            if not part.archived and self._rows[part.source].status == "failed" and part.source not in retried:
+            if not split.archived and self._rows[split.source].status == "failed" and split.source not in retried:
                 continue
             if self._is_overtaken(delivery) and wanted.on_change != "append":
                 # If its name has had other bytes since, their return is a new correction.
-                if not part.archived and earlier[delivery.path][-1].load == delivery.load:
-                    found.faults[part.source] = _OVERTAKEN
+                if not split.archived and earlier[delivery.path][-1].load == delivery.load:
+                    found.faults[split.source] = _OVERTAKEN
                 continue
             first = next(iter(taken.values()), delivery)
             if delivery.path in taken or not go_together(self._pipeline, first, delivery):
                 return
-            taken[delivery.path], part.delivery = delivery, numbers.get((delivery.path, delivery.load), 0)
-            yield delivery, part
+            taken[delivery.path], split.delivery = delivery, numbers.get((delivery.path, delivery.load), 0)
+            yield delivery, split
 
     def locate(self, holder: LoadId, *, gives_up: bool) -> list[str]:
         """Looks for each in the source and then in the archives, by its bytes. Gives what it found, in sentences."""
@@ -130,25 +130,27 @@ class OwedFiles:
             return False
         return bool(self._digest(row.path, row.version) == delivery.digest)
 
-    def _part(self, delivery: AnyRow, found: Selection) -> Part | None:
-        part = Part(source=delivery.path, load=delivery.load, order=delivery.place, size=delivery.size)
+    def _split(self, delivery: AnyRow, found: Selection) -> Split | None:
+        split = Split(source=delivery.path, load=delivery.load, order=delivery.place, size=delivery.size)
         if self._is_in_source(delivery):
-            part.modified, part.version = self._rows[part.source].modified, self._rows[part.source].version
-            return part
+            split.modified, split.version = self._rows[split.source].modified, self._rows[split.source].version
+            return split
         if not delivery.copy:
             return None
-        part.archived = Copy(**delivery.copy)
-        entry = self._collection.archive(part.archived.url).entry(part.archived.path)
-        if entry is None or entry.version != part.archived.version:
+        split.archived = Copy(**delivery.copy)
+        entry = self._collection.archive(split.archived.url).entry(split.archived.path)
+        if entry is None or entry.version != split.archived.version:
             found.notes.append(f"A table lacks {delivery.path}, whose archived copy has gone since flow recover.")
             return None
-        part.modified = entry.modified if delivery.modified is None else delivery.modified
-        part.version = entry.version
-        return part
+        split.modified = entry.modified if delivery.modified is None else delivery.modified
+        split.version = entry.version
+        return split
 
     @staticmethod
-    def _as_listed(part: Part) -> AnyRow:
-        return cast(AnyRow, SimpleNamespace(path=part.source, size=part.size, modified=part.modified, status="pending"))
+    def _as_listed(split: Split) -> AnyRow:
+        return cast(
+            AnyRow, SimpleNamespace(path=split.source, size=split.size, modified=split.modified, status="pending")
+        )
 
     def _is_overtaken(self, delivery: AnyRow) -> bool:
         if (last_whole := self._last_whole) is None:
@@ -185,19 +187,19 @@ def require_located(services: Services, pipeline: Pipeline) -> None:
         raise FlowError(f"A recovery is not finished. Nothing was written. To finish it: flow recover {pipeline.name}")
 
 
-def next_owed_file(services: Services, pipeline: Pipeline) -> Part | None:
+def next_owed_file(services: Services, pipeline: Pipeline) -> Split | None:
     """What the next run would begin with, if it is one of these."""
     if not is_redone_in_order(services, pipeline):
         return None
-    parts = OwedFiles(services, pipeline).parts(pipeline.runtime.files, [], Selection())
-    return next((part for _, part in parts), None)
+    splits = OwedFiles(services, pipeline).splits(pipeline.runtime.files, [], Selection())
+    return next((split for _, split in splits), None)
 
 
 def waits_in_archive(services: Services, pipeline: Pipeline) -> bool:
     """Whether the next run would read an archived copy, which the file list does not show."""
     has_copies = any(delivery.copy for delivery in services.ledger.files.owed(pipeline.name))
-    part = next_owed_file(services, pipeline) if has_copies else None
-    return bool(part and part.archived)
+    split = next_owed_file(services, pipeline) if has_copies else None
+    return bool(split and split.archived)
 
 
 def locate_owed(services: Services, pipeline: Pipeline, holder: LoadId, *, gives_up: bool) -> list[str]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from flow_defs.ledger.database import AnyRow
+from flow_defs.problems import FlowError, UsageError, some, suggest
 from flow_defs.sources.files.collection import Collection
 from flow_defs.sources.files.patterns import Pattern
 from flow_defs.sources.files.sync import DELIVERED_AGAIN, return_doubles, whole_digests
 from flow_defs.sources.source import Run, Selection
-from flow_defs.spec.problems import FlowError, UsageError, some, suggest
 from flow_defs.spec.runtime import Files
 from flow_defs.storage.store import Store, UnreadableError
 
@@ -66,7 +66,7 @@ def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[An
     present = [row for row in known if not row.gone]
     rows = chosen = [row for row in narrowed(present, wanted) if takes_all or row.status in ("pending", "failed")]
     if retried is not None and not (run.pipeline.overwrites and run.pipeline.source.read == "full"):
-        same = {part.source for part in retried.parts} | set(retried.faults)
+        same = {split.source for split in retried.splits} | set(retried.faults)
         rows = [row for row in rows if row.path in same]
     elif retried is None and not wanted.include_failed and not run.runtime.reprocess.resets:
         rows = [row for row in rows if row.status != "failed"]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from flow_defs.ledger.database import AnyRow
+from flow_defs.problems import FlowError
 from flow_defs.services import Services
 from flow_defs.sources.files.after import owed_action
 from flow_defs.sources.files.collection import Collection
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError
 from flow_defs.spec.runtime import Runtime
 from flow_defs.storage.store import ChangedError, Entry, OutOfTimeError, UnreadableError
 

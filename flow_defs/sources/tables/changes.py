@@ -8,16 +8,16 @@ from typing import Any
 
 from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.batch import PART
+from flow_defs.problems import FlowError, UsageError, some, suggest
+from flow_defs.records.batch import SPLIT
 from flow_defs.services import Services
 from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, UsageError, some, suggest
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import Sql, literal, quote, quoted
 from flow_defs.targets.delta.table import DeltaTarget
-from flow_defs.targets.frozen import FILE, ROW, Frozen
+from flow_defs.targets.snapshot import FILE, ROW, Snapshot
 from flow_defs.targets.table import UnknownContentError
 
 Position = dict[str, Any]
@@ -34,14 +34,14 @@ def column_of(field: str, pipeline: Pipeline, columns: Collection[str]) -> str |
     return next((column for name in names for column in columns if column.casefold() == name), None)
 
 
-class Changes:
+class TableChanges:
     """Rows are compared by value, so rewriting or compacting a file changes nothing.
 
     A Delta table is compared with its own earlier version, and only in the files that differ. PostgreSQL has no
     earlier version, so the digests of its rows are kept beside the warehouse.
     """
 
-    def __init__(self, services: Services, sql: Sql, pipeline: Pipeline, frozen: Frozen) -> None:
+    def __init__(self, services: Services, sql: Sql, pipeline: Pipeline, snapshot: Snapshot) -> None:
         self._services = services
         self._sql = sql
         self._name = pipeline.source.table or ""
@@ -50,9 +50,9 @@ class Changes:
         self._start_over = "Read all of it again with --set reprocess.reset=true."
         if pipeline.appends(services.settings.targets):
             self._start_over = f"To read all of it again, drop {some(pipeline.target_names)} and recover."
-        self._frozen = frozen
+        self._snapshot = snapshot
         self._table = services.warehouse.table(self._name)
-        visible = services.warehouse.visible_columns(self._name, frozen)
+        visible = services.warehouse.visible_columns(self._name, snapshot)
         for field, declared in pipeline.source.fields.items():
             if not declared.optional and column_of(field, pipeline, visible) is None:
                 raise UsageError(f"The table {self._name} has no column '{field}'. {suggest(field, visible)}")
@@ -61,9 +61,9 @@ class Changes:
         self._columns = {name: kind for name, kind in visible.items() if name not in ADDED_COLUMNS or name in read}
 
     def between(self, since: Position | None, until: Position | None) -> str:
-        if any(position and position["table_id"] != self._frozen.table_id for position in (since, until)):
+        if any(position and position["table_id"] != self._snapshot.table_id for position in (since, until)):
             raise self._too_old()
-        new, old, added = self._frozen, None, self._added(since or until)
+        new, old, added = self._snapshot, None, self._added(since or until)
         if self.has_versions:
             new = self._at(until) if until else new
             if since:
@@ -100,7 +100,7 @@ class Changes:
         return isinstance(self._table, DeltaTarget)
 
     def again(self, loads: Sequence[AnyRow]) -> tuple[str, list[tuple[AnyRow, AnyRow]]]:
-        """A query for what these loads read, with PART; and each part's first and last load.
+        """A query for what these loads read, with SPLIT; and each split's first and last load.
 
         Loads whose version is gone are taken together with the next.
         """
@@ -115,7 +115,7 @@ class Changes:
                 raise self._too_old()
             if found is None:
                 continue
-            query = f"SELECT {len(spans)} AS {PART}, * FROM ({found})"
+            query = f"SELECT {len(spans)} AS {SPLIT}, * FROM ({found})"
             if rows is None:
                 rows = self._sql.table(query)
             else:
@@ -137,11 +137,11 @@ class Changes:
         table = self._table
 
         def position_at(version: int) -> Position | None:
-            frozen = table.frozen_at(version)
-            position = frozen and self._position_of(frozen)
+            snapshot = table.snapshot_at(version)
+            position = snapshot and self._position_of(snapshot)
             return position if position and self.can_tell_since(position) else None
 
-        versions = range(min(lost["version"], self._frozen.version), self._frozen.version + 1)
+        versions = range(min(lost["version"], self._snapshot.version), self._snapshot.version + 1)
         first = bisect_left(versions, True, key=lambda version: position_at(version) is not None)
         # A table from a backup has other versions under the same numbers, and nothing tells which were read.
         is_other_history = first == 0
@@ -158,9 +158,9 @@ class Changes:
         position = self._present()
         if not self._is_full and not self.has_versions:
             position["added"] = self._added(since)
-            digests = f"SELECT {_DIGEST} FROM ({self._with_digests(self._frozen, position['added'])})"
+            digests = f"SELECT {_DIGEST} FROM ({self._with_digests(self._snapshot, position['added'])})"
             prefix = f"{load.pipeline}/digests/{load.number}-"
-            position["digests"] = write_query(self._sql, self._services.books, prefix, digests).path
+            position["digests"] = write_query(self._sql, self._services.metadata_store, prefix, digests).path
         return position
 
     def position_without_news(self, before: Position) -> Position:
@@ -173,23 +173,27 @@ class Changes:
     def _was_restored(self, since: int) -> bool:
         writers = self._services.project.writers(self._name)
         try:
-            return self._frozen.version < since or any(self._table.undone_loads(name, since) for name in writers)
+            return self._snapshot.version < since or any(self._table.undone_loads(name, since) for name in writers)
         except UnknownContentError:
             return True
 
     def _present(self) -> Position:
-        return self._position_of(self._frozen)
+        return self._position_of(self._snapshot)
 
-    def _position_of(self, frozen: Frozen) -> Position:
-        position = {"table_id": frozen.table_id, "version": frozen.version, "rows": sum(f.rows for f in frozen.files)}
-        return position | ({"files": _files_digest(frozen)} if self.has_versions else {})
+    def _position_of(self, snapshot: Snapshot) -> Position:
+        position = {
+            "table_id": snapshot.table_id,
+            "version": snapshot.version,
+            "rows": sum(f.rows for f in snapshot.files),
+        }
+        return position | ({"files": _files_digest(snapshot)} if self.has_versions else {})
 
     def _added(self, position: Position | None) -> list[str]:
         """The metadata columns that count in a digest. Stored digests fix them, whatever the schema reads later."""
         read = [name for name in self._columns if name in ADDED_COLUMNS]
         return list((position or {}).get("added", read))
 
-    def _with_digests(self, frozen: Frozen, added: Collection[str]) -> str:
+    def _with_digests(self, snapshot: Snapshot, added: Collection[str]) -> str:
         """Nulls and a decimal's trailing zeros are left out, so that adding or widening a column changes no digest."""
         compared = {name: kind for name, kind in self._visible.items() if name not in ADDED_COLUMNS or name in added}
         texts = []
@@ -198,27 +202,27 @@ class Changes:
             if kind_of(kind) == "decimal":
                 text = rf"regexp_replace({text}, '\.0+$|(\.\d*[1-9])0+$', '\1')"
             texts.append(f"{literal(name)} || ':' || strlen({text}) || ':' || {text}")
-        rows = self._services.warehouse.scan(self._sql, frozen, self._columns | compared)
+        rows = self._services.warehouse.scan(self._sql, snapshot, self._columns | compared)
         return f"SELECT *, md5(concat({', '.join(texts)}))::UUID AS {_DIGEST} FROM ({rows})"
 
-    def _at(self, position: Position) -> Frozen:
+    def _at(self, position: Position) -> Snapshot:
         assert isinstance(self._table, DeltaTarget)
         version = position["version"]
-        frozen = self._table.frozen_at(version) if version <= self._frozen.version else None
+        snapshot = self._table.snapshot_at(version) if version <= self._snapshot.version else None
         # A table that came back from a backup gives the same numbers to other versions.
-        if frozen is None or position.get("files") not in (None, _files_digest(frozen)):
+        if snapshot is None or position.get("files") not in (None, _files_digest(snapshot)):
             raise self._too_old()
-        return frozen
+        return snapshot
 
-    def _require_files(self, snapshot: Frozen) -> None:
-        current = {file.path for file in self._frozen.files}
+    def _require_files(self, snapshot: Snapshot) -> None:
+        current = {file.path for file in self._snapshot.files}
         if not all(file.path in current or self._services.warehouse.has(snapshot, file) for file in snapshot.files):
             raise self._too_old()
 
     def _stored_digests(self, position: Position) -> str:
-        if "digests" not in position or self._services.books.entry(position["digests"]) is None:
+        if "digests" not in position or self._services.metadata_store.entry(position["digests"]) is None:
             raise self._too_old()
-        return f"FROM {self._sql.parquet(self._services.books, [position['digests']])}"
+        return f"FROM {self._sql.parquet(self._services.metadata_store, [position['digests']])}"
 
     def _too_old(self) -> FlowError:
         return VersionGoneError(
@@ -227,5 +231,5 @@ class Changes:
         )
 
 
-def _files_digest(frozen: Frozen) -> str:
-    return hashlib.sha256("\n".join(file.path for file in frozen.files).encode()).hexdigest()[:16]
+def _files_digest(snapshot: Snapshot) -> str:
+    return hashlib.sha256("\n".join(file.path for file in snapshot.files).encode()).hexdigest()[:16]

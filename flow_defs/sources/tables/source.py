@@ -11,16 +11,16 @@ from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.effects import Effects
 from flow_defs.ledger.loads import LoadId
 from flow_defs.ledger.owed import holders, same_unit, settle
-from flow_defs.records.arrival import Arrival, Piece, Pieces
-from flow_defs.records.batch import LINE, PART, TextBatch
-from flow_defs.records.stored import Blob, Part
+from flow_defs.problems import FlowError, plural, some
+from flow_defs.records.batch import LINE, SPLIT, TextBatch
+from flow_defs.records.raw_batch import Chunk, Chunks, RawBatch
+from flow_defs.records.stored import Blob, Split
 from flow_defs.services import Services
 from flow_defs.sources.findings import Findings
 from flow_defs.sources.owed import next_owed, owed_loads, redo
-from flow_defs.sources.source import Selection, Source, Unit
-from flow_defs.sources.tables.changes import Changes, Position, VersionGoneError, column_of
+from flow_defs.sources.source import Selection, Source, Task
+from flow_defs.sources.tables.changes import Position, TableChanges, VersionGoneError, column_of
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, plural, some
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote
@@ -40,14 +40,14 @@ def has_news(services: Services, pipeline: Pipeline) -> bool:
 
 def accept_gaps(services: Services, pipeline: Pipeline, holder: LoadId) -> list[str]:
     with services.sql() as sql:
-        frozen = services.warehouse.table(pipeline.source.table or "").freeze(sql)
-        if frozen is None:
+        snapshot = services.warehouse.table(pipeline.source.table or "").snapshot(sql)
+        if snapshot is None:
             return []
-        changes = Changes(services, sql, pipeline, frozen)
+        changes = TableChanges(services, sql, pipeline, snapshot)
         done = _give_up_owed(services, pipeline, holder, changes)
         before = services.ledger.loads.position(pipeline.name)
         if (
-            before.get("table_id") != frozen.table_id
+            before.get("table_id") != snapshot.table_id
             or pipeline.source.read == "full"
             or changes.can_tell_since(before)
         ):
@@ -57,7 +57,7 @@ def accept_gaps(services: Services, pipeline: Pipeline, holder: LoadId) -> list[
     return [*done, f"Gave up the changes to {pipeline.source.table} up to its version {after['version']}."]
 
 
-def _give_up_owed(services: Services, pipeline: Pipeline, holder: LoadId, changes: Changes) -> list[str]:
+def _give_up_owed(services: Services, pipeline: Pipeline, holder: LoadId, changes: TableChanges) -> list[str]:
     """Up to the first of them that can still be read."""
     given_up = 0
     while owed := next_owed(services, pipeline, _joins):
@@ -97,13 +97,13 @@ class TableSource(Source):
     def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
         run, name = self.run, self.run.pipeline.source.table or ""
         with self.services.sql() as sql:
-            frozen = self.services.warehouse.table(name).freeze(sql)
-            if frozen is None:
+            snapshot = self.services.warehouse.table(name).snapshot(sql)
+            if snapshot is None:
                 return Selection(notes=[f"Nothing has been written to {name} yet."])
-            changes = Changes(self.services, sql, run.pipeline, frozen)
+            changes = TableChanges(self.services, sql, run.pipeline, snapshot)
             before = self.ledger.loads.position(self.name)
             is_afresh = run.pipeline.source.read == "full" or run.runtime.reprocess.resets
-            is_anew = before.get("table_id", frozen.table_id) != frozen.table_id
+            is_anew = before.get("table_id", snapshot.table_id) != snapshot.table_id
             is_held = (is_afresh or is_anew) and "table_id" in before and self._holds_any_load()
             if not (is_afresh or is_anew):
                 if owed := next_owed(self.services, run.pipeline, _joins):
@@ -126,7 +126,7 @@ class TableSource(Source):
             selection.effects.reread = {name: 0}
         return selection
 
-    def _select_increment(self, load: LoadId, sql: Sql, changes: Changes, before: Position) -> Selection:
+    def _select_increment(self, load: LoadId, sql: Sql, changes: TableChanges, before: Position) -> Selection:
         blob = write_query(sql, self.services.staging, load.folder, changes.between(before, None))
         if blob.rows:
             return self._selection(load.number, blob, before, changes.position(load, before))
@@ -136,7 +136,7 @@ class TableSource(Source):
     def _holds_any_load(self) -> bool:
         return any(holders(row, row.targets) for row in self.ledger.loads.committed(self.name))
 
-    def _select_owed(self, load: LoadId, sql: Sql, changes: Changes, owed: Sequence[AnyRow]) -> Selection:
+    def _select_owed(self, load: LoadId, sql: Sql, changes: TableChanges, owed: Sequence[AnyRow]) -> Selection:
         name, since = self.run.pipeline.source.table or "", owed[0].position_before
         try:
             rows, spans = changes.again(owed)
@@ -147,11 +147,11 @@ class TableSource(Source):
                 f"{name} no longer has the versions that {lacking} lost. {start_over}"
                 f"To go on without those rows: flow recover {self.name} --accept-gap"
             ) from None
-        parts = [
-            Part(source=name, start=first.load, load=last.load, delivery=last.position["version"])
+        splits = [
+            Split(source=name, start=first.load, load=last.load, delivery=last.position["version"])
             for first, last in spans
         ]
-        selection = Selection(parts=parts, input=write_query(sql, self.services.staging, load.folder, rows))
+        selection = Selection(splits=splits, input=write_query(sql, self.services.staging, load.folder, rows))
         if len(spans) < len(owed) or not changes.has_versions:
             selection.notes.append(
                 f"Rows that have changed in {name} since, or left it, may not come back as they were."
@@ -159,22 +159,22 @@ class TableSource(Source):
         return redo(selection, self.run.pipeline, owed)
 
     def _selection(self, load: int, rows: Blob, since: Position | None, until: Position) -> Selection:
-        part = Part(source=self.run.pipeline.source.table or "", load=load, size=rows.size, delivery=until["version"])
-        return Selection(parts=[part], input=rows, effects=Effects(position_before=since, position=until))
+        split = Split(source=self.run.pipeline.source.table or "", load=load, size=rows.size, delivery=until["version"])
+        return Selection(splits=[split], input=rows, effects=Effects(position_before=since, position=until))
 
     def sample(self, records: int) -> Selection:
         name = self.run.pipeline.source.table or ""
         with self.services.sql() as sql:
-            frozen = self.services.warehouse.table(name).freeze(sql)
-            if frozen is None:
+            snapshot = self.services.warehouse.table(name).snapshot(sql)
+            if snapshot is None:
                 return Selection()
-            rows = Changes(self.services, sql, self.run.pipeline, frozen).between(None, None)
+            rows = TableChanges(self.services, sql, self.run.pipeline, snapshot).between(None, None)
             self._inputs = LocalStore(self.services.scratch)
             return Selection(
-                parts=[Part(source=name)], input=write_query(sql, self._inputs, "", f"{rows} LIMIT {records}")
+                splits=[Split(source=name)], input=write_query(sql, self._inputs, "", f"{rows} LIMIT {records}")
             )
 
-    def read(self, selection: Selection, unit: Unit, code: UserCode, findings: Findings) -> Pieces:
+    def read(self, selection: Selection, task: Task, code: UserCode, findings: Findings) -> Chunks:
         assert selection.input is not None
         most_records, most_bytes = self.run.runtime.chunking.limits
         # Text takes about four times the room of Parquet.
@@ -185,15 +185,15 @@ class TableSource(Source):
         with self.services.sql() as sql:
             staged = sql.parquet(self._inputs or self.services.staging, [selection.input.path])
             types = sql.types(f"FROM {staged}")
-            part = f"{PART if types.pop(PART, None) else 0}::INT AS {PART}"
-            texts = ", ".join([part, *(f"{quote(name)}::VARCHAR AS {quote(name)}" for name in types)])
+            split = f"{SPLIT if types.pop(SPLIT, None) else 0}::INT AS {SPLIT}"
+            texts = ", ".join([split, *(f"{quote(name)}::VARCHAR AS {quote(name)}" for name in types)])
             kinds = {name: "string" if kind == "VARCHAR" else kind for name, kind in types.items()}
             line = 1
             for frame in sql.frames(f"SELECT {texts} FROM {staged}", size) if selection.input.rows else ():
-                yield Piece(None, frame.height, partial(self._parse, frame, line, kinds))
+                yield Chunk(None, frame.height, partial(self._parse, frame, line, kinds))
                 line += frame.height
 
-    def _parse(self, frame: pl.DataFrame, first_line: int, types: Mapping[str, str]) -> list[Arrival]:
+    def _parse(self, frame: pl.DataFrame, first_line: int, types: Mapping[str, str]) -> list[RawBatch]:
         lines = pl.int_range(first_line, first_line + frame.height, dtype=pl.Int64, eager=True)
-        places = frame.select(PART, lines.alias(LINE))
-        return [Arrival(table_batch(frame.drop(PART), places, self.run.pipeline, types))]
+        places = frame.select(SPLIT, lines.alias(LINE))
+        return [RawBatch(table_batch(frame.drop(SPLIT), places, self.run.pipeline, types))]

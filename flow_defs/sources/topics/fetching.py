@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from flow_defs.problems import FlowError, OutageError
 from flow_defs.services import Services
 from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, PartitionKey, open_consumer
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, OutageError
 from flow_defs.storage.kafka import kafka_module
 
 MESSAGES_AT_ONCE = 10_000

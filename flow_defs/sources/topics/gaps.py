@@ -6,7 +6,7 @@ from typing import Any
 from flow_defs.ledger.loads import LoadId
 from flow_defs.services import Services
 from flow_defs.sources.topics.last_read import end_of_shared_log, verified
-from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, Standing, offsets_in, open_consumer, survey
+from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, PartitionOffsets, offsets_in, open_consumer, survey
 from flow_defs.sources.topics.tombstones import exposed_partitions
 from flow_defs.spec.pipeline import Pipeline
 
@@ -61,7 +61,7 @@ def accept_cluster(services: Services, pipeline: Pipeline, holder: LoadId, *, is
     return [f"The new Kafka cluster is read from {'the same offsets' if is_same else 'its oldest messages'}."]
 
 
-def forget_cut_logs(position: Any, cut: Sequence[Standing]) -> None:
+def forget_cut_logs(position: Any, cut: Sequence[PartitionOffsets]) -> None:
     """Takes out of `position` what was known of these partitions. The caller then sets their offsets."""
     _note_cuts(position, cut)
     for s in cut:
@@ -72,7 +72,7 @@ def forget_cut_logs(position: Any, cut: Sequence[Standing]) -> None:
         position["offsets"][topic] = {}
 
 
-def _note_cuts(position: Any, cut: Sequence[Standing]) -> None:
+def _note_cuts(position: Any, cut: Sequence[PartitionOffsets]) -> None:
     """Their offsets now mean other messages, so error ids must differ, and earlier ranges cannot be read again."""
     if cut:
         position["resets"] = position.get("resets", 0) + 1

@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
+from flow_defs.problems import FlowError
 from flow_defs.services import Services
 from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, kafka_system, offsets_in, open_consumer
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError
 from flow_defs.storage.kafka import kafka_module
 
 

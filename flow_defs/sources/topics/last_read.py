@@ -7,13 +7,15 @@ from typing import Any
 
 from flow_defs.services import Services
 from flow_defs.sources.topics.fetching import Fetch
-from flow_defs.sources.topics.offsets import PartitionKey, Standing
+from flow_defs.sources.topics.offsets import PartitionKey, PartitionOffsets
 from flow_defs.spec.pipeline import Pipeline
 
 _FIRST_WINDOW = 4
 
 
-def verified(services: Services, pipeline: Pipeline, standings: Sequence[Standing], position: Any) -> list[Standing]:
+def verified(
+    services: Services, pipeline: Pipeline, standings: Sequence[PartitionOffsets], position: Any
+) -> list[PartitionOffsets]:
     """The same standings, with `is_diverged` set on those whose last message read is now another."""
     expected = {s.key: last for s in standings if not s.is_lost and (last := _last_read(position, s))}
     ranges = {s.key: range(max(s.low, expected[s.key]["offset"]), s.next) for s in standings if s.key in expected}
@@ -27,7 +29,7 @@ def verified(services: Services, pipeline: Pipeline, standings: Sequence[Standin
 
 
 def note_last_read(
-    services: Services, pipeline: Pipeline, standings: Sequence[Standing], ends: Sequence[int], position: Any
+    services: Services, pipeline: Pipeline, standings: Sequence[PartitionOffsets], ends: Sequence[int], position: Any
 ) -> None:
     """Updates `position` for a load that reads each partition up to its end."""
     ranges = {s.key: range(s.next, end) for s, end in zip(standings, ends, strict=True)}
@@ -37,7 +39,7 @@ def note_last_read(
             position.setdefault("last_read", {})[s.label] = {"message": last, "next": max(s.next, end)}
 
 
-def end_of_shared_log(services: Services, pipeline: Pipeline, standing: Standing, position: Any) -> int:
+def end_of_shared_log(services: Services, pipeline: Pipeline, standing: PartitionOffsets, position: Any) -> int:
     """Where a later leader's messages begin in a log that was cut. Its oldest offset, if that cannot be told."""
     last = _last_read(position, standing)
     if last is None or last["epoch"] is None or not standing.has_same_id:
@@ -49,7 +51,7 @@ def end_of_shared_log(services: Services, pipeline: Pipeline, standing: Standing
     return standing.low
 
 
-def _last_read(position: Any, standing: Standing) -> dict[str, Any] | None:
+def _last_read(position: Any, standing: PartitionOffsets) -> dict[str, Any] | None:
     noted = position.get("last_read", {}).get(standing.label)
     # It says nothing once the offset has been moved without it, as by an earlier release.
     return noted["message"] if noted and noted["next"] == standing.next else None

@@ -9,8 +9,8 @@ from flow_defs.formats.columns import fold
 from flow_defs.formats.objects.syntax import members
 from flow_defs.formats.reading import ReadOptions, parse_messages
 from flow_defs.formats.stored import MESSAGE_KEY
-from flow_defs.records.arrival import Arrival
-from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, PART, TextBatch
+from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, SPLIT, TextBatch
+from flow_defs.records.raw_batch import RawBatch
 from flow_defs.records.rejects import TIME
 
 TOMBSTONE_READING = '{"tombstone": true}'
@@ -24,8 +24,8 @@ def with_optional_key(options: ReadOptions, key_field: str | None) -> ReadOption
     return replace(options, fields={**options.fields, key_field: optional})
 
 
-def arrivals(messages: pl.DataFrame, options: ReadOptions, key_field: str | None) -> list[Arrival]:
-    """`messages` has PART, LINE and `value`; `key` and TIME where they are needed. A null value is a tombstone."""
+def raw_batches(messages: pl.DataFrame, options: ReadOptions, key_field: str | None) -> list[RawBatch]:
+    """`messages` has SPLIT, LINE and `value`; `key` and TIME where they are needed. A null value is a tombstone."""
     found = []
     if key_field is not None:
         keys = (
@@ -36,20 +36,20 @@ def arrivals(messages: pl.DataFrame, options: ReadOptions, key_field: str | None
         messages = messages.with_columns(text=messages["key"].cast(pl.String) if keys is None else keys)
         unreadable = pl.col("key").is_not_null() & pl.col("text").is_null()
         if keys is not None:
-            found.append(Arrival(_bad_keys(messages.filter(unreadable), options)))
+            found.append(RawBatch(_bad_keys(messages.filter(unreadable), options)))
             messages = messages.filter(~unreadable)
         tombstones = messages.filter(pl.col("value").is_null())
         if tombstones.height:
-            batch = tombstone_batch(tombstones["text"].alias(key_field), tombstones.select(PART, LINE))
-            found.append(Arrival(batch, tombstones.get_column(TIME, default=None), tombstones=True))
+            batch = tombstone_batch(tombstones["text"].alias(key_field), tombstones.select(SPLIT, LINE))
+            found.append(RawBatch(batch, tombstones.get_column(TIME, default=None), tombstones=True))
             messages = messages.filter(pl.col("value").is_not_null())
     if messages.height:
-        batch = parse_messages(messages.select(PART, LINE, "value"), with_optional_key(options, key_field))
+        batch = parse_messages(messages.select(SPLIT, LINE, "value"), with_optional_key(options, key_field))
         if key_field is not None:
-            batch = with_keys(batch, messages.select(PART, LINE, key="text"), key_field, options)
+            batch = with_keys(batch, messages.select(SPLIT, LINE, key="text"), key_field, options)
         if batch.places.height != messages.height:
-            messages = batch.places.join(messages, on=[PART, LINE], maintain_order="left")
-        found.append(Arrival(batch, messages.get_column(TIME, default=None)))
+            messages = batch.places.join(messages, on=[SPLIT, LINE], maintain_order="left")
+        found.append(RawBatch(batch, messages.get_column(TIME, default=None)))
     return found
 
 
@@ -64,11 +64,13 @@ def tombstone_batch(keys: pl.Series, places: pl.DataFrame) -> TextBatch:
 
 
 def with_keys(batch: TextBatch, keyed: pl.DataFrame, field: str, options: ReadOptions) -> TextBatch:
-    """`keyed` has PART, LINE and `key`. The key takes the field's place, and is kept with the record for a replay."""
+    """`keyed` has SPLIT, LINE and `key`. The key takes the field's place, and is kept with the record for a replay."""
 
     def keys_of(places: pl.DataFrame) -> pl.Series:
         is_all = places.height == keyed.height
-        return keyed["key"] if is_all else places.join(keyed, on=[PART, LINE], how="left", maintain_order="left")["key"]
+        return (
+            keyed["key"] if is_all else places.join(keyed, on=[SPLIT, LINE], how="left", maintain_order="left")["key"]
+        )
 
     keys, damaged = keys_of(batch.places), batch.damaged
     if damaged.height:
@@ -127,12 +129,12 @@ def _text(key: bytes | None) -> str | None:
 def _bad_keys(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
     records = [json.dumps(f"{key!r}: {value!r}") for key, value in messages.select("key", "value").iter_rows()]
     damaged = messages.select(
-        PART,
+        SPLIT,
         LINE,
         code=pl.lit("bad_key"),
         message=pl.lit("The message's key is not UTF-8 text."),
         record=pl.Series(records),
     )
     nothing = pl.DataFrame(schema=dict.fromkeys(options.fields, pl.String))
-    places = messages.select(PART, LINE).clear()
+    places = messages.select(SPLIT, LINE).clear()
     return TextBatch(nothing, places, lambda rows: pl.Series(dtype=pl.String), damaged.cast(DAMAGED_SCHEMA))

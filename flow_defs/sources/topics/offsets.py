@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from flow_defs.ledger.loads import LoadId
+from flow_defs.problems import FlowError, OutageError, UsageError
 from flow_defs.services import Services
 from flow_defs.sources.topics.admin import takes_admin_calls, topic_ids
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, OutageError, UsageError
 from flow_defs.spec.systems import KafkaSystem
 from flow_defs.storage.kafka import ConnectionErrors, client_config, kafka_module, masked
 
@@ -22,7 +22,7 @@ PartitionKey = tuple[str, int]
 
 
 @dataclass(frozen=True)
-class Standing:
+class PartitionOffsets:
     """One partition: the offsets that the broker has, from `low` up to `high`, and the next one to load."""
 
     topic: str
@@ -62,7 +62,7 @@ def offsets_in(position: Any) -> dict[PartitionKey, int]:
     return {(topic, int(partition)): offset for topic in topics for partition, offset in topics[topic].items()}
 
 
-def lost_messages(pipeline: str, lost: list[Standing]) -> FlowError:
+def lost_messages(pipeline: str, lost: list[PartitionOffsets]) -> FlowError:
     reasons = "; ".join(dict.fromkeys(map(_why_lost, lost)))
     advice = f"To go on from the oldest message there is: flow recover {pipeline} --accept-gap"
     if any(s.is_cut for s in lost):
@@ -72,7 +72,7 @@ def lost_messages(pipeline: str, lost: list[Standing]) -> FlowError:
     return FlowError(f"{reasons}. {advice}")
 
 
-def _why_lost(s: Standing) -> str:
+def _why_lost(s: PartitionOffsets) -> str:
     if s.has_same_id is False:
         return f"{s.topic} has another topic id: it was made anew"
     if s.is_diverged:
@@ -128,7 +128,7 @@ def open_consumer(services: Services, pipeline: Pipeline, settings: Mapping[str,
 
 def survey(
     services: Services, pipeline: Pipeline, consumer: Any, holder: LoadId | None = None, *, only_look: bool = False
-) -> list[Standing]:
+) -> list[PartitionOffsets]:
     """A topic's starting offsets are noted when it is first seen, so that nothing after that moment is missed."""
     known = services.ledger.loads.pipeline(pipeline.name) if services.has_ledger else None
     position, looked_at = (known and known.position) or {}, time.time()
@@ -158,7 +158,7 @@ def survey(
         first = 0 if topic not in new_topics else high if pipeline.source.start == "latest" else low
         reached = offsets.setdefault(topic, {}).setdefault(str(partition), first)
         has_same_id = ids[topic] == earlier_ids[topic] if topic in ids and topic in earlier_ids else None
-        standings.append(Standing(topic, partition, low, high, reached, has_same_id))
+        standings.append(PartitionOffsets(topic, partition, low, high, reached, has_same_id))
 
     seen = position | {"offsets": offsets, "cluster": cluster}
     if ids:
@@ -173,7 +173,7 @@ def survey(
 def _partitions(pipeline: Pipeline, topic: str, about: Any) -> list[PartitionKey]:
     if about.error is not None:
         codes = kafka_module().KafkaError
-        missing = about.error.code() in (codes.UNKNOWN_TOPIC_OR_PART, codes._UNKNOWN_TOPIC)
+        missing = about.error.code() in (codes.UNKNOWN_TOPIC_OR_SPLIT, codes._UNKNOWN_TOPIC)
         reason = "does not exist" if missing else f"cannot be read: {about.error.str()}"
         raise OutageError(f"The topic {topic} in system {pipeline.source.system} {reason}.")
     return [(topic, partition) for partition in sorted(about.partitions)]
@@ -195,7 +195,7 @@ def _watermarks(
     return {(answer.topic, answer.partition): answer.offset for answer in answers}
 
 
-def _unread_since(noted: Mapping[str, float], standings: Sequence[Standing], now: float) -> dict[str, float]:
+def _unread_since(noted: Mapping[str, float], standings: Sequence[PartitionOffsets], now: float) -> dict[str, float]:
     """For each partition, a time before which no unread message was written. It bounds the age of tombstones."""
     since = dict(noted)
     for s in standings:

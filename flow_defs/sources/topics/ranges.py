@@ -11,12 +11,12 @@ from typing import Any
 from flow_defs.ledger import tables
 from flow_defs.ledger.database import AnyRow
 from flow_defs.ledger.loads import LoadId
-from flow_defs.records.stored import Part
+from flow_defs.records.stored import Split
 from flow_defs.sources.owed import next_owed, redo
 from flow_defs.sources.source import Run, Selection
 from flow_defs.sources.topics.gaps import forget_cut_logs
 from flow_defs.sources.topics.last_read import note_last_read, verified
-from flow_defs.sources.topics.offsets import Standing, lost_messages, offsets_in, open_consumer, survey
+from flow_defs.sources.topics.offsets import PartitionOffsets, lost_messages, offsets_in, open_consumer, survey
 from flow_defs.sources.topics.tombstones import check_tombstones, note_unread_since
 
 # Only for sharing a load among runners.
@@ -43,14 +43,14 @@ class Ranges:
         found = standings
         if resets:
             forget_cut_logs(position, [s for s in standings if s.is_cut])
-            standings = [Standing(s.topic, s.partition, s.low, s.high, next=s.low) for s in standings]
+            standings = [PartitionOffsets(s.topic, s.partition, s.low, s.high, next=s.low) for s in standings]
             position["resets"] = position.get("resets", 0) + 1
         ends = _shares(standings, run.runtime.batch.max_records)
-        if retried and retried.parts:
-            same = {(part.source, part.partition): part.end or 0 for part in retried.parts}
+        if retried and retried.splits:
+            same = {(split.source, split.partition): split.end or 0 for split in retried.splits}
             ends = [min(same.get(s.key, s.next), s.high) for s in standings]
         selection = self._ranges(load.number, standings, ends, position)
-        if selection.parts:
+        if selection.splits:
             selection.notes += [] if resets else check_tombstones(self._services, run.pipeline, standings, position)
             after = selection.effects.position
             note_last_read(self._services, run.pipeline, standings, ends, after)
@@ -77,7 +77,7 @@ class Ranges:
         sizes = (sum(offsets_in(row.position).values()) - sum(offsets_in(row.position_before).values()) for row in owed)
         return owed if most is None else owed[: max(1, bisect_right(list(accumulate(sizes)), most))]
 
-    def _select_owed(self, owed: Sequence[AnyRow], standings: Sequence[Standing], position: Any) -> Selection:
+    def _select_owed(self, owed: Sequence[AnyRow], standings: Sequence[PartitionOffsets], position: Any) -> Selection:
         cuts, floors = position.get("cuts", {}), position.get("floors", {})
         starts: dict[tuple[str, int], int] = {}
         for row in owed:
@@ -90,12 +90,12 @@ class Ranges:
             raise lost_messages(self._name, cut)
         selection = self._ranges(owed[0].load, [s for s, _ in ranges], [end for _, end in ranges], owed[-1].position)
         # With nothing left to read, an empty load settles them.
-        selection.parts = selection.parts or [Part(source=standings[0].topic, partition=0, start=0, end=0)]
+        selection.splits = selection.splits or [Split(source=standings[0].topic, partition=0, start=0, end=0)]
         if len(uncut) < len(standings):
             selection.notes.append("Partitions that were made anew since then no longer have those messages.")
         return redo(selection, self._run.pipeline, owed)
 
-    def _ranges(self, load: int, starts: Sequence[Standing], ends: Sequence[int], position: Any) -> Selection:
+    def _ranges(self, load: int, starts: Sequence[PartitionOffsets], ends: Sequence[int], position: Any) -> Selection:
         if lost := [standing for standing in starts if standing.is_lost]:
             raise lost_messages(self._name, lost)
         selection, before, after = Selection(), copy.deepcopy(position), copy.deepcopy(position)
@@ -103,15 +103,15 @@ class Ranges:
             before["offsets"][s.topic][str(s.partition)] = s.next
             after["offsets"][s.topic][str(s.partition)] = max(s.next, end)
             if end > s.next:
-                about = {"load": load, "order": len(selection.parts), "delivery": position.get("resets", 0)}
+                about = {"load": load, "order": len(selection.splits), "delivery": position.get("resets", 0)}
                 size = (end - s.next) * _TYPICAL_MESSAGE_BYTES
-                selection.parts.append(
-                    Part(source=s.topic, partition=s.partition, start=s.next, end=end, size=size, **about)
+                selection.splits.append(
+                    Split(source=s.topic, partition=s.partition, start=s.next, end=end, size=size, **about)
                 )
         selection.effects.position_before, selection.effects.position = before, after
         return selection
 
-    def _read_again_since(self, standings: Sequence[Standing]) -> dict[str, int]:
+    def _read_again_since(self, standings: Sequence[PartitionOffsets]) -> dict[str, int]:
         """For each topic, the load from which on every message is still there, so that its errors are found again."""
         since = dict.fromkeys(self._run.pipeline.source.topics, 0)
         for row in self._services.ledger.loads.committed(self._name):
@@ -129,13 +129,13 @@ class Ranges:
             standings = [replace(s, next=max(s.low, s.high - records)) for s in standings]
         ranges = zip(standings, _shares(standings, records), strict=True)
         return Selection(
-            parts=[
-                Part(source=s.topic, partition=s.partition, start=s.next, end=end) for s, end in ranges if end > s.next
+            splits=[
+                Split(source=s.topic, partition=s.partition, start=s.next, end=end) for s, end in ranges if end > s.next
             ]
         )
 
 
-def _shares(standings: Sequence[Standing], most: int | None) -> list[int]:
+def _shares(standings: Sequence[PartitionOffsets], most: int | None) -> list[int]:
     """Where each partition's range ends. A limit is shared evenly, so that a busy partition starves no other."""
     ends = [standing.high for standing in standings]
     if most is not None:

@@ -4,17 +4,19 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from flow_defs.problems import FlowError, some
 from flow_defs.services import Services
 from flow_defs.sources.topics.admin import takes_admin_calls, tombstone_lifetimes
 from flow_defs.sources.topics.fetching import Fetch
-from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, Standing, kafka_system, open_consumer
+from flow_defs.sources.topics.offsets import TIMEOUT_SECONDS, PartitionOffsets, kafka_system, open_consumer
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.problems import FlowError, some
 
 _KAFKA_DEFAULT_LIFETIME_SECONDS = 24 * 3600
 
 
-def check_tombstones(services: Services, pipeline: Pipeline, standings: Sequence[Standing], position: Any) -> list[str]:
+def check_tombstones(
+    services: Services, pipeline: Pipeline, standings: Sequence[PartitionOffsets], position: Any
+) -> list[str]:
     """Raises if unread tombstones may be gone. Gives a note instead if the topic's settings cannot be read."""
     compacted, unknown = exposed_partitions(services, pipeline, standings, position)
     if compacted:
@@ -32,8 +34,8 @@ def check_tombstones(services: Services, pipeline: Pipeline, standings: Sequence
 
 
 def exposed_partitions(
-    services: Services, pipeline: Pipeline, standings: Sequence[Standing], position: Any
-) -> tuple[list[Standing], list[Standing]]:
+    services: Services, pipeline: Pipeline, standings: Sequence[PartitionOffsets], position: Any
+) -> tuple[list[PartitionOffsets], list[PartitionOffsets]]:
     """Those that may have lost tombstones: of compacted topics, and of topics whose settings cannot be read."""
     since = position.get("unread_since", {})
     behind = [s for s in standings if s.lag and s.label in since and not s.is_lost]
@@ -49,7 +51,7 @@ def exposed_partitions(
 
 
 def note_unread_since(
-    pipeline: Pipeline, standings: Sequence[Standing], ends: Sequence[int], position: Any, *, restarts: bool
+    pipeline: Pipeline, standings: Sequence[PartitionOffsets], ends: Sequence[int], position: Any, *, restarts: bool
 ) -> None:
     """Updates `position` for a load that reads each partition up to its end."""
     if pipeline.source.tombstones != "delete":
@@ -76,7 +78,9 @@ def _lifetimes(services: Services, pipeline: Pipeline) -> dict[str, float]:
         return tombstone_lifetimes(kafka_system(services, pipeline), topics, TIMEOUT_SECONDS)
 
 
-def _with_missing_offsets(services: Services, pipeline: Pipeline, standings: Sequence[Standing]) -> list[Standing]:
+def _with_missing_offsets(
+    services: Services, pipeline: Pipeline, standings: Sequence[PartitionOffsets]
+) -> list[PartitionOffsets]:
     """Where every offset still has its message, nothing was removed."""
     ranges = {s.key: range(s.next, s.high) for s in standings}
     expected = {s.key: s.next for s in standings}

@@ -11,7 +11,7 @@ from flow_defs.storage.blobs import FILE_BYTES, new_path, write_frame, write_que
 from flow_defs.storage.sql import Sql, quoted
 from flow_defs.storage.store import Store
 from flow_defs.targets.change import Match, surviving
-from flow_defs.targets.frozen import FILE, ROW, DataFile, Frozen, scan
+from flow_defs.targets.snapshot import FILE, ROW, DataFile, Snapshot, scan
 
 _PARTITION_FILE_ROWS = 500_000
 
@@ -62,36 +62,36 @@ class DataFiles:
                 path = self._folder + file.path
                 file.rows = sql.count(sql.parquet(self._store, [path])) if self._store.entry(path) else 0
 
-    def touched(self, sql: Sql, frozen: Frozen, matches: Sequence[Match]) -> list[DataFile]:
-        if not frozen.files or not matches:
+    def touched(self, sql: Sql, snapshot: Snapshot, matches: Sequence[Match]) -> list[DataFile]:
+        if not snapshot.files or not matches:
             return []
-        rows = scan(sql, self._store, frozen, frozen.columns)
+        rows = scan(sql, self._store, snapshot, snapshot.columns)
         each = [f"SELECT DISTINCT {FILE} FROM ({rows}) s WHERE {match.found('s')}" for match in matches]
-        return [frozen.files[index] for (index,) in sorted(sql.rows(" UNION ".join(each)))]
+        return [snapshot.files[index] for (index,) in sorted(sql.rows(" UNION ".join(each)))]
 
     def rewrite(
-        self, sql: Sql, frozen: Frozen, deletes: Sequence[Match], nulls: Sequence[Match], *, ordered: bool
+        self, sql: Sql, snapshot: Snapshot, deletes: Sequence[Match], nulls: Sequence[Match], *, ordered: bool
     ) -> tuple[list[DataFile], list[DataFile]]:
         """The files that the matches touch, and what takes their place."""
-        touched = self.touched(sql, frozen, [*deletes, *nulls])
+        touched = self.touched(sql, snapshot, [*deletes, *nulls])
         if not touched:
             return [], []
         if ordered:
-            groups = self.neighbours(frozen, touched)
-            return touched, [f for group in groups for f in self.merge(sql, frozen.only(group), deletes, nulls)]
-        rows = scan(sql, self._store, frozen.only(touched), frozen.columns)
-        query = surviving(f"({rows})", frozen.columns, deletes, nulls)
+            groups = self.neighbours(snapshot, touched)
+            return touched, [f for group in groups for f in self.merge(sql, snapshot.only(group), deletes, nulls)]
+        rows = scan(sql, self._store, snapshot.only(touched), snapshot.columns)
+        query = surviving(f"({rows})", snapshot.columns, deletes, nulls)
         blobs = write_query_in_pieces(sql, self._store, self._prefix_like(touched[0]), query, self._scratch)
         return touched, [self._data_file(blob, {}) for blob in blobs]
 
     def merge(
-        self, sql: Sql, frozen: Frozen, deletes: Sequence[Match] = (), nulls: Sequence[Match] = ()
+        self, sql: Sql, snapshot: Snapshot, deletes: Sequence[Match] = (), nulls: Sequence[Match] = ()
     ) -> list[DataFile]:
         """One file, or none if it would be empty, for neighbouring files of one partition."""
-        first = frozen.files[0]
-        rows = scan(sql, self._store, frozen, frozen.columns)
-        kept = surviving(f"({rows})", [*frozen.columns, FILE, ROW], deletes, nulls)
-        columns = quoted(name for name in frozen.columns if name not in first.partition)
+        first = snapshot.files[0]
+        rows = scan(sql, self._store, snapshot, snapshot.columns)
+        kept = surviving(f"({rows})", [*snapshot.columns, FILE, ROW], deletes, nulls)
+        columns = quoted(name for name in snapshot.columns if name not in first.partition)
         query = f"SELECT {columns} FROM ({kept}) ORDER BY {FILE}, {ROW}"
         blob = write_query(sql, self._store, self._prefix_like(first), query)
         if blob.rows == 0:
@@ -104,10 +104,10 @@ class DataFiles:
         return [self._data_file(blob, partition)]
 
     @staticmethod
-    def neighbours(frozen: Frozen, chosen: Sequence[DataFile], size: int = FILE_BYTES) -> Iterator[list[DataFile]]:
+    def neighbours(snapshot: Snapshot, chosen: Sequence[DataFile], size: int = FILE_BYTES) -> Iterator[list[DataFile]]:
         """Runs of chosen files, up to `size` bytes, with no other file of their partition between them."""
         paths = {file.path for file in chosen}
-        by_partition = sorted(frozen.files, key=lambda file: repr(file.partition))
+        by_partition = sorted(snapshot.files, key=lambda file: repr(file.partition))
         for (_, is_chosen), run in groupby(by_partition, key=lambda file: (file.partition, file.path in paths)):
             group: list[DataFile] = []
             held = 0

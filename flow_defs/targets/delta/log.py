@@ -14,12 +14,12 @@ import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema
 from deltalake.exceptions import DeltaError, DeltaProtocolError, TableNotFoundError
 
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 from flow_defs.storage.local import LocalStore, flush
 from flow_defs.storage.store import ChangedError, Store
 from flow_defs.targets.change import Marker
 from flow_defs.targets.delta.access import table_uri, with_options
-from flow_defs.targets.frozen import DataFile
+from flow_defs.targets.snapshot import DataFile
 from flow_defs.targets.table import CannotCommitError
 
 KEY_PROPERTY = "flow.key"
@@ -41,15 +41,15 @@ def app_id(pipeline: str) -> str:
     return f"flow_defs:{pipeline}"
 
 
-def fields_of(snapshot: DeltaTable) -> list[dict[str, Any]]:
-    fields: list[dict[str, Any]] = json.loads(snapshot.schema().to_json())["fields"]
+def fields_of(delta: DeltaTable) -> list[dict[str, Any]]:
+    fields: list[dict[str, Any]] = json.loads(delta.schema().to_json())["fields"]
     return fields
 
 
-def columns_of(snapshot: DeltaTable) -> dict[str, str]:
+def columns_of(delta: DeltaTable) -> dict[str, str]:
     return {
         field["name"]: field["metadata"].get(_TYPE_PROPERTY) or _FLOW_TYPES.get(str(field["type"]), str(field["type"]))
-        for field in fields_of(snapshot)
+        for field in fields_of(delta)
     }
 
 
@@ -65,13 +65,13 @@ def _schema_text(columns: Mapping[str, str], stored: Sequence[dict[str, Any]] = 
     return json.dumps({"type": "struct", "fields": fields})
 
 
-def data_files(snapshot: DeltaTable) -> list[DataFile]:
+def data_files(delta: DeltaTable) -> list[DataFile]:
     """In the order of their names, which begin with the number of the load that brought their rows."""
-    actions = pl.DataFrame(snapshot.get_add_actions())
+    actions = pl.DataFrame(delta.get_add_actions())
     if actions.is_empty():
         return []
     partitions: list[dict[str, str | None]] = [{}] * actions.height
-    if snapshot.metadata().partition_columns:
+    if delta.metadata().partition_columns:
         partitions = actions["partition"].struct.unnest().cast(pl.String).to_dicts()
     files = [
         DataFile(
@@ -133,10 +133,10 @@ class Log:
             if isinstance(self._store, LocalStore):
                 flush(self._store.root / self._entry_path(0))
 
-    def require_plain(self, snapshot: DeltaTable) -> None:
-        protocol = snapshot.protocol()
+    def require_plain(self, delta: DeltaTable) -> None:
+        protocol = delta.protocol()
         features = {str(name) for name in protocol.writer_features or ()} - _PLAIN_FEATURES
-        if any("delta.invariants" in field["metadata"] for field in fields_of(snapshot)):
+        if any("delta.invariants" in field["metadata"] for field in fields_of(delta)):
             features.add("invariants")
         if features or 2 < protocol.min_writer_version < 7:
             raise CannotCommitError(
@@ -146,7 +146,7 @@ class Log:
 
     def commit(
         self,
-        snapshot: DeltaTable,
+        delta: DeltaTable,
         add: Sequence[DataFile],
         remove: Sequence[DataFile],
         marker: Marker | None = None,
@@ -154,21 +154,21 @@ class Log:
         columns: Mapping[str, str] | None = None,
         changes_data: bool = True,
     ) -> int:
-        """Writes the version after `snapshot`, or raises OutageError if someone else has.
+        """Writes the version after `delta`, or raises OutageError if someone else has.
 
         With `columns`, those become the table's.
         """
-        now, version = int(time.time() * 1000), snapshot.version() + 1
+        now, version = int(time.time() * 1000), delta.version() + 1
         operation = "CHANGE COLUMN" if columns else "WRITE" if changes_data else "OPTIMIZE"
         about = {"timestamp": now, "operation": operation, "operationParameters": {}, "engineInfo": "Flow Defs"}
-        actions: list[Action] = [{"commitInfo": about | {"readVersion": snapshot.version()}}]
+        actions: list[Action] = [{"commitInfo": about | {"readVersion": delta.version()}}]
         if marker:
             actions[0]["commitInfo"] |= {"flow.pipeline": marker.pipeline, "flow.load": marker.load}
             actions.append(
                 {"txn": {"appId": app_id(marker.pipeline), "version": marker.load, "lastUpdated": _NEVER_EXPIRES}}
             )
         if columns:
-            actions.append({"metaData": _metadata(snapshot, columns)})
+            actions.append({"metaData": _metadata(delta, columns)})
         for file in remove:
             removed = {"deletionTimestamp": now, "extendedFileMetadata": True}
             actions.append({"remove": _file_action(file, changes_data) | removed})
@@ -180,16 +180,16 @@ class Log:
                 draft.write_text("".join(f"{json.dumps(action, separators=(',', ':'))}\n" for action in actions))
         except FileExistsError:
             raise OutageError(f"Another writer has committed version {version} of {self._name} meanwhile.") from None
-        self._checkpoint(snapshot, version)
+        self._checkpoint(delta, version)
         return version
 
     def _checkpoint(self, before: DeltaTable, version: int) -> None:
         """No entry is cleaned up: a pipeline that reads this table, or a recovery, may need any earlier version."""
         stated = before.metadata().configuration.get("delta.checkpointInterval", "")
         interval = int(stated) if stated.isdigit() and int(stated) else _CHECKPOINT_INTERVAL
-        if (version + 1) % interval == 0 and (snapshot := self.open(version)):
+        if (version + 1) % interval == 0 and (delta := self.open(version)):
             with self.outages():
-                snapshot.create_checkpoint()
+                delta.create_checkpoint()
 
     @contextmanager
     def outages(self) -> Iterator[None]:
@@ -209,14 +209,14 @@ def _file_action(file: DataFile, changes_data: bool) -> dict[str, Any]:
     return {"path": path, "partitionValues": file.partition, "size": file.size, "dataChange": changes_data}
 
 
-def _metadata(snapshot: DeltaTable, columns: Mapping[str, str]) -> dict[str, Any]:
-    stored = snapshot.metadata()
+def _metadata(delta: DeltaTable, columns: Mapping[str, str]) -> dict[str, Any]:
+    stored = delta.metadata()
     return {
         "id": str(stored.id),
         "name": stored.name,
         "description": stored.description,
         "format": {"provider": "parquet", "options": {}},
-        "schemaString": _schema_text(columns, fields_of(snapshot)),
+        "schemaString": _schema_text(columns, fields_of(delta)),
         "partitionColumns": stored.partition_columns,
         "configuration": stored.configuration,
         "createdTime": stored.created_time,

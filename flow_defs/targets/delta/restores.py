@@ -6,20 +6,20 @@ from urllib.parse import unquote
 
 from deltalake import DeltaTable
 
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 from flow_defs.targets.delta.log import Log, data_files
 from flow_defs.targets.table import UnknownContentError
 
 
-def undone_loads(log: Log, snapshot: DeltaTable, pipeline: str, since_version: int) -> set[int]:
+def undone_loads(log: Log, delta: DeltaTable, pipeline: str, since_version: int) -> set[int]:
     """Restores up to `since_version` have been dealt with."""
     with log.outages():
-        recent = snapshot.history(snapshot.version() - since_version)
+        recent = delta.history(delta.version() - since_version)
         if not any(map(_is_restore, recent)):
             return set()
-        commits = sorted(snapshot.history(), key=lambda commit: commit["version"], reverse=True)
+        commits = sorted(delta.history(), key=lambda commit: commit["version"], reverse=True)
     undone = set()
-    restored_to = snapshot.version()
+    restored_to = delta.version()
     for commit in commits:
         if commit["version"] <= restored_to:
             if _is_restore(commit) and commit["version"] > since_version:
@@ -77,5 +77,5 @@ def _have_same_files(log: Log, *versions: int) -> bool:
         if log.has_entry(0):
             raise
         return False
-    first, second = ([file.path for file in data_files(snapshot)] if snapshot else None for snapshot in snapshots)
+    first, second = ([file.path for file in data_files(delta)] if delta else None for delta in snapshots)
     return first is not None and first == second

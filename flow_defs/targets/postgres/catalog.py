@@ -6,7 +6,7 @@ from flow_defs.spec.column_types import kind_of
 from flow_defs.storage.sql import quote, quoted
 from flow_defs.targets.postgres.commits import Commits
 from flow_defs.targets.postgres.session import Session
-from flow_defs.targets.table import Layout, TableState
+from flow_defs.targets.table import TableDefinition, TableState
 
 _OWN_KEY = "From references in flow.yaml."
 
@@ -43,7 +43,7 @@ def read_state(session: Session, name: str) -> TableState | None:
     return TableState(commits.table_id, commits.version(), columns, key)
 
 
-def changes_for(session: Session, name: str, layout: Layout, state: TableState | None) -> list[str]:
+def changes_for(session: Session, name: str, layout: TableDefinition, state: TableState | None) -> list[str]:
     """The statements that make the table, or add and widen its columns."""
     table = session.qualified(name)
     if state is None:

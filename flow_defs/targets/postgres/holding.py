@@ -1,6 +1,6 @@
 """Which of its commits a PostgreSQL table still holds, judged by their evidence."""
 
-from flow_defs.spec.problems import plural
+from flow_defs.problems import plural
 from flow_defs.targets.postgres.commits import Commit, Commits
 from flow_defs.targets.postgres.evidence import Evidence, Witnessed
 from flow_defs.targets.table import UnknownContentError

@@ -10,9 +10,9 @@ from typing import Any
 import polars as pl
 import psycopg
 
+from flow_defs.problems import OutageError
 from flow_defs.records.dtypes import stored_type
 from flow_defs.records.stored import Blob
-from flow_defs.spec.problems import OutageError
 from flow_defs.spec.systems import PostgresSystem
 from flow_defs.storage.blobs import read_frame
 from flow_defs.storage.sql import Sql, literal, quote, quoted
@@ -30,7 +30,7 @@ class Session:
         self.schema = system.schema_name
         self.staging = staging
         # The load whose changes are written but not yet committed.
-        self.rehearsed: Marker | None = None
+        self.prepared: Marker | None = None
         self._url = system.url
         self._connection: psycopg.Connection[Any] | None = None
 
@@ -41,7 +41,7 @@ class Session:
         if self._connection:
             with suppress(psycopg.Error):
                 self._connection.close()
-        self._connection = self.rehearsed = None
+        self._connection = self.prepared = None
 
     @contextmanager
     def connected(self) -> Iterator[psycopg.Connection[Any]]:

@@ -14,13 +14,20 @@ from flow_defs.storage.blobs import write_query
 from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote, quoted
 from flow_defs.targets.change import Change, Marker, Match, StagedMatch
-from flow_defs.targets.frozen import DataFile, Frozen
 from flow_defs.targets.postgres.catalog import changes_for, foreign_key_changes, read_state
 from flow_defs.targets.postgres.commits import Commits
 from flow_defs.targets.postgres.evidence import Witnessed
 from flow_defs.targets.postgres.holding import held_version
 from flow_defs.targets.postgres.session import Session
-from flow_defs.targets.table import CannotCommitError, Layout, Table, TableState, UnknownContentError, lossy_differences
+from flow_defs.targets.snapshot import DataFile, Snapshot
+from flow_defs.targets.table import (
+    CannotCommitError,
+    Table,
+    TableDefinition,
+    TableState,
+    UnknownContentError,
+    lossy_differences,
+)
 
 _SCHEMA_LOCK = 0x666C6F78
 _LOCK_SECONDS = 3
@@ -77,7 +84,7 @@ class PostgresTarget(Table):
                 commits.undo_after(0)
             commits.renew_evidence(self._witnessed().evidence())
 
-    def ensure(self, layout: Layout, *, emptied: bool) -> TableState:
+    def ensure(self, layout: TableDefinition, *, emptied: bool) -> TableState:
         """An ordinary load finds nothing to do here, and changes no definition."""
         self._evict_stale_writers()
         self._prepare_markers()
@@ -134,7 +141,7 @@ class PostgresTarget(Table):
             ) from None
         return False
 
-    def freeze(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Frozen | None:
+    def snapshot(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Snapshot | None:
         self._session.begin("ISOLATION LEVEL REPEATABLE READ")
         state = self.state()
         if state is None:
@@ -155,7 +162,7 @@ class PostgresTarget(Table):
         self._session.rows("COMMIT")
         blob = write_query(sql, self._session.staging if folder else LocalStore(self._scratch), folder or "", rows)
         text.unlink()
-        return Frozen(
+        return Snapshot(
             table_id=state.id,
             version=state.version,
             columns=state.columns,
@@ -173,9 +180,9 @@ class PostgresTarget(Table):
         size, live = next(iter(self._session.rows(query, [self._table])), (0, 0))
         return int(live) if size > _LARGEST_COUNTED_BYTES and live else self.row_count()
 
-    def rehearse(self, changes: Sequence[Change], marker: Marker) -> None:
+    def prepare(self, changes: Sequence[Change], marker: Marker) -> None:
         session = self._session
-        if session.rehearsed == marker:
+        if session.prepared == marker:
             return
         mine = [(PostgresTarget(c.target, session, self._scratch), c) for c in changes if c.system == session.name]
         for table, _ in mine:
@@ -193,13 +200,13 @@ class PostgresTarget(Table):
             if (table.marker(marker.pipeline) or 0) < marker.load:
                 table._apply_and_mark(change, state, marker)
         session.rows("SET CONSTRAINTS ALL IMMEDIATE")
-        session.rehearsed = marker
+        session.prepared = marker
 
     def commit(self, changes: Sequence[Change], marker: Marker) -> int:
-        if self._session.rehearsed == marker or (self.marker(marker.pipeline) or 0) < marker.load:
-            self.rehearse(changes, marker)
+        if self._session.prepared == marker or (self.marker(marker.pipeline) or 0) < marker.load:
+            self.prepare(changes, marker)
             self._session.rows("COMMIT")
-            self._session.rehearsed = None
+            self._session.prepared = None
         state = self.state()
         return state.version if state else 0
 

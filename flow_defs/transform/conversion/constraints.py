@@ -4,9 +4,9 @@ from functools import lru_cache
 
 import polars as pl
 
+from flow_defs.problems import UsageError, some
 from flow_defs.records.batch import faults_where
 from flow_defs.spec.fields import SchemaField
-from flow_defs.spec.problems import UsageError, some
 from flow_defs.transform.conversion.columns import Column, Tidying, iso, read_columns, spelling_of
 from flow_defs.transform.conversion.outcome import TEXT
 

@@ -29,7 +29,7 @@ def columns_of(batch: TextBatch, fields: Mapping[str, SchemaField], content: Con
     columns = []
     for name, field in fields.items():
         text = given[name] if name in given else pl.Series(name, dtype=pl.String).clear(batch.places.height)
-        column = Column(text, spelling_of(field, batch.semicolons), batch.native.get(name), batch.is_of_one_part)
+        column = Column(text, spelling_of(field, batch.semicolons), batch.native.get(name), batch.is_of_one_split)
         columns.append(stripped(column, field.strip, tidying))
     return columns, tidying
 

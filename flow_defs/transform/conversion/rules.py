@@ -1,7 +1,7 @@
 """Checks a field's settings when the project loads. Polars is imported only for those that need it."""
 
+from flow_defs.problems import UsageError
 from flow_defs.spec.fields import SchemaField
-from flow_defs.spec.problems import UsageError
 from flow_defs.transform.conversion.date_patterns import SERIAL_FORMATS, pattern_of
 
 

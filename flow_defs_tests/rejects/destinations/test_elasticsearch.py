@@ -4,9 +4,9 @@ import json
 import pytest
 import requests
 
+from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.sink import Outgoing, TooLarge
 from flow_defs.rejects.store import as_json
-from flow_defs.spec.problems import OutageError
 from flow_defs_tests.rejects.destinations.receivers import BATCH, Elasticsearch, of_size, outgoing, send
 
 RECORDS = [outgoing(id) for id in "abc"]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from flow_defs.spec.problems import FlowError, OutageError
+from flow_defs.problems import FlowError, OutageError
 from flow_defs_tests.rejects.destinations import receivers
 from flow_defs_tests.rejects.destinations.receivers import BATCH, of_size, outgoing
 from flow_defs_tests.servers.mosquitto import PASSWORD

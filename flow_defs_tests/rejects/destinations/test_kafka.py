@@ -2,9 +2,9 @@ import confluent_kafka
 import pytest
 from confluent_kafka import KafkaError
 
+from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.eventhub import as_kafka
 from flow_defs.rejects.destinations.sink import TooLarge
-from flow_defs.spec.problems import OutageError
 from flow_defs.storage.kafka import client_config
 from flow_defs_tests.rejects.destinations.receivers import SYSTEM, Kafka, of_size, outgoing, send
 

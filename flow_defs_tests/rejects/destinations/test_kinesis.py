@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from flow_defs.spec.problems import OutageError
+from flow_defs.problems import OutageError
 from flow_defs_tests.rejects.destinations.receivers import outgoing, send
 
 RECORDS = [outgoing(id) for id in "abc"]

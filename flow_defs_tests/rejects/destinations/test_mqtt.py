@@ -2,8 +2,8 @@ from urllib.parse import quote
 
 import pytest
 
+from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.sink import TooLarge
-from flow_defs.spec.problems import OutageError
 from flow_defs_tests.rejects.destinations.receivers import Mqtt, of_size, outgoing, send
 from flow_defs_tests.servers.mosquitto import PACKET_BYTES, PASSWORD
 

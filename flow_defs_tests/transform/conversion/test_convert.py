@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flow_defs.records.batch import FAULT_SCHEMA, PART, TextBatch
+from flow_defs.records.batch import FAULT_SCHEMA, SPLIT, TextBatch
 from flow_defs.records.dtypes import polars_type
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Content
@@ -23,7 +23,7 @@ def at(*parts):
 
 def converted(columns, schema, content=None, **more):
     values = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
-    batch = TextBatch(values, values.select(pl.int_range(pl.len()).alias(PART) * 0), lambda rows: rows, **more)
+    batch = TextBatch(values, values.select(pl.int_range(pl.len()).alias(SPLIT) * 0), lambda rows: rows, **more)
     fields = {name: SchemaField.model_validate(field) for name, field in schema.items()}
     return convert(batch, fields, Content(**content or {}))
 

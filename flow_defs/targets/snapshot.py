@@ -19,7 +19,7 @@ class DataFile(Blob):
     logged_as: str | None = None
 
 
-class Frozen(Stored):
+class Snapshot(Stored):
     table_id: str
     version: int
     columns: dict[str, str]
@@ -28,7 +28,7 @@ class Frozen(Stored):
     folder: str = ""
     files: list[DataFile]
 
-    def only(self, files: list[DataFile]) -> "Frozen":
+    def only(self, files: list[DataFile]) -> "Snapshot":
         return self.model_copy(update={"files": files})
 
 
@@ -37,18 +37,18 @@ def empty(columns: Mapping[str, str]) -> str:
     return f"SELECT {values}, 0 AS {FILE}, 0 AS {ROW} WHERE false"
 
 
-def scan(sql: Sql, store: Store, frozen: Frozen, columns: Mapping[str, str]) -> str:
+def scan(sql: Sql, store: Store, snapshot: Snapshot, columns: Mapping[str, str]) -> str:
     """A query for those columns, FILE and ROW. Older files lack the columns that were added since."""
-    if not frozen.files:
+    if not snapshot.files:
         return empty(columns)
-    files = sql.parquet(store, [frozen.folder + file.path for file in frozen.files])
+    files = sql.parquet(store, [snapshot.folder + file.path for file in snapshot.files])
     written = sql.types(f"SELECT * FROM {files}")
     # Renaming the columns by position uncovers DuckDB's hidden ones, should a user's column have their name.
     aliases = {name: f"c{index}" for index, name in enumerate(written)}
     values = []
     for name, kind in columns.items():
-        if name in frozen.files[0].partition:
-            texts = (file.partition[name] for file in frozen.files)
+        if name in snapshot.files[0].partition:
+            texts = (file.partition[name] for file in snapshot.files)
             value = f"[{', '.join('NULL' if text is None else literal(text) for text in texts)}][file_index::INT + 1]"
         else:
             value = aliases.get(name, "NULL")

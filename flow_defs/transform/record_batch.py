@@ -21,7 +21,7 @@ BAD = "__bad:"
 
 
 @dataclass
-class Work:
+class RecordBatch:
     # The fields, and hidden columns whose names start with two underscores.
     rows: pl.DataFrame
     errors: Errors
@@ -37,7 +37,7 @@ class Work:
     repeats: bool = False
     counts: Counter[str] = field(default_factory=Counter)
     rejects: list[pl.DataFrame] = field(default_factory=list)
-    # What its records showed as they were read, by part.
+    # What its records showed as they were read, by split.
     tallies: dict[int, Tally] = field(default_factory=dict)
 
     @property

@@ -10,7 +10,7 @@ from flow_defs.records.rejects import Resume
 
 
 @dataclass(frozen=True)
-class Arrival:
+class RawBatch:
     batch: TextBatch
     # Each message's time, in milliseconds.
     times: pl.Series | None = None
@@ -25,16 +25,16 @@ class Arrival:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     """A chunk's worth of input. `parse` does the work, in any thread."""
 
     # Equal for equal input, so that a finished chunk can be reused; None if that cannot be told.
     key: str | None
     records: int
-    parse: Callable[[], list[Arrival]]
+    parse: Callable[[], list[RawBatch]]
     # Tombstones that were only counted.
     skipped: int = 0
 
 
 # Closing it lets go of the file or connection behind it.
-Pieces = Generator[Piece, None, None]
+Chunks = Generator[Chunk, None, None]
