@@ -83,4 +83,4 @@ def _print(records: list[dict[str, Any]], total: int) -> None:
     more = " For all of them, use --export or --json." if total > len(records) else ""
     console.say(f"{plural(total, 'open error record')}.{more}")
     if not all(error["committed"] for error in records):
-        console.say("Those of a failed run are not replayed: mend the source, and run it again.")
+        console.say("Those of a failed run are not replayed: fix the source, and run it again.")

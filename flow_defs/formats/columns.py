@@ -39,10 +39,10 @@ class Matcher:
         self.fields = fields
         self.refuses_extra = refuses_extra
         self.needed = [name for name, field in fields.items() if not field.optional]
-        self._by_spelling: dict[str, list[str]] = {}
+        self._by_column_name: dict[str, list[str]] = {}
         for name, field in fields.items():
-            for spelling in dict.fromkeys(map(fold, (field.path or name, *field.aliases))):
-                self._by_spelling.setdefault(spelling, []).append(name)
+            for column_name in dict.fromkeys(map(fold, (field.path or name, *field.aliases))):
+                self._by_column_name.setdefault(column_name, []).append(name)
         # A flat table may hold a nested field under the field's own name.
         self._by_own_name = {fold(name): name for name, field in fields.items() if field.path}
 
@@ -51,10 +51,10 @@ class Matcher:
         flattened: dict[str, list[int]] = {}
         for position, (name, key) in enumerate(zip(map(fold, names), map(fold, distinct_names(names)), strict=True)):
             # A field may take a repeated or nameless column as `note (2)` or `column 3`.
-            name = key if key in self._by_spelling else name
-            for field in self._by_spelling.get(name, ()):
+            name = key if key in self._by_column_name else name
+            for field in self._by_column_name.get(name, ()):
                 found.setdefault(field, []).append(position)
-            if name in self._by_own_name and name not in self._by_spelling:
+            if name in self._by_own_name and name not in self._by_column_name:
                 flattened.setdefault(self._by_own_name[name], []).append(position)
         return flattened | found
 

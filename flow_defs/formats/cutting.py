@@ -41,27 +41,27 @@ class LineChunk:
     damaged: list[Damage] = field(default_factory=list)
 
 
-def cut(pieces: Iterable[LineRun | Damage], split: int, layout: ChunkParser, chunking: Chunking) -> Iterator[LineChunk]:
+def cut(runs: Iterable[LineRun | Damage], split: int, layout: ChunkParser, chunking: Chunking) -> Iterator[LineChunk]:
     most_records, most_bytes = chunking.limits
     chunk = LineChunk(split, layout)
-    for whole in pieces:
+    for whole in runs:
         waiting = [whole]
         while waiting:
-            piece = waiting.pop()
-            records = piece.records
-            if chunk.records + records > most_records or chunk.size + len(piece.data) > most_bytes:
-                if isinstance(piece, LineRun) and records > 1:
-                    waiting += reversed(_halves(piece))
+            run = waiting.pop()
+            records = run.records
+            if chunk.records + records > most_records or chunk.size + len(run.data) > most_bytes:
+                if isinstance(run, LineRun) and records > 1:
+                    waiting += reversed(_halves(run))
                     continue
                 if chunk.records:
                     yield chunk
                     chunk = LineChunk(split, layout)
-            if isinstance(piece, LineRun):
-                chunk.runs.append(piece)
+            if isinstance(run, LineRun):
+                chunk.runs.append(run)
             else:
-                chunk.damaged.append(piece)
+                chunk.damaged.append(run)
             chunk.records += records
-            chunk.size += len(piece.data)
+            chunk.size += len(run.data)
     if chunk.records:
         yield chunk
 

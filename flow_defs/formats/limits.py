@@ -25,5 +25,5 @@ def check_columns(count: int) -> None:
 def check_expansion(packed: int, unpacked: int) -> None:
     if unpacked > max(FREE_EXPANSION_BYTES, packed * MAX_EXPANSION):
         raise FileFault(
-            f"the file expands past the limit of {MAX_EXPANSION} times its size. If it is sound, deliver it unpacked."
+            f"the file expands past the limit of {MAX_EXPANSION} times its size. If it is valid, deliver it unpacked."
         )

@@ -76,14 +76,14 @@ class Tail:
                 continue
             line_end = LINE_END.search(block, content)
             end = line_end.end() if line_end else len(block)
-            for part in (*blanks, block[:end]):
-                held.append((part, count_lines(part)))
+            for data in (*blanks, block[:end]):
+                held.append((data, count_lines(data)))
                 held_lines += held[-1][1]
             blanks = [block[end:]]
             while held_lines - held[0][1] >= self._count:
                 held_lines -= held[0][1]
                 yield held.popleft()[0]
-        last = b"".join(part for part, _ in held).splitlines(keepends=True)
+        last = b"".join(data for data, _ in held).splitlines(keepends=True)
         self.lines = last[-self._count :]
         yield b"".join(last[: -self._count])
 

@@ -23,26 +23,26 @@ from flow_defs.spec.runtime import Csv
 
 # After a field's name, in a record from a topic: the member that stands for that field, whatever its path.
 MESSAGE_KEY = " (message key)"
-_ISO_MOMENT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[0-9.:+Z-]*)?$"
+_ISO_TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[0-9.:+Z-]*)?$"
 
 
 def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> TextBatch:
     """From the columns SPLIT, LINE and `record`: an object, or a string with a damaged record's text."""
     reader = _StoredReader(json.loads(reading), options)
     found = Extraction(options.fields)
-    sound, texts = {}, []
+    valid, texts = {}, []
     for row, record in enumerate(records["record"].fill_null("").to_list()):
         text = _unwrapped(record)
         try:
             stored = text if text is record else reader.object_from(text)
-            sound[row] = reader.read(stored)
+            valid[row] = reader.read(stored)
             text = stored
         except BadRecord as error:
             found.refused[row] = error.args
         texts.append(text)
-    found.add_records(sound)
+    found.add_records(valid)
     batch = batch_of(found, pl.Series(texts, dtype=pl.String), records.select(SPLIT, LINE), options)
-    native = reader.with_iso_moments(batch)
+    native = reader.with_iso_timestamps(batch)
     return replace(
         batch, native=native, semicolons=reader.semicolons, settled_nulls=reader.settled_nulls, reading=reading
     )
@@ -71,7 +71,7 @@ def _container_in(raw: str) -> str:
 
 
 def _as_set_now(dialect: Dialect, csv: Csv) -> Dialect:
-    """Quoting that was set since may mend a row. A default is no reason to undo what that run was told."""
+    """Quoting that was set since may fix a row. A default is no reason to undo what that run was told."""
     quote = dialect.quote if csv.quote == Csv().quote else csv.quote
     escape = csv.escape or dialect.escape
     return replace(
@@ -107,14 +107,14 @@ class _StoredReader:
         if self._has_trailing_separator:
             text = text.rstrip("\r\n").rstrip(" ").removesuffix(self._dialect.delimiter)
         columns = self._columns
-        piece = scan_row(text, 1, self._dialect, len(columns))
+        scanned = scan_row(text, 1, self._dialect, len(columns))
         csv = self._options.runtime.csv
-        if isinstance(piece, Damage) and (csv.header_override or not csv.header):
+        if isinstance(scanned, Damage) and (csv.header_override or not csv.header):
             # The row may have been rejected for a column that has since been named.
             columns = list(distinct_names(csv.header_override or list(self._options.fields)))
-            piece = scan_row(text, 1, self._dialect, len(columns))
-        if isinstance(piece, Damage):
-            raise BadRecord(piece.code, piece.message)
+            scanned = scan_row(text, 1, self._dialect, len(columns))
+        if isinstance(scanned, Damage):
+            raise BadRecord(scanned.code, scanned.message)
         grammar, row = grammar_of(self._dialect), text.encode().rstrip(b"\r\n") + b"\n"
         cells = [cell.decode() for cell in grammar.split(row)]
         if [fold(cell) for cell in cells] == [fold(name) for name in columns] and len(cells) > 1:
@@ -168,13 +168,13 @@ class _StoredReader:
             raise BadRecord("invalid_json", f"a json field's value is not valid JSON: {flaw}.")
         return text.strip()
 
-    def with_iso_moments(self, batch: TextBatch) -> dict[str, pl.Series]:
+    def with_iso_timestamps(self, batch: TextBatch) -> dict[str, pl.Series]:
         """Typed dates were stored the ISO way, whatever the field's `format`."""
         native = dict(batch.native)
         if self._format in ("csv", "json"):
             return native
         for name, field in self._options.fields.items():
             if field.format and not any(date_format.startswith("%Y-%d") for date_format in field.format):
-                iso = batch.values[name].str.contains(_ISO_MOMENT).fill_null(False)
+                iso = batch.values[name].str.contains(_ISO_TIMESTAMP).fill_null(False)
                 native[name] = iso | native[name] if name in native else iso
         return native

@@ -18,7 +18,7 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
 
 
 class _Number(str):
-    """A JSON number, as it was spelt."""
+    """A JSON number, as it was written."""
 
 
 def parse_record(text: str) -> Any:

@@ -24,12 +24,12 @@ def check_names(columns: list[str]) -> None:
         raise UsageError(f"the result's column '{hidden[0]}' starts with two underscores, which are reserved")
 
 
-def reattach(work: RecordBatch, result: pl.DataFrame, made_from: MadeFrom) -> None:
+def reattach(batch: RecordBatch, result: pl.DataFrame, made_from: MadeFrom) -> None:
     """Puts a step's rows in the place of those it was given. ORIGIN is each one's row among those."""
-    given = work.rows
+    given = batch.rows
     carried = [c for c in given.columns if c.startswith("__") or (c == ERRORS_COLUMN and c not in result.columns)]
     rows = result.sort(ORIGIN, maintain_order=True)
-    work.repeats = work.repeats or rows[ORIGIN].is_duplicated().any()
+    batch.repeats = batch.repeats or rows[ORIGIN].is_duplicated().any()
     rows = rows.drop(ORIGIN).hstack(given.select(carried)[rows[ORIGIN]])
     marks = [
         (marked(rows, prefix, sources) & pl.col(name).is_null()).alias(prefix + name)
@@ -37,7 +37,7 @@ def reattach(work: RecordBatch, result: pl.DataFrame, made_from: MadeFrom) -> No
         for prefix in (ABSENT, BAD)
         if any(prefix + source in rows.columns for source in sources)
     ]
-    work.keep(rows.with_columns(marks))
+    batch.keep(rows.with_columns(marks))
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def untraced(result: pl.DataFrame, given: Given, made_from: MadeFrom, first_numb
     """
     if given.has_flags and ERRORS_COLUMN not in result.columns:
         raise UsageError(
-            "some records are flagged, and this step makes new rows without `_errors`, so they would pass for sound. "
+            "some records are flagged, and this step makes new rows without `_errors`, so they would pass for valid. "
             "Keep `_errors` in its result, filter on it first, or use forgiving mode"
         )
     place = given.last.row(0, named=True)
@@ -84,14 +84,14 @@ def untraced(result: pl.DataFrame, given: Given, made_from: MadeFrom, first_numb
     return result.with_columns(added)
 
 
-def count_growth(work: RecordBatch, growth: int) -> None:
-    work.counts["added" if growth > 0 else "filtered"] += abs(growth)
+def count_growth(batch: RecordBatch, growth: int) -> None:
+    batch.counts["added" if growth > 0 else "filtered"] += abs(growth)
 
 
 def refuse_replay() -> UsageError:
     return UsageError(
         "this step combines records, so replaying some of them alone would give a wrong result. "
-        "Mend the source or the pipeline, and load it again with reprocess.reset"
+        "Fix the source or the pipeline, and load it again with reprocess.reset"
     )
 
 

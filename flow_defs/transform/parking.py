@@ -20,17 +20,17 @@ class Parked:
     first_split: int
 
     @staticmethod
-    def of(work: RecordBatch, scratch: Path) -> "Parked":
-        rows = work.rows.with_columns(work.as_read(work.rows)).drop(INDEX, strict=False)
+    def of(batch: RecordBatch, scratch: Path) -> "Parked":
+        rows = batch.rows.with_columns(batch.as_read(batch.rows)).drop(INDEX, strict=False)
         file = scratch / write_frame(LocalStore(scratch), "parked-", rows).path
-        return Parked(with_rows(work, rows.clear()), file, rows[SPLIT][0])
+        return Parked(with_rows(batch, rows.clear()), file, rows[SPLIT][0])
 
     def rows(self) -> pl.DataFrame:
         return pl.read_parquet(self.file, glob=False)
 
 
-def with_rows(work: RecordBatch, rows: pl.DataFrame) -> RecordBatch:
+def with_rows(batch: RecordBatch, rows: pl.DataFrame) -> RecordBatch:
     """A new chunk at the same step, with an account of its own."""
     return replace(
-        work, rows=rows, originals=None, counts=Counter(), rejects=[], tallies={}, json_types=dict(work.json_types)
+        batch, rows=rows, originals=None, counts=Counter(), rejects=[], tallies={}, json_types=dict(batch.json_types)
     )

@@ -40,42 +40,42 @@ class PythonStep:
         self._lookups = lookups
         self._stage = stage
 
-    def apply(self, work: RecordBatch, *, find_bad_records: bool, is_replay: bool = False) -> None:
-        if work.rows.is_empty():
+    def apply(self, batch: RecordBatch, *, find_bad_records: bool, is_replay: bool = False) -> None:
+        if batch.rows.is_empty():
             return
-        work.rows = work.rows.with_row_index(ORIGIN)
+        batch.rows = batch.rows.with_row_index(ORIGIN)
         try:
-            results = [self._call(work, work.rows)]
+            results = [self._call(batch, batch.rows)]
             # A step that takes each record by itself gives twice the rows for twice the records.
             if is_replay and ORIGIN not in results[0].columns:
-                twice = self._call(work, pl.concat([work.rows] * 2))
+                twice = self._call(batch, pl.concat([batch.rows] * 2))
                 if twice.height != 2 * results[0].height:
                     raise refuse_replay()
         except StepRaised as error:
             if not find_bad_records:
                 hint = "With `scope: chunk`, the records that cause it are found."
                 raise StepFailure(f"{self._stage} raised {error.summary}. {hint}", error.detail) from None
-            results = self._search(work, error)
-        remaining, work.rows = work.rows[ORIGIN], work.rows.drop(ORIGIN)
+            results = self._search(batch, error)
+        remaining, batch.rows = batch.rows[ORIGIN], batch.rows.drop(ORIGIN)
         if not results:
             return
         result = joined(results)
         # A field that is new while others are gone may be one of them, renamed.
-        dropped = [name for name in work.fields if name not in result.columns]
-        made_from = {name: dropped for name in result.columns if name not in (*work.fields, ORIGIN)}
+        dropped = [name for name in batch.fields if name not in result.columns]
+        made_from = {name: dropped for name in result.columns if name not in (*batch.fields, ORIGIN)}
         if ORIGIN in result.columns and result[ORIGIN].null_count() == 0:
-            reattach(work, result.with_columns(remaining.search_sorted(result[ORIGIN]).alias(ORIGIN)), made_from)
+            reattach(batch, result.with_columns(remaining.search_sorted(result[ORIGIN]).alias(ORIGIN)), made_from)
         else:
-            count_growth(work, result.height - work.records_in(work.rows))
-            work.rows = untraced(result.drop(ORIGIN, strict=False), Given.of([work.rows]), made_from, 1)
-            work.originals, work.repeats = None, False
-        if ERRORS_COLUMN in work.rows.columns:
-            work.rows = work.rows.with_columns(pl.col(ERRORS_COLUMN).cast(pl.String))
-        work.json_types = {n: kind for n, kind in work.json_types.items() if work.rows.schema.get(n) == pl.String}
+            count_growth(batch, result.height - batch.records_in(batch.rows))
+            batch.rows = untraced(result.drop(ORIGIN, strict=False), Given.of([batch.rows]), made_from, 1)
+            batch.originals, batch.repeats = None, False
+        if ERRORS_COLUMN in batch.rows.columns:
+            batch.rows = batch.rows.with_columns(pl.col(ERRORS_COLUMN).cast(pl.String))
+        batch.json_types = {n: kind for n, kind in batch.json_types.items() if batch.rows.schema.get(n) == pl.String}
 
-    def _call(self, work: RecordBatch, rows: pl.DataFrame) -> pl.DataFrame:
+    def _call(self, batch: RecordBatch, rows: pl.DataFrame) -> pl.DataFrame:
         try:
-            answer = self._code.call(self._reference, rows.select(work.fields).to_arrow(), self._lookups)
+            answer = self._code.call(self._reference, rows.select(batch.fields).to_arrow(), self._lookups)
         except StepRaised as error:
             if error.outage:
                 raise OutageError(
@@ -94,22 +94,22 @@ class PythonStep:
         origins = pl.Series(answer.origins if result.height else [], dtype=pl.UInt32)
         return result.with_columns(rows[ORIGIN].gather(origins))
 
-    def _search(self, work: RecordBatch, first: StepRaised) -> list[pl.DataFrame]:
-        """Halves the chunk until each record that raises stands alone, and sets those aside."""
+    def _search(self, batch: RecordBatch, first: StepRaised) -> list[pl.DataFrame]:
+        """Halves the chunk until each record that raises stands alone, and rejects those."""
         try:
-            self._call(work, work.rows.clear())
+            self._call(batch, batch.rows.clear())
         except StepRaised as error:
-            if error.summary == first.summary and self._never_succeeds(work):
+            if error.summary == first.summary and self._never_succeeds(batch):
                 message = f"{self._stage} raised {error.summary} even with no records, so the fault is in the code."
                 raise StepFailure(message, error.detail) from None
-        retries = 0 if work.errors.mode == "forgiving" else work.errors.record_retries
+        retries = 0 if batch.errors.mode == "forgiving" else batch.errors.record_retries
         results, messages = [], {}
-        waiting = [(work.rows, retries)]
+        waiting = [(batch.rows, retries)]
         while waiting:
             rows, tries_left = waiting.pop()
-            if rows is not work.rows or (rows.height == 1 and tries_left < retries):
+            if rows is not batch.rows or (rows.height == 1 and tries_left < retries):
                 try:
-                    results.append(self._call(work, rows))
+                    results.append(self._call(batch, rows))
                     continue
                 except StepRaised as error:
                     first = error
@@ -120,15 +120,15 @@ class PythonStep:
             else:
                 messages[rows[ORIGIN][0]] = with_detail(f"The step raised {first.summary}.", first.detail)
         if messages:
-            bad = mask(pl.Series(list(messages), dtype=pl.UInt32), work.rows.height)
-            work.reject(faults_where(bad, None, "step_raised", pl.Series(list(messages.values()))), self._stage)
+            bad = mask(pl.Series(list(messages), dtype=pl.UInt32), batch.rows.height)
+            batch.reject(faults_where(bad, None, "step_raised", pl.Series(list(messages.values()))), self._stage)
         return results
 
-    def _never_succeeds(self, work: RecordBatch) -> bool:
-        """Some sound functions raise on an empty frame, so a spread of single records is tried as well."""
-        for row in work.rows.gather_every(max(1, work.rows.height // 20)).iter_slices(1):
+    def _never_succeeds(self, batch: RecordBatch) -> bool:
+        """Some valid functions raise on an empty frame, so a spread of single records is tried as well."""
+        for row in batch.rows.gather_every(max(1, batch.rows.height // 20)).iter_slices(1):
             try:
-                self._call(work, row)
+                self._call(batch, row)
             except StepRaised:
                 continue
             return False

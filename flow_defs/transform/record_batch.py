@@ -67,7 +67,7 @@ class RecordBatch:
             self.reject(faults, stage)
 
     def reject(self, faults: pl.DataFrame, stage: str) -> None:
-        """Sets the records aside. `faults.row` indexes `rows`."""
+        """Rejects the records with these faults. `faults.row` indexes `rows`."""
         if faults.is_empty():
             return
         causes = _one_for_each_row(faults)

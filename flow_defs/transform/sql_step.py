@@ -54,20 +54,20 @@ class SqlStep:
         values = ", ".join(f"{quote(name)}::{kind} AS {quote(name)}" for name, kind in types.items())
         made_from = self._made_from(fields)
 
-        def chunk_of(work: RecordBatch, rows: pl.DataFrame) -> RecordBatch:
-            return replace(with_rows(work, rows), json_types={n: kind for n, kind in types.items() if "JSON" in kind})
+        def chunk_of(batch: RecordBatch, rows: pl.DataFrame) -> RecordBatch:
+            return replace(with_rows(batch, rows), json_types={n: kind for n, kind in types.items() if "JSON" in kind})
 
         tracing = None if any(name.lower() == "rowid" for name in fields) else self._with_origins(list(types))
         result = self._computed(tracing or self._query)
         if tracing and not sql.exists(f"{result} WHERE {ORIGIN} IS NULL"):
             ordered, start = sql.table(f"SELECT {values}, {ORIGIN} FROM {result} ORDER BY {ORIGIN}, rowid"), 0
             for chunk in parked:
-                work = chunk_of(chunk.work, chunk.rows())
-                of_chunk = f"{ORIGIN} >= {start} AND {ORIGIN} < {start + work.rows.height}"
+                batch = chunk_of(chunk.work, chunk.rows())
+                of_chunk = f"{ORIGIN} >= {start} AND {ORIGIN} < {start + batch.rows.height}"
                 rows = sql.frame(f"SELECT * REPLACE ({ORIGIN} - {start} AS {ORIGIN}) FROM {ordered} WHERE {of_chunk}")
-                start += work.rows.height
-                reattach(work, _with_exact_json(rows, work.rows, json_types), made_from)
-                yield work
+                start += batch.rows.height
+                reattach(batch, _with_exact_json(rows, batch.rows, json_types), made_from)
+                yield batch
             return
         if is_replay:
             # A query that takes each record by itself gives twice the rows for twice the records.

@@ -23,14 +23,14 @@ def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr
     ]
 
 
-def apply_map(work: RecordBatch, expressions: Mapping[str, str], evaluator: Evaluator, stage: str) -> None:
+def apply_map(batch: RecordBatch, expressions: Mapping[str, str], evaluator: Evaluator, stage: str) -> None:
     """As in SQL, an expression sees the fields from before the step, and the new ones above it."""
-    before = work.rows
-    visible, visible_json = work.rows, dict(work.json_types)
-    result, result_json = work.rows, dict(work.json_types)
+    before = batch.rows
+    visible, visible_json = batch.rows, dict(batch.json_types)
+    result, result_json = batch.rows, dict(batch.json_types)
     faults = [NO_FAULTS]
     for written, text in expressions.items():
-        existing = find_field(written, work.fields)
+        existing = find_field(written, batch.fields)
         name = existing or written
         value = evaluator.evaluate(text, visible, visible_json, name)
         faults.append(value.faults)
@@ -44,14 +44,14 @@ def apply_map(work: RecordBatch, expressions: Mapping[str, str], evaluator: Eval
             visible_json |= {name: value.json_type} if value.json_type else {}
     found = pl.concat(faults)
     # A tombstone has only its key: if that fails, it is null, and the output refuses it.
-    if not (work.flags_faults or work.tombstones or found.is_empty()):
+    if not (batch.flags_faults or batch.tombstones or found.is_empty()):
         # The error record shows the record as it entered the step, which is where a replay takes it up.
-        work.rows = before.with_row_index("__before")
-        work.reject(found, stage)
-        result = result[work.rows["__before"]]
-    work.rows, work.json_types = result, result_json
-    if work.flags_faults:
-        work.handle(found, stage)
+        batch.rows = before.with_row_index("__before")
+        batch.reject(found, stage)
+        result = result[batch.rows["__before"]]
+    batch.rows, batch.json_types = result, result_json
+    if batch.flags_faults:
+        batch.handle(found, stage)
 
 
 def condition(evaluator: Evaluator, text: str, rows: pl.DataFrame, json_types: Mapping[str, str]) -> Value:
@@ -74,27 +74,27 @@ def bad_fields(value: Value, rows: pl.DataFrame) -> list[tuple[str, pl.Series]]:
     return [(name, rows[BAD + name].fill_null(False)) for name in value.fields if BAD + name in rows.columns]
 
 
-def apply_filter(work: RecordBatch, text: str, evaluator: Evaluator, stage: str) -> None:
-    value = condition(evaluator, text, work.rows, work.json_types)
-    work.rows = work.rows.with_columns(value.series.alias("__passes"))
+def apply_filter(batch: RecordBatch, text: str, evaluator: Evaluator, stage: str) -> None:
+    value = condition(evaluator, text, batch.rows, batch.json_types)
+    batch.rows = batch.rows.with_columns(value.series.alias("__passes"))
     # Even in inline mode: nobody can say whether this record belongs in the target.
-    work.reject(value.faults, stage)
-    work.keep(work.rows.filter("__passes").drop("__passes"))
+    batch.reject(value.faults, stage)
+    batch.keep(batch.rows.filter("__passes").drop("__passes"))
 
 
-def apply_on_error(work: RecordBatch, fallbacks: Mapping[str, str], evaluator: Evaluator) -> None:
-    """`_errors` keeps its entry, so a mended value can always be told from one that was read."""
+def apply_on_error(batch: RecordBatch, fallbacks: Mapping[str, str], evaluator: Evaluator) -> None:
+    """`_errors` keeps its entry, so a fixed value can always be told from one that was read."""
     for written, text in fallbacks.items():
-        name = find_field(written, work.fields)
+        name = find_field(written, batch.fields)
         if name is None:
-            raise UsageError(f"unknown field '{written}'. {suggest(written, work.fields)}")
-        if BAD + name not in work.rows.columns:
+            raise UsageError(f"unknown field '{written}'. {suggest(written, batch.fields)}")
+        if BAD + name not in batch.rows.columns:
             continue
-        bad = work.rows[BAD + name].fill_null(False)
-        value = evaluator.evaluate(text, work.rows, work.json_types, name)
-        fallback, inexact = cast_exactly(evaluator, value, name, work.type_of(name))
-        mended = bad & ~mask(pl.concat([value.faults["row"], inexact["row"]]), len(bad))
-        work.rows = work.rows.with_columns(
-            pl.when(mended).then(fallback.cast(work.rows.schema[name])).otherwise(pl.col(name)).alias(name),
-            *((marked(work.rows, prefix, [name]) & ~mended).alias(prefix + name) for prefix in (BAD, ABSENT)),
+        bad = batch.rows[BAD + name].fill_null(False)
+        value = evaluator.evaluate(text, batch.rows, batch.json_types, name)
+        fallback, inexact = cast_exactly(evaluator, value, name, batch.type_of(name))
+        fixed = bad & ~mask(pl.concat([value.faults["row"], inexact["row"]]), len(bad))
+        batch.rows = batch.rows.with_columns(
+            pl.when(fixed).then(fallback.cast(batch.rows.schema[name])).otherwise(pl.col(name)).alias(name),
+            *((marked(batch.rows, prefix, [name]) & ~fixed).alias(prefix + name) for prefix in (BAD, ABSENT)),
         )

@@ -68,7 +68,7 @@ class Tally(Stored):
         # A control line is written by a program, so 1.250 there is no more than it seems, whatever the separator.
         [reading] = _exact(batch, {stated.field: field}, Content())
         if reading.faults:
-            return f"the sum of {stated.field} that {stated.where} states is not a number as that field spells them."
+            return f"the sum of {stated.field} that {stated.where} states is not a number in that field's format."
         if (reading.values.to_physical()[0] or 0) == self.sums.get(stated.field, 0):
             return None
         unread = self.unreadable.get(stated.field)
@@ -143,9 +143,12 @@ def _first_sure_points(batch: TextBatch, field: str, dots: pl.Series, firsts: li
 
 def _exact(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> list[Reading]:
     """With places to spare, so that a value counts even if its field refuses it."""
-    columns, tidying = columns_of(batch, fields, content)
-    wide = [replace(column, spelling=replace(column.spelling, type=_wide(column.spelling.type))) for column in columns]
-    return read_columns(wide, tidying)
+    columns, cleanup = columns_of(batch, fields, content)
+    wide = [
+        replace(column, value_format=replace(column.value_format, type=_wide(column.value_format.type)))
+        for column in columns
+    ]
+    return read_columns(wide, cleanup)
 
 
 def _wide(column_type: str) -> str:

@@ -17,7 +17,7 @@ from flow_defs.usercode.failures import describe
 # Under this name a file called csv.py hides nothing, and relative imports work.
 _PACKAGE = "_flow_project"
 # sys.modules, sys.path and standard output belong to the whole process.
-_TURN = threading.RLock()
+_LOCK = threading.RLock()
 
 
 class ProjectModules:
@@ -33,7 +33,7 @@ class ProjectModules:
     def entered(self, reference: str) -> Iterator[Callable[..., Any]]:
         """The function. Inside the block its siblings can be imported, and what it prints goes to standard error."""
         file, _, name = reference.rpartition(":")
-        with _TURN, _printing_to_stderr(), self._importable([(self._root / file).parent, self._root]):
+        with _LOCK, _printing_to_stderr(), self._importable([(self._root / file).parent, self._root]):
             function = getattr(self._import(file), name, None)
             if not callable(function):
                 raise FlowError(f"{file} has no function '{name}'.")

@@ -27,12 +27,12 @@ class StepResult:
 
 
 class UserCode:
-    """Runs in this process or, with pinned packages, in a worker. Calls from several threads take turns."""
+    """Runs in this process or, with pinned packages, in a worker. Calls from several threads run one at a time."""
 
     def __init__(self, root: Path, packages: Sequence[str]) -> None:
         self._root = root.resolve()
         self._packages = tuple(packages)
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         self._host: Host | None = None
         self._worker: Worker | None = None
 
@@ -53,26 +53,26 @@ class UserCode:
 
     def call(self, reference: str, frame: "pa.Table", lookups: Mapping[str, "pa.Table"]) -> StepResult:
         """Raises StepRaised if the function does, and FlowError if it cannot be called or its result is unusable."""
-        with self._turn:
+        with self._lock:
             return StepResult(*self._runner().call(reference, frame, lookups))
 
     def read(self, reference: str, path: Path) -> Iterator[bytes]:
         """What a reader makes of a file, in blocks of whole JSON Lines."""
         from flow_defs.records.batch import FileFault
 
-        with self._turn:
+        with self._lock:
             runner = self._runner()
             handle = runner.open_reading(reference, str(path.absolute()))
 
         def next_block() -> bytes:
-            with self._turn:
+            with self._lock:
                 return runner.next_block(handle)
 
         try:
             try:
                 yield from iter(next_block, b"")
             finally:
-                with self._turn:
+                with self._lock:
                     runner.close_reading(handle)
         except StepRaised as raised:
             if raised.bad_file:

@@ -79,12 +79,12 @@ def to_json(value: Any) -> str:
     except (TypeError, ValueError):
         pass
     try:
-        return _spell(value)
+        return _serialize(value)
     except RecursionError:
         raise Unconvertible("a value that contains itself") from None
 
 
-def _spell(value: Any) -> str:
+def _serialize(value: Any) -> str:
     if is_null(value):
         return "null"
     if isinstance(value, str | int):
@@ -97,9 +97,9 @@ def _spell(value: Any) -> str:
     if isinstance(value, dt.date | dt.time):
         return _encode(value.isoformat())
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{_key(key)}:{_spell(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{_key(key)}:{_serialize(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple | np.ndarray):
-        return "[" + ",".join(map(_spell, value)) + "]"
+        return "[" + ",".join(map(_serialize, value)) + "]"
     if isinstance(value, np.datetime64):
         return "null" if np.isnat(value) else _encode(str(value))
     if isinstance(value, np.bool_ | np.integer) and not isinstance(value, np.timedelta64):
@@ -110,7 +110,7 @@ def _spell(value: Any) -> str:
 
 
 def _key(key: Any) -> str:
-    text = _spell(key)
+    text = _serialize(key)
     return text if text.startswith('"') else _encode(text)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 DAY_AND_MONTH = "^[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2}"
-_MOST_SPELLINGS = 20
+_MOST_GROUPS = 20
 # In an outline, Y stands for four digits, 9 for any other number and a for a word.
 _DATES = {
     "Y-9-9": ["%Y-%m-%d"],
@@ -20,8 +20,8 @@ _OUTLINE = re.compile(
 )
 
 
-def spellings(texts: pl.Series) -> Iterator[tuple[list[str], pl.Series]]:
-    """The texts in groups that are spelt alike, each with the formats that it may have. None, if it is not known."""
+def format_groups(texts: pl.Series) -> Iterator[tuple[list[str], pl.Series]]:
+    """The texts in groups that are written alike, each with the formats that it may have. None, if it is not known."""
     outline = (
         pl.col("text")
         .str.replace_all("(?i)[a-z]{3,}", "a")
@@ -30,11 +30,11 @@ def spellings(texts: pl.Series) -> Iterator[tuple[list[str], pl.Series]]:
         .str.replace_all("[0-9]+", "9")
     )
     groups = texts.to_frame("text").group_by(outline.alias("outline"), maintain_order=True).agg("text")
-    if groups.height > _MOST_SPELLINGS:
+    if groups.height > _MOST_GROUPS:
         yield [], texts
         return
-    for spelling, alike in zip(groups["outline"], groups["text"], strict=True):
-        yield _formats(spelling), alike
+    for group_outline, alike in zip(groups["outline"], groups["text"], strict=True):
+        yield _formats(group_outline), alike
 
 
 def _formats(outline: str) -> list[str]:

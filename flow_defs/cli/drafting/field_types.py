@@ -6,11 +6,11 @@ from typing import Any
 
 import polars as pl
 
-from flow_defs.cli.drafting.date_formats import DAY_AND_MONTH, spellings
+from flow_defs.cli.drafting.date_formats import DAY_AND_MONTH, format_groups
 from flow_defs.formats.looks import NULL_WORDS, NUMBER
 from flow_defs.spec.column_types import MAX_PRECISION
 from flow_defs.spec.fields import SchemaField
-from flow_defs.transform.conversion.columns import Column, Tidying, read_columns, spelling_of
+from flow_defs.transform.conversion.columns import Cleanup, Column, read_columns, value_format_of
 
 _CODE_NAMES = re.compile(
     r"(?:^|_)(?:zip|zipcode|postcode|postal|plz|phone|fax|mobile|ssn|iban|code|sku|ean|upc)(?:_|$)"
@@ -52,12 +52,12 @@ class Values:
         return bool(self.text.str.contains(pattern).any())
 
     def fit(self, **settings: Any) -> bool:
-        spelling = spelling_of(SchemaField(**settings), self.semicolons)
+        value_format = value_format_of(SchemaField(**settings), self.semicolons)
         native = None if settings["type"] == "json" else self.native
         # Most wrong guesses fail on the first few.
         for size in sorted({min(50, len(self.text)), len(self.text)}):
-            column = Column(self.text.head(size), spelling, None if native is None else native.head(size))
-            if read_columns([column], Tidying(trim=True, null_values=()))[0].faults:
+            column = Column(self.text.head(size), value_format, None if native is None else native.head(size))
+            if read_columns([column], Cleanup(trim=True, null_values=()))[0].faults:
                 return False
         return True
 
@@ -102,7 +102,7 @@ def _typed(name: str, values: Values, has_types: bool) -> Guess | None:
         if not values.any_match("^-?0[0-9]") and (guess := _fractional(values)):
             return guess
     if values.all_match("^[0-9A-Za-z].{4,40}$") and values.all_match("[0-9]") and not values.any_match("^[0-9]+$"):
-        return _moment(values)
+        return _date_or_timestamp(values)
     return None
 
 
@@ -126,7 +126,7 @@ def _fractional(values: Values) -> Guess | None:
     return Guess({"type": "float", **mark})
 
 
-def _moment(values: Values) -> Guess | None:
+def _date_or_timestamp(values: Values) -> Guess | None:
     kind = "timestamp" if values.any_match("[0-9]:[0-9]") else "date"
     doubt = None
     if kind == "timestamp" and not values.all_match("(?i:z|utc|gmt|:[0-9.]+ ?[+-][0-9:]+)$"):
@@ -136,7 +136,7 @@ def _moment(values: Values) -> Guess | None:
     # Even if each of these dates has one reading, those of the next file may not.
     needs_format = written.any_match(DAY_AND_MONTH)
     formats = []
-    for choices, texts in spellings(written.text):
+    for choices, texts in format_groups(written.text):
         alike = replace(written, text=texts, native=pl.repeat(False, len(texts), eager=True))
         fitting = [date_format for date_format in choices if alike.fit(type=kind, format=date_format)]
         if not fitting and values.several_files and choices and alike.fit(type=kind, format=choices):

@@ -117,7 +117,7 @@ def _keys(outline: Outline) -> set[str]:
 
 
 def _named_fields(columns: Sequence[SampledColumn], outlines: Mapping[str, Outline]) -> Settings:
-    """Names that need no quotes in SQL. A column that is spelt otherwise becomes an alias."""
+    """Names that need no quotes in SQL. A column that is written otherwise becomes an alias."""
     fields: Settings = {}
     by_position = any(outline.by_position for outline in outlines.values())
     in_every_file = set.intersection(*map(_keys, outlines.values()))

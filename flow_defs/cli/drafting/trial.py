@@ -14,7 +14,7 @@ from flow_defs.formats.reading import InputFile, ReadOptions, parse_chunks, read
 from flow_defs.problems import UsageError, some
 from flow_defs.records.batch import LINE, SPLIT, FileChunk, FileFault, TextBatch
 from flow_defs.storage.store import Store
-from flow_defs.transform.conversion.columns import Tidying
+from flow_defs.transform.conversion.columns import Cleanup
 from flow_defs.transform.conversion.convert import convert
 
 _SAMPLE_BYTES = 64 * MEGABYTE
@@ -45,22 +45,22 @@ class Trial:
         self.skipped: list[Line] = []
         self.is_whole = True
         group: list[FileChunk] = []
-        for part, path in enumerate(paths):
+        for split, path in enumerate(paths):
             with naming(path):
-                for chunk in self._first_chunks(store, part):
+                for chunk in self._first_chunks(store, split):
                     if group and chunk.layout != group[0].layout:
                         self._parse(group)
                     group.append(chunk)
         self._parse(group)
 
-    def _first_chunks(self, store: Store, part: int) -> Iterator[FileChunk]:
+    def _first_chunks(self, store: Store, split: int) -> Iterator[FileChunk]:
         """Each file gets an equal share of the sample."""
-        path, share = self._paths[part], _SAMPLE_BYTES // len(self._paths)
+        path, share = self._paths[split], _SAMPLE_BYTES // len(self._paths)
         chunking = self._options.runtime.chunking.model_copy(
             update={"megabytes": min(16, share / MEGABYTE), "enabled": True}
         )
         options = ReadOptions(self._options.fields, self._options.runtime.model_copy(update={"chunking": chunking}))
-        file = InputFile(path, part, partial(store.open, path), lambda *line: self.skipped.append(Line(path, *line)))
+        file = InputFile(path, split, partial(store.open, path), lambda *line: self.skipped.append(Line(path, *line)))
         size = 0
         with store.open(path) as stream:
             for chunk in read_chunks(stream, file, options):
@@ -73,8 +73,8 @@ class Trial:
     def _parse(self, group: list[FileChunk]) -> None:
         if group:
             self._batches.append(parse_chunks(group, self._options))
-            for part, fault in self._batches[-1].file_faults.items():
-                raise UsageError(f"{self._paths[part]}: {fault} Nothing was written.")
+            for split, fault in self._batches[-1].file_faults.items():
+                raise UsageError(f"{self._paths[split]}: {fault} Nothing was written.")
         group.clear()
 
     @property
@@ -100,7 +100,9 @@ class Trial:
             if field in batch.values.columns:
                 text = batch.values[field].clone().scatter(batch.unreadable.filter(field=field)["row"], None)
                 frames.append(text.to_frame("text").with_columns(native=batch.native.get(field, False)))
-        column = pl.concat(frames).with_columns(Tidying(trim=True, null_values=("", *null_values)).tidy(pl.col("text")))
+        column = pl.concat(frames).with_columns(
+            Cleanup(trim=True, null_values=("", *null_values)).apply(pl.col("text"))
+        )
         distinct = column.drop_nulls().unique(maintain_order=True)
         semicolons = any(batch.semicolons for batch in self._batches)
         values = Values(distinct["text"], distinct["native"], semicolons, several_files=len(self._paths) > 1)
@@ -126,7 +128,7 @@ class Trial:
             )
             found += batch.places[faults["row"]].with_columns(faults["message"]).rows()
             found += batch.damaged.select(SPLIT, LINE, "message").rows()
-        return [Line(self._paths[part], line, message) for part, line, message in sorted(found)]
+        return [Line(self._paths[split], line, message) for split, line, message in sorted(found)]
 
     def places(self, lines: Sequence[Line]) -> str:
         if len(self._paths) == 1:

@@ -29,14 +29,14 @@ class Ending:
         self._first_damaged: int | None = None
         self.records = 0
 
-    def all_but_the_last(self, pieces: ScannedRuns) -> Iterator[LineRun | Damage]:
+    def all_but_the_last(self, runs: ScannedRuns) -> Iterator[LineRun | Damage]:
         held_records = 0
-        for piece in pieces:
-            self._held.append(piece)
-            self.records += piece.records
-            held_records += piece.records
-            if isinstance(piece, Damage) and self._first_damaged is None:
-                self._first_damaged = piece.line
+        for run in runs:
+            self._held.append(run)
+            self.records += run.records
+            held_records += run.records
+            if isinstance(run, Damage) and self._first_damaged is None:
+                self._first_damaged = run.line
             while held_records - self._held[0].records >= 2 * LAST_ROWS:
                 held_records -= self._held[0].records
                 self._holds_all = False
@@ -47,14 +47,14 @@ class Ending:
         rows = (row for row in islice(self._backwards(), LAST_ROWS) if not is_footnote(row[1], form))
         line, cells = next(rows, (0, ()))
         is_total = rejects_totals and is_totals_row(cells, form, self.above(line))
-        for piece in self._held:
-            if isinstance(piece, Damage):
-                yield self._with_advice(piece) if piece.line > line else piece
-            elif is_total and piece.line <= line < piece.line + piece.records:
-                totals = Damage(line, *TOTALS_ROW, grammar_of(self._layout.dialect).spell(cells).encode())
-                yield from _with_line_replaced(piece, totals)
+        for run in self._held:
+            if isinstance(run, Damage):
+                yield self._with_advice(run) if run.line > line else run
+            elif is_total and run.line <= line < run.line + run.records:
+                totals = Damage(line, *TOTALS_ROW, grammar_of(self._layout.dialect).serialize(cells).encode())
+                yield from _with_line_replaced(run, totals)
             else:
-                yield piece
+                yield run
 
     def above(self, line: int) -> RowsAbove:
         return RowsAbove(

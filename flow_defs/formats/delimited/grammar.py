@@ -45,11 +45,11 @@ def _literal(text: str) -> bytes:
 
 def _other_than(*marks: str) -> bytes:
     """One byte at which none of the marks starts."""
-    spellings = [mark.encode() for mark in marks if mark]
-    plain = b"[^%s]" % re.escape(bytes(mark[0] for mark in spellings))
-    if all(len(mark) == 1 for mark in spellings):
+    encoded = [mark.encode() for mark in marks if mark]
+    plain = b"[^%s]" % re.escape(bytes(mark[0] for mark in encoded))
+    if all(len(mark) == 1 for mark in encoded):
         return plain
-    return rb"(?:%s|(?!%s)[\s\S])" % (plain, b"|".join(map(re.escape, spellings)))
+    return rb"(?:%s|(?!%s)[\s\S])" % (plain, b"|".join(map(re.escape, encoded)))
 
 
 class Grammar:
@@ -140,18 +140,18 @@ class Grammar:
         pairs = zip(values, quoted, strict=True)
         return delimiter.join(quote + v + quote if had or needs_quotes(v) else v for v, had in pairs) + b"\n"
 
-    def spell(self, cells: Sequence[str]) -> str:
+    def serialize(self, cells: Sequence[str]) -> str:
         """A row as the file would have it."""
         dialect = self.dialect
         special = re.compile(f"[{re.escape(dialect.delimiter + dialect.quote)}\r\n]")
 
-        def spelt(cell: str) -> str:
+        def written(cell: str) -> str:
             cell = cell.replace(dialect.escape, dialect.escape * 2) if dialect.escape else cell
             if dialect.quote and special.search(cell):
                 return dialect.quote + cell.replace(dialect.quote, dialect.quote * 2) + dialect.quote
             return special.sub(lambda found: dialect.escape + found[0], cell)
 
-        return dialect.delimiter.join(map(spelt, cells))
+        return dialect.delimiter.join(map(written, cells))
 
     @cached_property
     def _blank(self) -> bytes:

@@ -44,9 +44,9 @@ class DelimitedLayout:
         moved = [places.row(row) for row, verdict in headers.items() if verdict == "reordered"]
         values = self._with_nulls(table, chunks, options.runtime.content.null_values)[:, : len(self.binding.names)]
         if refused:
-            rows, spell = sorted(refused), grammar_of(self.dialect).spell
+            rows, serialize = sorted(refused), grammar_of(self.dialect).serialize
             found = zip(rows, places[rows].iter_rows(), table[rows].iter_rows(), strict=True)
-            raw = [(split, line, *refused[row], spell(cells)) for row, (split, line), cells in found]
+            raw = [(split, line, *refused[row], serialize(cells)) for row, (split, line), cells in found]
             damaged = in_order(damaged, damaged_frame(raw))
             kept = ~pl.int_range(pl.len()).is_in(rows)
             values, places = values.filter(kept), places.filter(kept)
@@ -142,6 +142,6 @@ class DelimitedLayout:
     @cached_property
     def _headings(self) -> pl.Expr:
         names = {*self.binding.names, *map(str.strip, self.binding.names), *self.form.all_headings}
-        spellings = {spelt for name in names for spelt in (name, name.upper(), name.title(), name.capitalize())}
-        padded = {f"{before}{spelt}{after}" for spelt in spellings for before in ("", " ") for after in ("", " ")}
+        variants = {variant for name in names for variant in (name, name.upper(), name.title(), name.capitalize())}
+        padded = {f"{before}{variant}{after}" for variant in variants for before in ("", " ") for after in ("", " ")}
         return pl.lit(pl.Series(list(padded)).implode())

@@ -19,7 +19,7 @@ from flow_defs.records.batch import TextBatch
 
 def read_delimited(blocks: Iterator[bytes], suffix: str, file: InputFile, options: ReadOptions) -> Iterator[LineChunk]:
     table = _DelimitedFile(blocks, suffix, file, options)
-    return cut(table.pieces(), file.split, table.layout, options.runtime.chunking)
+    return cut(table.scanned_runs(), file.split, table.layout, options.runtime.chunking)
 
 
 class _DelimitedFile:
@@ -36,7 +36,7 @@ class _DelimitedFile:
             self._lines = Lines(self._tail.body(), self._lines.line)
         self.layout = fitted_to_rows(self._lines, layout)
 
-    def pieces(self) -> Iterator[LineRun | Damage]:
+    def scanned_runs(self) -> Iterator[LineRun | Damage]:
         ending = Ending(self.layout, self._read_again)
         yield from ending.all_but_the_last(self._scan())
         above = ending.above(self._lines.line)
@@ -71,10 +71,10 @@ def scan_row(text: str, line: int, dialect: Dialect, width: int) -> LineRun | Da
         return Damage(line, "empty_record", "the record is empty.", data)
     lines = Lines(iter([ended]), line)
     lines.more()
-    piece = scanner_of(dialect, width).next_record(lines)
-    if isinstance(piece, Damage):
-        return piece._replace(data=data)
-    return Damage(line, "several_rows", "the record holds more than one row.", data) if lines.more() else piece
+    scanned = scanner_of(dialect, width).next_record(lines)
+    if isinstance(scanned, Damage):
+        return scanned._replace(data=data)
+    return Damage(line, "several_rows", "the record holds more than one row.", data) if lines.more() else scanned
 
 
 def parse_rows(rows: Iterable[tuple[int, int, str]], layout: DelimitedLayout, options: ReadOptions) -> TextBatch:
@@ -83,9 +83,9 @@ def parse_rows(rows: Iterable[tuple[int, int, str]], layout: DelimitedLayout, op
     for split, line, text in rows:
         if not chunks or chunks[-1].split != split:
             chunks.append(LineChunk(split, layout))
-        piece = scan_row(text, line, layout.dialect, layout.width)
-        if isinstance(piece, LineRun):
-            chunks[-1].runs.append(piece)
+        scanned = scan_row(text, line, layout.dialect, layout.width)
+        if isinstance(scanned, LineRun):
+            chunks[-1].runs.append(scanned)
         else:
-            chunks[-1].damaged.append(piece)
+            chunks[-1].damaged.append(scanned)
     return layout.parse(chunks, options)

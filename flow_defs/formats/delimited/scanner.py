@@ -1,4 +1,4 @@
-"""Finds where records end, and which are damaged, without splitting the sound ones.
+"""Finds where records end, and which are damaged, without splitting the valid ones.
 
 Several checks, each slower and wider than the last, agree on every record that they share: a whole window of lines
 at once, a run of lines by pattern, and a single record. What comes out is plain RFC 4180 with the right field count, so
@@ -106,7 +106,7 @@ class Scanner:
         return LineRun(line, records, data) if records else None
 
     def _whole_window(self, data: bytes, line: int) -> LineRun | None:
-        """With quoted fields and text taken out, sound lines leave nothing but the same separators over and over."""
+        """With quoted fields and text taken out, valid lines leave nothing but the same separators over and over."""
         if b"\r" in data and _LONE_RETURN.search(data):
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         unquoted = data
@@ -191,7 +191,7 @@ class Scanner:
         return pattern.match(lines.buffer, lines.position, lines.position + MAX_RECORD_BYTES)
 
     def _borrows_quote(self, data: bytes) -> bool:
-        """Whether a stray quote was closed by the opening quote of a field in a later, sound record."""
+        """Whether a stray quote was closed by the opening quote of a field in a later, valid record."""
         first, *later = data.splitlines(keepends=True)
         return bool(later and self._quote and self._quote in first and self._plain_record.fullmatch(later[-1]))
 

@@ -43,10 +43,10 @@ def steps_of(path: str) -> list[str]:
 def routes_of(fields: Mapping[str, SchemaField]) -> Route:
     root = Route()
     for name, settings in fields.items():
-        for spelling in (settings.path or name, *settings.aliases):
-            nested = spelling == settings.path or re.fullmatch(r"[^.]+(\.[^.]+)+", spelling)
+        for path in (settings.path or name, *settings.aliases):
+            nested = path == settings.path or re.fullmatch(r"[^.]+(\.[^.]+)+", path)
             # A key may itself hold dots, as in flattened exports.
-            for steps in ([spelling], (nested and steps_of(spelling)) or [spelling]):
+            for steps in ([path], (nested and steps_of(path)) or [path]):
                 route = root
                 for step in steps:
                     route = route.children.setdefault(fold(step), Route())

@@ -1,6 +1,6 @@
 """Reads many records at once by a pattern learnt from one of them.
 
-JSON parsers turn 1.10 into 1.1 and hide repeated keys. A pattern that spells out one record's keys both validates the
+JSON parsers turn 1.10 into 1.1 and hide repeated keys. A pattern that lists one record's keys both validates the
 records like it and hands over their values as written. It accepts only what `read_record` reads the same way.
 """
 
@@ -69,8 +69,8 @@ def _members(raw: str, route: Route, groups: dict[str, int]) -> list[str]:
 
 
 def _key(key: str, raw: str) -> str:
-    spelling = json.dumps(key, ensure_ascii=False)
-    return pl.escape_regex(spelling if spelling in raw else json.dumps(key))
+    written = json.dumps(key, ensure_ascii=False)
+    return pl.escape_regex(written if written in raw else json.dumps(key))
 
 
 def _value(raw: str, route: Route, groups: dict[str, int]) -> str:

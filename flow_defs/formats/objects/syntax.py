@@ -88,7 +88,7 @@ def with_nan_quoted(text: str) -> str:
 
 
 def members(text: str) -> Iterator[tuple[str, str]]:
-    """The keys (or indexes) and raw values of a sound object (or array), in order and with repeats."""
+    """The keys (or indexes) and raw values of a valid object (or array), in order and with repeats."""
     scan: Any = SKIPPER.scan_once  # type: ignore[attr-defined]
     gap: Any = _GAP.match
     position, last, index = gap(text, 1).end(), len(text) - 1, 0

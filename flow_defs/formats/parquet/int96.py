@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flow_defs.formats.parquet.spelling import texts
+from flow_defs.formats.parquet.as_text import texts
 
 # Text that had a type of its own.
 TIMESTAMP_TEXT = pa.opaque(pa.string(), "timestamp", "flow_defs")

@@ -1,4 +1,4 @@
-"""Cuts a Parquet file. It is decoded here, because only decoding shows whether it is sound."""
+"""Cuts a Parquet file. It is decoded here, because only decoding shows whether it is valid."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -16,8 +16,8 @@ from flow_defs.formats.limits import check_columns
 from flow_defs.formats.objects.parsing import text_of
 from flow_defs.formats.objects.routes import BadRecord, Route, collect
 from flow_defs.formats.options import ReadOptions
+from flow_defs.formats.parquet.as_text import is_text, json_objects, json_texts, out_of_range, plain, texts
 from flow_defs.formats.parquet.int96 import TIMESTAMP_TEXT, with_nanoseconds
-from flow_defs.formats.parquet.spelling import is_text, json_objects, json_texts, out_of_range, plain, texts
 from flow_defs.records.batch import LINE, NO_FAULTS, SPLIT, FileFault, TextBatch, faults_where
 
 _OUT_OF_RANGE = "out_of_range", "this lies outside the years 1 to 9999."
@@ -179,7 +179,7 @@ def _follow(source: str, array: Any, route: Route, options: ReadOptions) -> Iter
     if not route.fields and not route.children:
         return
     for field in route.fields:
-        yield field, source, _spelt(source, array, options.fields[field].type == "json")
+        yield field, source, _text_column(source, array, options.fields[field].type == "json")
     array = plain(array)
     if route.children and pa.types.is_struct(array.type):
         for member, values in zip(array.type, array.flatten(), strict=True):
@@ -200,7 +200,7 @@ def _follow(source: str, array: Any, route: Route, options: ReadOptions) -> Iter
             yield field, source, ParquetColumn(*text_of(tokens, options.fields[field].type == "json"))
 
 
-def _spelt(source: str, array: Any, as_json: bool) -> ParquetColumn:
+def _text_column(source: str, array: Any, as_json: bool) -> ParquetColumn:
     is_timestamp, array = array.type == TIMESTAMP_TEXT, plain(array)
     typed = is_timestamp or not is_text(array.type)
     try:

@@ -51,7 +51,7 @@ def _value(book: Any, cell: Any) -> Any:
     if cell.value < 0:
         return cell.value
     try:
-        moment = xlrd.xldate_as_datetime(cell.value, book.datemode)
+        timestamp = xlrd.xldate_as_datetime(cell.value, book.datemode)
     except OverflowError:
         return cell.value
-    return moment.time() if 0 <= cell.value < 1 else moment.date() if moment.time() == time() else moment
+    return timestamp.time() if 0 <= cell.value < 1 else timestamp.date() if timestamp.time() == time() else timestamp

@@ -8,7 +8,7 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from flow_defs.formats.workbook.cells import Grid, chosen_sheets, not_a_workbook
-from flow_defs.formats.workbook.survey import check_size, survey
+from flow_defs.formats.workbook.prescan import check_size, prescan_sheet
 
 
 def xlsx_grids(path: Path, chosen: str | None) -> Iterator[Grid]:
@@ -34,7 +34,7 @@ def _opened(path: Path) -> Iterator[CalamineWorkbook]:
 
 
 def _grid(workbook: CalamineWorkbook, path: Path, name: str) -> Grid:
-    corrected = survey(path, name)
+    corrected = prescan_sheet(path, name)
     sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     width = max([len(rows[0]) if rows else 0, *(column + 1 for _, column in corrected)])

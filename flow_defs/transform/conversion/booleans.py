@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from flow_defs.transform.conversion.outcome import TEXT, Converter, Spelling, first_code, in_ascii
+from flow_defs.transform.conversion.outcome import TEXT, Converter, ValueFormat, first_code, in_ascii
 
 _PAIRS = [("true", "false"), ("t", "f"), ("yes", "no"), ("y", "n"), ("on", "off"), ("1", "0"), ("1.0", "0.0")]
 _MEANINGS = {word: word == pair[0] for pair in _PAIRS for word in pair}
-_SPELT_PAIRS = {
+_PAIR_BY_WORD = {
     case(word): (case(true), case(false))
     for true, false in _PAIRS
     for word in (true, false)
@@ -14,18 +14,18 @@ _SPELT_PAIRS = {
 }
 
 
-def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
-    true, false = _SPELT_PAIRS.get(sample, _PAIRS[0])
+def _quick(text: pl.Expr, sample: str, value_format: ValueFormat) -> pl.Expr:
+    true, false = _PAIR_BY_WORD.get(sample, _PAIRS[0])
     return pl.when(text == true).then(True).when(text == false).then(False)
 
 
-def _thorough(texts: pl.Series, spelling: Spelling) -> pl.DataFrame:
+def _thorough(texts: pl.Series, value_format: ValueFormat) -> pl.DataFrame:
     word = in_ascii(TEXT).str.to_lowercase()
     frame = texts.to_frame("text").select(value=word.replace_strict(_MEANINGS, default=None, return_dtype=pl.Boolean))
     return frame.with_columns(first_code((pl.col("value").is_null(), "invalid_bool")))
 
 
-def _message(code: str, spelling: Spelling) -> str:
+def _message(code: str, value_format: ValueFormat) -> str:
     return (
         "this is not true/false, yes/no, on/off, t/f, y/n or 1/0. If it means no value, list it in content.null_values."
     )

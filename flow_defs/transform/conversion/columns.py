@@ -11,13 +11,13 @@ from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.fields import SchemaField
 from flow_defs.transform.conversion.booleans import BOOLEANS
 from flow_defs.transform.conversion.documents import DOCUMENTS
-from flow_defs.transform.conversion.moments import MOMENTS
 from flow_defs.transform.conversion.numbers import NUMBERS
-from flow_defs.transform.conversion.outcome import Spelling
+from flow_defs.transform.conversion.outcome import ValueFormat
+from flow_defs.transform.conversion.timestamps import TIMESTAMPS
 
 _CONVERTERS = {
     **dict.fromkeys(("int", "float", "decimal"), NUMBERS),
-    **dict.fromkeys(("date", "timestamp"), MOMENTS),
+    **dict.fromkeys(("date", "timestamp"), TIMESTAMPS),
     "bool": BOOLEANS,
     "json": DOCUMENTS,
 }
@@ -42,14 +42,14 @@ class Reading:
 @dataclass(frozen=True)
 class Column:
     text: pl.Series
-    spelling: Spelling
-    # True where the value had a type of its own, and so is spelt the ISO way.
+    value_format: ValueFormat
+    # True where the value had a type of its own, and so is written the ISO way.
     native: pl.Series | None = None
     is_of_one_file: bool = False
 
 
 @dataclass(frozen=True)
-class Tidying:
+class Cleanup:
     trim: bool
     null_values: tuple[str, ...]
     # Whether people wrote the text. If not, even an empty text is a value, and not the lack of one.
@@ -59,24 +59,24 @@ class Tidying:
         words = [word.strip() if self.trim else word for word in self.null_values]
         return text == words[0] if len(words) == 1 else text.is_in(pl.Series(words, dtype=pl.String).implode())
 
-    def tidy(self, text: pl.Expr) -> pl.Expr:
+    def apply(self, text: pl.Expr) -> pl.Expr:
         return self.nulled(text.str.strip_chars() if self.trim else text)
 
     def nulled(self, text: pl.Expr) -> pl.Expr:
         return pl.when(~self.is_null(text)).then(text) if self.null_values else text
 
 
-def spelling_of(field: SchemaField, semicolons: bool = False) -> Spelling:
-    return Spelling(field.type, field.format or (), field.timezone, field.decimal_mark, semicolons)
+def value_format_of(field: SchemaField, semicolons: bool = False) -> ValueFormat:
+    return ValueFormat(field.type, field.format or (), field.timezone, field.decimal_mark, semicolons)
 
 
-def stripped(column: Column, characters: str | None, tidying: Tidying) -> Column:
+def stripped(column: Column, characters: str | None, cleanup: Cleanup) -> Column:
     """Without a field's `strip` at the ends of its text. A sign or bracket outside those stays: -£5 is -5."""
     if not characters:
         return column
     text = pl.col("text")
-    is_number = _CONVERTERS.get(kind_of(column.spelling.type)) is NUMBERS
-    ends = characters + (_SPACES if tidying.trim or is_number else "")
+    is_number = _CONVERTERS.get(kind_of(column.value_format.type)) is NUMBERS
+    ends = characters + (_SPACES if cleanup.trim or is_number else "")
     bare = text.str.strip_chars(ends)
     if is_number:
         some = f"(?:{'|'.join(map(pl.escape_regex, ends))})+"
@@ -86,18 +86,18 @@ def stripped(column: Column, characters: str | None, tidying: Tidying) -> Column
         mark = text.str.extract(r"^(?:[^0-9]*[^\p{L}0-9])?([.,])[0-9]").fill_null("")
         digits = bare.str.extract_groups(r"^([-+(]?)(.*)$").struct
         bare = pl.when(digits[1].str.contains("^[0-9]")).then(digits[0] + mark + digits[1]).otherwise(bare)
-    untouched = tidying.tidy(text).is_null() | (False if column.native is None else pl.lit(column.native))
+    untouched = cleanup.apply(text).is_null() | (False if column.native is None else pl.lit(column.native))
     result = column.text.to_frame("text").select(pl.when(untouched).then(text).otherwise(bare))
     return replace(column, text=result.to_series().alias(column.text.name))
 
 
-def iso(spelling: Spelling) -> Spelling:
-    return Spelling(spelling.type, timezone=spelling.timezone, decimal_mark=".")
+def iso(value_format: ValueFormat) -> ValueFormat:
+    return ValueFormat(value_format.type, timezone=value_format.timezone, decimal_mark=".")
 
 
-def read_columns(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
-    split = [_by_spelling(column) for column in columns]
-    readings = iter(_read([part for parts in split for part in parts], tidying))
+def read_columns(columns: Sequence[Column], cleanup: Cleanup) -> list[Reading]:
+    split = [_separate_native(column) for column in columns]
+    readings = iter(_read([part for parts in split for part in parts], cleanup))
     merged = []
     for parts in split:
         written = next(readings)
@@ -110,32 +110,33 @@ def read_columns(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
     return merged
 
 
-def _by_spelling(column: Column) -> list[Column]:
-    text, spelling, native = column.text, column.spelling, column.native
-    if native is None or not (spelling.formats or spelling.decimal_mark == "," or spelling.semicolons):
+def _separate_native(column: Column) -> list[Column]:
+    text, value_format, native = column.text, column.value_format, column.native
+    if native is None or not (value_format.formats or value_format.decimal_mark == "," or value_format.semicolons):
         return [column]
-    if spelling.formats:
+    if value_format.formats:
         # A number is no date, so it is for `format` to say what 20260131 or 1769817600 means.
         native = native & ~text.str.contains(r"^-?[0-9.]+(?:[eE][+-]?[0-9]+)?$").fill_null(False)
-    return [Column(text.set(native, None), spelling), Column(text.set(~native, None), iso(spelling))]
+    return [Column(text.set(native, None), value_format), Column(text.set(~native, None), iso(value_format))]
 
 
-def _read(columns: Sequence[Column], tidying: Tidying) -> list[Reading]:
+def _read(columns: Sequence[Column], cleanup: Cleanup) -> list[Reading]:
     """One call for all columns, so that Polars spreads them over its threads while Python is free."""
     texts = pl.DataFrame([column.text.alias(str(at)) for at, column in enumerate(columns)])
-    expressions = [_quick(pl.col(str(at)), column, tidying).alias(str(at)) for at, column in enumerate(columns)]
+    expressions = [_quick(pl.col(str(at)), column, cleanup).alias(str(at)) for at, column in enumerate(columns)]
     # In a step of its own: inside the test for null, Polars would strip each value twice.
-    trimmed = pl.col([str(at) for at, c in enumerate(columns) if tidying.trim and c.spelling.type == "string"])
+    trimmed = pl.col([str(at) for at, c in enumerate(columns) if cleanup.trim and c.value_format.type == "string"])
     quick = texts.lazy().with_columns(trimmed.str.strip_chars()).select(expressions).collect(engine="in-memory")
     return [
-        _mend(values.alias(column.text.name), column, tidying) for column, values in zip(columns, quick, strict=True)
+        _read_missed(values.alias(column.text.name), column, cleanup)
+        for column, values in zip(columns, quick, strict=True)
     ]
 
 
 def _conventions_in(values: pl.Series, column: Column) -> dict[str, pl.Series]:
     """Of what the quick path has read."""
-    converter = _CONVERTERS.get(kind_of(column.spelling.type))
-    mark = converter and converter.assumed_mark(_sample_of(column.text), column.spelling)
+    converter = _CONVERTERS.get(kind_of(column.value_format.type))
+    mark = converter and converter.assumed_mark(_sample_of(column.text), column.value_format)
     if not mark:
         return {}
     if column.is_of_one_file and column.native is None:
@@ -147,23 +148,23 @@ def _conventions_in(values: pl.Series, column: Column) -> dict[str, pl.Series]:
     return {mark: column.text.str.contains(mark, literal=True) & values.is_not_null()}
 
 
-def _quick(text: pl.Expr, column: Column, tidying: Tidying) -> pl.Expr:
-    spelling = column.spelling
-    if spelling.type == "string":
-        return tidying.nulled(text)
-    if spelling.type == "json" and column.native is not None and column.native.sum() == column.text.count():
+def _quick(text: pl.Expr, column: Column, cleanup: Cleanup) -> pl.Expr:
+    value_format = column.value_format
+    if value_format.type == "string":
+        return cleanup.nulled(text)
+    if value_format.type == "json" and column.native is not None and column.native.sum() == column.text.count():
         value = text  # The format has checked it.
     else:
         sample = _sample_of(column.text)
         bare = text
-        if tidying.by_hand and sample != sample.strip():
+        if cleanup.by_hand and sample != sample.strip():
             bare, sample = text.str.strip_chars(), sample.strip()
-            text = bare if tidying.trim else text
-        value = _CONVERTERS[kind_of(spelling.type)].quick(
-            bare, sample, replace(spelling, is_long=len(column.text) >= LONG_COLUMN)
+            text = bare if cleanup.trim else text
+        value = _CONVERTERS[kind_of(value_format.type)].quick(
+            bare, sample, replace(value_format, is_long=len(column.text) >= LONG_COLUMN)
         )
-    # A text that means null may also be a sound value, such as -999.
-    return pl.when(~tidying.is_null(text)).then(value) if any(tidying.null_values) else value
+    # A text that means null may also be a valid value, such as -999.
+    return pl.when(~cleanup.is_null(text)).then(value) if any(cleanup.null_values) else value
 
 
 def _sample_of(text: pl.Series) -> str:
@@ -172,43 +173,45 @@ def _sample_of(text: pl.Series) -> str:
     return str(samples[len(samples) // 2]) if samples else ""
 
 
-def _outcomes(texts: pl.Series, spelling: Spelling) -> pl.DataFrame:
-    return _CONVERTERS[kind_of(spelling.type)].thorough(texts, spelling).with_columns(text=texts)
+def _outcomes(texts: pl.Series, value_format: ValueFormat) -> pl.DataFrame:
+    return _CONVERTERS[kind_of(value_format.type)].thorough(texts, value_format).with_columns(text=texts)
 
 
 @lru_cache(maxsize=256)
-def _outcomes_of_few(texts: frozenset[str], spelling: Spelling) -> pl.DataFrame:
+def _outcomes_of_few(texts: frozenset[str], value_format: ValueFormat) -> pl.DataFrame:
     """The same few words, such as "unknown", come back in every chunk, and the thorough path is slow to set up."""
-    return _outcomes(pl.Series(list(texts), dtype=pl.String), spelling)
+    return _outcomes(pl.Series(list(texts), dtype=pl.String), value_format)
 
 
-def _mend(values: pl.Series, column: Column, tidying: Tidying) -> Reading:
-    spelling, name = column.spelling, column.text.name
+def _read_missed(values: pl.Series, column: Column, cleanup: Cleanup) -> Reading:
+    value_format, name = column.value_format, column.text.name
     conventions = _conventions_in(values, column)
-    if spelling.type == "string" or values.null_count() == column.text.null_count():
+    if value_format.type == "string" or values.null_count() == column.text.null_count():
         return Reading(values, [], conventions)
     text = pl.col("text")
-    rows = (values.is_null() & (column.text != "" if tidying.by_hand else column.text.is_not_null())).arg_true()
-    tidied = pl.LazyFrame({"row": rows, "text": column.text.gather(rows)}).with_columns(tidying.tidy(text))
+    rows = (values.is_null() & (column.text != "" if cleanup.by_hand else column.text.is_not_null())).arg_true()
+    cleaned = pl.LazyFrame({"row": rows, "text": column.text.gather(rows)}).with_columns(cleanup.apply(text))
     # Spaces are never part of a number or a date, and an empty cell is not one, whatever `trim` and `null_values`.
-    tidied = tidied.with_columns(text.str.strip_chars()).filter(text != "") if tidying.by_hand else tidied.drop_nulls()
-    missed = tidied.collect(engine="in-memory")
+    cleaned = (
+        cleaned.with_columns(text.str.strip_chars()).filter(text != "") if cleanup.by_hand else cleaned.drop_nulls()
+    )
+    missed = cleaned.collect(engine="in-memory")
     if missed.is_empty():
         return Reading(values, [], conventions)
-    converter = _CONVERTERS[kind_of(spelling.type)]
+    converter = _CONVERTERS[kind_of(value_format.type)]
     distinct = missed["text"].unique()
     if len(distinct) <= _FEW_TEXTS and distinct.str.len_bytes().sum() <= _FEW_TEXTS * 64:
         with _FEW_LOCK:
-            outcomes = _outcomes_of_few(frozenset(distinct), spelling)
+            outcomes = _outcomes_of_few(frozenset(distinct), value_format)
     else:
-        outcomes = _outcomes(distinct, spelling)
+        outcomes = _outcomes(distinct, value_format)
     missed = missed.join(outcomes, on="text", maintain_order="left")
     if outcomes["value"].count():
         values = values.clone().scatter(missed["row"], missed["value"])
     for shown in outcomes.get_column("convention", default=pl.Series()).drop_nulls().unique():
         flags = conventions.get(shown, pl.repeat(False, len(values), eager=True))
         conventions[shown] = flags.scatter(missed.filter(convention=shown)["row"], True)
-    messages = {code: converter.message(code, spelling) for code in outcomes["code"].drop_nulls().unique()}
+    messages = {code: converter.message(code, value_format) for code in outcomes["code"].drop_nulls().unique()}
     if not messages:
         return Reading(values, [], conventions)
     code = pl.col("code")

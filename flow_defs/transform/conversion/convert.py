@@ -8,9 +8,9 @@ import polars as pl
 from flow_defs.records.batch import FAULT_SCHEMA, TextBatch, faults_where
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Content
-from flow_defs.transform.conversion.columns import Column, Tidying, read_columns, spelling_of, stripped
+from flow_defs.transform.conversion.columns import Cleanup, Column, read_columns, stripped, value_format_of
 from flow_defs.transform.conversion.constraints import violations
-from flow_defs.transform.conversion.outcome import Spelling
+from flow_defs.transform.conversion.outcome import ValueFormat
 
 
 @dataclass(frozen=True)
@@ -23,22 +23,22 @@ class Converted:
     conventions: dict[tuple[str, str], pl.Series]
 
 
-def columns_of(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> tuple[list[Column], Tidying]:
-    tidying = Tidying(content.trim, tuple(word for word in content.null_values if word not in batch.settled_nulls))
+def columns_of(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> tuple[list[Column], Cleanup]:
+    cleanup = Cleanup(content.trim, tuple(word for word in content.null_values if word not in batch.settled_nulls))
     given = batch.values.to_dict()
     columns = []
     for name, field in fields.items():
         text = given[name] if name in given else pl.Series(name, dtype=pl.String).clear(batch.places.height)
-        column = Column(text, spelling_of(field, batch.semicolons), batch.native.get(name), batch.is_of_one_split)
-        columns.append(stripped(column, field.strip, tidying))
-    return columns, tidying
+        column = Column(text, value_format_of(field, batch.semicolons), batch.native.get(name), batch.is_of_one_split)
+        columns.append(stripped(column, field.strip, cleanup))
+    return columns, cleanup
 
 
 def convert(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> Converted:
-    columns, tidying = columns_of(batch, fields, content)
+    columns, cleanup = columns_of(batch, fields, content)
     given = set(batch.values.columns)
     typed, found, conventions = [], [], {}
-    for column, reading in zip(columns, read_columns(columns, tidying), strict=True):
+    for column, reading in zip(columns, read_columns(columns, cleanup), strict=True):
         name, field = column.text.name, fields[column.text.name]
         values, faults = reading.values, reading.faults
         for convention, shown in reading.conventions.items():
@@ -49,7 +49,7 @@ def convert(batch: TextBatch, fields: Mapping[str, SchemaField], content: Conten
         if field.required and values.has_nulls() and (name in given or not field.optional):
             lacking = values.is_null() & ~batch.absent[name] if name in batch.absent else values.is_null()
             faults.append(faults_where(lacking, name, "required", "a value is `required`, but there is none."))
-        faults += violations(values, column.text, field, tidying)
+        faults += violations(values, column.text, field, cleanup)
         if faults := [frame for frame in faults if frame.height]:
             first = faults[0] if len(faults) == 1 else pl.concat(faults).unique("row", keep="first")
             if values.gather(first["row"]).count():
@@ -61,8 +61,8 @@ def convert(batch: TextBatch, fields: Mapping[str, SchemaField], content: Conten
 
 def convert_text(text: pl.Series, column_type: str) -> tuple[pl.Series, pl.DataFrame]:
     """Values and faults for what a program wrote: nothing is trimmed or taken for null, and the mark is a dot."""
-    column = Column(text.cast(pl.String), Spelling(column_type, decimal_mark="."))
-    [reading] = read_columns([column], Tidying(trim=False, null_values=(), by_hand=False))
+    column = Column(text.cast(pl.String), ValueFormat(column_type, decimal_mark="."))
+    [reading] = read_columns([column], Cleanup(trim=False, null_values=(), by_hand=False))
     return reading.values, _in_order(reading.faults)
 
 

@@ -1,6 +1,6 @@
-"""Patterns that take dates and times apart: the spellings with one reading, and a field's own `format`.
+"""Patterns that take dates and times apart: the formats with one reading, and a field's own `format`.
 
-They match lower-case text, and name their groups after the parts that `moments` puts together.
+They match lower-case text, and name their groups after the parts that `timestamps` puts together.
 """
 
 import re
@@ -94,8 +94,8 @@ _FIXED_WIDTH = {
 
 def _tokens(date_format: str) -> list[tuple[str | None, str | None, str | None]]:
     """Each is a directive, a run of spaces or another character."""
-    spelt_out = re.sub("%.", lambda found: _SHORTHANDS.get(found[0], found[0]), date_format.strip())
-    return [(token[1], token[2], token[3]) for token in _TOKEN.finditer(spelt_out)]
+    expanded = re.sub("%.", lambda found: _SHORTHANDS.get(found[0], found[0]), date_format.strip())
+    return [(token[1], token[2], token[3]) for token in _TOKEN.finditer(expanded)]
 
 
 def says_utc(date_format: str) -> bool:

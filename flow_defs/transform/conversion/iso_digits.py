@@ -12,7 +12,7 @@ _SECOND = 1_000_000
 
 
 def read_iso(text: pl.Series, template: str) -> pl.Series:
-    """Microseconds since 1970; null unless the text is the template with a digit for each `#`, and a real moment.
+    """Microseconds since 1970; null unless the text is the template with a digit for each `#`, and a real timestamp.
 
     The template starts with ####-##-##, and any time of day is at the usual places after that.
     """
@@ -22,23 +22,23 @@ def read_iso(text: pl.Series, template: str) -> pl.Series:
     # One contiguous row for each place in the text.
     places = rows.to_series().to_numpy().T.copy()
     places -= np.frombuffer(template.replace("#", "0").encode(), np.uint8)[:, None]
-    sound = (places <= np.array([9 * (mark == "#") for mark in template], np.uint8)[:, None]).all(axis=0)
+    valid = (places <= np.array([9 * (mark == "#") for mark in template], np.uint8)[:, None]).all(axis=0)
 
     def pair(at: int) -> NDArray[np.uint8]:
         number: NDArray[np.uint8] = places[at] * 10 + places[at + 1]
         return number
 
     year, month, day = pair(0).astype(np.int32) * 100 + pair(2), pair(5) - 1, pair(8) - 1
-    sound &= (year > 1) & (month < 12)
-    months = (year * 12 + month) * sound
+    valid &= (year > 1) & (month < 12)
+    months = (year * 12 + month) * valid
     first_days, lengths = _calendar()
-    sound &= day < lengths.take(months)
+    valid &= day < lengths.take(months)
     seconds = (first_days.take(months) + day) * 86_400
     if width > len("####-##-##"):
         hour, minute, second = pair(11), pair(14), pair(17)
-        sound &= (hour < 24) & (minute < 60) & (second < 60)
+        valid &= (hour < 24) & (minute < 60) & (second < 60)
         seconds += (hour.astype(np.int32) * 60 + minute) * 60 + second
-    return pl.Series(seconds * _SECOND).set(pl.Series(~sound), None)
+    return pl.Series(seconds * _SECOND).set(pl.Series(~valid), None)
 
 
 @cache

@@ -6,7 +6,7 @@ import polars as pl
 
 from flow_defs.records.dtypes import polars_type
 from flow_defs.spec.column_types import decimal_digits, kind_of
-from flow_defs.transform.conversion.outcome import TEXT, Converter, Spelling, first_code, in_ascii, only_sound
+from flow_defs.transform.conversion.outcome import TEXT, Converter, ValueFormat, first_code, in_ascii, only_valid
 
 _EXPONENT = "(?:[eE][+-]?[0-9]+)?"
 # The dot could as well group thousands.
@@ -20,32 +20,32 @@ _INT_DIGITS = 19
 _LARGEST_EXACT_FLOAT = 2.0**53
 
 
-def _is_plain_int(sample: str, spelling: Spelling) -> bool:
-    return spelling.type == "int" and "." not in sample and "," not in sample
+def _is_plain_int(sample: str, value_format: ValueFormat) -> bool:
+    return value_format.type == "int" and "." not in sample and "," not in sample
 
 
-def _assumed_mark(sample: str, spelling: Spelling) -> str | None:
-    if spelling.decimal_mark or _is_plain_int(sample, spelling):
+def _assumed_mark(sample: str, value_format: ValueFormat) -> str | None:
+    if value_format.decimal_mark or _is_plain_int(sample, value_format):
         return None
     return "," if "," in sample else "."
 
 
-def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
-    if _is_plain_int(sample, spelling):
+def _quick(text: pl.Expr, sample: str, value_format: ValueFormat) -> pl.Expr:
+    if _is_plain_int(sample, value_format):
         return text.cast(pl.Int64, strict=False)
-    comma = "," in (spelling.decimal_mark, _assumed_mark(sample, spelling))
-    if spelling.type == "float":
+    comma = "," in (value_format.decimal_mark, _assumed_mark(sample, value_format))
+    if value_format.type == "float":
         whole, fraction = "[0-9]{1,15}", "[0-9]{1,30}"
     else:
-        scale = 0 if spelling.type == "int" else decimal_digits(spelling.type)[1]
+        scale = 0 if value_format.type == "int" else decimal_digits(value_format.type)[1]
         whole, fraction = "[0-9]{1,38}", f"[0-9]{{1,{scale}}}0{{0,9}}" if scale else "0{1,9}"
     sure = text.str.contains(f"^-?{whole}(?:[{',' if comma else '.'}]{fraction})?$")
     dotted = text.str.replace(",", ".", literal=True) if comma else text
-    if spelling.decimal_mark is None and (comma or spelling.semicolons):
+    if value_format.decimal_mark is None and (comma or value_format.semicolons):
         sure &= ~dotted.str.contains(_GROUP_OR_FRACTION)
-    if spelling.type == "int":
+    if value_format.type == "int":
         dotted = dotted.str.split_exact(".", 0).struct[0]
-    return pl.when(sure).then(dotted.cast(polars_type(spelling.type), strict=False))
+    return pl.when(sure).then(dotted.cast(polars_type(value_format.type), strict=False))
 
 
 def _written_with(mark: str, group: str) -> str:
@@ -56,13 +56,13 @@ def _written_with(mark: str, group: str) -> str:
     return f"^[+-]?(?:(?:[0-9]+{fraction}|[{mark}][0-9]+){_EXPONENT}|(?:{'|'.join(groupings)}){fraction})$"
 
 
-def _thorough(texts: pl.Series, spelling: Spelling) -> pl.DataFrame:
-    frame = _with_dot(texts.to_frame("text"), spelling)
-    numbers = _floats(frame) if spelling.type == "float" else _exact(frame, spelling.type)
-    return only_sound(numbers.with_columns(frame["convention"]))
+def _thorough(texts: pl.Series, value_format: ValueFormat) -> pl.DataFrame:
+    frame = _with_dot(texts.to_frame("text"), value_format)
+    numbers = _floats(frame) if value_format.type == "float" else _exact(frame, value_format.type)
+    return only_valid(numbers.with_columns(frame["convention"]))
 
 
-def _with_dot(frame: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
+def _with_dot(frame: pl.DataFrame, value_format: ValueFormat) -> pl.DataFrame:
     """Adds `plain`: the number without grouping and with a dot, or null and a `code`."""
     frame = frame.select(in_ascii(TEXT))
     # Ledgers put a negative number in brackets, and mainframes put the sign last.
@@ -72,10 +72,10 @@ def _with_dot(frame: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
         )
     dot, comma = pl.col("dot"), pl.col("comma")
     frame = frame.with_columns(
-        dot=TEXT.str.contains(_written_with(".", ",")) & (spelling.decimal_mark != ","),
-        comma=TEXT.str.contains(_written_with(",", ".")) & (spelling.decimal_mark != "."),
+        dot=TEXT.str.contains(_written_with(".", ",")) & (value_format.decimal_mark != ","),
+        comma=TEXT.str.contains(_written_with(",", ".")) & (value_format.decimal_mark != "."),
     )
-    in_doubt = dot & comma & TEXT.str.contains("[,.]" if spelling.semicolons else ",")
+    in_doubt = dot & comma & TEXT.str.contains("[,.]" if value_format.semicolons else ",")
     by_dot = TEXT.str.replace_many({",": "", " ": "", "'": ""})
     by_comma = TEXT.str.replace_many({".": "", " ": "", "'": "", ",": "."})
     is_invalid = ~dot & ~comma
@@ -86,13 +86,13 @@ def _with_dot(frame: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
     return frame.select(
         "text",
         first_code(
-            (is_invalid & has_other_mark, "invalid_number/mark") if spelling.decimal_mark else (pl.lit(False), ""),
+            (is_invalid & has_other_mark, "invalid_number/mark") if value_format.decimal_mark else (pl.lit(False), ""),
             (is_invalid & TEXT.str.contains("^(?:[^0-9]*|#DIV/0!)$"), "invalid_number/word"),
             (is_invalid & TEXT.str.contains(_WRAPPED), "invalid_number/wrapped"),
             (is_invalid, "invalid_number"),
             (in_doubt, "ambiguous_number"),
         ),
-        convention=pl.when(TEXT.str.contains("[0-9]") & (spelling.decimal_mark is None)).then(shown),
+        convention=pl.when(TEXT.str.contains("[0-9]") & (value_format.decimal_mark is None)).then(shown),
         plain=pl.when(dot).then(by_dot).when(comma).then(by_comma),
     )
 
@@ -140,24 +140,24 @@ def _exact(frame: pl.DataFrame, column_type: str) -> pl.DataFrame:
     )
     checks = first_code((zeros < 0, "inexact"), (length + zeros > precision, "out_of_range"))
     units = digits.str.pad_end((length + zeros).clip(0, precision), "0").str.zfill(scale + 1)
-    spelt = pl.col("sign") + (units.str.head(-scale) + "." + units.str.tail(scale) if scale else units)
-    frame = frame.select(pl.coalesce("code", checks), value=spelt.cast(polars_type(column_type), strict=False))
+    written = pl.col("sign") + (units.str.head(-scale) + "." + units.str.tail(scale) if scale else units)
+    frame = frame.select(pl.coalesce("code", checks), value=written.cast(polars_type(column_type), strict=False))
     return frame.with_columns(pl.coalesce("code", first_code((pl.col("value").is_null(), "out_of_range"))))
 
 
-def _message(code: str, spelling: Spelling) -> str:
-    kind = kind_of(spelling.type)
+def _message(code: str, value_format: ValueFormat) -> str:
+    kind = kind_of(value_format.type)
     if code == "ambiguous_number":
         return 'the mark could start a fraction or group thousands. Set `decimal_mark` on the field to "." or ",".'
     if code == "out_of_range":
-        return f"the number does not fit {spelling.type}. Give the field a wider `type`."
+        return f"the number does not fit {value_format.type}. Give the field a wider `type`."
     if code == "inexact" and kind == "float":
         return "a float cannot hold all the digits of this whole number. Give the field the `type` int or decimal."
     if code == "inexact":
         places = "a fraction" if kind == "int" else "more decimal places"
-        return f"the number has {places}, which {spelling.type} would lose. Give the field a `type` that holds it."
+        return f"the number has {places}, which {value_format.type} would lose. Give the field a `type` that holds it."
     if code == "invalid_number/mark":
-        return f"this is not a number written with the field's `decimal_mark`, '{spelling.decimal_mark}'."
+        return f"this is not a number written with the field's `decimal_mark`, '{value_format.decimal_mark}'."
     if code == "invalid_number/wrapped":
         return "this number has other characters around it. If they can go, list them in the field's `strip`."
     if code == "invalid_number/word":

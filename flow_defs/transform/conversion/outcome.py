@@ -1,6 +1,6 @@
 """What the converters of all types share.
 
-Each type has a quick expression, which reads the usual spellings and leaves null where it is not certain, and a
+Each type has a quick expression, which reads the usual formats and leaves null where it is not certain, and a
 thorough function for the rest. Where both give a value, it is the same one.
 """
 
@@ -21,7 +21,7 @@ _TYPOGRAPHY = {
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ValueFormat:
     """What is known about how a field's values are written."""
 
     type: str
@@ -36,13 +36,13 @@ class Spelling:
 @dataclass(frozen=True)
 class Converter:
     # From the text and a sample of it. The sample may change what is quick, never what is read.
-    quick: Callable[[pl.Expr, str, Spelling], pl.Expr]
+    quick: Callable[[pl.Expr, str, ValueFormat], pl.Expr]
     # From trimmed text without nulls, to the columns `value`, `code` and, if it tells them apart, `convention`.
     # After a slash, a code may say which of several messages it gets.
-    thorough: Callable[[pl.Series, Spelling], pl.DataFrame]
-    message: Callable[[str, Spelling], str]
+    thorough: Callable[[pl.Series, ValueFormat], pl.DataFrame]
+    message: Callable[[str, ValueFormat], str]
     # The decimal mark that `quick` takes from a sample, if the field leaves that open.
-    assumed_mark: Callable[[str, Spelling], str | None] = lambda sample, spelling: None
+    assumed_mark: Callable[[str, ValueFormat], str | None] = lambda sample, value_format: None
 
 
 def in_ascii(text: pl.Expr) -> pl.Expr:
@@ -54,7 +54,7 @@ def first_code(*checks: tuple[pl.Expr, str]) -> pl.Expr:
     return pl.coalesce(pl.when(failed).then(pl.lit(code)) for failed, code in checks).alias("code")
 
 
-def only_sound(frame: pl.DataFrame) -> pl.DataFrame:
+def only_valid(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.select(
         pl.when(pl.col("code").is_null()).then("value").alias("value"), "code", cs.matches("^convention$")
     )

@@ -3,7 +3,7 @@
 import polars as pl
 
 from flow_defs.transform.conversion.numbers import NUMBERS
-from flow_defs.transform.conversion.outcome import Spelling, first_code
+from flow_defs.transform.conversion.outcome import ValueFormat, first_code
 
 _DAY = 86_400_000_000
 # The decimal places that a unit can have, and the microseconds in its last place.
@@ -20,7 +20,7 @@ def serial_times(texts: pl.Series, serial_format: str, kind: str) -> pl.DataFram
     if serial_format not in _EPOCHS:
         return _excel_times(texts, kind)
     places, step = _EPOCHS[serial_format]
-    numbers = NUMBERS.thorough(texts, Spelling(f"decimal(20,{places})", decimal_mark="."))
+    numbers = NUMBERS.thorough(texts, ValueFormat(f"decimal(20,{places})", decimal_mark="."))
     limit = _TOO_FAR // step
     return numbers.select(
         _as_code_of(kind),
@@ -34,7 +34,7 @@ def _as_code_of(kind: str) -> pl.Expr:
 
 
 def _excel_times(texts: pl.Series, kind: str) -> pl.DataFrame:
-    numbers = NUMBERS.thorough(texts.str.replace(",", ".", literal=True), Spelling("float", decimal_mark="."))
+    numbers = NUMBERS.thorough(texts.str.replace(",", ".", literal=True), ValueFormat("float", decimal_mark="."))
     serial = pl.col("value").fill_nan(None)
     impossible = serial.is_null() | (serial < 1) | (serial.floor() == _EXCEL_LEAP_DAY)
     days = (serial + (serial < _EXCEL_LEAP_DAY)).clip(0, _TOO_FAR // _DAY) - _EXCEL_1970

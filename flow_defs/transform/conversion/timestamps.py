@@ -11,14 +11,14 @@ import polars as pl
 
 from flow_defs.records.dtypes import polars_type
 from flow_defs.transform.conversion import date_patterns as patterns
-from flow_defs.transform.conversion.outcome import TEXT, Converter, Spelling, first_code, in_ascii, only_sound
+from flow_defs.transform.conversion.outcome import TEXT, Converter, ValueFormat, first_code, in_ascii, only_valid
 from flow_defs.transform.conversion.serials import EPOCH_MICROSECONDS, serial_times
 
 _SECOND = 1_000_000
 _DAY = 86_400 * _SECOND
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
-_FIRST, _LAST = ((moment - _EPOCH) // _MICROSECOND for moment in (datetime.min, datetime.max))
+_FIRST, _LAST = ((timestamp - _EPOCH) // _MICROSECOND for timestamp in (datetime.min, datetime.max))
 # Polars knows no daylight saving from here on.
 _END_OF_ZONE_TABLES = (datetime(2099, 12, 1) - _EPOCH) // _MICROSECOND
 _ISO = re.compile(r"[0-9-]{10}([T ])[0-9:]{8}(\.[0-9]+)?(Z|\+00|[+-][0-9]{2}:[0-9]{2})?")
@@ -35,68 +35,72 @@ def _iso_format(sample: str) -> str:
     return f"%Y-%m-%d{iso[1]}%H:%M:%S{'%.f' if iso[2] else ''}{zone if zone in ('', 'Z', '+00', '+00:00') else '%:z'}"
 
 
-def _quick(text: pl.Expr, sample: str, spelling: Spelling) -> pl.Expr:
-    formats = spelling.formats or (_iso_format(sample),)
+def _quick(text: pl.Expr, sample: str, value_format: ValueFormat) -> pl.Expr:
+    formats = value_format.formats or (_iso_format(sample),)
     if any(date_format in patterns.SERIAL_FORMATS for date_format in formats):
-        return _quick_serial(text, spelling)
+        return _quick_serial(text, value_format)
     if len(formats) == 1:
-        return _quick_in(text, formats[0], spelling)
+        return _quick_in(text, formats[0], value_format)
     # Only what no other format could read.
     readers = pl.sum_horizontal(text.str.contains(f"(?i){patterns.pattern_of(one)}") for one in formats)
-    return pl.when(readers == 1).then(pl.coalesce(_quick_in(text, one, spelling) for one in formats))
+    return pl.when(readers == 1).then(pl.coalesce(_quick_in(text, one, value_format) for one in formats))
 
 
-def _quick_serial(text: pl.Expr, spelling: Spelling) -> pl.Expr:
-    step = EPOCH_MICROSECONDS.get(spelling.formats[0]) if len(spelling.formats) == 1 else None
-    if step is None or spelling.type != "timestamp":
-        return pl.repeat(None, pl.len(), dtype=polars_type(spelling.type))
+def _quick_serial(text: pl.Expr, value_format: ValueFormat) -> pl.Expr:
+    step = EPOCH_MICROSECONDS.get(value_format.formats[0]) if len(value_format.formats) == 1 else None
+    if step is None or value_format.type != "timestamp":
+        return pl.repeat(None, pl.len(), dtype=polars_type(value_format.type))
     count = text.cast(pl.Int64, strict=False)
     instant: pl.Expr = pl.when(count.is_between(_FIRST // step, _LAST // step)).then(count) * step
     return instant.cast(polars_type("timestamp"))
 
 
-def _quick_in(text: pl.Expr, date_format: str, spelling: Spelling) -> pl.Expr:
+def _quick_in(text: pl.Expr, date_format: str, value_format: ValueFormat) -> pl.Expr:
     guard = patterns.fixed_width_guard(date_format)
     has_offset = "%:z" in date_format
-    nothing = pl.repeat(None, pl.len(), dtype=polars_type(spelling.type))
+    nothing = pl.repeat(None, pl.len(), dtype=polars_type(value_format.type))
     if guard is None or (
-        spelling.type == "date" and ("H" in date_format or not re.fullmatch("(%[Ymd][^%]*)+", date_format))
+        value_format.type == "date" and ("H" in date_format or not re.fullmatch("(%[Ymd][^%]*)+", date_format))
     ):
         return nothing
     # Polars would take 26 for a year, and the 60th second for the next minute.
     sure = text.str.contains(guard)
-    in_utc = patterns.says_utc(date_format) or (not spelling.formats and date_format.endswith("+00"))
-    if spelling.is_long and _PLAIN_ISO.fullmatch(date_format) and (in_utc or spelling.timezone in (None, "UTC")):
+    in_utc = patterns.says_utc(date_format) or (not value_format.formats and date_format.endswith("+00"))
+    if (
+        value_format.is_long
+        and _PLAIN_ISO.fullmatch(date_format)
+        and (in_utc or value_format.timezone in (None, "UTC"))
+    ):
         from flow_defs.transform.conversion.iso_digits import read_iso
 
         template = re.sub("%.", "##", date_format.replace("%Y", "####"))
         instant = text.map_batches(partial(read_iso, template=template), pl.Int64)
-        return (instant // _DAY if spelling.type == "date" else instant).cast(polars_type(spelling.type))
-    if spelling.type == "date":
+        return (instant // _DAY if value_format.type == "date" else instant).cast(polars_type(value_format.type))
+    if value_format.type == "date":
         date = text.str.to_date(date_format, strict=False, cache=False)
         return pl.when(sure & (date.to_physical() >= _FIRST // _DAY)).then(date)
-    moment = text.str.to_datetime(date_format, time_unit="us", strict=False, cache=False)
-    if has_offset or in_utc or spelling.timezone in (None, "UTC"):
-        instant, last = moment.to_physical(), _LAST
+    timestamp = text.str.to_datetime(date_format, time_unit="us", strict=False, cache=False)
+    if has_offset or in_utc or value_format.timezone in (None, "UTC"):
+        instant, last = timestamp.to_physical(), _LAST
     else:
-        zoned = moment.dt.replace_time_zone(spelling.timezone, ambiguous="null", non_existent="null")
+        zoned = timestamp.dt.replace_time_zone(value_format.timezone, ambiguous="null", non_existent="null")
         instant, last = zoned.to_physical(), _END_OF_ZONE_TABLES - _DAY
     return pl.when(sure & instant.is_between(_FIRST + 2 * _DAY, last)).then(instant).cast(polars_type("timestamp"))
 
 
-def _thorough(texts: pl.Series, spelling: Spelling) -> pl.DataFrame:
+def _thorough(texts: pl.Series, value_format: ValueFormat) -> pl.DataFrame:
     text = texts.to_frame("text").select(in_ascii(TEXT).str.to_lowercase()).to_series()
-    readings = [_read(text, date_format, spelling) for date_format in spelling.formats or (None,)]
+    readings = [_read(text, date_format, value_format) for date_format in value_format.formats or (None,)]
     return readings[0] if len(readings) == 1 else _agreed(readings)
 
 
-def _read(text: pl.Series, date_format: str | None, spelling: Spelling) -> pl.DataFrame:
+def _read(text: pl.Series, date_format: str | None, value_format: ValueFormat) -> pl.DataFrame:
     if date_format in patterns.SERIAL_FORMATS:
-        frame = serial_times(text, date_format, spelling.type)
+        frame = serial_times(text, date_format, value_format.type)
     else:
         parts = _take_apart_by(text, date_format) if date_format else _take_apart_freely(text)
-        frame = _local_times(parts.with_columns(text), spelling)
-    outcomes = only_sound(_dates(frame) if spelling.type == "date" else _instants(frame, spelling.timezone))
+        frame = _local_times(parts.with_columns(text), value_format)
+    outcomes = only_valid(_dates(frame) if value_format.type == "date" else _instants(frame, value_format.timezone))
     return outcomes if date_format else outcomes.with_columns(frame["convention"])
 
 
@@ -108,7 +112,7 @@ def _agreed(readings: Sequence[pl.DataFrame]) -> pl.DataFrame:
     differ = pl.any_horizontal(other != value for other in values)
     telling = pl.coalesce(*(pl.when(~code.str.starts_with("invalid")).then(code) for code in codes), codes[0])
     code = pl.when(differ).then(pl.lit("ambiguous_date/formats")).when(value.is_null()).then(telling)
-    return only_sound(pl.select(value=value, code=code))
+    return only_valid(pl.select(value=value, code=code))
 
 
 def _take_apart_by(text: pl.Series, date_format: str) -> pl.DataFrame:
@@ -150,7 +154,7 @@ def _number(part: str) -> pl.Expr:
     return pl.col(part).cast(pl.Int64, strict=False)
 
 
-def _local_times(parts: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
+def _local_times(parts: pl.DataFrame, value_format: ValueFormat) -> pl.DataFrame:
     """`local` and `offset` in microseconds, and the first `code` that applies."""
     first, second, short = _number("first"), _number("next"), _number("short_year")
     month = pl.col("month")
@@ -190,14 +194,14 @@ def _local_times(parts: pl.DataFrame, spelling: Spelling) -> pl.DataFrame:
         pl.col("zone").is_not_null() & pl.col("offset").is_null(),
     )
     unmatched = ~pl.col("matched")
-    unformatted = unmatched & (not spelling.formats)
+    unformatted = unmatched & (not value_format.formats)
     from_epoch = _number("epoch") * _SECOND + pl.when(epoch.str.starts_with("-")).then(-time).otherwise(time)
     return frame.select(
         first_code(
             (unformatted & TEXT.str.contains(patterns.BARE_NUMBER), "number_as_date"),
             (unformatted & TEXT.str.contains(patterns.SHORT_YEAR), "ambiguous_year"),
-            (unmatched & ~TEXT.str.contains("[0-9]"), f"invalid_{spelling.type}/word"),
-            (unmatched, f"invalid_{spelling.type}"),
+            (unmatched & ~TEXT.str.contains("[0-9]"), f"invalid_{value_format.type}/word"),
+            (unmatched, f"invalid_{value_format.type}"),
             ((first != second) & first.is_between(1, 12) & second.is_between(1, 12), "ambiguous_date"),
             (impossible, "impossible_date"),
             (fraction.str.slice(6).str.contains("[1-9]"), "inexact"),
@@ -216,8 +220,8 @@ def _offsets(zones: pl.Series) -> pl.Series:
         found = re.search(r"([+-])([0-9]{1,2}):?([0-9]{2})?(?::([0-9]{2}))?(?: utc)?$", zone)
         hours, minutes, seconds = (int(number or 0) for number in found.groups()[1:]) if found else (0, 0, 0)
         size = (hours * 3600 + minutes * 60 + seconds) * _SECOND
-        sound = hours <= 18 and max(minutes, seconds) < 60
-        offsets[zone] = (-size if "-" in zone else size) if sound else None
+        valid = hours <= 18 and max(minutes, seconds) < 60
+        offsets[zone] = (-size if "-" in zone else size) if valid else None
     return zones.replace_strict(offsets, default=None, return_dtype=pl.Int64) if offsets else zones.cast(pl.Int64)
 
 
@@ -257,8 +261,8 @@ def _in_zone(local: pl.Series, timezone: str, choice: Literal["earliest", "lates
         return instants
     known: dict[int, int | None] = {}
     for micros in local.gather(far).unique():
-        moment = (_EPOCH + micros * _MICROSECOND).replace(tzinfo=ZoneInfo(timezone))
-        before, after = (moment.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
+        timestamp = (_EPOCH + micros * _MICROSECOND).replace(tzinfo=ZoneInfo(timezone))
+        before, after = (timestamp.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
         known[micros] = None if before < after else micros - (before if choice == "earliest" else after) // _MICROSECOND
     return instants.scatter(far, local.gather(far).replace_strict(known, return_dtype=pl.Int64))
 
@@ -280,19 +284,19 @@ _MESSAGES = {
 }
 
 
-def _message(code: str, spelling: Spelling) -> str:
+def _message(code: str, value_format: ValueFormat) -> str:
     if code in _MESSAGES:
-        return _MESSAGES[code].replace("{timezone}", spelling.timezone or "UTC")
-    if code == "inexact" and spelling.type == "date":
+        return _MESSAGES[code].replace("{timezone}", value_format.timezone or "UTC")
+    if code == "inexact" and value_format.type == "date":
         return "this has a time of day, which a date would lose. Give the field the `type` timestamp."
     if code == "inexact":
         return "this is finer than a microsecond, which a timestamp would lose. Give the field the `type` string."
     if code.endswith("/word"):
-        return f"this is not a {spelling.type}. If it means no value, list it in content.null_values."
-    if spelling.formats:
-        formats = " or ".join(f'"{date_format}"' for date_format in spelling.formats)
-        return f"this is not a {spelling.type} in the field's `format`, {formats}."
-    return f"this is not a {spelling.type} in a known spelling. Set `format` on the field."
+        return f"this is not a {value_format.type}. If it means no value, list it in content.null_values."
+    if value_format.formats:
+        formats = " or ".join(f'"{date_format}"' for date_format in value_format.formats)
+        return f"this is not a {value_format.type} in the field's `format`, {formats}."
+    return f"this is not a {value_format.type} in a known format. Set `format` on the field."
 
 
-MOMENTS = Converter(_quick, _thorough, _message)
+TIMESTAMPS = Converter(_quick, _thorough, _message)

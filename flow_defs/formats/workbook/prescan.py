@@ -23,7 +23,7 @@ _STYLED_NUMBER = (
 _BUILT_IN_TIME_FORMATS = dict.fromkeys(("18", "19", "20", "21", "45", "47"), "h:mm")
 
 
-def survey(path: Path, sheet: str) -> dict[tuple[int, int], Any]:
+def prescan_sheet(path: Path, sheet: str) -> dict[tuple[int, int], Any]:
     """Checks the sheet's size. Gives the cells that the library would misread, by their row and column from 0.
 
     Those are formulas saved without their result, and durations of a day or more, which it takes for dates in 1900.
