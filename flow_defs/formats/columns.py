@@ -14,13 +14,13 @@ from flow_defs.spec.fields import SchemaField
 
 
 def fold(name: str) -> str:
-    """Names match whatever their letter case, outer spaces and way of storing accents."""
+    """A name as it is compared: without its letter case, outer spaces and way of storing accents."""
     return unicodedata.normalize("NFC", name.lstrip("\ufeff").strip().casefold())
 
 
 @dataclass(frozen=True)
 class Binding:
-    """One header, resolved."""
+    """A header, matched with the schema's fields."""
 
     # As in the file, but none empty and none repeated, so that they can be a JSON object's keys.
     names: tuple[str, ...]
@@ -30,7 +30,7 @@ class Binding:
     nameless: tuple[int, ...]
 
     def narrowed(self, width: int) -> "Binding":
-        """Without the nameless columns from there on."""
+        """The binding without the nameless columns from `width` on."""
         return replace(self, names=self.names[:width], nameless=tuple(at for at in self.nameless if at < width))
 
 
@@ -93,7 +93,7 @@ class Matcher:
 
 
 def describe_missing(missing: Sequence[str], others: Iterable[str] = ()) -> str:
-    """Only a near miss among the other names is quoted: they might be a record's values."""
+    """The message for missing columns. Of the other names only a near miss is quoted: they might be values."""
     by_folded = {fold(name): name.strip() for name in others if len(name) < 256}
     shown = list(missing)
     for index, name in enumerate(missing[:10]):

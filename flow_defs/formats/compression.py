@@ -83,7 +83,10 @@ def _decompressor(compression: str) -> tuple[Callable[[], Any], type[Exception]]
 
 
 def _decompress(blocks: Iterator[bytes], compression: str) -> Iterator[bytes]:
-    """Every stream in the file. The library's file objects will not do: bz2's takes a damaged stream for the end."""
+    """The content of every stream in the file.
+
+    The library's file objects will not do: bz2's takes a damaged stream for the end.
+    """
     start, error = _decompressor(compression)
     stream = None
     packed = size = 0

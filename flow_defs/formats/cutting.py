@@ -70,13 +70,13 @@ def _halves(run: LineRun) -> tuple[LineRun, LineRun]:
     middle = len(run.data) // 2
     end = run.data.rfind(b"\n", 0, middle) + 1 or run.data.index(b"\n") + 1
     records = run.data.count(b"\n", 0, end)
-    return LineRun(run.line, records, run.data[:end]), LineRun(
-        run.line + records, run.records - records, run.data[end:]
-    )
+    first = LineRun(run.line, records, run.data[:end])
+    second = LineRun(run.line + records, run.records - records, run.data[end:])
+    return first, second
 
 
 def joined(first_line: bytes, chunks: Sequence[LineChunk]) -> bytes:
-    """Polars takes data that starts like an archive or a BOM to be one, so a harmless line always goes first."""
+    """The chunks' data after a harmless first line, since Polars takes a start like an archive or a BOM to be one."""
     return b"".join([first_line, *(run.data for chunk in chunks for run in chunk.runs)])
 
 
@@ -109,7 +109,7 @@ def damage_of(chunks: Sequence[LineChunk]) -> pl.DataFrame:
 
 
 def damaged_frame(rows: Iterable[tuple[int, int, str, str, str]]) -> pl.DataFrame:
-    """From split, line, code, message and raw text."""
+    """A frame of damaged records, from the split, line, code, message and raw text of each."""
     encode = json.JSONEncoder(ensure_ascii=False).encode
     encoded = [(*row[:4], encode(row[4])) for row in rows]
     return pl.DataFrame(encoded, DAMAGED_SCHEMA, orient="row")

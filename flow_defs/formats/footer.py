@@ -1,7 +1,7 @@
 """The lines below a table: its trailer, and what csv.skip_footer drops."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
@@ -27,10 +27,14 @@ class FooterLine(NamedTuple):
 def skip_footer(
     lines: Sequence[FooterLine], form: RowForm, above: RowsAbove, records: int, file: InputFile, options: ReadOptions
 ) -> None:
-    """`lines` are those that are not blank, and `records` counts the rows above them."""
+    """Skips the footer's lines, and fails the file if one looks like a record.
+
+    `lines` are those that are not blank, and `records` counts the rows above them.
+    """
     trailer = None
     if options.complete.trailer:
-        trailer, lines = lines[-1] if lines else FooterLine(0, "", ()), lines[:-1]
+        trailer = lines[-1] if lines else FooterLine(0, "", ())
+        lines = lines[:-1]
         # Before the lines above it are judged: without it, they are the file's last records.
         file.check_control_line("trailer", trailer.text, options)
     for line in lines:
@@ -57,25 +61,35 @@ def _is_ordinary_record(line: FooterLine, form: RowForm, above: RowsAbove, recor
 
 
 def is_count_of(text: str, records: int) -> bool:
-    """The count may take in the header and the trailer."""
+    """Whether the text is the number of records, which may take in the header and the trailer."""
     return text.lstrip("0") in map(str, range(records, records + 3))
 
 
 def is_control_line(
     cells: Cells, form: RowForm, neighbours: Sequence[Cells], records: int, *, in_footer: bool = False
 ) -> bool:
-    """Whether it starts with a word such as Total or TRAILER that no record has there, or just counts the records.
+    """Whether a row starts with a word such as Total or TRAILER that no record has there, or just counts the records.
 
     A word such as Max or Page is not enough in a row like any other, unless the footer has begun above it.
     """
-    filled = form.filled(cells)
-    counts = [text for text in filled.values() if is_count_of(text, records)]
     if len(cells) == 1 < form.named:
         return cells[0].strip().lstrip("0") == str(records)
+    filled = form.filled(cells)
     is_ordinary = len(filled) >= form.named and not form.fit(cells).misfits and not in_footer
     is_word = looks.is_sure_footer_label if is_ordinary else looks.is_footer_label
     for at, text in islice(filled.items(), 2):
-        is_label = is_word(text) or (at == 0 and _RECORD_TYPE.fullmatch(text) and set(counts) - {text})
-        if is_label and not any(row[at].strip() == text for row in neighbours if at < len(row)):
+        is_label = is_word(text) or (at == 0 and _is_trailer_type(text, filled.values(), records))
+        if is_label and not _occurs_in_column(text, at, neighbours):
             return True
     return False
+
+
+def _is_trailer_type(text: str, values: Iterable[str], records: int) -> bool:
+    """Whether the text is a record type such as T or 99, in a row where another value counts the records."""
+    if not _RECORD_TYPE.fullmatch(text):
+        return False
+    return any(value != text and is_count_of(value, records) for value in values)
+
+
+def _occurs_in_column(text: str, position: int, rows: Sequence[Cells]) -> bool:
+    return any(row[position].strip() == text for row in rows if position < len(row))

@@ -15,7 +15,7 @@ YEAR = re.compile(r"(?:19|20)\d\d")
 
 
 class HeaderSearch:
-    """Is shown the first rows in turn, and remembers the nearest miss for its message."""
+    """The search for a header among the first rows. It remembers the nearest miss for its message."""
 
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
@@ -47,7 +47,7 @@ class HeaderSearch:
 def check_above(
     rows: Iterable[tuple[int, Cells]], form: RowForm, below: Neighbours, header_line: int, search: HeaderSearch
 ) -> None:
-    """Titles above the header are skipped, but records there (a sorted or joined file) must not be lost."""
+    """Fails the file if a row above the header could be a record, as in a sorted or joined file. Titles may go."""
     for line, cells in rows:
         if form.could_be_record(cells, below):
             raise FileFault(
@@ -58,7 +58,7 @@ def check_above(
 
 
 def check_replaced(cells: Cells, binding: Binding, options: ReadOptions) -> None:
-    """csv.header_override replaces the first line, which must be a header, and one with the columns in that order."""
+    """Checks that the line which csv.header_override replaces is a header, and has the columns in that order."""
     form, named = RowForm.of(binding, options), options.matcher.find(cells)
     fits, misfits = form.fit(cells)
     years = sum(bool(YEAR.fullmatch(cell.strip())) for cell in cells)
@@ -79,7 +79,7 @@ def check_replaced(cells: Cells, binding: Binding, options: ReadOptions) -> None
 
 
 def is_underline(cells: Cells, names: Cells) -> bool:
-    """The dashes that SQL tools print below a header. A single dash may stand for no value."""
+    """Whether a row is the dashes that SQL tools print below a header. A single dash may stand for no value."""
     pairs = [(cell.strip(), name.strip()) for cell, name in zip(cells, names, strict=False) if cell.strip()]
     if not pairs or not all(re.fullmatch(r"[-=]+(\+[-=]+)*", cell) for cell, _ in pairs):
         return False

@@ -33,7 +33,7 @@ class InputFile:
     _counts: dict[str, int] = field(default_factory=dict)
 
     def check_control_line(self, key: str, text: str, options: ReadOptions) -> None:
-        """`key` is header or trailer. What the line states is kept, to be compared with the records."""
+        """Checks the header or trailer, as `key` says, and keeps what it states to compare with the records."""
         found = match_control_line(key, text, options)
         if found is None:
             raise FileFault(f"{_MISSING[key]}: have it sent again.")

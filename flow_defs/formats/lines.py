@@ -18,7 +18,7 @@ class Lines:
         self.line = line
 
     def fill(self, size: int) -> bool:
-        """Holds at least `size` bytes, if the stream has them. True if any were read."""
+        """Reads ahead until `size` bytes are held, if the stream has them. True if any were read."""
         held = len(self.buffer) - self.position
         if held >= size:
             return False
@@ -46,7 +46,7 @@ class Lines:
         return data
 
     def next_line(self) -> tuple[int, bytes]:
-        """Its number, and the line with its end. Nothing once the stream is over."""
+        """The next line's number, and the line with its end. The line is empty once the stream is over."""
         self.more()
         return self.line, self.take(self.line_end(self.position))
 
@@ -93,7 +93,7 @@ def text_of_line(line: bytes) -> str:
 
 
 def take_control_header(lines: Lines, blank: bytes, file: InputFile, options: ReadOptions) -> None:
-    """The first line that is not blank, if the pipeline expects a control line."""
+    """Checks and skips the first line that is not blank, if the pipeline expects a control line."""
     if options.complete.header:
         number, line = lines.next_line()
         while line and not line.strip(blank + b"\r\n"):

@@ -71,7 +71,7 @@ def is_date(text: str) -> bool:
 
 
 def is_of_kind(text: str, kind: str) -> bool:
-    """`kind` is number, date, bool or json."""
+    """Whether the text looks like a value of `kind`: number, date, bool or json."""
     if kind == "number":
         return is_number(text) or text.lower().lstrip("+-") in ("inf", "infinity")
     if kind == "date":
@@ -115,4 +115,6 @@ def _class_of(word: str) -> str:
         return "address"
     if any(map(str.isdigit, word)):
         return "code" if any(map(str.isalpha, word)) else "digits"
-    return "upper" if word.isupper() else "capital" if word[0].isupper() else "lower"
+    if word.isupper():
+        return "upper"
+    return "capital" if word[0].isupper() else "lower"

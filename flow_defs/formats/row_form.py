@@ -16,6 +16,8 @@ from flow_defs.formats.options import ReadOptions
 from flow_defs.spec.column_types import kind_of
 
 Cells = Sequence[str]
+# A row's values by position, without the empty ones.
+Filled = dict[int, str]
 # Some of the table's records. They are split only if a line cannot be judged without them.
 Neighbours = Callable[[], Sequence[Cells]]
 
@@ -46,7 +48,7 @@ class RowForm:
 
     @staticmethod
     def of(binding: Binding, options: ReadOptions, header: Cells = ()) -> "RowForm":
-        """`header` is the file's own, if the binding's names replace it."""
+        """The form of the records under a binding. `header` is the file's own, if the binding's names replace it."""
         kinds = ["" if at in binding.nameless else "text" for at in range(len(binding.names))]
         headings = [{fold(name)} if kind else set() for name, kind in zip(binding.names, kinds, strict=True)]
         strips = [""] * len(kinds)
@@ -68,7 +70,7 @@ class RowForm:
 
     @cached_property
     def width(self) -> int:
-        """Up to the last column that has a name."""
+        """The number of columns up to the last that has a name."""
         return max((at + 1 for at, kind in enumerate(self.kinds) if kind), default=0)
 
     @cached_property
@@ -78,8 +80,7 @@ class RowForm:
     def with_padding(self) -> "RowForm":
         return replace(self, pads=True)
 
-    def filled(self, cells: Cells) -> dict[int, str]:
-        """The values, by position."""
+    def filled(self, cells: Cells) -> Filled:
         texts = (cell.strip() for cell in cells)
         return {at: text for at, text in enumerate(texts) if text and text not in self.null_values}
 
@@ -95,41 +96,66 @@ class RowForm:
         return Fit(sum(verdicts), len(verdicts) - sum(verdicts))
 
     def is_prose(self, cells: Cells) -> bool:
-        """A sentence or an address, whose commas are not separators."""
+        """Whether a row is a sentence or an address, whose commas are not separators."""
         return _is_spaced(cells) and not self.is_spaced
 
     def could_be_record(self, cells: Cells, neighbours: Neighbours) -> bool:
         filled = self.filled(cells)
         if not any(map(self.kind_at, filled)):
             return False
-        fits, misfits = self.fit(cells)
-        first = min(filled)
-        is_whole = len(cells) >= self.width or self.pads
-        is_mostly_full = len(filled) > 1 and 2 * len(filled) > self.named
-        if is_whole and is_mostly_full and not filled[first].endswith((":", "：")) and not neighbours():
-            # There is nothing to compare it with, and without it the file would be empty.
+        if self._could_be_only_record(cells, filled, neighbours):
             return True
-        if _LABEL.fullmatch(filled[first]) and not any(map(_LABEL.fullmatch, self._column(first, neighbours))):
+        if self._starts_with_label(filled, neighbours):
             return False
+        fits, misfits = self.fit(cells)
         if fits and fits >= misfits:
-            return is_whole or len(filled) > 1
+            return self._is_whole(cells) or len(filled) > 1
         if not fits and self.is_prose(cells) and not any(map(_is_spaced, neighbours())):
             return False
-        if misfits or any(
-            _is_out_of_place(text, self._column(at, neighbours)) for at, text in islice(filled.items(), 20)
-        ):
-            is_label_and_value = self.named > 2 and filled.keys() == {0, 1} and not _is_value(filled[0])
-            # As from an export whose columns are in another order.
-            return is_mostly_full and any(map(_is_value, filled.values())) and not is_label_and_value
-        if len(filled) == 1:
-            return is_whole and not _is_title(filled[first], self._column(first, neighbours))
-        is_full = len(filled) >= self.named
-        if not is_full and " " in filled[first] and _has_title_words(filled[first], self._column(first, neighbours)):
+        if misfits or self._has_word_out_of_place(filled, neighbours):
+            return self._could_be_reordered_record(filled)
+        return self._could_be_text_record(cells, filled, neighbours)
+
+    def _is_whole(self, cells: Cells) -> bool:
+        return len(cells) >= self.width or self.pads
+
+    def _is_mostly_full(self, filled: Filled) -> bool:
+        return len(filled) > 1 and 2 * len(filled) > self.named
+
+    def _could_be_only_record(self, cells: Cells, filled: Filled, neighbours: Neighbours) -> bool:
+        """Whether a full row has no record to be compared with, so that without it the file would be empty."""
+        if not self._is_whole(cells) or not self._is_mostly_full(filled):
             return False
-        return is_whole or is_mostly_full
+        return not filled[min(filled)].endswith((":", "：")) and not neighbours()
+
+    def _starts_with_label(self, filled: Filled, neighbours: Neighbours) -> bool:
+        """Whether the first value is a label such as `Date:`, and no record has one in that column."""
+        first = min(filled)
+        if not _LABEL.fullmatch(filled[first]):
+            return False
+        return not any(map(_LABEL.fullmatch, self._column(first, neighbours)))
+
+    def _has_word_out_of_place(self, filled: Filled, neighbours: Neighbours) -> bool:
+        return any(_is_out_of_place(text, self._column(at, neighbours)) for at, text in islice(filled.items(), 20))
+
+    def _could_be_reordered_record(self, filled: Filled) -> bool:
+        """Whether a row that does not fit could come from an export whose columns are in another order."""
+        is_label_and_value = self.named > 2 and filled.keys() == {0, 1} and not _is_value(filled[0])
+        return self._is_mostly_full(filled) and any(map(_is_value, filled.values())) and not is_label_and_value
+
+    def _could_be_text_record(self, cells: Cells, filled: Filled, neighbours: Neighbours) -> bool:
+        """Whether a row without typed values could be a record, and not a title."""
+        first = min(filled)
+        text = filled[first]
+        if len(filled) == 1:
+            return self._is_whole(cells) and not _is_title(text, self._column(first, neighbours))
+        is_full = len(filled) >= self.named
+        if not is_full and " " in text and _has_title_words(text, self._column(first, neighbours)):
+            return False
+        return self._is_whole(cells) or self._is_mostly_full(filled)
 
     def is_like(self, cells: Cells, neighbours: Neighbours) -> bool:
-        """A narrower test, for lines that a setting says are not records: is this one an ordinary record after all?"""
+        """Whether a line that a setting would drop is an ordinary record after all. Narrower than `could_be_record`."""
         fits, misfits = self.fit(cells)
         if fits or misfits:
             return fits >= misfits
@@ -153,7 +179,7 @@ class RowForm:
         return frozenset().union(*self.headings)
 
     def _column(self, position: int, neighbours: Neighbours) -> list[str]:
-        """Not from rows with a single value, which may be footnotes."""
+        """The neighbours' values in one column, except from rows with a single value, which may be footnotes."""
         rows = map(self.filled, neighbours())
         return [row[position] for row in rows if position in row and len(row) >= min(2, self.named)]
 
@@ -171,13 +197,13 @@ def _is_value(text: str) -> bool:
 
 
 def _is_out_of_place(text: str, column: Sequence[str]) -> bool:
-    """A word above numbers or dates, in a column that the schema takes as text or leaves out."""
+    """Whether the text is a word above numbers or dates, in a column that the schema takes as text or leaves out."""
     is_word = not any(map(str.isdigit, text)) and text.lower() not in looks.NULL_WORDS
     return is_word and len(column) > 1 and all(map(_is_value, column))
 
 
 def _is_title(text: str, column: Sequence[str]) -> bool:
-    """For the one text in a row, which is a title only if it is unlike the values of its column."""
+    """Whether the one text in a row is a title, which it is only if it is unlike the values of its column."""
     if _has_title_words(text, column):
         return True
     shape, shapes = looks.shape_of(text), set(map(looks.shape_of, column))

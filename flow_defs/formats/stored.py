@@ -27,7 +27,7 @@ _ISO_TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[
 
 
 def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> TextBatch:
-    """From the columns SPLIT, LINE and `record`: an object, or a string with a damaged record's text."""
+    """Parses error records, from the columns SPLIT, LINE and `record`: an object, or a damaged record's text."""
     reader = _StoredReader(json.loads(reading), options)
     found = Extraction(options.fields)
     valid, texts = {}, []
@@ -49,7 +49,7 @@ def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> T
 
 
 def still_not_records(records: pl.DataFrame, code: str, reading: str, options: ReadOptions) -> TextBatch:
-    """Totals rows or repeated headers, which away from their file would pass for records."""
+    """Rejects totals rows or repeated headers again, since away from their file they would pass for records."""
     message = dict([TOTALS_ROW, REPEATED_HEADER])[code]
     damaged = records.select(SPLIT, LINE, code=pl.lit(code), message=pl.lit(message), record="record")
     nothing = pl.DataFrame(schema=dict.fromkeys(options.fields, pl.String))
@@ -64,14 +64,18 @@ def _unwrapped(record: str) -> str:
 
 
 def _container_in(raw: str) -> str:
-    """A spreadsheet export writes nested values as strings."""
-    if raw[0] == '"' and (text := json.loads(raw).strip()).startswith(("{", "[")) and not flaw_in(text):
-        return str(text)
-    return raw
+    """The object or list inside a JSON string, as a spreadsheet export writes them; anything else as it is."""
+    if raw[0] != '"':
+        return raw
+    text: str = json.loads(raw).strip()
+    return text if text.startswith(("{", "[")) and not flaw_in(text) else raw
 
 
 def _as_set_now(dialect: Dialect, csv: Csv) -> Dialect:
-    """Quoting that was set since may fix a row. A default is no reason to undo what that run was told."""
+    """A stored dialect with the quoting that was set since, which may fix a row.
+
+    A default is no reason to undo what that run was told.
+    """
     quote = dialect.quote if csv.quote == Csv().quote else csv.quote
     escape = csv.escape or dialect.escape
     return replace(
@@ -102,28 +106,39 @@ class _StoredReader:
         """A damaged record's text as an object, if it can now be read."""
         if text.startswith(UNDECODABLE):
             raise BadRecord("wrong_encoding", "the record is not text. Correct it, and remove the mark at its start.")
-        if self._dialect is None or (text.startswith("{") and not flaw_in(text)):
+        dialect = self._dialect
+        if dialect is None or (text.startswith("{") and not flaw_in(text)):
             return text
         if self._has_trailing_separator:
-            text = text.rstrip("\r\n").rstrip(" ").removesuffix(self._dialect.delimiter)
+            text = text.rstrip("\r\n").rstrip(" ").removesuffix(dialect.delimiter)
+        columns = self._columns_that_fit(text, dialect)
+        values = self._values_of_row(text, dialect, columns)
+        return json.dumps(dict(zip_longest(columns, values)), ensure_ascii=False, separators=(",", ":"))
+
+    def _columns_that_fit(self, text: str, dialect: Dialect) -> list[str]:
+        """The names of a delimited row's columns. Raises BadRecord if the row is still damaged."""
         columns = self._columns
-        scanned = scan_row(text, 1, self._dialect, len(columns))
+        scanned = scan_row(text, 1, dialect, len(columns))
         csv = self._options.runtime.csv
         if isinstance(scanned, Damage) and (csv.header_override or not csv.header):
             # The row may have been rejected for a column that has since been named.
             columns = list(distinct_names(csv.header_override or list(self._options.fields)))
-            scanned = scan_row(text, 1, self._dialect, len(columns))
+            scanned = scan_row(text, 1, dialect, len(columns))
         if isinstance(scanned, Damage):
             raise BadRecord(scanned.code, scanned.message)
-        grammar, row = grammar_of(self._dialect), text.encode().rstrip(b"\r\n") + b"\n"
+        return columns
+
+    def _values_of_row(self, text: str, dialect: Dialect, columns: list[str]) -> list[str | None]:
+        grammar = grammar_of(dialect)
+        row = text.encode().rstrip(b"\r\n") + b"\n"
         cells = [cell.decode() for cell in grammar.split(row)]
         if [fold(cell) for cell in cells] == [fold(name) for name in columns] and len(cells) > 1:
             raise BadRecord(*REPEATED_HEADER)
-        values = [
-            None if not quoted and (cell.strip() if self._dialect.trim else cell) in self.settled_nulls else cell
-            for cell, quoted in zip(cells, grammar.quoted(row), strict=True)
-        ]
-        return json.dumps(dict(zip_longest(columns, values)), ensure_ascii=False, separators=(",", ":"))
+        values: list[str | None] = []
+        for cell, is_quoted in zip(cells, grammar.quoted(row), strict=True):
+            word = cell.strip() if dialect.trim else cell
+            values.append(None if not is_quoted and word in self.settled_nulls else cell)
+        return values
 
     def read(self, text: str) -> tuple[dict[str, str], list[str]]:
         read_record(text, Route())
@@ -136,26 +151,50 @@ class _StoredReader:
         return tokens, extra
 
     def _by_routes(self, pairs: list[tuple[str, str]]) -> tuple[dict[str, str], list[str]]:
+        """The raw JSON of each field, and the keys that no field takes."""
+        if not self._flat:
+            pairs = self._with_containers_opened(pairs)
+        record = "{" + ",".join(f"{json.dumps(key)}:{raw}" for key, raw in pairs) + "}"
+        tokens, extra = read_record(record, self._options.routes)
+        if not extra:
+            return tokens, extra
+        self._take_message_keys(pairs, tokens, extra)
+        # In nested data, a key with a field's own name may mean something else: an order's id is not customer.id.
+        # So there it counts only in a record that is keyed by field names throughout.
+        if self._format != "json" or self._is_keyed_by_field_names(pairs):
+            self._take_field_names(pairs, tokens, extra)
+        blank = ('""', "null")
+        return tokens, [key for key, raw in pairs if key in extra and not (is_nameless(key) and raw in blank)]
+
+    def _with_containers_opened(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        """The members, with a string that a path leads into replaced by the object or list that it holds."""
         routes = self._options.routes
-        pairs = [
-            (key, _container_in(raw) if not self._flat and (route := routes.child(key)) and route.children else raw)
-            for key, raw in pairs
-        ]
-        tokens, extra = read_record("{" + ",".join(f"{json.dumps(key)}:{raw}" for key, raw in pairs) + "}", routes)
+        opened = []
+        for key, raw in pairs:
+            route = routes.child(key)
+            opened.append((key, _container_in(raw) if route and route.children else raw))
+        return opened
+
+    def _take_message_keys(self, pairs: list[tuple[str, str]], tokens: dict[str, str], extra: list[str]) -> None:
+        """Moves the members that are marked with MESSAGE_KEY from `extra` to their fields."""
         for key, raw in pairs:
             if key in extra and key.endswith(MESSAGE_KEY) and key.removesuffix(MESSAGE_KEY) in self._options.fields:
                 tokens[key.removesuffix(MESSAGE_KEY)] = raw
                 extra.remove(key)
-        # In nested data, a key with a field's own name may mean something else: an order's id is not customer.id.
-        # So there it counts only in a record that is keyed by field names throughout.
-        by_name = {key for key, _ in pairs if not key.startswith("_")}
-        if self._format != "json" or set(self._options.matcher.needed) <= by_name <= self._options.fields.keys():
-            for key, raw in pairs:
-                if key in extra and (name := self._by_folded.get(fold(key))) and name not in tokens:
-                    tokens[name] = raw
-                    extra.remove(key)
-        blank = ('""', "null")
-        return tokens, [key for key, raw in pairs if key in extra and not (is_nameless(key) and raw in blank)]
+
+    def _is_keyed_by_field_names(self, pairs: list[tuple[str, str]]) -> bool:
+        keys = {key for key, _ in pairs if not key.startswith("_")}
+        return set(self._options.matcher.needed) <= keys <= self._options.fields.keys()
+
+    def _take_field_names(self, pairs: list[tuple[str, str]], tokens: dict[str, str], extra: list[str]) -> None:
+        """Moves the members that have a field's own name from `extra` to that field, if it has no value yet."""
+        for key, raw in pairs:
+            if key not in extra:
+                continue
+            name = self._by_folded.get(fold(key))
+            if name and name not in tokens:
+                tokens[name] = raw
+                extra.remove(key)
 
     def _json_value(self, raw: str) -> str:
         if self._format == "json" or raw[0] != '"':
@@ -169,7 +208,7 @@ class _StoredReader:
         return text.strip()
 
     def with_iso_timestamps(self, batch: TextBatch) -> dict[str, pl.Series]:
-        """Typed dates were stored the ISO way, whatever the field's `format`."""
+        """The batch's `native`, with ISO dates added: typed dates were stored so, whatever the field's `format`."""
         native = dict(batch.native)
         if self._format in ("csv", "json"):
             return native

@@ -9,7 +9,7 @@ from itertools import islice
 import polars as pl
 
 from flow_defs.formats import looks
-from flow_defs.formats.row_form import Cells, RowForm
+from flow_defs.formats.row_form import Cells, Filled, RowForm
 
 TOTALS_ROW = (
     "totals_row",
@@ -34,7 +34,7 @@ class RowsAbove:
 
 
 def is_footnote(cells: Cells, form: RowForm) -> bool:
-    """Or another line that may follow a table's totals, such as its averages."""
+    """Whether a row is a footnote, or another line that may follow a table's totals, such as its averages."""
     texts = list(form.filled(cells).values())
     if texts and looks.is_footer_label(texts[0]) and not looks.says_total(texts):
         return True
@@ -42,41 +42,72 @@ def is_footnote(cells: Cells, form: RowForm) -> bool:
 
 
 def is_totals_row(cells: Cells, form: RowForm, above: RowsAbove) -> bool:
-    """Its numbers are sums, and it says Total or lacks the text that every other row has."""
+    """Whether a row's numbers are sums, and it says Total or lacks the text that every other row has."""
     filled = form.filled(cells)
     says_total = looks.says_total(filled.values())
     lacking = {at for at, kind in enumerate(form.kinds) if kind and at not in filled}
     if not says_total and not lacking:
         return False
-    numbers = {at: text for at, text in filled.items() if _is_amount(text, at, form)}
+    numbers = _amounts_in(filled, form)
     previous = next(above.nearest(), None)
     if not numbers or previous is None:
         return False
     if len(numbers) < len(filled):
         # With a text of its own, a row that lacks only a number is a record.
-        lacking -= {at for at, text in form.filled(previous).items() if _is_amount(text, at, form)}
-    for row in islice(above.nearest(), LAST_ROWS):
-        lacking &= form.filled(row).keys()
-        if not lacking:
-            break
+        lacking -= _amounts_in(form.filled(previous), form).keys()
+    lacking = _filled_in_nearest_rows(lacking, form, above)
     if not says_total and not lacking:
         return False
     sums = _Sums(numbers, lacking, form, above)
-    adding_up = {at for at, text in numbers.items() if sums.equals(at, text, rounded=says_total)}
-    telling = {at for at in adding_up if re.search("[1-9]", numbers[at])}
-    if not says_total:
-        # The row number 3 proves nothing; nor, beside a text of its own, an amount that is just the last one again.
-        has_text = len(numbers) < len(filled)
-        telling -= {
-            at for at in telling if (has_text or at == min(filled) == 0) and _follows(numbers[at], previous, at)
-        }
-        if has_text and sums.rows == 1:
-            return False
-        return bool(sums.always_filled and telling) and adding_up == numbers.keys()
+    if says_total:
+        return _is_labelled_total(filled, numbers, previous, sums)
+    return _is_unlabelled_total(filled, numbers, previous, sums)
+
+
+def _amounts_in(filled: Filled, form: RowForm) -> Filled:
+    return {at: text for at, text in filled.items() if _is_amount(text, at, form)}
+
+
+def _filled_in_nearest_rows(positions: set[int], form: RowForm, above: RowsAbove) -> set[int]:
+    """Those of the positions at which each of the nearest rows has a value."""
+    for row in islice(above.nearest(), LAST_ROWS):
+        positions = positions & form.filled(row).keys()
+        if not positions:
+            break
+    return positions
+
+
+def _is_labelled_total(filled: Filled, numbers: Filled, previous: Cells, sums: "_Sums") -> bool:
+    """Whether a row that says Total is one."""
+    adding_up = {at for at, text in numbers.items() if sums.equals(at, text, rounded=True)}
     if any(map(looks.is_total_label, filled.values())) and (sums.always_filled or sums.are_partial):
         return True
+    if adding_up == numbers.keys():
+        return True
     # Beside its sums such a row may have an average, or a row number: but 1, 2, 3 proves nothing.
-    return adding_up == numbers.keys() or any(not _follows(numbers[at], previous, at) for at in telling)
+    return any(_is_not_zero(numbers[at]) and not _follows(numbers[at], previous, at) for at in adding_up)
+
+
+def _is_unlabelled_total(filled: Filled, numbers: Filled, previous: Cells, sums: "_Sums") -> bool:
+    """Whether a row that does not say Total is one: it lacks what all others have, and all its numbers are sums."""
+    has_text = len(numbers) < len(filled)
+    # Beside a text of its own, an amount that is just the last one again proves nothing.
+    if has_text and sums.rows == 1:
+        return False
+    if not sums.always_filled:
+        return False
+    if not all(sums.equals(at, text, rounded=False) for at, text in numbers.items()):
+        return False
+    for at, text in numbers.items():
+        # Nor does the row number 3, below 1 and 2.
+        is_row_number = (has_text or at == 0) and _follows(text, previous, at)
+        if _is_not_zero(text) and not is_row_number:
+            return True
+    return False
+
+
+def _is_not_zero(number: str) -> bool:
+    return re.search("[1-9]", number) is not None
 
 
 def _is_amount(text: str, position: int, form: RowForm) -> bool:
@@ -91,7 +122,7 @@ def _follows(text: str, previous: Cells, position: int) -> bool:
 
 
 class _Sums:
-    """Each column is added up under both decimal marks, since the field may not say which it has, or be a string."""
+    """The sums of the rows above, under both decimal marks: a field may not say which it has, or be a string."""
 
     def __init__(self, positions: Iterable[int], lacking: set[int], form: RowForm, above: RowsAbove) -> None:
         self._sums = {(at, mark, part): 0.0 for at in positions for mark in _MARKS for part in ("all", "plain", "size")}
@@ -122,7 +153,10 @@ class _Sums:
                     self._sums[int(found["variable"]), mark, part] += found[part]
 
     def equals(self, position: int, text: str, *, rounded: bool) -> bool:
-        """`rounded` allows for a report that adds its amounts first, and rounds each of them after."""
+        """Whether the text is its column's sum.
+
+        `rounded` allows for a report that adds its amounts first, and rounds each of them after.
+        """
         for mark in _MARKS:
             total = pl.select(_amount(pl.lit(text), mark)).item()
             places = re.search(rf"[{mark}](\d+)\D*$", text)

@@ -44,7 +44,7 @@ def count_plain_lines(data: bytes, grammar: Grammar, width: int) -> int | None:
 
 
 def _positions(text: NDArray[np.uint8], quote: bytes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Of the line feeds, and of the quotes. One search for both takes little longer than one for either."""
+    """The positions of the line feeds, and of the quotes. One search for both takes little longer than one."""
     marked = text == _LINE_FEED
     if quote:
         marked |= text == quote[0]

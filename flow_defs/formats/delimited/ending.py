@@ -64,7 +64,7 @@ class Ending:
         )
 
     def _with_advice(self, damage: Damage) -> Damage:
-        """Only below the last record can it help to drop lines."""
+        """The damage with advice on footers. Only below the last record can it help to drop lines."""
         if damage.code not in ("field_count", "bad_quote"):
             return damage
         return damage._replace(message=f"{damage.message} If it is a footer, set csv.skip_footer or complete.trailer.")
@@ -72,8 +72,10 @@ class Ending:
     def _backwards(self) -> Iterator[tuple[int, Cells]]:
         grammar = grammar_of(Dialect(*self._layout.dialect.plain, escape="", trim=True))
         for run in reversed(self._held):
+            if isinstance(run, Damage):
+                continue
             end = len(run.data)
-            for line in reversed(range(run.line, run.line + run.records)) if isinstance(run, LineRun) else ():
+            for line in reversed(range(run.line, run.line + run.records)):
                 start = run.data.rfind(b"\n", 0, end - 1) + 1 if line > run.line else 0
                 yield line, [cell.decode() for cell in grammar.split(run.data[start:end])]
                 end = start

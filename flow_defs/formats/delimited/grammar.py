@@ -53,7 +53,7 @@ def _other_than(*marks: str) -> bytes:
 
 
 class Grammar:
-    """Every repeat is possessive, so no input makes a pattern backtrack.
+    """The patterns of one dialect. Every repeat is possessive, so no input makes a pattern backtrack.
 
     A field is quoted if its first character, spaces aside, is a quote. Anywhere else a quote is text (5" nail).
     """
@@ -94,9 +94,11 @@ class Grammar:
 
     @cached_property
     def _escapes(self) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-        """Outside quotes and inside them. Before an ordinary character, an escape is text (C:\\temp)."""
+        """The escapes outside quotes and inside them. Before an ordinary character, an escape is text (C:\\temp)."""
         dialect = self.dialect
-        special = [*dialect.delimiter, dialect.quote, dialect.escape, "\r", "\n", *"ntr0" * bool(dialect.escape_codes)]
+        special = [*dialect.delimiter, dialect.quote, dialect.escape, "\r", "\n"]
+        if dialect.escape_codes:
+            special += ["n", "t", "r", "0"]
         outside = b"%s(%s)" % (self._escape, b"|".join(map(_literal, filter(None, special))))
         return re.compile(outside), re.compile(b"%s|(%s)%s" % (outside, self._quote, self._quote))
 
@@ -105,7 +107,7 @@ class Grammar:
         return _ESCAPE_CODES.get(character, character) if self.dialect.escape_codes else character
 
     def has_undecided_code(self, record: bytes) -> bool:
-        """Whether it holds a code such as \\n, which some writers mean as a line break and others as it stands."""
+        """Whether a record holds a code such as \\n, which some writers mean as a line break and others as text."""
         return (
             self.dialect.escape == "\\" and self.dialect.escape_codes is None and bool(_HAS_ESCAPE_CODE.match(record))
         )
@@ -120,7 +122,7 @@ class Grammar:
         return [quoted.replace(quote * 2, quote) if quoted else bare for quoted, bare in fields]
 
     def cells(self, line: bytes) -> list[str]:
-        """Of any one line with its end. Where its quotes are damaged, they are taken for text."""
+        """The values of any one line with its end. Where its quotes are damaged, they are taken for text."""
         if self.header.fullmatch(line):
             return [value.decode() for value in self.split(line)]
         return line.rstrip(b"\r\n").decode().split(self.dialect.delimiter, MAX_COLUMNS)
@@ -177,7 +179,7 @@ class Grammar:
 
     @cached_property
     def plain_quoted_field(self) -> re.Pattern[bytes]:
-        """Starts with a literal, which makes the search for it fast."""
+        """A quoted field on one line. The pattern starts with a literal, which makes the search for it fast."""
         edge = _other_than(self.dialect.delimiter, *"\r\n")
         return re.compile(b"%s(?<!%s%s)%s(?!%s)" % (self._quote, edge, self._quote, self._plain_quoted("\r\n"), edge))
 
@@ -193,7 +195,7 @@ class Grammar:
         return re.compile(rb"(?:%s\r?\n)++" % self._plain_fields(1 if self.dialect.pads else width, width, "\r\n"))
 
     def plain_record(self, width: int) -> re.Pattern[bytes]:
-        """One such record, which may hold line breaks."""
+        """One record written as RFC 4180 says, which may hold line breaks."""
         return re.compile(b"(%s)%s" % (self._plain_fields(width, width, ""), _END))
 
 

@@ -30,14 +30,19 @@ _REMEMBERED_HEADERS = 256
 
 
 def dialects(runtime: Runtime, suffix: str = "") -> list[Dialect]:
-    """Those that the settings allow, the likeliest first."""
+    """The dialects that the settings allow, the likeliest first."""
     return _dialects(runtime.csv, runtime.content.trim, suffix)
 
 
 @lru_cache(maxsize=64)
 def _dialects(csv: Csv, trim: bool, suffix: str) -> list[Dialect]:
     escape = "" if csv.escape in (None, csv.quote) else str(csv.escape)
-    delimiters = [csv.delimiter] if csv.delimiter else "\t,;|" if suffix in ("tsv", "tab") else ",;\t|"
+    if csv.delimiter:
+        delimiters = [csv.delimiter]
+    elif suffix in ("tsv", "tab"):
+        delimiters = ["\t", ",", ";", "|"]
+    else:
+        delimiters = [",", ";", "\t", "|"]
     return [
         Dialect(mark, csv.quote, escape, trim, csv.escape_codes, csv.quoted_nulls, csv.ragged == "pad")
         for mark in delimiters
@@ -46,7 +51,7 @@ def _dialects(csv: Csv, trim: bool, suffix: str) -> list[Dialect]:
 
 
 def read_heading(lines: Lines, suffix: str, file: InputFile, options: ReadOptions) -> DelimitedLayout:
-    """Leaves `lines` at the first record."""
+    """Reads the lines above the records, and leaves `lines` at the first record."""
     csv = options.runtime.csv
     candidates = dialects(options.runtime, suffix)
     take_control_header(lines, PADDING.encode(), file, options)
@@ -64,30 +69,36 @@ def read_heading(lines: Lines, suffix: str, file: InputFile, options: ReadOption
 
 
 def fitted_to_rows(lines: Lines, layout: DelimitedLayout) -> DelimitedLayout:
-    """A separator more at the end of the header, or of every row, makes no difference.
+    """The layout, allowing for one more separator at the end of the header or of every row.
 
-    On only some rows it does: there it may come from a value that holds a separator, and has shifted the others.
+    Not of only some rows: there it may come from a value that holds a separator, and has shifted the others.
     """
     width, named = layout.width, layout.form.width
     if named == width and _starts_with_whole_row(lines, layout):
         return layout
-    rows = [
-        cells for cells in islice(rows_ahead(lines, layout.dialect), _SAMPLE_ROWS) if not layout.form.as_header(cells)
-    ]
-    counts = Counter(map(len, rows))
-    trailing = sum(len(cells) == width + 1 and not cells[-1].strip() for cells in rows)
-    # Where rows may be short, one of the header's width may also end with a separator too many.
-    without = [cells for cells in rows if named <= len(cells) <= width and not (layout.form.pads and not cells[-1])]
-    are_short = trailing > len(without) and not any(cells[-1].strip() for cells in without)
-    if trailing and (not without or are_short):
+    sample = islice(rows_ahead(lines, layout.dialect), _SAMPLE_ROWS)
+    rows = [cells for cells in sample if not layout.form.as_header(cells)]
+    if _have_trailing_separator(rows, layout):
         return replace(layout, trailing_separator=True)
+    counts = Counter(map(len, rows))
     if layout.form.pads or not any(counts[count] for count in range(named, width)):
         return layout
-    return replace(layout, binding=layout.binding.narrowed(max(range(named, width + 1), key=counts.__getitem__)))
+    usual_width = max(range(named, width + 1), key=counts.__getitem__)
+    return replace(layout, binding=layout.binding.narrowed(usual_width))
+
+
+def _have_trailing_separator(rows: list[Cells], layout: DelimitedLayout) -> bool:
+    width, form = layout.width, layout.form
+    trailing = sum(len(cells) == width + 1 and not cells[-1].strip() for cells in rows)
+    without = [cells for cells in rows if form.width <= len(cells) <= width]
+    if form.pads:
+        # Where rows may be short, one of the header's width may also end with a separator too many.
+        without = [cells for cells in without if cells[-1]]
+    return trailing > len(without) and not any(cells[-1].strip() for cells in without)
 
 
 def _starts_with_whole_row(lines: Lines, layout: DelimitedLayout) -> bool:
-    """A quick look, which spares most files the sample."""
+    """Whether the next row has the layout's width. This quick look spares most files the sample."""
     lines.more()
     line = lines.buffer[lines.position : lines.line_end(lines.position)]
     dialect = layout.dialect
@@ -137,7 +148,7 @@ def _skip_line(lines: Lines, candidates: list[Dialect], file: InputFile) -> None
 
 
 def _has_only_a_trailer(lines: Lines, options: ReadOptions) -> bool:
-    """A sender with nothing to report may leave out the header too."""
+    """Whether only a trailer is left. A sender with nothing to report may leave out the header too."""
     if not options.complete.trailer:
         return False
     lines.fill(MEGABYTE)
@@ -183,7 +194,7 @@ def _by_name(lines: Lines, suffix: str, file: InputFile, options: ReadOptions) -
 
 
 def _readings(lines: Lines, start: int, layout: DelimitedLayout, candidates: list[Dialect]) -> Iterator[Cells]:
-    """Of a line above the header, which may come from an export with another separator."""
+    """The ways to split a line above the header, which may come from an export with another separator."""
     for dialect in candidates:
         cells = cells_at(lines, start, dialect)[0]
         if dialect.delimiter == layout.dialect.delimiter or len(cells) == layout.form.width > 1:
@@ -196,17 +207,32 @@ def check_width(lines: Lines, candidates: list[Dialect]) -> None:
 
 
 def _by_position(lines: Lines, candidates: list[Dialect], options: ReadOptions) -> DelimitedLayout:
-    """The delimiter is the one that gives the first lines as many fields as there are names."""
+    """The layout of a file whose columns are named by csv.header_override, or by the schema's order."""
     csv = options.runtime.csv
     binding = bind_by_position(csv.header_override, options.matcher)
     width = len(binding.names)
     check_columns(width)
-    samples = {one: list(islice(rows_ahead(lines, one), 1 if csv.header else _SAMPLE_ROWS)) for one in candidates}
+    sample_size = 1 if csv.header else _SAMPLE_ROWS
+    samples = {dialect: list(islice(rows_ahead(lines, dialect), sample_size)) for dialect in candidates}
     if not all(samples.values()):
         if csv.header:
             raise FileFault("the file has no header line. Check csv.skip_rows and csv.header.")
         # Blank as far as was looked; what follows, if anything, is read in the likeliest dialect.
         return DelimitedLayout.of(next(dialect for dialect in candidates if not samples[dialect]), binding, options)
+    dialect = _dialect_by_width(samples, width, csv)
+    if not csv.header:
+        return DelimitedLayout.of(dialect, binding, options)
+    if blank := grammar_of(dialect).blank_lines.match(lines.buffer, lines.position):
+        lines.take(blank.end())
+    header, end = cells_at(lines, lines.position, dialect)
+    check_replaced(header, binding, options)
+    lines.take(end)
+    return DelimitedLayout.of(dialect, binding, options, header)
+
+
+def _dialect_by_width(samples: dict[Dialect, list[Cells]], width: int, csv: Csv) -> Dialect:
+    """The dialect that gives the first lines as many fields as there are names."""
+    candidates = list(samples)
     has_width = partial(_has_width, width=width, pads=csv.ragged == "pad" and not csv.header)
     fits = {dialect: sum(map(has_width, sample)) for dialect, sample in samples.items()}
     best = [dialect for dialect in candidates if fits[dialect] == max(fits.values())]
@@ -217,18 +243,12 @@ def _by_position(lines: Lines, candidates: list[Dialect], options: ReadOptions) 
             f"the first line has {plural(widest, 'field')}, but {names} names {width}. "
             "Check csv.delimiter, csv.skip_rows and csv.header_override."
         )
-    if len(best) > 1 and width > 1:
+    if width <= 1:
+        return candidates[0]
+    if len(best) > 1:
         marks = " and ".join(repr(dialect.delimiter) for dialect in best)
         raise FileFault(f"{marks} could each be the separator. Set csv.delimiter.")
-    dialect = best[0] if width > 1 else candidates[0]
-    if not csv.header:
-        return DelimitedLayout.of(dialect, binding, options)
-    if blank := grammar_of(dialect).blank_lines.match(lines.buffer, lines.position):
-        lines.take(blank.end())
-    header, end = cells_at(lines, lines.position, dialect)
-    check_replaced(header, binding, options)
-    lines.take(end)
-    return DelimitedLayout.of(dialect, binding, options, header)
+    return best[0]
 
 
 def _has_width(cells: Cells, width: int, pads: bool) -> bool:

@@ -66,7 +66,7 @@ class DelimitedLayout:
         )
 
     def split(self, chunks: Sequence[LineChunk]) -> pl.DataFrame:
-        """A field that a short row lacks is empty."""
+        """The records as a column of text for each position. A field that a short row lacks is empty."""
         return self._read(self._joined(chunks), self.dialect.plain[1])
 
     def _joined(self, chunks: Sequence[LineChunk]) -> bytes:
@@ -83,7 +83,7 @@ class DelimitedLayout:
         ).slice(1)
 
     def _with_nulls(self, table: pl.DataFrame, chunks: Sequence[LineChunk], null_values: Sequence[str]) -> pl.DataFrame:
-        """Those that conversion could not tell from text: fields that a row lacks, and null values without quotes."""
+        """The table with the nulls that conversion could not tell from text: lacking fields, unquoted null values."""
         dialect = self.dialect
         if dialect.quoted_nulls and (not dialect.pads or "" in null_values):
             return table
@@ -98,7 +98,10 @@ class DelimitedLayout:
         return pl.DataFrame(columns)
 
     def _how_written(self, chunks: Sequence[LineChunk]) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Polars tells neither, so it splits the rows again with a mark in every field, and one quote for two."""
+        """Which fields are missing, and which are quoted.
+
+        Polars tells neither, so it splits the rows again with a mark in every field, and one quote for two.
+        """
         delimiter, quote = (mark.encode() for mark in self.dialect.plain)
         mark = next(letter for letter in (b"a", b"b", b"c") if letter not in (delimiter, quote))
         data = self._joined(chunks)
@@ -127,7 +130,7 @@ class DelimitedLayout:
         return extra, refused
 
     def _header_rows(self, table: pl.DataFrame) -> dict[int, str]:
-        """Two columns find the suspects, since one of them may have been renamed."""
+        """The rows that repeat the header. Two columns find the suspects, since one may have been renamed."""
         named = [at for at, kind in enumerate(self.form.kinds) if kind]
         if len(named) < 2:
             return {}

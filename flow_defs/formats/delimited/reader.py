@@ -54,7 +54,9 @@ class _DelimitedFile:
             for number, line in enumerate(self._tail.lines, self._lines.line)
             if not grammar.blank_lines.fullmatch(line)
         ]
-        return [*lines[:-1], *(last._replace(is_unended=self._text.ends_mid_line) for last in lines[-1:])]
+        if lines:
+            lines[-1] = lines[-1]._replace(is_unended=self._text.ends_mid_line)
+        return lines
 
     def _read_again(self) -> Iterator[LineRun | Damage]:
         file, content = self._file, self._options.runtime.content
@@ -64,7 +66,7 @@ class _DelimitedFile:
 
 
 def scan_row(text: str, line: int, dialect: Dialect, width: int) -> LineRun | Damage:
-    """Text that should be exactly one record."""
+    """Scans text that should be exactly one record."""
     data = text.encode()
     ended = data.rstrip(b"\r\n") + b"\n"
     if grammar_of(dialect).blank_lines.fullmatch(ended):
@@ -78,7 +80,7 @@ def scan_row(text: str, line: int, dialect: Dialect, width: int) -> LineRun | Da
 
 
 def parse_rows(rows: Iterable[tuple[int, int, str]], layout: DelimitedLayout, options: ReadOptions) -> TextBatch:
-    """From the split, line and text of each."""
+    """Parses single rows, from the split, line and text of each."""
     chunks: list[LineChunk] = []
     for split, line, text in rows:
         if not chunks or chunks[-1].split != split:

@@ -106,7 +106,10 @@ class Scanner:
         return LineRun(line, records, data) if records else None
 
     def _whole_window(self, data: bytes, line: int) -> LineRun | None:
-        """With quoted fields and text taken out, valid lines leave nothing but the same separators over and over."""
+        """The window as one run, if all its lines are valid.
+
+        With quoted fields and text taken out, valid lines leave nothing but the same separators over and over.
+        """
         if b"\r" in data and _LONE_RETURN.search(data):
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         unquoted = data
@@ -167,6 +170,10 @@ class Scanner:
         later = [line for line in later[:_LINES_LOOKED_AT] if not self._grammar.blank_lines.match(line)]
         if not later or self._quote not in data:
             return False
+        return self._look_like_records(ends, later, form)
+
+    def _look_like_records(self, ends: list[bytes], later: list[bytes], form: RowForm) -> bool:
+        """Whether the lines of a record look like records: its first and last, and those after the first."""
         # For each line that is a whole record by itself, how many of its values are of their column's type.
         typed = [fits for line in later if (fits := self._as_record(line, form)) is not None]
         ends_are_records = all(self._as_record(line, form) is not None for line in ends)
@@ -203,7 +210,7 @@ class Scanner:
 
 
 def wrong_count(width: int, count: int | None) -> tuple[str, str]:
-    """`count` is None for a row that is too wide to count."""
+    """The code and message for a wrong number of fields. `count` is None for a row that is too wide to count."""
     advice = "A value that holds the separator needs quotes."
     if count is not None and count < width:
         advice = "If the last columns may be left off, set csv.ragged: pad to read them as null."

@@ -20,7 +20,7 @@ _MARGIN = 16
 
 
 class JsonDocument:
-    """The file may hold several values one after another, so JSON Lines named .json reads too."""
+    """A file of JSON values. It may hold several one after another, so JSON Lines named .json reads too."""
 
     def __init__(self, blocks: Iterator[str], record_path: str | None) -> None:
         self._blocks = blocks
@@ -46,38 +46,46 @@ class JsonDocument:
                 )
 
     def _walk(self, steps: Sequence[str]) -> Iterator[LineRun]:
+        """The records that the steps of the record path lead to, in the next value."""
         opening = self._peek()
         if not steps:
             self._reached = True
             if opening == "[":
-                yield from (self._record() for _ in self._items("]"))
+                for _ in self._items("]"):
+                    yield self._record()
             elif opening == "n" and self._record_path:
                 self._value()  # Many services write an empty list as null.
             else:
                 yield self._record()
         elif opening == "{":
-            for _ in self._items("}"):
-                if self._peek() != '"':
-                    raise self._invalid("Expecting property name enclosed in double quotes")
-                key = self._value()[0]
-                self._expect(":")
-                if fold(key) == steps[0]:
-                    yield from self._walk(steps[1:])
-                else:
-                    self._value()
+            yield from self._walk_object(steps)
         elif opening == "[":
-            # A step that is no index applies to every element, as in a list of pages.
-            self._reached = True
-            for index, _ in enumerate(self._items("]")):
-                if steps[0] in ("*", str(index)):
-                    yield from self._walk_element(steps[1:])
-                elif not steps[0].isdigit() and self._peek() == "{":
-                    yield from self._walk_element(steps)
-                else:
-                    self._reached = self._reached and steps[0].isdigit()
-                    self._value()
+            yield from self._walk_list(steps)
         else:
             self._value()
+
+    def _walk_object(self, steps: Sequence[str]) -> Iterator[LineRun]:
+        for _ in self._items("}"):
+            if self._peek() != '"':
+                raise self._invalid("Expecting property name enclosed in double quotes")
+            key = self._value()[0]
+            self._expect(":")
+            if fold(key) == steps[0]:
+                yield from self._walk(steps[1:])
+            else:
+                self._value()
+
+    def _walk_list(self, steps: Sequence[str]) -> Iterator[LineRun]:
+        # A step that is no index applies to every element, as in a list of pages.
+        self._reached = True
+        for index, _ in enumerate(self._items("]")):
+            if steps[0] in ("*", str(index)):
+                yield from self._walk_element(steps[1:])
+            elif not steps[0].isdigit() and self._peek() == "{":
+                yield from self._walk_element(steps)
+            else:
+                self._reached = self._reached and steps[0].isdigit()
+                self._value()
 
     def _walk_element(self, steps: Sequence[str]) -> Iterator[LineRun]:
         others, self._reached = self._reached, False

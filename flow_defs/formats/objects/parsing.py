@@ -133,7 +133,7 @@ def _as_json(texts: pl.Series) -> pl.Series:
 
 
 def _misplaced_nans(tokens: pl.DataFrame, options: ReadOptions) -> dict[int, tuple[str, str]]:
-    """Anywhere but in a float, NaN is a writer's word for no value, and must not be stored as text or as JSON."""
+    """The rows with NaN outside a float: there it is a writer's word for no value, not to be stored as text or JSON."""
     refused: dict[int, tuple[str, str]] = {}
     words = [word for word in ("NaN", "Infinity", "-Infinity") if word not in options.runtime.content.null_values]
     for name, settings in options.fields.items():
@@ -150,7 +150,7 @@ def _misplaced_nans(tokens: pl.DataFrame, options: ReadOptions) -> dict[int, tup
 
 
 def _unrelated(tokens: pl.DataFrame, options: ReadOptions) -> dict[int, tuple[str, str]]:
-    """A key that is left out means null, but a record with none of the keys is something else altogether."""
+    """The rows with none of the schema's keys. A key left out means null, but these are something else altogether."""
     if not options.matcher.needed or not all(tokens[name].has_nulls() for name in options.fields):
         return {}
     rows = tokens.filter(pl.all_horizontal(pl.exclude(_ROW).is_null()))[_ROW]
@@ -166,7 +166,8 @@ def _with_extra(found: Extraction, options: ReadOptions) -> dict[int, tuple[str,
 def _extra_by_split(found: Extraction, splits: pl.Series) -> dict[int, tuple[str, ...]]:
     by_split: dict[int, set[str]] = {}
     for keys, rows in found.extra:
-        for split in [splits[rows[0]]] if len(rows) == 1 else splits.gather(rows).unique():
+        affected = [splits[rows[0]]] if len(rows) == 1 else splits.gather(rows).unique()
+        for split in affected:
             by_split.setdefault(split, set()).update(keys)
     return {split: tuple(sorted(keys)[:MAX_COLUMNS]) for split, keys in by_split.items()}
 

@@ -72,7 +72,7 @@ def read_json(blocks: Iterable[bytes], split: int, options: ReadOptions) -> Iter
 
 
 def _runs(blocks: Iterable[bytes], line: int) -> Generator[LineRun, None, int]:
-    """Returns the number of the next line."""
+    """Yields the runs of lines that are not blank, and returns the number of the next line."""
     for block in blocks:
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -91,7 +91,7 @@ def _runs(blocks: Iterable[bytes], line: int) -> Generator[LineRun, None, int]:
 
 
 def _with_columns_checked(chunks: Iterable[LineChunk], options: ReadOptions, advice: str) -> Iterator[LineChunk]:
-    """A record may leave a key out, but a key that no record of the file has is a missing column."""
+    """The chunks, checked for missing columns: a record may leave a key out, but not every record of the file."""
     matcher = options.matcher
     missing = set(matcher.needed)
     others: set[str] = set()

@@ -36,7 +36,7 @@ class Route:
 
 
 def steps_of(path: str) -> list[str]:
-    """`$.items[0].sku` and `items.0.sku` are the same path."""
+    """The keys and indexes of a path. `$.items[0].sku` and `items.0.sku` are the same path."""
     return [step for step in re.split(r"[.\[\]]", re.sub(r"^\$(?=[.\[]|$)", "", path.strip())) if step]
 
 

@@ -55,7 +55,9 @@ def shape_of(sample: str, root: Route) -> RecordShape | None:
         longer = segments[-1] + part
         if index and (longer.count("(?P<") > _GROUPS_AT_ONCE or len(longer) > _SEGMENT_LENGTH):
             segments.append("")
-        segments[-1] += part + f",{SPACE}" * (index + 1 < len(parts))
+        segments[-1] += part
+        if index + 1 < len(parts):
+            segments[-1] += f",{SPACE}"
     return RecordShape(tuple(segments), groups, tuple(extra)) if max(map(len, segments)) < _LONGEST_SEGMENT else None
 
 

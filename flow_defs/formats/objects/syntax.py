@@ -58,9 +58,12 @@ def levels_of(text: str) -> tuple[str, ...]:
     depth = 0
     for bracket in _BRACKETS.findall(_STRINGS.sub("", text)):
         if bracket in "[{":
-            levels += [set()] * (depth == len(levels))
+            if depth == len(levels):
+                levels.append(set())
             levels[depth].add(bracket)
-        depth += 1 if bracket in "[{" else -1
+            depth += 1
+        else:
+            depth -= 1
     return tuple("".join(sorted(kinds)) for kinds in levels)
 
 

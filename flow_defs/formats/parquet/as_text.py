@@ -15,7 +15,7 @@ _FIRST_DAY, _END_DAY = -719_162, 2_932_897
 
 
 def plain(array: Any) -> Any:
-    """Without dictionary or extension wrappers."""
+    """The array without dictionary or extension wrappers."""
     if pa.types.is_dictionary(array.type):
         return plain(array.dictionary_decode())
     if isinstance(array.type, pa.UuidType):
@@ -28,7 +28,7 @@ def is_text(kind: Any) -> bool:
 
 
 def texts(array: Any) -> Any:
-    """Raises ArrowInvalid for bytes that are not UTF-8."""
+    """The array's values as text. Raises ArrowInvalid for bytes that are not UTF-8."""
     kind = array.type
     if pa.types.is_nested(kind):
         return pa.array(json_texts(array), pa.large_string())

@@ -16,7 +16,7 @@ TIMESTAMP_TEXT = pa.opaque(pa.string(), "timestamp", "flow_defs")
 
 
 def with_nanoseconds(micros: Any, nanos: Any) -> Any:
-    """From one column, as it was read in each unit. It is `micros` itself if that has lost nothing."""
+    """One exact column, from its readings in both units. It is `micros` itself if that has lost nothing."""
     kind = micros.type
     if kind == nanos.type:
         return micros

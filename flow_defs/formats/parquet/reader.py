@@ -176,28 +176,33 @@ def _columns_of(batch: Any, options: ReadOptions) -> Columns:
 
 
 def _follow(source: str, array: Any, route: Route, options: ReadOptions) -> Iterator[tuple[str, str, ParquetColumn]]:
-    if not route.fields and not route.children:
-        return
+    """Each field that the route finds in a column, with the name of its source and its values."""
     for field in route.fields:
         yield field, source, _text_column(source, array, options.fields[field].type == "json")
+    if not route.children:
+        return
     array = plain(array)
-    if route.children and pa.types.is_struct(array.type):
+    if pa.types.is_struct(array.type):
         for member, values in zip(array.type, array.flatten(), strict=True):
             yield from _follow(f"{source}.{member.name}", values, route.child(member.name) or Route(), options)
-    elif route.children and pa.types.is_nested(array.type):
-        if not pa.types.is_map(array.type) and not any(map(str.isdigit, route.children)):
-            return
-        # A list or a map has no fixed members, so each value is looked into.
-        records: list[dict[str, str]] = []
-        try:
-            for container in json_texts(array):
-                records.append({})
-                collect(container or "{}", route, records[-1])
-        except BadRecord as error:
-            raise FileFault(f"in the column '{source}', {error.args[1]}") from None
-        for field in dict.fromkeys(route.below()):
-            tokens = pl.Series([record.get(field) for record in records], dtype=pl.String)
-            yield field, source, ParquetColumn(*text_of(tokens, options.fields[field].type == "json"))
+    elif pa.types.is_map(array.type) or (pa.types.is_nested(array.type) and any(map(str.isdigit, route.children))):
+        yield from _follow_each_value(source, array, route, options)
+
+
+def _follow_each_value(
+    source: str, array: Any, route: Route, options: ReadOptions
+) -> Iterator[tuple[str, str, ParquetColumn]]:
+    """The same for a list or a map, which has no fixed members, so that each value is looked into."""
+    records: list[dict[str, str]] = []
+    try:
+        for container in json_texts(array):
+            records.append({})
+            collect(container or "{}", route, records[-1])
+    except BadRecord as error:
+        raise FileFault(f"in the column '{source}', {error.args[1]}") from None
+    for field in dict.fromkeys(route.below()):
+        tokens = pl.Series([record.get(field) for record in records], dtype=pl.String)
+        yield field, source, ParquetColumn(*text_of(tokens, options.fields[field].type == "json"))
 
 
 def _text_column(source: str, array: Any, as_json: bool) -> ParquetColumn:

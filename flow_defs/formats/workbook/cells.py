@@ -53,7 +53,7 @@ def shows_only_time(number_format: str) -> bool:
 
 
 def as_duration(days: float, counts_hours: bool = False) -> timedelta | None:
-    """For a cell that shows only a time. None if it holds a time of day, or a whole timestamp."""
+    """The duration in a cell that shows only a time. None if it holds a time of day, or a whole timestamp."""
     is_duration = counts_hours or not (0 <= days < 1 or days >= _LONGEST_DURATION_DAYS)
     return timedelta(milliseconds=round(days * 86_400_000)) if is_duration and abs(days) < 1e8 else None
 
@@ -77,7 +77,8 @@ def cell_text(cell: Any, every_digit: bool = False) -> str:
     if isinstance(cell, timedelta):
         minutes, millis = divmod(round(abs(cell).total_seconds() * 1000), 60_000)
         seconds = f"{millis // 1000:02}" + f".{millis % 1000:03}".rstrip("0").rstrip(".")
-        return f"{'-' * (cell < timedelta())}{minutes // 60}:{minutes % 60:02}:{seconds}"
+        sign = "-" if cell < timedelta() else ""
+        return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds}"
     if isinstance(cell, CellError):
         return cell.value
     return "" if isinstance(cell, Uncomputed) else str(cell)

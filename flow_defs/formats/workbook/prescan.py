@@ -1,4 +1,4 @@
-"""What must be known about a sheet before it is loaded, and what the library does not tell."""
+"""A pass over a sheet's XML before it is loaded: for its size, and for the cells that the library would misread."""
 
 import re
 import zipfile
@@ -39,9 +39,10 @@ def prescan_sheet(path: Path, sheet: str) -> dict[tuple[int, int], Any]:
             if b"<f" in block:
                 for at, row in _UNCOMPUTED_FORMULA.findall(block):
                     corrected[int(row) - 1, _column(at) - 1] = Uncomputed()
-            for at, row, days in re.findall(_STYLED_NUMBER % time_styles, block) if time_styles else ():
-                if duration := as_duration(float(days)):
-                    corrected[int(row) - 1, _column(at) - 1] = duration
+            if time_styles:
+                for at, row, days in re.findall(_STYLED_NUMBER % time_styles, block):
+                    if duration := as_duration(float(days)):
+                        corrected[int(row) - 1, _column(at) - 1] = duration
             if rows * columns > MAX_SHEET_CELLS:
                 raise FileFault(
                     f"the sheet '{sheet}' spans more cells than the limit of {MAX_SHEET_CELLS:,}. "

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -39,12 +39,51 @@ class SheetChunk:
         return self.records * len(self.layout.binding.names) * _BYTES_PER_CELL
 
 
+class _SeparatedRows(NamedTuple):
+    # The cells of each record, and its split and line.
+    records: list[list[Any]]
+    places: list[tuple[int, int]]
+    # The other rows, as `damaged_frame` takes them.
+    damaged: list[tuple[int, int, str, str, str]]
+    file_faults: dict[int, str]
+
+
+class _SheetColumn(NamedTuple):
+    text: list[str]
+    # Whether each cell had a type of its own.
+    typed: list[bool]
+    # Rows of FAULT_SCHEMA.
+    unreadable: list[tuple[int, str, str, str]]
+
+
 @dataclass(frozen=True)
 class SheetLayout:
     binding: Binding
     form: RowForm
 
     def parse(self, chunks: Sequence[SheetChunk], options: ReadOptions) -> TextBatch:
+        rows, places, damaged, file_faults = self._separate_records(chunks)
+        values, native, unreadable = {}, {}, []
+        for name, position in self.binding.positions:
+            column = _read_column(name, [cells[position] for cells in rows], options)
+            values[name] = pl.Series(column.text, dtype=pl.String)
+            if any(column.typed):
+                native[name] = pl.Series(column.typed)
+            unreadable += column.unreadable
+        return TextBatch(
+            values=pl.DataFrame(values),
+            places=pl.DataFrame(places, PLACE_SCHEMA, orient="row"),
+            originals=lambda chosen: pl.Series([self._original(rows[row]) for row in chosen], dtype=pl.String),
+            damaged=damaged_frame(damaged),
+            native=native,
+            unreadable=pl.DataFrame(unreadable, FAULT_SCHEMA, orient="row"),
+            file_faults=file_faults,
+            extra_columns={chunk.split: self.binding.extra for chunk in chunks if self.binding.extra},
+            reading=json.dumps({"format": "xlsx"}),
+        )
+
+    def _separate_records(self, chunks: Sequence[SheetChunk]) -> _SeparatedRows:
+        """Tells the records from repeated headers and the totals row."""
         rows, places, damaged = [], [], []
         file_faults: dict[int, str] = {}
         for chunk in chunks:
@@ -58,32 +97,7 @@ class SheetLayout:
                 else:
                     rows.append(cells)
                     places.append((chunk.split, line))
-        values, native, unreadable = {}, {}, []
-        for name, position in self.binding.positions:
-            kind = options.fields[name].type
-            column = [cells[position] for cells in rows]
-            text = [cell_text(cell, every_digit=kind == "float") for cell in column]
-            typed = [not isinstance(cell, str) for cell in column]
-            for row in (row for row, flag in enumerate(typed) if flag):
-                flaw = cell_flaw(column[row], kind)
-                if flaw and not (text[row] and text[row] in options.runtime.content.null_values):
-                    unreadable.append((row, name, *flaw))
-                elif kind == "json" and not flaw:
-                    text[row] = cell_json(column[row])
-            values[name] = pl.Series(text, dtype=pl.String)
-            if any(typed):
-                native[name] = pl.Series(typed)
-        return TextBatch(
-            values=pl.DataFrame(values),
-            places=pl.DataFrame(places, PLACE_SCHEMA, orient="row"),
-            originals=lambda chosen: pl.Series([self._original(rows[row]) for row in chosen], dtype=pl.String),
-            damaged=damaged_frame(damaged),
-            native=native,
-            unreadable=pl.DataFrame(unreadable, FAULT_SCHEMA, orient="row"),
-            file_faults=file_faults,
-            extra_columns={chunk.split: self.binding.extra for chunk in chunks if self.binding.extra},
-            reading=json.dumps({"format": "xlsx"}),
-        )
+        return _SeparatedRows(rows, places, damaged, file_faults)
 
     def _as_header(self, cells: list[Any]) -> str | None:
         suspects = (cells[at] for _, at in self.binding.positions[:2])
@@ -98,6 +112,22 @@ class SheetLayout:
             if cell != "" or not is_nameless(name)
         ]
         return "{" + ",".join(f"{json.dumps(name, ensure_ascii=False)}:{cell_json(cell)}" for name, cell in pairs) + "}"
+
+
+def _read_column(name: str, cells: list[Any], options: ReadOptions) -> _SheetColumn:
+    kind = options.fields[name].type
+    text = [cell_text(cell, every_digit=kind == "float") for cell in cells]
+    typed = [not isinstance(cell, str) for cell in cells]
+    unreadable = []
+    for row, cell in enumerate(cells):
+        if not typed[row]:
+            continue
+        flaw = cell_flaw(cell, kind)
+        if flaw and not (text[row] and text[row] in options.runtime.content.null_values):
+            unreadable.append((row, name, *flaw))
+        elif kind == "json" and not flaw:
+            text[row] = cell_json(cell)
+    return _SheetColumn(text, typed, unreadable)
 
 
 def read_workbook(path: Path, file: InputFile, options: ReadOptions) -> Iterator[SheetChunk]:

@@ -18,7 +18,11 @@ def read_sheets(path: Path, chosen: str | None) -> Iterator[tuple[str, list[Row]
         is_xls = file.read(len(_XLS_SIGNATURE)) == _XLS_SIGNATURE
     if is_xls:
         from flow_defs.formats.workbook.xls import xls_grids
-    for grid in (xls_grids if is_xls else xlsx_grids)(path, chosen):
+
+        grids = xls_grids(path, chosen)
+    else:
+        grids = xlsx_grids(path, chosen)
+    for grid in grids:
         yield grid.name, _rows(grid)
 
 

@@ -128,7 +128,7 @@ def _by_position(rows: list[Row], options: ReadOptions) -> SheetTable:
 
 
 def _check_other_sheets(sheets: dict[str, list[Row]], chosen: str, table: SheetTable, options: ReadOptions) -> None:
-    """Records must not be passed over because their sheet has renamed a column, or goes on without a header."""
+    """Fails the file if another sheet holds records too, under a renamed column or without a header."""
     form = table.form
     most = min(len(options.fields) // 2 + 1, max(len(options.fields) - 1, 1))
     for name, rows in sheets.items():
@@ -176,7 +176,7 @@ def _without_footer(table: SheetTable, file: InputFile, options: ReadOptions) ->
 
 
 def _with_columns_checked(table: SheetTable, options: ReadOptions) -> SheetTable:
-    """A column without a name is only an extra one if it holds something."""
+    """The table with its nameless columns counted as extra ones, if they hold something."""
     binding, rows = table.binding, table.records
     _fit(rows, len(binding.names))
     filled = [binding.names[at] for at in binding.nameless if not all(is_blank(cells[at]) for _, cells in rows)]
@@ -185,7 +185,7 @@ def _with_columns_checked(table: SheetTable, options: ReadOptions) -> SheetTable
 
 
 def _fit(rows: list[Row], width: int) -> None:
-    """Names by position start at column A."""
+    """Pads or cuts the rows to the named columns. Names by position start at column A."""
     for line, cells in rows:
         if len(cells) == width:
             continue
@@ -198,8 +198,10 @@ def _fit(rows: list[Row], width: int) -> None:
 
 
 def _with_totals_row(table: SheetTable, options: ReadOptions) -> SheetTable:
+    if options.runtime.csv.totals_row != "reject":
+        return table
     rows = table.records
-    for at in islice(reversed(range(len(rows))), LAST_ROWS if options.runtime.csv.totals_row == "reject" else 0):
+    for at in islice(reversed(range(len(rows))), LAST_ROWS):
         cells = texts_of(rows[at][1])
         if not is_footnote(cells, table.form):
             is_total = is_totals_row(cells, table.form, _above(rows[:at], len(cells)))

@@ -43,15 +43,16 @@ def _value(book: Any, cell: Any) -> Any:
     if cell.ctype != xlrd.XL_CELL_DATE:
         return cell.value
     number_format = book.format_map[book.xf_list[cell.xf_index].format_key].format_str or ""
-    if (
-        shows_only_time(number_format)
-        and (duration := as_duration(cell.value, "[h" in number_format.lower())) is not None
-    ):
-        return duration
+    if shows_only_time(number_format):
+        duration = as_duration(cell.value, "[h" in number_format.lower())
+        if duration is not None:
+            return duration
     if cell.value < 0:
         return cell.value
     try:
         timestamp = xlrd.xldate_as_datetime(cell.value, book.datemode)
     except OverflowError:
         return cell.value
-    return timestamp.time() if 0 <= cell.value < 1 else timestamp.date() if timestamp.time() == time() else timestamp
+    if 0 <= cell.value < 1:
+        return timestamp.time()
+    return timestamp.date() if timestamp.time() == time() else timestamp
