@@ -21,7 +21,7 @@ _SOURCES = {
 
 
 def can_hold(column_type: str, duckdb_type: str) -> bool:
-    """Whether the pair makes sense. Each value is still checked."""
+    """Whether a column of one type can take a result of the other at all. Each value is still checked."""
     suitable = _SOURCES.get(kind_of(column_type))
     return suitable is None or duckdb_type == "JSON" or duckdb_type.partition("(")[0] in suitable
 

@@ -37,7 +37,7 @@ def with_json(relation: str, columns: list[str], json_types: Mapping[str, str]) 
 
 
 def protect_json(rows: pl.DataFrame, json_types: Mapping[str, str]) -> pl.DataFrame:
-    """DuckDB reads a JSON fraction as a double. One that this would change is put in quotes, and stays exact."""
+    """The rows with each JSON fraction that a double would change put in quotes, since DuckDB reads it as one."""
     for name in rows.columns:
         if json_types.get(name) == "JSON":
             suspects = rows[name].str.contains(_MAY_NOT_FIT_A_DOUBLE).arg_true()
@@ -52,14 +52,14 @@ def _quote_if_inexact(match: re.Match[str]) -> str:
 
 
 class Evaluator:
-    """For one thread."""
+    """Evaluates expressions for one thread."""
 
     def __init__(self) -> None:
         self._parsed: dict[tuple[str, tuple[str, ...]], Parsed] = {}
 
     @cached_property
     def sql(self) -> Sql:
-        """Opened on use: a pipeline that only renames fields never needs it."""
+        """The connection, opened on use: a pipeline that only renames fields never needs it."""
         return Sql(threads=1)
 
     def close(self) -> None:
@@ -77,7 +77,7 @@ class Evaluator:
     def evaluate(
         self, text: str, rows: pl.DataFrame, json_types: Mapping[str, str], name: str | None, *, as_list: bool = False
     ) -> Value:
-        """`name` is the field that faults are reported for."""
+        """The expression's value for each row. `name` is the field that faults are reported for."""
         parsed = self.parse(text, rows)
         if parsed.only_field and not as_list:
             field = parsed.only_field
@@ -113,7 +113,7 @@ class Evaluator:
         except (duckdb.BinderException, *RECORD_ERRORS):
             pass
 
-        # TRY refuses volatile functions, such as error(), and subqueries.
+        # TRY refuses volatile functions, such as error(), and subqueries. So the rows are halved instead.
         nothing = select(expression, inputs.clear())
         values: list[pl.Series] = []
         reasons: list[str | None] = []
@@ -136,5 +136,5 @@ class Evaluator:
 
 
 def with_detail(message: str, detail: str) -> str:
-    """A message's first line is safe to log. What follows may quote values, and stays in the error record."""
+    """A message and its detail. The first line is safe to log; the rest may quote values, so it is only stored."""
     return f"{message}\n{detail}" if detail else message

@@ -22,7 +22,7 @@ CREATE TEMP MACRO IF NOT EXISTS hmac_sha256(data, secret) AS sha256(
 
 
 def define_functions(sql: Sql, text: str, nodes: Iterable[Mapping[str, Any]]) -> None:
-    """Those that a user's SQL calls. `nodes` are of its syntax tree."""
+    """Defines the functions that a user's SQL calls. `nodes` are those of its syntax tree."""
     for node in nodes:
         function = node["function_name"].lower() if node.get("class") == "FUNCTION" else None
         if function == "hmac_sha256":

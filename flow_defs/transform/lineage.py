@@ -60,7 +60,7 @@ class Given:
 
 
 def untraced(result: pl.DataFrame, given: Given, made_from: MadeFrom, first_number: int) -> pl.DataFrame:
-    """Rows that a step made take the place in the order of the last record that it was given.
+    """The rows that a step made, placed in the order where the last record that it was given stood.
 
     Where the input lacked some of a field's values, its nulls count as absent: the safe guess clears nothing.
     """

@@ -56,22 +56,10 @@ class PythonStep:
                 hint = "With `scope: chunk`, the records that cause it are found."
                 raise StepFailure(f"{self._stage} raised {error.summary}. {hint}", error.detail) from None
             results = self._search(batch, error)
-        remaining, batch.rows = batch.rows[ORIGIN], batch.rows.drop(ORIGIN)
-        if not results:
-            return
-        result = joined(results)
-        # A field that is new while others are gone may be one of them, renamed.
-        dropped = [name for name in batch.fields if name not in result.columns]
-        made_from = {name: dropped for name in result.columns if name not in (*batch.fields, ORIGIN)}
-        if ORIGIN in result.columns and result[ORIGIN].null_count() == 0:
-            reattach(batch, result.with_columns(remaining.search_sorted(result[ORIGIN]).alias(ORIGIN)), made_from)
-        else:
-            count_growth(batch, result.height - batch.records_in(batch.rows))
-            batch.rows = untraced(result.drop(ORIGIN, strict=False), Given.of([batch.rows]), made_from, 1)
-            batch.originals, batch.repeats = None, False
-        if ERRORS_COLUMN in batch.rows.columns:
-            batch.rows = batch.rows.with_columns(pl.col(ERRORS_COLUMN).cast(pl.String))
-        batch.json_types = {n: kind for n, kind in batch.json_types.items() if batch.rows.schema.get(n) == pl.String}
+        remaining = batch.rows[ORIGIN]
+        batch.rows = batch.rows.drop(ORIGIN)
+        if results:
+            _replace_rows(batch, joined(results), remaining)
 
     def _call(self, batch: RecordBatch, rows: pl.DataFrame) -> pl.DataFrame:
         try:
@@ -125,7 +113,7 @@ class PythonStep:
         return results
 
     def _never_succeeds(self, batch: RecordBatch) -> bool:
-        """Some valid functions raise on an empty frame, so a spread of single records is tried as well."""
+        """Whether the step also raises on a spread of single records. Some valid functions raise on an empty frame."""
         for row in batch.rows.gather_every(max(1, batch.rows.height // 20)).iter_slices(1):
             try:
                 self._call(batch, row)
@@ -133,3 +121,20 @@ class PythonStep:
                 continue
             return False
         return True
+
+
+def _replace_rows(batch: RecordBatch, result: pl.DataFrame, remaining: pl.Series) -> None:
+    """Puts a step's result in the batch. `remaining` is the ORIGIN of each row that was not rejected."""
+    # A field that is new while others are gone may be one of them, renamed.
+    dropped = [name for name in batch.fields if name not in result.columns]
+    made_from = {name: dropped for name in result.columns if name not in (*batch.fields, ORIGIN)}
+    if ORIGIN in result.columns and result[ORIGIN].null_count() == 0:
+        reattach(batch, result.with_columns(remaining.search_sorted(result[ORIGIN]).alias(ORIGIN)), made_from)
+    else:
+        count_growth(batch, result.height - batch.records_in(batch.rows))
+        batch.rows = untraced(result.drop(ORIGIN, strict=False), Given.of([batch.rows]), made_from, 1)
+        batch.originals, batch.repeats = None, False
+    if ERRORS_COLUMN in batch.rows.columns:
+        batch.rows = batch.rows.with_columns(pl.col(ERRORS_COLUMN).cast(pl.String))
+    schema = batch.rows.schema
+    batch.json_types = {name: kind for name, kind in batch.json_types.items() if schema.get(name) == pl.String}

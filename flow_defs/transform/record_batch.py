@@ -53,12 +53,12 @@ class RecordBatch:
         return rows.select(IDENTITY).n_unique() if self.repeats and rows.height else rows.height
 
     def keep(self, rows: pl.DataFrame) -> None:
-        """Counts the records that are left out as filtered."""
+        """Keeps these rows, and counts the records that are left out as filtered."""
         self.counts["filtered"] += self.records_in(self.rows) - self.records_in(rows)
         self.rows = rows
 
     def handle(self, faults: pl.DataFrame, stage: str) -> None:
-        """Faults (FAULT_SCHEMA) in fields that are already null."""
+        """Flags or rejects the records with these faults (FAULT_SCHEMA), whose fields are already null."""
         if faults.is_empty():
             return
         if self.flags_faults:
@@ -103,7 +103,7 @@ class RecordBatch:
         self.rejects.append(pl.concat([REJECT_SCHEMA.to_frame(), rejects], how="diagonal_relaxed"))
 
     def as_read(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """ORIGINAL and READING; null for rows that a step made."""
+        """The columns ORIGINAL and READING for some of the rows; null for rows that a step made."""
         if ORIGINAL in rows.columns:
             return rows.select(ORIGINAL, READING)
         if self.originals is None or rows.is_empty():
@@ -136,8 +136,12 @@ class RecordBatch:
             return "json"
         if isinstance(kind, pl.Decimal):
             return f"decimal({kind.precision},{kind.scale})"
+        if kind.is_integer():
+            return "int"
+        if kind.is_float():
+            return "float"
         plain: dict[object, str] = {pl.Boolean: "bool", pl.Date: "date", pl.Datetime: "timestamp"}
-        return "int" if kind.is_integer() else "float" if kind.is_float() else plain.get(kind.base_type(), "string")
+        return plain.get(kind.base_type(), "string")
 
 
 def mask(rows: pl.Series, height: int) -> pl.Series:

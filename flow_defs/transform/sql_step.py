@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
@@ -40,6 +39,23 @@ def bind_query(sql: Sql, query: str, fields: list[str]) -> dict[str, str]:
     return {name: carried(str(kind)) for name, kind in zip(relation.columns, relation.types, strict=True)}
 
 
+@dataclass(frozen=True)
+class _QueryResult:
+    # The temporary table that holds it, and the DuckDB type of each column.
+    table: str
+    types: Mapping[str, str]
+    made_from: MadeFrom
+
+    @property
+    def select_list(self) -> str:
+        return ", ".join(f"{quote(name)}::{kind} AS {quote(name)}" for name, kind in self.types.items())
+
+    def batch_like(self, batch: RecordBatch, rows: pl.DataFrame) -> RecordBatch:
+        """A new batch at the same step, with these rows and the result's JSON types."""
+        json_types = {name: kind for name, kind in self.types.items() if "JSON" in kind}
+        return replace(with_rows(batch, rows), json_types=json_types)
+
+
 class SqlStep:
     def __init__(self, sql: Sql, query: str, stage: str) -> None:
         self._sql = sql
@@ -51,39 +67,50 @@ class SqlStep:
         json_types = {name: kind for chunk in parked for name, kind in chunk.work.json_types.items()}
         fields = self._fill_input(parked, json_types)
         types = bind_query(sql, self._query, fields)
-        values = ", ".join(f"{quote(name)}::{kind} AS {quote(name)}" for name, kind in types.items())
         made_from = self._made_from(fields)
-
-        def chunk_of(batch: RecordBatch, rows: pl.DataFrame) -> RecordBatch:
-            return replace(with_rows(batch, rows), json_types={n: kind for n, kind in types.items() if "JSON" in kind})
-
-        tracing = None if any(name.lower() == "rowid" for name in fields) else self._with_origins(list(types))
-        result = self._computed(tracing or self._query)
-        if tracing and not sql.exists(f"{result} WHERE {ORIGIN} IS NULL"):
-            ordered, start = sql.table(f"SELECT {values}, {ORIGIN} FROM {result} ORDER BY {ORIGIN}, rowid"), 0
-            for chunk in parked:
-                batch = chunk_of(chunk.work, chunk.rows())
-                of_chunk = f"{ORIGIN} >= {start} AND {ORIGIN} < {start + batch.rows.height}"
-                rows = sql.frame(f"SELECT * REPLACE ({ORIGIN} - {start} AS {ORIGIN}) FROM {ordered} WHERE {of_chunk}")
-                start += batch.rows.height
-                reattach(batch, _with_exact_json(rows, batch.rows, json_types), made_from)
-                yield batch
+        has_own_rowid = any(name.lower() == "rowid" for name in fields)
+        tracing = None if has_own_rowid else self._with_origins(list(types))
+        result = _QueryResult(self._computed(tracing or self._query), types, made_from)
+        if tracing and not sql.exists(f"{result.table} WHERE {ORIGIN} IS NULL"):
+            yield from self._traced_batches(parked, result, json_types)
             return
         if is_replay:
             # A query that takes each record by itself gives twice the rows for twice the records.
             sql.run("INSERT INTO input FROM input")
-            if sql.count(self._computed(self._query)) != 2 * sql.count(result):
+            if sql.count(self._computed(self._query)) != 2 * sql.count(result.table):
                 raise refuse_replay()
-        account = chunk_of(parked[0].work, parked[0].work.rows)
-        count_growth(account, sql.count(result) - sum(chunk.work.records_in(chunk.rows()) for chunk in parked))
+        yield from self._untraced_batches(parked, result)
+
+    def _traced_batches(
+        self, parked: Sequence[Parked], result: _QueryResult, json_types: Mapping[str, str]
+    ) -> Iterator[RecordBatch]:
+        """Each input chunk again, with the result rows that come from its records."""
+        sql = self._sql
+        ordered = sql.table(f"SELECT {result.select_list}, {ORIGIN} FROM {result.table} ORDER BY {ORIGIN}, rowid")
+        start = 0
+        for chunk in parked:
+            batch = result.batch_like(chunk.work, chunk.rows())
+            of_chunk = f"{ORIGIN} >= {start} AND {ORIGIN} < {start + batch.rows.height}"
+            rows = sql.frame(f"SELECT * REPLACE ({ORIGIN} - {start} AS {ORIGIN}) FROM {ordered} WHERE {of_chunk}")
+            start += batch.rows.height
+            reattach(batch, _with_exact_json(rows, batch.rows, json_types), result.made_from)
+            yield batch
+
+    def _untraced_batches(self, parked: Sequence[Parked], result: _QueryResult) -> Iterator[RecordBatch]:
+        """An empty batch that counts the records added or filtered, and then the result rows as new records."""
+        sql = self._sql
+        account = result.batch_like(parked[0].work, parked[0].work.rows)
+        count_growth(account, sql.count(result.table) - sum(chunk.work.records_in(chunk.rows()) for chunk in parked))
         yield account
-        given, number = Given.of(chunk.rows() for chunk in parked), 1
-        for frame in sql.frames(f"SELECT {values} FROM {result}"):
-            yield replace(chunk_of(account, untraced(frame, given, made_from, number)), repeats=False)
+        given = Given.of(chunk.rows() for chunk in parked)
+        number = 1
+        for frame in sql.frames(f"SELECT {result.select_list} FROM {result.table}"):
+            rows = untraced(frame, given, result.made_from, number)
+            yield replace(result.batch_like(account, rows), repeats=False)
             number += frame.height
 
     def _fill_input(self, parked: Sequence[Parked], json_types: Mapping[str, str]) -> list[str]:
-        """A row's `rowid` there is its place in the load."""
+        """Fills the table `input`, where a row's `rowid` is its place in the load. Returns its columns."""
         shape = pl.concat([chunk.work.rows.select(chunk.work.fields) for chunk in parked], how="diagonal_relaxed")
         empty = self._sql.register(shape.with_columns(pl.col(pl.Null).cast(pl.String)))
         self._sql.run(f"CREATE TEMP TABLE input AS FROM {with_json(empty, shape.columns, json_types)}")
@@ -116,28 +143,51 @@ class SqlStep:
         """The query with one more column, the input row of each result row; None if its rows have no such origin."""
         tree = parse_query(self._sql, self._query)
         node = tree["statements"][0]["node"]
-        if node["type"] != "SELECT_NODE" or node["group_sets"] or node["aggregate_handling"] != "STANDARD_HANDLING":
+        if not _is_ungrouped_select(node) or not _has_traceable_modifiers(node):
             return None
-        others = [m for m in node["modifiers"] if m["type"] != "DISTINCT_MODIFIER" or m["distinct_on_targets"]]
-        is_distinct = len(others) < len(node["modifiers"])
-        if any(m["type"] == "DISTINCT_MODIFIER" or (is_distinct and m["type"] != "ORDER_MODIFIER") for m in others):
+        alias = _input_alias(node)
+        if alias is None:
             return None
-        inputs = [table for table in _joined_tables(node["from_table"]) if table["table_name"].lower() == "input"]
-        if len(inputs) != 1 or any(entry["key"].lower() == "input" for entry in node["cte_map"]["map"]):
-            return None
-        addition = parse_query(self._sql, f"SELECT {quote(inputs[0]['alias'] or 'input')}.rowid AS {ORIGIN}")
+        addition = parse_query(self._sql, f"SELECT {quote(alias)}.rowid AS {ORIGIN}")
         node["select_list"].append(next(n for n in nodes(addition) if n.get("class") == "COLUMN_REF"))
-        # An aggregate without GROUP BY shows itself only now, by failing to bind.
-        with suppress(duckdb.Error):
+        try:
             query: str = self._sql.value(f"SELECT json_deserialize_sql({literal(json.dumps(tree))})")
-            if list(self._sql.types(query)) == [*columns, ORIGIN]:
-                # Of equal rows the last one stays, as the later line would win.
-                return (
-                    f"SELECT {quoted(columns)}, max({ORIGIN}) AS {ORIGIN} FROM ({query}) GROUP BY ALL"
-                    if is_distinct
-                    else query
-                )
+            found = list(self._sql.types(query))
+        except duckdb.Error:
+            # An aggregate without GROUP BY shows itself only now, by failing to bind.
+            return None
+        if found != [*columns, ORIGIN]:
+            return None
+        if any(map(_is_plain_distinct, node["modifiers"])):
+            # Of equal rows the last one stays, as the later line would win.
+            return f"SELECT {quoted(columns)}, max({ORIGIN}) AS {ORIGIN} FROM ({query}) GROUP BY ALL"
+        return query
+
+
+def _is_ungrouped_select(node: dict[str, Any]) -> bool:
+    if node["type"] != "SELECT_NODE":
+        return False
+    return not node["group_sets"] and node["aggregate_handling"] == "STANDARD_HANDLING"
+
+
+def _is_plain_distinct(modifier: dict[str, Any]) -> bool:
+    return modifier["type"] == "DISTINCT_MODIFIER" and not modifier["distinct_on_targets"]
+
+
+def _has_traceable_modifiers(node: dict[str, Any]) -> bool:
+    """Whether the query has no DISTINCT ON, and nothing but ORDER BY beside a plain DISTINCT."""
+    others = {modifier["type"] for modifier in node["modifiers"] if not _is_plain_distinct(modifier)}
+    if any(map(_is_plain_distinct, node["modifiers"])):
+        return others <= {"ORDER_MODIFIER"}
+    return "DISTINCT_MODIFIER" not in others
+
+
+def _input_alias(node: dict[str, Any]) -> str | None:
+    """What the query calls the table `input`; None unless it selects from that very table, once."""
+    inputs = [table for table in _joined_tables(node["from_table"]) if table["table_name"].lower() == "input"]
+    if len(inputs) != 1 or any(entry["key"].lower() == "input" for entry in node["cte_map"]["map"]):
         return None
+    return str(inputs[0]["alias"] or "input")
 
 
 def _joined_tables(source: dict[str, Any]) -> list[dict[str, Any]]:
@@ -147,7 +197,7 @@ def _joined_tables(source: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _with_exact_json(result: pl.DataFrame, given: pl.DataFrame, json_types: Mapping[str, str]) -> pl.DataFrame:
-    """JSON that the query only passed on gets its own text back."""
+    """The result, in which JSON that the query only passed on has its own text back."""
     names = [name for name in json_types if result.schema.get(name) == given.schema.get(name) == pl.String]
     if not names:
         return result

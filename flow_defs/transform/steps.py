@@ -15,7 +15,7 @@ from flow_defs.transform.syntax import find_field
 
 
 def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr]:
-    """A null that comes from an absent or bad field is itself absent or bad."""
+    """The marks of a computed field: a null that comes from an absent or bad field is itself absent or bad."""
     return [
         (marked(rows, prefix, value.fields) & value.series.is_null()).alias(prefix + name)
         for prefix in (ABSENT, BAD)
@@ -24,7 +24,7 @@ def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr
 
 
 def apply_map(batch: RecordBatch, expressions: Mapping[str, str], evaluator: Evaluator, stage: str) -> None:
-    """As in SQL, an expression sees the fields from before the step, and the new ones above it."""
+    """Applies a map step. As in SQL, an expression sees the fields from before the step, and the new ones above it."""
     before = batch.rows
     visible, visible_json = batch.rows, dict(batch.json_types)
     result, result_json = batch.rows, dict(batch.json_types)
@@ -34,14 +34,16 @@ def apply_map(batch: RecordBatch, expressions: Mapping[str, str], evaluator: Eva
         name = existing or written
         value = evaluator.evaluate(text, visible, visible_json, name)
         faults.append(value.faults)
-        marks = visible.with_columns(inherited := inherited_marks(visible, value, name))
+        inherited = inherited_marks(visible, value, name)
+        marks = visible.with_columns(inherited)
         columns = [value.series.alias(name), *(marks[mark.meta.output_name()] for mark in inherited)]
         result = result.with_columns(columns)
         result_json.pop(name, None)
-        result_json |= {name: value.json_type} if value.json_type else {}
+        json_type = {name: value.json_type} if value.json_type else {}
+        result_json |= json_type
         if existing is None:
             visible = visible.with_columns(columns)
-            visible_json |= {name: value.json_type} if value.json_type else {}
+            visible_json |= json_type
     found = pl.concat(faults)
     # A tombstone has only its key: if that fails, it is null, and the output refuses it.
     if not (batch.flags_faults or batch.tombstones or found.is_empty()):
@@ -62,7 +64,7 @@ def condition(evaluator: Evaluator, text: str, rows: pl.DataFrame, json_types: M
 
 
 def with_undecided(value: Value, rows: pl.DataFrame) -> Value:
-    """A null that comes from a bad field would drop the record without a trace, so it is a fault."""
+    """The value with a fault for each null that comes from a bad field, which would drop its record without a trace."""
     message = "This field is bad, and without it nobody can tell where the record belongs."
     found = [
         faults_where(bad & value.series.is_null(), name, "undecided", message) for name, bad in bad_fields(value, rows)
@@ -83,7 +85,7 @@ def apply_filter(batch: RecordBatch, text: str, evaluator: Evaluator, stage: str
 
 
 def apply_on_error(batch: RecordBatch, fallbacks: Mapping[str, str], evaluator: Evaluator) -> None:
-    """`_errors` keeps its entry, so a fixed value can always be told from one that was read."""
+    """Fills bad fields from their fallbacks. `_errors` keeps its entry, so a fixed value can be told from one read."""
     for written, text in fallbacks.items():
         name = find_field(written, batch.fields)
         if name is None:

@@ -41,7 +41,7 @@ def find_field(name: str, fields: Iterable[str]) -> str | None:
 
 
 def parse_query(sql: Sql, query: str) -> dict[str, Any]:
-    """Its syntax tree. The connection gains the functions that it needs."""
+    """The query's syntax tree. The connection gains the functions that the query needs."""
     tree: dict[str, Any] = json.loads(sql.value(f"SELECT json_serialize_sql({literal(query)})"))
     if tree["error"]:
         reason = tree["error_message"] if tree["error_type"] == "parser" else "only a SELECT query is allowed here"
@@ -57,28 +57,46 @@ def parse_expression(sql: Sql, text: str, fields: Iterable[str]) -> Parsed:
     # A field's bare name always means the field, even `order` or `First Name`.
     if text.strip() in fields:
         return Parsed(text, (text.strip(),), text.strip())
+    expression = _expression_tree(sql, text)
+    used = _fields_used(expression, fields)
+    is_name = expression["class"] == "COLUMN_REF" and len(expression["column_names"]) == 1
+    only_field = used[0] if is_name and used else None
+    return Parsed(text, used, only_field, is_constant=expression["class"] == "CONSTANT")
+
+
+def _expression_tree(sql: Sql, text: str) -> dict[str, Any]:
+    """The syntax tree of a text that must be one expression and nothing more."""
     node = parse_query(sql, f"SELECT {text}\n")["statements"][0]["node"]
-    items = node.get("select_list", ())
+    items: list[dict[str, Any]] = node.get("select_list", [])
     clauses = ("where_clause", "modifiers", "group_expressions", "having", "qualify")
     if len(items) != 1 or items[0]["alias"] or node["from_table"]["type"] != "EMPTY" or any(node[c] for c in clauses):
         raise UsageError('give one expression; put double quotes around a field with spaces, as in "First Name"')
-    if any(part.get("class") == "STAR" for part in nodes(items[0])):
+    if any(inner.get("class") == "STAR" for inner in nodes(items[0])):
         raise UsageError("* and COLUMNS are for a `sql` step; name the fields here")
-    names = [name for part in nodes(items[0]) if part.get("class") == "COLUMN_REF" for name in part["column_names"][:1]]
-    used = tuple(dict.fromkeys(field for name in names if (field := find_field(name, fields))))
-    is_name = items[0]["class"] == "COLUMN_REF" and len(items[0]["column_names"]) == 1 and used
-    return Parsed(text, used, used[0] if is_name else None, items[0]["class"] == "CONSTANT")
+    return items[0]
+
+
+def _fields_used(expression: dict[str, Any], fields: list[str]) -> tuple[str, ...]:
+    names = []
+    for node in nodes(expression):
+        if node.get("class") == "COLUMN_REF":
+            names += node["column_names"][:1]
+    found = (find_field(name, fields) for name in names)
+    return tuple(dict.fromkeys(field for field in found if field))
 
 
 def nodes(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree
-    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from nodes(child)
+        for child in tree.values():
+            yield from nodes(child)
+    elif isinstance(tree, list):
+        for child in tree:
+            yield from nodes(child)
 
 
 def explain(error: duckdb.Error, fields: Iterable[str]) -> UsageError:
-    """For a query that does not bind: such a message is about names and types, never about rows."""
+    """The error for a query that does not bind. Such a message is about names and types, never about rows."""
     reason = re.sub(r"^\w+( \w+)? Error: ", "", str(error).partition("\n")[0])
     if unknown := re.match(r'Referenced (?:column|table) "?(.+?)"? (?:was )?not found', reason):
         return UsageError(f"unknown field '{unknown[1]}'. {suggest(unknown[1], fields)} Text needs 'single quotes'.")

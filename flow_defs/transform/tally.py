@@ -28,7 +28,7 @@ _MAY_GROUP = r"^[^0-9]*[1-9][0-9]{0,2}\.[0-9]{3}[^0-9]*$"
 
 
 class Tally(Stored):
-    """Of some records of one file."""
+    """The conventions and sums of some records of one file."""
 
     # By field, the first line that shows each convention.
     conventions: dict[str, dict[str, int]] = {}
@@ -79,7 +79,7 @@ class Tally(Stored):
 
 
 def added_up(tallies: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
-    """Each is by the split's index."""
+    """The total tally of each split. The tallies are keyed by the split's index."""
     totals: dict[int, Tally] = defaultdict(Tally)
     for some in tallies:
         for split, tally in some.items():
@@ -114,7 +114,8 @@ def tally(
         for name, rows in firsts.items():
             for split, line in batch.places[rows].iter_rows():
                 tallies[split].conventions.setdefault(field, {})[name] = line
-    for field, reading in zip(summed, _exact(batch, summed, content) if summed else (), strict=True):
+    readings = _exact(batch, summed, content) if summed else []
+    for field, reading in zip(summed, readings, strict=True):
         units = batch.places.select(SPLIT, reading.values.to_physical().alias("units"))
         for split, total in units.group_by(SPLIT).sum().iter_rows():
             tallies[split].sums[field] = total
@@ -125,7 +126,7 @@ def tally(
 
 
 def _first_rows(batch: TextBatch, shown: pl.Series) -> list[int]:
-    """Of each split."""
+    """The first row of each split at which `shown` is true."""
     if not shown.any():
         return []
     if batch.is_of_one_split:
@@ -134,7 +135,7 @@ def _first_rows(batch: TextBatch, shown: pl.Series) -> list[int]:
 
 
 def _first_sure_points(batch: TextBatch, field: str, dots: pl.Series, firsts: list[int]) -> list[int]:
-    """The first dot nearly always settles it."""
+    """The first row of each split whose dot cannot group thousands. It is nearly always the first with a dot."""
     text = batch.values[field]
     if not text[firsts].str.contains(_MAY_GROUP).any():
         return firsts
@@ -142,7 +143,7 @@ def _first_sure_points(batch: TextBatch, field: str, dots: pl.Series, firsts: li
 
 
 def _exact(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content) -> list[Reading]:
-    """With places to spare, so that a value counts even if its field refuses it."""
+    """The fields read with places to spare, so that a value counts even if its field refuses it."""
     columns, cleanup = columns_of(batch, fields, content)
     wide = [
         replace(column, value_format=replace(column.value_format, type=_wide(column.value_format.type)))
@@ -153,5 +154,10 @@ def _exact(batch: TextBatch, fields: Mapping[str, SchemaField], content: Content
 
 def _wide(column_type: str) -> str:
     kind = kind_of(column_type)
-    places = 20 if kind == "float" else decimal_digits(column_type)[1] + 6 if kind == "decimal" else 6
+    if kind == "float":
+        places = 20
+    elif kind == "decimal":
+        places = decimal_digits(column_type)[1] + 6
+    else:
+        places = 6
     return f"decimal(38,{min(places, 38)})"

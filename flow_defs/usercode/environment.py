@@ -37,7 +37,7 @@ def ensure_environment(root: Path, packages: Sequence[str]) -> Path:
 
 
 def _build(folder: Path, pins: list[str], root: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Installs the pins into the folder, which appears whole or not at all."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     draft = folder.with_suffix(".draft")
     with folder.with_suffix(".lock").open("w") as lock:

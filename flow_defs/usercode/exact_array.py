@@ -17,7 +17,7 @@ FIRST_INEXACT = 2**53
 class ExactArray(pd.arrays.ArrowExtensionArray):  # type: ignore[misc]
     @classmethod
     def _box_pa(cls, value: Any, pa_type: pa.DataType | None = None) -> Any:
-        """Values pass here on their way into a column. Arrow would cut 0.5 to 0, and a timestamp to its day."""
+        """Checks values on their way into a column, since Arrow would cut 0.5 to 0, and a timestamp to its day."""
         cuts = pa_type is not None and (pa.types.is_integer(pa_type) or pa.types.is_date(pa_type))
         if cuts and any(map(_would_be_cut, value if pd.api.types.is_list_like(value) else [value])):
             raise TypeError(f"A column of {pa_type} cannot hold this value exactly. Change its type with astype first.")
@@ -28,7 +28,7 @@ class ExactArray(pd.arrays.ArrowExtensionArray):  # type: ignore[misc]
         return super().shift(periods, fill_value)
 
     def _dt_strftime(self, format: str) -> "ExactArray":
-        """Arrow's %S includes the fraction, and it has no %f."""
+        """Formats with Python's strftime, since Arrow's %S includes the fraction, and it has no %f."""
         texts = [None if value is None else value.strftime(format) for value in self._pa_array.to_pylist()]
         return ExactArray(pa.array(texts, pa.string()))
 

@@ -29,20 +29,19 @@ class Series(pd.Series):  # type: ignore[misc]
         return DataFrame
 
     def map(self, func: Any = None, na_action: str | None = None, **options: Any) -> Any:
-        func = options.pop("arg", func)
-        if isinstance(func, dict) and hasattr(func, "__missing__"):
-            func = func.__getitem__
-        if isinstance(func, Mapping) and func:
-            func = _series(list(func.values()), pd.Index(list(func), dtype=object, tupleize_cols=False))
+        func = _as_function_or_series(options.pop("arg", func))
         if isinstance(func, pd.Series):
-            if isinstance(func.dtype, np.dtype) and func.dtype.kind in "iu":
-                func = func.astype(pd.ArrowDtype(pa.from_numpy_dtype(func.dtype)))
-            keys = self.astype(object) if self.dtype.kind in "iu" else self
-            return pd.Series.map(keys, func, na_action, **options)
+            return self._looked_up_in(func, na_action, options)
         if not callable(func) or self.empty or "engine" in options or na_action not in (None, "ignore"):
             return super().map(func, na_action, **options)
         results = [value if na_action and is_null(value) else func(value, **options) for value in self.tolist()]
         return _series(results, self.index, self.name)
+
+    def _looked_up_in(self, lookup: pd.Series, na_action: str | None, options: dict[str, Any]) -> Any:
+        if isinstance(lookup.dtype, np.dtype) and lookup.dtype.kind in "iu":
+            lookup = lookup.astype(pd.ArrowDtype(pa.from_numpy_dtype(lookup.dtype)))
+        keys = self.astype(object) if self.dtype.kind in "iu" else self
+        return pd.Series.map(keys, lookup, na_action, **options)
 
     def apply(self, func: Any, args: tuple[Any, ...] = (), **options: Any) -> Any:
         if not callable(func) or isinstance(func, np.ufunc) or self.empty or "by_row" in options:
@@ -62,7 +61,7 @@ class Series(pd.Series):  # type: ignore[misc]
         return self._widening(pd.Series.mask, args, options)
 
     def _widening(self, method: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        """If the new values do not fit the type, such as a mean among integers, the result gets one that they do."""
+        """Calls the method; if new values do not fit the type, such as a mean among integers, with a wider one."""
         try:
             return method(self, *args, **options)
         except (TypeError, pa.ArrowInvalid):
@@ -82,7 +81,7 @@ class Series(pd.Series):  # type: ignore[misc]
         return bool(self.max() >= FIRST_INEXACT or self.min() <= -FIRST_INEXACT)
 
     def _arith_method(self, other: Any, op: Callable[[Any, Any], Any]) -> Any:
-        """Arrow has no `%`, adds no bool to a number, and gives up on decimal types that could need 39 digits."""
+        """Falls back on Python: Arrow has no `%`, adds no bool to a number, and refuses what could need 39 digits."""
         try:
             return super()._arith_method(other, op)
         except (NotImplementedError, TypeError, pa.ArrowInvalid) as error:
@@ -131,6 +130,15 @@ class DataFrame(pd.DataFrame):  # type: ignore[misc]
         return _series(results, self.index)
 
 
+def _as_function_or_series(mapper: Any) -> Any:
+    """An argument of `map`, with a dict that has defaults as its function, and any other mapping as a Series."""
+    if isinstance(mapper, dict) and hasattr(mapper, "__missing__"):
+        return mapper.__getitem__
+    if isinstance(mapper, Mapping) and mapper:
+        return _series(list(mapper.values()), pd.Index(list(mapper), dtype=object, tupleize_cols=False))
+    return mapper
+
+
 def _series(values: list[Any], index: pd.Index, name: Any = None) -> Series:
     with suppress(Unconvertible):
         array = scalar_array(values)
@@ -140,9 +148,13 @@ def _series(values: list[Any], index: pd.Index, name: Any = None) -> Series:
 
 
 def _frame(results: list[Any], index: pd.Index) -> DataFrame:
-    rows = [
-        {} if is_null(row) else dict(row.items() if isinstance(row, Mapping | pd.Series) else enumerate(row))
-        for row in results
-    ]
+    rows: list[dict[Any, Any]] = []
+    for result in results:
+        if is_null(result):
+            rows.append({})
+        elif isinstance(result, Mapping | pd.Series):
+            rows.append(dict(result.items()))
+        else:
+            rows.append(dict(enumerate(result)))
     names = dict.fromkeys(name for row in rows for name in row)
     return DataFrame({name: _series([row.get(name) for row in rows], index) for name in names}, index)

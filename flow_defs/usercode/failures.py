@@ -31,7 +31,7 @@ class StepRaised(Exception):
 
 
 def describe(error: BaseException, root: Path, file: str) -> StepRaised:
-    """`file` is the one that was called, relative to `root`."""
+    """An exception of the user's code as a StepRaised. `file` is the one that was called, relative to `root`."""
     place = file
     for frame, line in traceback.walk_tb(error.__traceback__):
         path = Path(frame.f_code.co_filename)
@@ -47,7 +47,7 @@ def describe(error: BaseException, root: Path, file: str) -> StepRaised:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """HTTP and database clients wrap a lost connection in exceptions of their own."""
+    """The error and its causes, since HTTP and database clients wrap a lost connection in exceptions of their own."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

@@ -20,7 +20,7 @@ _RECORD_COLUMNS = {RECORD, f"{RECORD}_x", f"{RECORD}_y"}
 
 
 def to_frame(table: pa.Table, index_name: str | None = None) -> pd.DataFrame:
-    """Arrow's memory is immutable, so a change to the frame never reaches the table."""
+    """The table as a step's DataFrame. Arrow's memory is immutable, so a change to it never reaches the table."""
     table = in_common_types(table)
     columns = {name: ExactArray(table[name]) for name in table.column_names}
     return DataFrame(columns, index=pd.RangeIndex(table.num_rows, name=index_name), copy=False)
@@ -53,25 +53,36 @@ def to_table(result: pd.DataFrame, given: pa.Table, lookups: Sequence[pa.Table])
 
 
 def columns_of(frame: pd.DataFrame) -> dict[str, pd.Series]:
-    """With the named levels of the index first, as groupby and set_index leave keys there."""
+    """The frame's columns, after the named levels of its index, as groupby and set_index leave keys there."""
     frame = pd.DataFrame(frame)
     columns = [(name, column.reset_index(drop=True)) for name, column in frame.items()]
-    levels = [
-        (name, pd.Series(frame.index.get_level_values(position)))
-        for position, name in enumerate(frame.index.names)
-        if name not in (None, RECORD)
-    ]
-    keys = [(name, key) for name, key in levels if not any(name == other and key.equals(c) for other, c in columns)]
-    names = [name for name, _ in keys + columns]
-    # A pivot names its columns after values, so only their type is given.
-    if odd := [name for name in names if not isinstance(name, str | int | np.integer)]:
-        raise Unconvertible(f"a column whose name is a {type(odd[0]).__name__}; give each column one name, as text")
+    columns = _index_keys(frame, columns) + columns
+    _check_column_names([name for name, _ in columns])
+    return {str(name): column for name, column in columns}
+
+
+def _index_keys(frame: pd.DataFrame, columns: list[tuple[Any, pd.Series]]) -> list[tuple[Any, pd.Series]]:
+    """The named levels of the index, except those that are columns too."""
+    keys = []
+    for position, name in enumerate(frame.index.names):
+        if name in (None, RECORD):
+            continue
+        key = pd.Series(frame.index.get_level_values(position))
+        if not any(name == other and key.equals(column) for other, column in columns):
+            keys.append((name, key))
+    return keys
+
+
+def _check_column_names(names: list[Any]) -> None:
+    for name in names:
+        if not isinstance(name, str | int | np.integer):
+            # A pivot names its columns after values, so only their type is given.
+            raise Unconvertible(f"a column whose name is a {type(name).__name__}; give each column one name, as text")
     seen: set[str] = set()
     for name in map(str, names):
         if name.casefold() in seen:
             raise Unconvertible(f"more than one column named '{name}', in any letter case")
         seen.add(name.casefold())
-    return {str(name): column for name, column in keys + columns}
 
 
 @contextmanager
@@ -116,7 +127,7 @@ def _in_plain_type(array: Any) -> Any:
 
 
 def refuse_rounded(column: pd.Series, inputs: Sequence[pa.Table]) -> None:
-    """The net under exact_pandas: floats that look like 64-bit integers have probably lost their last digits."""
+    """Refuses floats that look like 64-bit integers, which have probably lost digits in spite of exact_pandas."""
     if column.dtype.kind != "f" or isinstance(column.dtype, pd.Float64Dtype):
         return
     values = column.to_numpy(dtype="float64", na_value=np.nan)
@@ -128,8 +139,7 @@ def refuse_rounded(column: pd.Series, inputs: Sequence[pa.Table]) -> None:
         suspects = suspects[~np.isin(suspects, floats.to_numpy())]
     if isinstance(column.dtype, pd.ArrowDtype):
         # Arithmetic on floats gives this type, so it is in doubt only if there were large integers to round.
-        integers = (array.drop_null().to_numpy() for array in given if pa.types.is_integer(array.type))
-        in_doubt = any((np.abs(array.astype("float64")) >= FIRST_INEXACT).any() for array in integers)
+        in_doubt = any(map(_has_large_integers, given))
     else:
         in_doubt = bool((np.nan_to_num(values) % 1 == 0).all())
     if in_doubt and len(suspects):
@@ -137,3 +147,10 @@ def refuse_rounded(column: pd.Series, inputs: Sequence[pa.Table]) -> None:
             "floats beyond 2^53, which is what pandas makes of large integers next to a null, losing digits. "
             "Build it with dtype='Int64'; or, if floats are meant, say so with .astype('Float64')"
         )
+
+
+def _has_large_integers(array: pa.ChunkedArray) -> bool:
+    if not pa.types.is_integer(array.type):
+        return False
+    sizes = np.abs(array.drop_null().to_numpy().astype("float64"))
+    return bool((sizes >= FIRST_INEXACT).any())

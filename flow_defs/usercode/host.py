@@ -54,7 +54,7 @@ class Host:
         return handle
 
     def next_block(self, handle: int) -> bytes:
-        """Whole lines; none at the end."""
+        """The next whole lines of a reading; empty at its end."""
         reference, lines = self._readings[handle]
         block = bytearray()
         try:
@@ -107,7 +107,8 @@ def _lines(reader: Callable[..., Any], path: Path) -> Generator[bytes, None, Non
         for item in result:
             if not isinstance(item, Mapping | pd.DataFrame):
                 raise Unconvertible(f"a {type(item).__name__} as a record. A reader yields dicts or DataFrames")
-            for record in _records(item) if isinstance(item, pd.DataFrame) else [item]:
+            records = _records(item) if isinstance(item, pd.DataFrame) else [item]
+            for record in records:
                 yield f"{to_json(record)}\n".encode()
 
 

@@ -21,7 +21,7 @@ _LOCK = threading.RLock()
 
 
 class ProjectModules:
-    """Each file is read once, so one run sees one version of it."""
+    """A project's Python modules. Each file is read once, so one run sees one version of it."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

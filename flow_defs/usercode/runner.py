@@ -52,7 +52,7 @@ class UserCode:
             ensure_environment(self._root, self._packages)
 
     def call(self, reference: str, frame: "pa.Table", lookups: Mapping[str, "pa.Table"]) -> StepResult:
-        """Raises StepRaised if the function does, and FlowError if it cannot be called or its result is unusable."""
+        """Calls a step. Raises StepRaised if it raises, and FlowError if it cannot be called or its result is bad."""
         with self._lock:
             return StepResult(*self._runner().call(reference, frame, lookups))
 

@@ -42,7 +42,10 @@ def is_null(value: Any) -> bool:
 
 
 def scalar_array(values: Iterable[Any]) -> pa.Array:
-    """Left to itself, Arrow would cut a timestamp that follows a date, and read True among floats as 1."""
+    """The values in one Arrow type that holds them exactly.
+
+    Left to itself, Arrow would cut a timestamp that follows a date, and read True among floats as 1.
+    """
     items = [None if is_null(value) else value for value in values]
     kinds = _kinds(items)
     if {"decimal"} < kinds <= {"int", "float", "decimal"}:
@@ -51,19 +54,23 @@ def scalar_array(values: Iterable[Any]) -> pa.Array:
         raise Unconvertible(f"a mix of {' and '.join(sorted(kinds))} values")
     elif not kinds <= _KINDS.keys() - _NOT_SCALAR:
         raise Unconvertible(f"{kinds.pop()} values")
-    nanoseconds = kinds == {"timestamp"} and any(getattr(item, "nanosecond", 0) for item in items)
-    if nanoseconds:
-        raise Unconvertible("timestamps finer than a microsecond")
-    if kinds == {"timestamp"} and len({item.tzinfo is None for item in items if item is not None}) > 1:
-        raise Unconvertible("a mix of timestamps with and without a time zone")
+    if kinds == {"timestamp"}:
+        _check_timestamps(items)
     try:
         return pa.array([item.item() if isinstance(item, np.generic) else item for item in items])
     except (pa.ArrowException, OverflowError, ValueError, TypeError):
         raise Unconvertible(f"{' and '.join(sorted(kinds))} values that no one type can hold exactly") from None
 
 
+def _check_timestamps(items: list[dt.datetime | None]) -> None:
+    if any(getattr(item, "nanosecond", 0) for item in items):
+        raise Unconvertible("timestamps finer than a microsecond")
+    if len({item.tzinfo is None for item in items if item is not None}) > 1:
+        raise Unconvertible("a mix of timestamps with and without a time zone")
+
+
 def column_array(values: list[Any]) -> pa.Array:
-    """Dicts and lists become JSON text: as structs they would gain each other's keys."""
+    """A column's values as an array. Dicts and lists become JSON text: as structs they would gain each other's keys."""
     present = [value for value in values if not is_null(value)]
     kinds = _kinds(present)
     if "nested" in kinds:
@@ -85,27 +92,32 @@ def to_json(value: Any) -> str:
 
 
 def _serialize(value: Any) -> str:
+    """JSON for the values that the standard encoder refuses."""
     if is_null(value):
         return "null"
     if isinstance(value, str | int):
         return _encode(value)
-    if isinstance(value, float | np.floating | Decimal):
-        # JSON has no infinity. As text it is a bad record, not a lost value.
-        finite = value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)
-        text = format(value, "f") if isinstance(value, Decimal) else str(value)
-        return text if finite else _encode(text)
+    # JSON has no infinity. As text it is a bad record, not a lost value.
+    if isinstance(value, float | np.floating):
+        return str(value) if math.isfinite(value) else _encode(str(value))
+    if isinstance(value, Decimal):
+        return format(value, "f") if value.is_finite() else _encode(format(value, "f"))
     if isinstance(value, dt.date | dt.time):
         return _encode(value.isoformat())
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{_key(key)}:{_serialize(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple | np.ndarray):
         return "[" + ",".join(map(_serialize, value)) + "]"
+    if isinstance(value, UUID):
+        return _encode(str(value))
+    return _serialize_numpy_scalar(value)
+
+
+def _serialize_numpy_scalar(value: Any) -> str:
     if isinstance(value, np.datetime64):
         return "null" if np.isnat(value) else _encode(str(value))
     if isinstance(value, np.bool_ | np.integer) and not isinstance(value, np.timedelta64):
         return _encode(value.item())
-    if isinstance(value, UUID):
-        return _encode(str(value))
     raise Unconvertible(f"{type(value).__name__} values")
 
 

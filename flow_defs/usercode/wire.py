@@ -4,7 +4,7 @@ import pyarrow as pa
 
 
 def in_common_types(table: pa.Table) -> pa.Table:
-    """Without string views and extension types, on which pandas' `.str` and older Arrows fail."""
+    """The table without string views and extension types, on which pandas' `.str` and older Arrows fail."""
     for position, kind in enumerate(table.schema.types):
         common = pa.large_string() if str(kind) == "string_view" else getattr(kind, "storage_type", None)
         if common is not None:

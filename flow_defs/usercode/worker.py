@@ -59,7 +59,7 @@ class Worker:
             self._ask("close_reading", handle)
 
     def close(self) -> None:
-        """An idle worker sees the socket close and ends in good order, flushing the user's files."""
+        """Ends the worker. An idle one sees the socket close and ends in good order, flushing the user's files."""
         self._connection.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_SECONDS_TO_EXIT)

@@ -51,7 +51,7 @@ def serve(root: Path, connection: Connection) -> None:
 
 
 def _end_with(parent: int) -> None:
-    """A killed run must not leave its step running."""
+    """Ends this process when its parent is gone, so that a killed run does not leave its step running."""
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)

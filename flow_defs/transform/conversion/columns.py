@@ -50,6 +50,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Cleanup:
+    """What is done to text before it is converted: trimming, and taking some words for null."""
+
     trim: bool
     null_values: tuple[str, ...]
     # Whether people wrote the text. If not, even an empty text is a value, and not the lack of one.
@@ -71,7 +73,7 @@ def value_format_of(field: SchemaField, semicolons: bool = False) -> ValueFormat
 
 
 def stripped(column: Column, characters: str | None, cleanup: Cleanup) -> Column:
-    """Without a field's `strip` at the ends of its text. A sign or bracket outside those stays: -£5 is -5."""
+    """The column without its field's `strip` at the ends. A sign or bracket outside those stays: -£5 is -5."""
     if not characters:
         return column
     text = pl.col("text")
@@ -96,21 +98,21 @@ def iso(value_format: ValueFormat) -> ValueFormat:
 
 
 def read_columns(columns: Sequence[Column], cleanup: Cleanup) -> list[Reading]:
-    split = [_separate_native(column) for column in columns]
-    readings = iter(_read([part for parts in split for part in parts], cleanup))
+    groups = [_separate_native(column) for column in columns]
+    readings = iter(_read([column for group in groups for column in group], cleanup))
     merged = []
-    for parts in split:
-        written = next(readings)
-        for _ in parts[1:]:
-            typed = next(readings)
-            written = Reading(
-                written.values.fill_null(typed.values), written.faults + typed.faults, written.conventions
-            )
-        merged.append(written)
+    for group in groups:
+        reading = next(readings)
+        if len(group) > 1:
+            native = next(readings)
+            values = reading.values.fill_null(native.values)
+            reading = Reading(values, reading.faults + native.faults, reading.conventions)
+        merged.append(reading)
     return merged
 
 
 def _separate_native(column: Column) -> list[Column]:
+    """The column; or, if their formats differ, one of its written values and one of those that had a type."""
     text, value_format, native = column.text, column.value_format, column.native
     if native is None or not (value_format.formats or value_format.decimal_mark == "," or value_format.semicolons):
         return [column]
@@ -121,7 +123,7 @@ def _separate_native(column: Column) -> list[Column]:
 
 
 def _read(columns: Sequence[Column], cleanup: Cleanup) -> list[Reading]:
-    """One call for all columns, so that Polars spreads them over its threads while Python is free."""
+    """Reads all columns in one call, so that Polars spreads them over its threads while Python is free."""
     texts = pl.DataFrame([column.text.alias(str(at)) for at, column in enumerate(columns)])
     expressions = [_quick(pl.col(str(at)), column, cleanup).alias(str(at)) for at, column in enumerate(columns)]
     # In a step of its own: inside the test for null, Polars would strip each value twice.
@@ -134,7 +136,7 @@ def _read(columns: Sequence[Column], cleanup: Cleanup) -> list[Reading]:
 
 
 def _conventions_in(values: pl.Series, column: Column) -> dict[str, pl.Series]:
-    """Of what the quick path has read."""
+    """The conventions shown by the values that the quick path has read."""
     converter = _CONVERTERS.get(kind_of(column.value_format.type))
     mark = converter and converter.assumed_mark(_sample_of(column.text), column.value_format)
     if not mark:
@@ -179,11 +181,12 @@ def _outcomes(texts: pl.Series, value_format: ValueFormat) -> pl.DataFrame:
 
 @lru_cache(maxsize=256)
 def _outcomes_of_few(texts: frozenset[str], value_format: ValueFormat) -> pl.DataFrame:
-    """The same few words, such as "unknown", come back in every chunk, and the thorough path is slow to set up."""
+    """Cached outcomes: words such as "unknown" come back in every chunk, and the thorough path is slow to set up."""
     return _outcomes(pl.Series(list(texts), dtype=pl.String), value_format)
 
 
 def _read_missed(values: pl.Series, column: Column, cleanup: Cleanup) -> Reading:
+    """Completes the quick path's `values`, by sending the texts that it missed down the thorough one."""
     value_format, name = column.value_format, column.text.name
     conventions = _conventions_in(values, column)
     if value_format.type == "string" or values.null_count() == column.text.null_count():

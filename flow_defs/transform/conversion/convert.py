@@ -47,16 +47,30 @@ def convert(batch: TextBatch, fields: Mapping[str, SchemaField], content: Conten
             faults = [batch.unreadable.filter(pl.col("field") == name), *faults]
         # An optional column that is not there has no value to require.
         if field.required and values.has_nulls() and (name in given or not field.optional):
-            lacking = values.is_null() & ~batch.absent[name] if name in batch.absent else values.is_null()
-            faults.append(faults_where(lacking, name, "required", "a value is `required`, but there is none."))
+            faults.append(_required_faults(values, name, batch))
         faults += violations(values, column.text, field, cleanup)
-        if faults := [frame for frame in faults if frame.height]:
-            first = faults[0] if len(faults) == 1 else pl.concat(faults).unique("row", keep="first")
+        first = _first_of_each_row(faults)
+        if first is not None:
             if values.gather(first["row"]).count():
                 values = values.clone().scatter(first["row"].sort(), None)
             found.append(first)
         typed.append(values)
     return Converted(pl.DataFrame(typed), _in_order(found), conventions)
+
+
+def _required_faults(values: pl.Series, name: str, batch: TextBatch) -> pl.DataFrame:
+    lacking = values.is_null()
+    if name in batch.absent:
+        lacking = lacking & ~batch.absent[name]
+    return faults_where(lacking, name, "required", "a value is `required`, but there is none.")
+
+
+def _first_of_each_row(faults: list[pl.DataFrame]) -> pl.DataFrame | None:
+    """One fault for each row that has any; None if no row has."""
+    faults = [frame for frame in faults if frame.height]
+    if not faults:
+        return None
+    return faults[0] if len(faults) == 1 else pl.concat(faults).unique("row", keep="first")
 
 
 def convert_text(text: pl.Series, column_type: str) -> tuple[pl.Series, pl.DataFrame]:

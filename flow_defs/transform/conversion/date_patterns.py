@@ -93,19 +93,19 @@ _FIXED_WIDTH = {
 
 
 def _tokens(date_format: str) -> list[tuple[str | None, str | None, str | None]]:
-    """Each is a directive, a run of spaces or another character."""
+    """The format's tokens. Each is a directive, a run of spaces or another character."""
     expanded = re.sub("%.", lambda found: _SHORTHANDS.get(found[0], found[0]), date_format.strip())
     return [(token[1], token[2], token[3]) for token in _TOKEN.finditer(expanded)]
 
 
 def says_utc(date_format: str) -> bool:
-    """A literal Z or UTC after the time is a zone all the same."""
+    """Whether the format ends with a literal Z or UTC, which is a zone all the same."""
     return re.search(r"(?<!%)(?:Z|UTC|GMT|\+00:?00)$", date_format.strip()) is not None
 
 
 @lru_cache(maxsize=256)
 def pattern_of(date_format: str) -> str:
-    """Raises ValueError for a format that cannot give an exact date."""
+    """The pattern for a format. Raises ValueError for one that cannot give an exact date."""
     if "%" not in date_format:
         raise ValueError(f"write it with directives, such as %d/%m/%Y, or choose from {', '.join(SERIAL_FORMATS)}")
     tokens = _tokens(date_format)
@@ -149,7 +149,7 @@ def _check_parts(parts: list[str], twelve_hours: bool) -> None:
 
 @lru_cache(maxsize=256)
 def fixed_width_guard(date_format: str) -> str | None:
-    """For a format that Polars reads quickly: the texts that it also reads rightly."""
+    """The pattern of the texts that Polars reads rightly in this format; None if it cannot read the format quickly."""
     tokens = _tokens(date_format)
     directives = {directive for directive, _, _ in tokens if directive is not None}
     whole = set("Ymd") <= directives and ("H" in directives) == ("M" in directives)

@@ -119,7 +119,7 @@ def _floats(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _exact(frame: pl.DataFrame, column_type: str) -> pl.DataFrame:
-    """Works on the digits as text, since every cast rounds."""
+    """Reads whole numbers and decimals. It works on the digits as text, since every cast rounds."""
     precision, scale = (_INT_DIGITS, 0) if column_type == "int" else decimal_digits(column_type)
     parts = pl.col("plain").str.extract_groups(
         r"^(?P<sign>[+-]?)(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*))?(?:[eE](?P<exponent>[+-]?[0-9]+))?$"

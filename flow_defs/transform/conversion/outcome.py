@@ -46,7 +46,7 @@ class Converter:
 
 
 def in_ascii(text: pl.Expr) -> pl.Expr:
-    """Not NFKC, which would turn 10² into 102."""
+    """The text with full-width and typographic characters in ASCII. Not NFKC, which would turn 10² into 102."""
     return text.str.replace_many(_FULL_WIDTH | _TYPOGRAPHY)
 
 

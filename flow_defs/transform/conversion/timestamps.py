@@ -31,8 +31,11 @@ def _iso_format(sample: str) -> str:
     iso = _ISO.fullmatch(sample)
     if not iso:
         return "%Y-%m-%d"
+    fraction = "%.f" if iso[2] else ""
     zone = iso[3] or ""
-    return f"%Y-%m-%d{iso[1]}%H:%M:%S{'%.f' if iso[2] else ''}{zone if zone in ('', 'Z', '+00', '+00:00') else '%:z'}"
+    if zone not in ("", "Z", "+00", "+00:00"):
+        zone = "%:z"
+    return f"%Y-%m-%d{iso[1]}%H:%M:%S{fraction}{zone}"
 
 
 def _quick(text: pl.Expr, sample: str, value_format: ValueFormat) -> pl.Expr:
@@ -56,36 +59,45 @@ def _quick_serial(text: pl.Expr, value_format: ValueFormat) -> pl.Expr:
 
 
 def _quick_in(text: pl.Expr, date_format: str, value_format: ValueFormat) -> pl.Expr:
+    """The quick path for one date format."""
     guard = patterns.fixed_width_guard(date_format)
-    has_offset = "%:z" in date_format
-    nothing = pl.repeat(None, pl.len(), dtype=polars_type(value_format.type))
-    if guard is None or (
-        value_format.type == "date" and ("H" in date_format or not re.fullmatch("(%[Ymd][^%]*)+", date_format))
-    ):
-        return nothing
+    is_date = value_format.type == "date"
+    if guard is None or (is_date and not _is_only_a_date(date_format)):
+        return pl.repeat(None, pl.len(), dtype=polars_type(value_format.type))
+    in_utc = _is_in_utc(date_format, value_format)
+    if value_format.is_long and _PLAIN_ISO.fullmatch(date_format) and in_utc:
+        return _quick_by_digits(text, date_format, value_format.type)
     # Polars would take 26 for a year, and the 60th second for the next minute.
     sure = text.str.contains(guard)
-    in_utc = patterns.says_utc(date_format) or (not value_format.formats and date_format.endswith("+00"))
-    if (
-        value_format.is_long
-        and _PLAIN_ISO.fullmatch(date_format)
-        and (in_utc or value_format.timezone in (None, "UTC"))
-    ):
-        from flow_defs.transform.conversion.iso_digits import read_iso
-
-        template = re.sub("%.", "##", date_format.replace("%Y", "####"))
-        instant = text.map_batches(partial(read_iso, template=template), pl.Int64)
-        return (instant // _DAY if value_format.type == "date" else instant).cast(polars_type(value_format.type))
-    if value_format.type == "date":
+    if is_date:
         date = text.str.to_date(date_format, strict=False, cache=False)
         return pl.when(sure & (date.to_physical() >= _FIRST // _DAY)).then(date)
     timestamp = text.str.to_datetime(date_format, time_unit="us", strict=False, cache=False)
-    if has_offset or in_utc or value_format.timezone in (None, "UTC"):
+    if "%:z" in date_format or in_utc:
         instant, last = timestamp.to_physical(), _LAST
     else:
         zoned = timestamp.dt.replace_time_zone(value_format.timezone, ambiguous="null", non_existent="null")
         instant, last = zoned.to_physical(), _END_OF_ZONE_TABLES - _DAY
     return pl.when(sure & instant.is_between(_FIRST + 2 * _DAY, last)).then(instant).cast(polars_type("timestamp"))
+
+
+def _is_only_a_date(date_format: str) -> bool:
+    return "H" not in date_format and re.fullmatch("(%[Ymd][^%]*)+", date_format) is not None
+
+
+def _is_in_utc(date_format: str, value_format: ValueFormat) -> bool:
+    """Whether a time without an offset is in UTC, by the format's last characters or by the field's zone."""
+    if patterns.says_utc(date_format) or (not value_format.formats and date_format.endswith("+00")):
+        return True
+    return value_format.timezone in (None, "UTC")
+
+
+def _quick_by_digits(text: pl.Expr, date_format: str, column_type: str) -> pl.Expr:
+    from flow_defs.transform.conversion.iso_digits import read_iso
+
+    template = re.sub("%.", "##", date_format.replace("%Y", "####"))
+    instant = text.map_batches(partial(read_iso, template=template), pl.Int64)
+    return (instant // _DAY if column_type == "date" else instant).cast(polars_type(column_type))
 
 
 def _thorough(texts: pl.Series, value_format: ValueFormat) -> pl.DataFrame:
@@ -121,7 +133,7 @@ def _take_apart_by(text: pl.Series, date_format: str) -> pl.DataFrame:
 
 
 def _take_apart(text: pl.Series, choices: Sequence[str], names: Sequence[str]) -> pl.DataFrame:
-    """By the first pattern that matches. `matched` is false where none does."""
+    """The parts of each text, by the first pattern that matches. `matched` is false where none does."""
     rest = text.to_frame("text").with_row_index()
     frames = [pl.DataFrame(schema={"index": pl.UInt32, "matched": pl.Boolean, **dict.fromkeys(names, pl.String)})]
     for pattern in choices:
@@ -136,7 +148,7 @@ def _take_apart(text: pl.Series, choices: Sequence[str], names: Sequence[str]) -
 
 
 def _take_apart_once_each(text: pl.Series, choices: Sequence[str], names: Sequence[str]) -> pl.DataFrame:
-    """Timestamps are mostly distinct, but their dates and times of day repeat."""
+    """Takes each distinct text apart once: timestamps are mostly distinct, but their dates and times of day repeat."""
     distinct = text.unique()
     parts = _take_apart(distinct, choices, names).with_columns(distinct.alias("key"))
     return text.to_frame("key").join(parts, on="key", how="left", nulls_equal=True, maintain_order="left").drop("key")
@@ -220,13 +232,15 @@ def _offsets(zones: pl.Series) -> pl.Series:
         found = re.search(r"([+-])([0-9]{1,2}):?([0-9]{2})?(?::([0-9]{2}))?(?: utc)?$", zone)
         hours, minutes, seconds = (int(number or 0) for number in found.groups()[1:]) if found else (0, 0, 0)
         size = (hours * 3600 + minutes * 60 + seconds) * _SECOND
-        valid = hours <= 18 and max(minutes, seconds) < 60
-        offsets[zone] = (-size if "-" in zone else size) if valid else None
+        if hours > 18 or max(minutes, seconds) >= 60:
+            offsets[zone] = None
+        else:
+            offsets[zone] = -size if "-" in zone else size
     return zones.replace_strict(offsets, default=None, return_dtype=pl.Int64) if offsets else zones.cast(pl.Int64)
 
 
 def _dates(frame: pl.DataFrame) -> pl.DataFrame:
-    """Midnight is how many systems write a date. At an offset it is still the day that it names."""
+    """The dates of local times. Many systems write a date as midnight; at an offset it is still the day it names."""
     local = pl.col("local")
     checks = first_code((local % _DAY != 0, "inexact"), (~local.is_between(_FIRST, _LAST), "out_of_range"))
     return frame.select(pl.coalesce("code", checks), value=(local // _DAY).cast(pl.Int32).cast(pl.Date))
@@ -263,7 +277,8 @@ def _in_zone(local: pl.Series, timezone: str, choice: Literal["earliest", "lates
     for micros in local.gather(far).unique():
         timestamp = (_EPOCH + micros * _MICROSECOND).replace(tzinfo=ZoneInfo(timezone))
         before, after = (timestamp.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
-        known[micros] = None if before < after else micros - (before if choice == "earliest" else after) // _MICROSECOND
+        offset = before if choice == "earliest" else after
+        known[micros] = None if before < after else micros - offset // _MICROSECOND
     return instants.scatter(far, local.gather(far).replace_strict(known, return_dtype=pl.Int64))
 
 
