@@ -46,7 +46,14 @@ def _formats(outline: str) -> list[str]:
     )
     time = ""
     if before_time:
-        time = f"{before_time}{'%I' if half else '%H'}:%M{':%S' * bool(seconds)}{'.%f' * bool(fraction)}"
-        time += f"{before_half}%p" * bool(half) + f"{before_zone}%z" * bool(zone)
+        time = f"{before_time}%I:%M" if half else f"{before_time}%H:%M"
+        if seconds:
+            time += ":%S"
+        if fraction:
+            time += ".%f"
+        if half:
+            time += f"{before_half}%p"
+        if zone:
+            time += f"{before_zone}%z"
     orders = (order.split("-") for order in _DATES.get(f"{first}-{second}-{third}", ()))
     return [f"{one}{gap}{two}{next_gap}{three}{time}" for one, two, three in orders]

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 from flow_defs.cli.drafting.rows import DOUBLE_BAR, Rows, delimited_rows, sheet_rows
-from flow_defs.cli.drafting.table_layout import layout_of
+from flow_defs.cli.drafting.table_layout import TableLayout, layout_of
 from flow_defs.formats.columns import distinct_names, fold
 from flow_defs.formats.compression import extension, spooled, unpacked
 from flow_defs.formats.limits import check_columns
@@ -85,17 +85,22 @@ def _outline_table(outline: Outline, rows: Rows, runtime: Runtime) -> None:
         for at, (name, key) in enumerate(zip(names, distinct_names(names), strict=True))
         if name.strip() or at in layout.used or outline.by_position
     ]
+    _add_table_settings(outline, rows, layout)
+    if not layout.has_header and not csv.header_override:
+        outline.notes.append(
+            f"Line {layout.top} is taken for a record, so the columns need names. "
+            "If it is the header, draft again with --set csv.header=true."
+        )
+
+
+def _add_table_settings(outline: Outline, rows: Rows, layout: TableLayout) -> None:
+    """Adds the settings that a run needs to find the same layout."""
     if rows.delimiter == DOUBLE_BAR or (outline.by_position and rows.delimiter):
         outline.set("csv", delimiter=rows.delimiter)
     if outline.by_position and layout.top > 1:
         outline.set("csv", skip_rows=layout.top - 1)
     if not layout.has_header:
         outline.set("csv", header=False)
-    if not layout.has_header and not csv.header_override:
-        outline.notes.append(
-            f"Line {layout.top} is taken for a record, so the columns need names. "
-            "If it is the header, draft again with --set csv.header=true."
-        )
     if layout.skip_after_header:
         outline.set("csv", skip_after_header=layout.skip_after_header)
     if layout.skip_footer:
@@ -116,24 +121,38 @@ def _outline_parquet(outline: Outline, blocks: Iterator[bytes]) -> None:
 
 
 def _outline_objects(outline: Outline, blocks: Iterator[bytes], runtime: Runtime) -> None:
-    encoding, record_path = runtime.content.encoding, runtime.serialization.record_path
-    listed, blocks = is_one_list(blocks, encoding)
-    if outline.format == "jsonl" and not listed and not record_path:
-        texts = (line.decode().strip() for block in Utf8Lines(blocks, encoding) for line in block.splitlines())
-    else:
-        texts = (run.data.decode().strip() for run in JsonDocument(decoded(blocks, encoding), record_path).records())
-    records = [text for text in islice(texts, _RECORDS) if text.startswith("{") and not flaw_in(text, allows_nan=True)]
-    is_wrapper = outline.format == "json" and len(records) == 1 and not listed and not record_path
-    if is_wrapper and (lists := dict(_lists_in(records[0], ""))):
-        path = max(lists, key=lambda path: len(lists[path]))
-        outline.set("serialization", record_path=path)
-        outline.notes.append(f"The records are taken from the list at {path}: check serialization.record_path.")
-        records = [text for text in lists[path][:_RECORDS] if text.startswith("{")]
+    is_list, blocks = is_one_list(blocks, runtime.content.encoding)
+    is_top_level = not is_list and not runtime.serialization.record_path
+    records = _first_objects(blocks, runtime, by_line=outline.format == "jsonl" and is_top_level)
+    if outline.format == "json" and is_top_level and len(records) == 1:
+        records = _unwrap_records(outline, records[0])
     keys: dict[str, str] = {}
     for record in records:
         for key, _ in members(record):
             keys.setdefault(fold(key), key)
     outline.columns = [SampledColumn(key, key) for key in keys.values()]
+
+
+def _first_objects(blocks: Iterator[bytes], runtime: Runtime, *, by_line: bool) -> list[str]:
+    """The valid objects among a file's first records."""
+    encoding = runtime.content.encoding
+    if by_line:
+        texts = (line.decode().strip() for block in Utf8Lines(blocks, encoding) for line in block.splitlines())
+    else:
+        document = JsonDocument(decoded(blocks, encoding), runtime.serialization.record_path)
+        texts = (run.data.decode().strip() for run in document.records())
+    return [text for text in islice(texts, _RECORDS) if text.startswith("{") and not flaw_in(text, allows_nan=True)]
+
+
+def _unwrap_records(outline: Outline, document: str) -> list[str]:
+    """The objects in the longest list of a document, whose path is set; without a list, the document itself."""
+    lists = dict(_lists_in(document, ""))
+    if not lists:
+        return [document]
+    path = max(lists, key=lambda path: len(lists[path]))
+    outline.set("serialization", record_path=path)
+    outline.notes.append(f"The records are taken from the list at {path}: check serialization.record_path.")
+    return [text for text in lists[path][:_RECORDS] if text.startswith("{")]
 
 
 def _lists_in(text: str, prefix: str) -> Iterator[tuple[str, list[str]]]:

@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """None of them is blank."""
+    """The first and last rows of a table. None of them is blank."""
 
     first: list[Row]
     last: list[Row]
@@ -69,7 +69,7 @@ def _rows(lines: Lines, dialect: Dialect) -> Iterator[Row]:
 
 
 def _evenness(lines: Lines, dialect: Dialect) -> tuple[bool, int, int]:
-    """The best delimiter splits most rows, and the most of them alike."""
+    """A dialect's score. The best delimiter splits most rows, and the most of them alike."""
     widths = Counter(len(row.cells) for row in islice(_rows(lines, dialect), _ROWS_FOR_THE_DELIMITER))
     unsplit = widths.pop(1, 0)
     width = max(widths, key=lambda width: (widths[width], width), default=1)
@@ -77,7 +77,7 @@ def _evenness(lines: Lines, dialect: Dialect) -> tuple[bool, int, int]:
 
 
 def sheet_rows(blocks: Iterator[bytes], runtime: Runtime) -> dict[str, Rows]:
-    """Of each sheet that has any, the largest first."""
+    """The rows of each sheet that has any, the largest sheet first."""
     from flow_defs.formats.workbook.sheets import read_sheets, texts_of
 
     with spooled(blocks, "workbook.xlsx") as path:

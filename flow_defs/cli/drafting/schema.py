@@ -30,34 +30,25 @@ class DraftSchema:
 
 
 def draft_schema(store: Store, paths: Sequence[str], given: Settings) -> DraftSchema:
-    """`given` are the runtime settings that the user made."""
+    """The schema for the samples at `paths`. `given` are the runtime settings that the user made."""
     outlines = {}
     for path in paths:
         with naming(path), store.open(path) as stream:
             outlines[path] = outline_of(stream, path, Runtime.model_validate(given))
     columns = _all_columns(outlines)
     fields = _named_fields(columns, outlines)
-    found = _shared_settings(outlines, given)
-    if given.get("csv", {}).get("header_override"):
-        given = given | {"csv": given["csv"] | {"header_override": list(fields)}}
-    runtime = {name: found.get(name, {}) | given.get(name, {}) for name in found | given}
+    runtime = _runtime_settings(outlines, given, list(fields))
     notes = list(dict.fromkeys(note for outline in outlines.values() for note in outline.notes))[:5]
 
     as_text = Trial(store, paths, _as_text(fields, runtime, outlines))
-    if not as_text.is_whole:
-        notes.append(f"The types fit the first {plural(as_text.records, 'record')}.")
-    unique = []
     own_types = {name: column.type for name, column in zip(fields, columns, strict=True)}
-    for name, (guess, is_unique) in _guesses(as_text, own_types, runtime, outlines).items():
-        fields[name] = guess.settings | fields[name] | ({"optional": True} if as_text.lacks(name) else {})
-        notes += [f"{name} {guess.doubt}"] if guess.doubt else []
-        unique += [name] if is_unique and guess.settings["type"] in ("int", "string") else []
-    if as_text.extra_columns:
-        notes.append(f"These columns turn up late in the sample, and are left out: {some(as_text.extra_columns)}.")
-    footer = min(
-        outline.end - as_text.totals_row(path) + 1 if as_text.totals_row(path) else 0
-        for path, outline in outlines.items()
-    )
+    guesses = _guesses(as_text, own_types, runtime, outlines)
+    for name, (guess, _) in guesses.items():
+        fields[name] = guess.settings | fields[name]
+        if as_text.lacks(name):
+            fields[name]["optional"] = True
+    notes += _notes_on_types(as_text, guesses)
+    footer = _lines_from_totals_row(as_text, outlines)
     if footer > 0 and "skip_footer" not in given.get("csv", {}):
         runtime.setdefault("csv", {})["skip_footer"] = footer
     del as_text
@@ -66,17 +57,52 @@ def draft_schema(store: Store, paths: Sequence[str], given: Settings) -> DraftSc
     notes += _on_bad_records(typed, runtime)
     if typed.skipped:
         notes.append(f"These lines are skipped, as they do not look like records: {typed.places(typed.skipped)}.")
-    hint = f" Unique in the sample: {some(unique, 3)}." if unique else ""
-    notes.append(
-        f"The target is a dataset, which only adds rows. To update rows, make it an entity with a `key`.{hint}"
-    )
+    notes.append(_note_on_target(guesses))
     return DraftSchema(fields, runtime, notes, typed.skipped)
+
+
+def _runtime_settings(outlines: Mapping[str, Outline], given: Settings, field_names: list[str]) -> Settings:
+    """The settings that the samples need, under those that the user made."""
+    found = _shared_settings(outlines, given)
+    if given.get("csv", {}).get("header_override"):
+        given = given | {"csv": given["csv"] | {"header_override": field_names}}
+    return {section: found.get(section, {}) | given.get(section, {}) for section in found | given}
+
+
+def _notes_on_types(trial: Trial, guesses: Mapping[str, tuple[Guess, bool]]) -> list[str]:
+    notes = []
+    if not trial.is_whole:
+        notes.append(f"The types fit the first {plural(trial.records, 'record')}.")
+    for name, (guess, _) in guesses.items():
+        if guess.doubt:
+            notes.append(f"{name} {guess.doubt}")
+    if trial.extra_columns:
+        notes.append(f"These columns turn up late in the sample, and are left out: {some(trial.extra_columns)}.")
+    return notes
+
+
+def _lines_from_totals_row(trial: Trial, outlines: Mapping[str, Outline]) -> int:
+    """The fewest lines from a file's totals row to its end; not above 0 if a file has no such row."""
+    counts = []
+    for path, outline in outlines.items():
+        line = trial.totals_row(path)
+        counts.append(outline.end - line + 1 if line else 0)
+    return min(counts)
+
+
+def _note_on_target(guesses: Mapping[str, tuple[Guess, bool]]) -> str:
+    note = "The target is a dataset, which only adds rows. To update rows, make it an entity with a `key`."
+    unique = []
+    for name, (guess, is_unique) in guesses.items():
+        if is_unique and guess.settings["type"] in ("int", "string"):
+            unique.append(name)
+    return f"{note} Unique in the sample: {some(unique, 3)}." if unique else note
 
 
 def _guesses(
     trial: Trial, own_types: Mapping[str, str | None], runtime: Settings, outlines: Mapping[str, Outline]
 ) -> dict[str, tuple[Guess, bool]]:
-    """For each field, also whether its values are unique."""
+    """The guess for each field, and whether its values are unique."""
     null_values = Runtime.model_validate(runtime).content.null_values
     formats = {outline.format for outline in outlines.values()}
 
@@ -96,7 +122,7 @@ def _guesses(
 
 
 def _all_columns(outlines: Mapping[str, Outline]) -> list[SampledColumn]:
-    """In the order in which they turn up. Each has a type only if all the files that have it agree."""
+    """The columns of all files, as they turn up. Each has a type only if all the files that have it agree."""
     columns: dict[str, SampledColumn] = {}
     for outline in outlines.values():
         for column in outline.columns:
@@ -117,7 +143,7 @@ def _keys(outline: Outline) -> set[str]:
 
 
 def _named_fields(columns: Sequence[SampledColumn], outlines: Mapping[str, Outline]) -> Settings:
-    """Names that need no quotes in SQL. A column that is written otherwise becomes an alias."""
+    """A field for each column, with a name that needs no quotes in SQL. A column's other name becomes an alias."""
     fields: Settings = {}
     by_position = any(outline.by_position for outline in outlines.values())
     in_every_file = set.intersection(*map(_keys, outlines.values()))
@@ -125,42 +151,63 @@ def _named_fields(columns: Sequence[SampledColumn], outlines: Mapping[str, Outli
     keys = {fold(column.key) for column in columns}
     taken: set[str] = set()
     for position, column in enumerate(columns, 1):
-        name = unicodedata.normalize("NFC", column.name.strip() or column.key)
-        if not re.fullmatch(r"[^\W\d_]\w*", name) or len(name) > _LONGEST_NAME:
-            name = re.sub(r"[\W_]+", "_", name.lower())[:_LONGEST_NAME].strip("_")
-            name = f"column_{name or position}" if not name[:1].isalpha() else name
-        while fold(name) in taken or (fold(name) != fold(column.key) and fold(name) in keys):
+        key = fold(column.key)
+        name = _plain_name(column, position)
+        while fold(name) in taken or (fold(name) != key and fold(name) in keys):
             name = f"{name}_{position}"
         taken.add(fold(name))
-        fields[name] = {} if by_position or fold(name) == fold(column.key) else {"aliases": [column.key]}
+        fields[name] = {}
+        if by_position:
+            continue
+        if fold(name) != key:
+            fields[name]["aliases"] = [column.key]
         # Notes beside a table come and go.
-        if not by_position and (fold(column.key) not in in_every_file or not column.name.strip()):
+        if key not in in_every_file or not column.name.strip():
             fields[name]["optional"] = True
     return fields
 
 
+def _plain_name(column: SampledColumn, position: int) -> str:
+    name = unicodedata.normalize("NFC", column.name.strip() or column.key)
+    if re.fullmatch(r"[^\W\d_]\w*", name) and len(name) <= _LONGEST_NAME:
+        return name
+    name = re.sub(r"[\W_]+", "_", name.lower())[:_LONGEST_NAME].strip("_")
+    return name if name[:1].isalpha() else f"column_{name or position}"
+
+
 def _shared_settings(outlines: Mapping[str, Outline], given: Settings) -> Settings:
+    """The settings that suit all the files."""
+    settings: list[tuple[str, str]] = []
+    for outline in outlines.values():
+        settings += [(section, key) for section, keys in outline.settings.items() for key in keys]
     shared: Settings = {}
-    keys = {(section, key): None for one in outlines.values() for section, keys in one.settings.items() for key in keys}
-    for section, key in keys:
-        values = {path: outline.settings.get(section, {}).get(key) for path, outline in outlines.items()}
-        (first, value), *others = values.items()
-        differing = next((path for path, other in others if other != value), None)
-        if key == "skip_footer":
-            value = min(count or 0 for count in values.values()) or None
-        elif key == "null_values":
-            value = next(filter(None, values.values()))
-        elif differing and key in ("sheet", "delimiter"):
-            # A run finds these for each file.
-            value = None
-        elif differing and key not in given.get(section, {}):
-            raise UsageError(
-                f"{first} and {differing} need different values of {section}.{key}, so one pipeline cannot read both. "
-                "Give --from a glob for one kind of file."
-            )
+    for section, key in dict.fromkeys(settings):
+        by_path = {path: outline.settings.get(section, {}).get(key) for path, outline in outlines.items()}
+        value = _shared_value(section, key, by_path, given)
         if value is not None:
             shared.setdefault(section, {})[key] = value
     return shared
+
+
+def _shared_value(section: str, key: str, by_path: dict[str, Any], given: Settings) -> Any:
+    """One setting's value for all the files; None to leave it unset."""
+    if key == "skip_footer":
+        return min(count or 0 for count in by_path.values()) or None
+    if key == "null_values":
+        return next(filter(None, by_path.values()))
+    (first, value), *others = by_path.items()
+    differing = next((path for path, other in others if other != value), None)
+    if not differing:
+        return value
+    if key in ("sheet", "delimiter"):
+        # A run finds these for each file.
+        return None
+    if key not in given.get(section, {}):
+        raise UsageError(
+            f"{first} and {differing} need different values of {section}.{key}, so one pipeline cannot read both. "
+            "Give --from a glob for one kind of file."
+        )
+    return value
 
 
 def _options(fields: Settings, runtime: Settings) -> ReadOptions:
@@ -179,7 +226,7 @@ def _as_text(fields: Settings, runtime: Settings, outlines: Mapping[str, Outline
 
 
 def _on_bad_records(trial: Trial, runtime: Settings) -> list[str]:
-    """Makes the draft run in spite of them, and gives the notes that say so."""
+    """Makes the draft run in spite of bad records, and gives the notes that say so."""
     bad = trial.bad_records()
     doubtful = [line for line in bad if line.text.startswith(HOLDS_RECORDS[1])]
     if doubtful and "multiline" not in runtime.get("csv", {}):

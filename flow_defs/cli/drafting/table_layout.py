@@ -11,7 +11,7 @@ from flow_defs.cli.drafting.rows import Row, Rows
 from flow_defs.formats import looks
 from flow_defs.formats.footer import is_control_line, is_count_of
 from flow_defs.formats.header import YEAR, is_underline
-from flow_defs.formats.row_form import Cells, RowForm
+from flow_defs.formats.row_form import Cells, Filled, RowForm
 from flow_defs.records.batch import FileFault
 from flow_defs.spec.runtime import Csv
 
@@ -42,25 +42,34 @@ class TableLayout:
 
 
 def layout_of(rows: Rows, csv: Csv) -> TableLayout:
-    """`csv` has the settings that the user made, which are not questioned."""
+    """The layout of a table. `csv` has the settings that the user made, which are not questioned."""
     table = _TableSample(rows.first, csv)
     top, has_header = table.top()
-    below = [row for row in rows.first if row.line > top.line or (row is top and not has_header)]
-    is_underlined = has_header and bool(below) and is_underline(below[0].cells, top.cells)
-    subheadings = 0
-    if has_header and below and not is_underlined and "skip_after_header" not in csv.model_fields_set:
-        subheadings = below[0].line - top.line if table.is_units(below[0]) else 0
+    below = [row for row in rows.first if row.line > top.line]
+    is_underlined, subheadings = False, 0
+    if not has_header:
+        below.insert(0, top)
+    elif below:
+        is_underlined = is_underline(below[0].cells, top.cells)
+        if not is_underlined and "skip_after_header" not in csv.model_fields_set and table.is_units(below[0]):
+            subheadings = below[0].line - top.line
     footer = table.footer([row for row in rows.last if row.line > top.line], len(below))
-    body = [row for row in below if not footer or row.line < footer[0].line]
+    body = _rows_above(footer, below)
     return TableLayout(
         names=top.cells if has_header else [""] * _usual_width(body),
-        used={at for row in body for at in table.form.filled(row.cells)},
+        used=table.used_columns(body),
         has_header=has_header,
         top=top.line,
         skip_after_header=subheadings,
         skip_footer=rows.end - footer[0].line + 1 if footer else 0,
         is_underlined=is_underlined,
     )
+
+
+def _rows_above(footer: list[Row], rows: list[Row]) -> list[Row]:
+    if not footer:
+        return rows
+    return [row for row in rows if row.line < footer[0].line]
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
@@ -90,26 +99,43 @@ def _header_words(cells: Cells) -> int:
     return sum(bool(_HEADER_WORDS.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", cell).lower())) for cell in cells)
 
 
+def _tabular_rows(rows: list[Row]) -> list[tuple[Row, Filled]]:
+    """The rows and their values, without titles, footnotes and leading labels unless nothing else is there."""
+    pairs = [(row, RowForm(()).filled(row.cells)) for row in rows]
+    is_one_column = len({at for _, values in pairs for at in values}) == 1
+    tabular = [(row, values) for row, values in pairs if len(values) > 1 or is_one_column]
+    labels = len(list(takewhile(lambda pair: _is_label(list(pair[1].values())), tabular)))
+    return tabular[labels:] or tabular or pairs
+
+
+def _column_kinds(tabular: list[Filled], width: int) -> tuple[str, ...]:
+    """The kind of each column, as RowForm takes them."""
+    # The first row may be the header.
+    below = (tabular[1:] or tabular)[:200]
+    kinds = []
+    for at in range(width):
+        if any(at in values for values in tabular):
+            texts = [values[at] for values in below if at in values]
+            kinds.append(_kind_of([text for text in texts if text.lower() not in looks.NULL_WORDS]))
+        else:
+            kinds.append("")
+    return tuple(kinds)
+
+
 class _TableSample:
     def __init__(self, rows: list[Row], csv: Csv) -> None:
         self._rows = rows
         self._csv = csv
-        filled = [RowForm(()).filled(row.cells) for row in rows]
-        is_one_column = len({at for values in filled for at in values}) == 1
-        # Without titles and footnotes.
-        tabular = [(row, values) for row, values in zip(rows, filled, strict=True) if len(values) > 1 or is_one_column]
-        labels = len(list(takewhile(lambda pair: _is_label(list(pair[1].values())), tabular)))
-        tabular = tabular[labels:] or tabular or list(zip(rows, filled, strict=True))
+        tabular = _tabular_rows(rows)
         self._body = [row for row, _ in tabular]
         self._usual_fill = median_low(len(values) for _, values in tabular)
-        # The first of them may be the header.
-        below = [values for _, values in tabular[1:] or tabular][:200]
-        kinds = []
-        for at in range(max(at for values in filled for at in values) + 1):
-            texts = [values[at] for values in below if at in values and values[at].lower() not in looks.NULL_WORDS]
-            kinds.append(_kind_of(texts) if any(at in values for _, values in tabular) else "")
-        self.form = RowForm(tuple(kinds), pads=True)
+        width = max(at for row in rows for at in RowForm(()).filled(row.cells)) + 1
+        kinds = _column_kinds([values for _, values in tabular], width)
+        self.form = RowForm(kinds, pads=True)
         self._typed = [at for at, kind in enumerate(kinds) if kind not in ("", "text")]
+
+    def used_columns(self, rows: list[Row]) -> set[int]:
+        return {at for row in rows for at in self.form.filled(row.cells)}
 
     def top(self) -> tuple[Row, bool]:
         """The header; or, with False, the first record."""
@@ -117,11 +143,10 @@ class _TableSample:
         if stated is not None and "skip_rows" in self._csv.model_fields_set:
             return self._rows[0], stated
         if stated is False:
-            tests = (self._could_be_data, self._is_full, self._could_be_a_name)
-            return next((row for row in self._rows if any(test(row) for test in tests)), self._rows[0]), False
-        heading = list(takewhile(lambda row: self._names_typed_columns(row) or self._is_title(row), self._rows))
-        if headers := [row for row in heading if self._names_typed_columns(row) and self._is_full_enough(row)]:
-            return self._best_of(headers), True
+            return self._first_record(), False
+        heading = list(takewhile(self._is_heading, self._rows))
+        if header := self._header_among(heading):
+            return header, True
         first = self._rows[len(heading)] if len(heading) < len(self._rows) else self._rows[0]
         if stated or self._is_header(first):
             return first, True
@@ -130,8 +155,22 @@ class _TableSample:
                 raise _record_or_title(row)
         return first, False
 
-    def _best_of(self, headers: list[Row]) -> Row:
-        best = max(headers, key=self._as_a_header)
+    def _first_record(self) -> Row:
+        """The first row that could be a record, in a table that is known to have no header."""
+        for row in self._rows:
+            if self._could_be_data(row) or self._is_full(row) or self._could_be_a_name(row):
+                return row
+        return self._rows[0]
+
+    def _is_heading(self, row: Row) -> bool:
+        return self._names_typed_columns(row) or self._is_title(row)
+
+    def _header_among(self, heading: list[Row]) -> Row | None:
+        """The likeliest header among the rows above the records, if any has words above typed columns."""
+        headers = [row for row in heading if self._names_typed_columns(row) and self._is_full_enough(row)]
+        if not headers:
+            return None
+        best = max(headers, key=self._header_score)
         for row in headers:
             names = len(self.form.filled(row.cells))
             if row.line < best.line and _header_words(row.cells) == names > 1 and not _header_words(best.cells):
@@ -142,13 +181,13 @@ class _TableSample:
         return best
 
     def _could_be_a_name(self, row: Row) -> bool:
-        """For a row with one text. With no header below it, little speaks for a title."""
+        """Whether a row's one text could be a record's name. With no header below it, little speaks for a title."""
         at, text = next(iter(self.form.filled(row.cells).items()))
         is_text = len(row.cells) >= self.form.width and self.form.kind_at(at) == "text"
         return is_text and not looks.has_title_words(text) and not text.endswith(":")
 
     def is_units(self, row: Row) -> bool:
-        """For the row below the header."""
+        """Whether the row below the header holds units or labels."""
         filled, (fits, misfits) = self.form.filled(row.cells), self.form.fit(row.cells)
         if fits or not misfits or self._values(row):
             return False
@@ -163,23 +202,23 @@ class _TableSample:
         return False
 
     def footer(self, last: list[Row], records: int) -> list[Row]:
-        def is_footer(row: Row) -> bool:
-            filled = list(self.form.filled(row.cells).values())
-            if self._usual_fill < 2 or any(map(looks.is_total_label, filled)):
-                return False
-            if len(filled) > 1 and len(row.cells) >= self.form.width:
-                is_label = filled[0].endswith(":") and not self._could_be_data(row)
-                return is_label or self._is_trailer(row, records)
-            if len(filled) > 1 and is_control_line(row.cells, self.form, self._others(row), records):
-                return True
-            is_words = " " in filled[0] or looks.has_title_words(filled[0]) or not any(map(str.isalnum, filled[0]))
-            return is_words and not self._could_be_data(row)
-
-        footer = list(takewhile(is_footer, reversed(last)))[::-1]
+        footer = list(takewhile(lambda row: self._is_footer(row, records), reversed(last)))[::-1]
         return footer if len(footer) < len(last) or len(self._rows) > len(last) + 1 else []
 
+    def _is_footer(self, row: Row, records: int) -> bool:
+        filled = list(self.form.filled(row.cells).values())
+        if self._usual_fill < 2 or any(map(looks.is_total_label, filled)):
+            return False
+        if len(filled) > 1 and len(row.cells) >= self.form.width:
+            is_label = filled[0].endswith(":") and not self._could_be_data(row)
+            return is_label or self._is_trailer(row, records)
+        if len(filled) > 1 and is_control_line(row.cells, self.form, self._others(row), records):
+            return True
+        is_words = " " in filled[0] or looks.has_title_words(filled[0]) or not any(map(str.isalnum, filled[0]))
+        return is_words and not self._could_be_data(row)
+
     def _is_trailer(self, row: Row, rows: int) -> bool:
-        """For one as wide as the records. `rows` counts it too."""
+        """Whether a row as wide as the records is a trailer. `rows` counts it too."""
         label, *values = self.form.filled(row.cells).values()
         counts = any(is_count_of(value, rows - 1) for value in values)
         is_new = all(label not in cells for cells in self._others(row))
@@ -208,7 +247,7 @@ class _TableSample:
         return (_is_label(filled) or not self._is_full(row)) and not self._could_be_data(row)
 
     def _values(self, row: Row) -> list[str]:
-        """Its numbers and dates. But a date above a column of numbers is that column's name."""
+        """A row's numbers and dates. But a date above a column of numbers is that column's name."""
         return [
             text
             for at, text in self.form.filled(row.cells).items()
@@ -228,20 +267,37 @@ class _TableSample:
         return 2 * sum(bool(YEAR.fullmatch(text)) for text in below) >= sum(map(bool, below))
 
     def _has_index_below(self, row: Row) -> bool:
-        """pandas and R write row numbers in a first column that has no name."""
+        """Whether row numbers follow in a first column that has no name, as pandas and R write them."""
         numbers = [other.cells[0].strip() for other in self._body if other.line > row.line]
         return not row.cells[0].strip() and numbers[:1] in (["0"], ["1"]) and _count_up(numbers[:10])
 
-    def _as_a_header(self, row: Row) -> tuple[int, int, bool]:
+    def _header_score(self, row: Row) -> tuple[int, int, bool]:
         filled = list(self.form.filled(row.cells).values())
         return len(filled), _header_words(filled), not looks.has_title_words(filled[0]) and filled[0][-1] != ":"
 
     def _is_header(self, row: Row) -> bool:
-        """For the first row that is no title, where it has no word above a typed column."""
-        filled, values, others = self.form.filled(row.cells), self._values(row), self._others(row)
-        fits, misfits = self.form.fit(row.cells)
+        """Whether the first row that is no title is a header, though it has no word above a typed column."""
+        is_record = self._looks_like_record(row)
+        self._check_no_later_header(row, is_record)
+        if is_record:
+            if self._record_could_be_header(row):
+                raise _header_or_record(row)
+            return False
+        if len(self.form.filled(row.cells)) == 1 < self._usual_fill and not self._has_index_below(row):
+            raise _record_or_title(row)
+        if self._has_null_word(row) or self._leaves_column_unnamed(row) or self._has_name_among_values(row):
+            raise _header_or_record(row)
+        return True
+
+    def _looks_like_record(self, row: Row) -> bool:
+        """Whether a row has numbers, dates or codes, and is not mostly words that name columns."""
+        filled, others = self.form.filled(row.cells), self._others(row)
+        if _header_words(row.cells) > len(filled) / 2:
+            return False
         has_codes = any(self._is_code(at, text, others) for at, text in filled.items())
-        is_record = bool(values or fits or has_codes) and not _header_words(row.cells) > len(filled) / 2
+        return bool(self._values(row) or self.form.fit(row.cells).fits or has_codes)
+
+    def _check_no_later_header(self, row: Row, is_record: bool) -> None:
         for later in self._body:
             if later.line > row.line and later.cells != row.cells and self._is_a_better_header(later, row, is_record):
                 raise Question(
@@ -249,26 +305,39 @@ class _TableSample:
                     f"Move the header to the top; or add --set csv.skip_rows={later.line - 1} if no record is above "
                     "it, or --set csv.header=false if the file has no header."
                 )
-        if is_record:
-            is_one_year = len(values) == 1 and YEAR.fullmatch(values[0]) and not self._has_years_below(row)
-            if misfits >= max(fits, 1) or is_one_year or self._could_be_sizes(row, others):
-                raise _header_or_record(row)
-            return False
-        if len(filled) == 1 < self._usual_fill and not self._has_index_below(row):
-            raise _record_or_title(row)
-        usually_filled = Counter(at for cells in others for at in self.form.filled(cells))
-        unnamed = {at for at, count in usually_filled.items() if 2 * count > len(others) and at not in filled}
-        comes_again = any(cells[at : at + 1] == [row.cells[at]] for cells in others for at in filled)
-        if any(filled.get(at, "").lower() in looks.NULL_WORDS for at in self._typed):
-            raise _header_or_record(row)
-        if unnamed - ({0} if self._has_index_below(row) else set()) or (
-            comes_again and _header_words(row.cells) < len(filled)
-        ):
-            raise _header_or_record(row)
-        return True
+
+    def _record_could_be_header(self, row: Row) -> bool:
+        """Whether a row that looks like a record fits its columns badly, or could name them by a year or by sizes."""
+        fits, misfits = self.form.fit(row.cells)
+        if misfits >= max(fits, 1):
+            return True
+        values = self._values(row)
+        if len(values) == 1 and YEAR.fullmatch(values[0]) and not self._has_years_below(row):
+            return True
+        return self._could_be_sizes(row, self._others(row))
+
+    def _has_null_word(self, row: Row) -> bool:
+        """Whether a row has a word such as N/A in a typed column."""
+        filled = self.form.filled(row.cells)
+        return any(filled.get(at, "").lower() in looks.NULL_WORDS for at in self._typed)
+
+    def _leaves_column_unnamed(self, row: Row) -> bool:
+        """Whether a row is empty in a column that most others fill, unless that holds row numbers."""
+        filled, others = self.form.filled(row.cells), self._others(row)
+        counts = Counter(at for cells in others for at in self.form.filled(cells))
+        unnamed = {at for at, count in counts.items() if 2 * count > len(others) and at not in filled}
+        if self._has_index_below(row):
+            unnamed.discard(0)
+        return bool(unnamed)
+
+    def _has_name_among_values(self, row: Row) -> bool:
+        """Whether one of a row's texts comes again in its column, and not all of them are words that name columns."""
+        filled = self.form.filled(row.cells)
+        comes_again = any(cells[at : at + 1] == [row.cells[at]] for cells in self._others(row) for at in filled)
+        return comes_again and _header_words(row.cells) < len(filled)
 
     def _could_be_sizes(self, row: Row, others: list[Cells]) -> bool:
-        """Such as `style,8,10,12`: rising numbers, after a word that is unlike those below it."""
+        """Whether a row is like `style,8,10,12`: rising numbers, after a word that is unlike those below it."""
         word, *numbers = (cell.strip() for cell in row.cells)
         if len(numbers) < 3 or not all(text.isdecimal() and len(text) < 20 for text in numbers):
             return False
@@ -278,7 +347,7 @@ class _TableSample:
         )
 
     def _is_code(self, position: int, text: str, others: list[Cells]) -> bool:
-        """Such as P001 above P002, or one e-mail address above another."""
+        """Whether the text is a code like those below it: P001 above P002, or one e-mail address above another."""
 
         def pattern(text: str) -> str:
             return "@" if "@" in text else re.sub(r"\d+", "9", text.strip())

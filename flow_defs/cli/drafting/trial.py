@@ -54,7 +54,7 @@ class Trial:
         self._parse(group)
 
     def _first_chunks(self, store: Store, split: int) -> Iterator[FileChunk]:
-        """Each file gets an equal share of the sample."""
+        """The first chunks of one file. Each file gets an equal share of the sample."""
         path, share = self._paths[split], _SAMPLE_BYTES // len(self._paths)
         chunking = self._options.runtime.chunking.model_copy(
             update={"megabytes": min(16, share / MEGABYTE), "enabled": True}
@@ -89,12 +89,12 @@ class Trial:
         return any(field in batch.absent for batch in self._batches)
 
     def totals_row(self, path: str) -> int:
-        """Its line, or 0."""
+        """The line of a file's totals row, or 0."""
         wanted = {SPLIT: self._paths.index(path), "code": "totals_row"}
         return max((line for batch in self._batches for line in batch.damaged.filter(**wanted)[LINE]), default=0)
 
     def values_of(self, field: str, null_values: Sequence[str]) -> tuple[Values, bool]:
-        """And whether every record has a value of its own."""
+        """A field's distinct values, and whether every record has one of its own."""
         frames = [pl.DataFrame(schema={"text": pl.String, "native": pl.Boolean})]
         for batch in self._batches:
             if field in batch.values.columns:
@@ -113,19 +113,19 @@ class Trial:
         other = "," if decimal_mark == "." else "."
         marked: dict[str, set[int]] = {decimal_mark: set(), other: set()}
         for batch in self._batches:
-            for mark in marked if field in batch.values.columns else ():
-                has_mark = batch.values[field].str.contains(mark, literal=True) & ~pl.lit(
-                    batch.native.get(field, False)
-                )
+            if field not in batch.values.columns:
+                continue
+            is_native = pl.lit(batch.native.get(field, False))
+            for mark in marked:
+                has_mark = batch.values[field].str.contains(mark, literal=True) & ~is_native
                 marked[mark].update(batch.places.filter(has_mark)[SPLIT].unique())
         return bool(marked[decimal_mark] and marked[other] - marked[decimal_mark])
 
     def bad_records(self) -> list[Line]:
         found = []
         for batch in self._batches:
-            faults = convert(batch, self._options.fields, self._options.runtime.content).faults.unique(
-                "row", keep="first"
-            )
+            converted = convert(batch, self._options.fields, self._options.runtime.content)
+            faults = converted.faults.unique("row", keep="first")
             found += batch.places[faults["row"]].with_columns(faults["message"]).rows()
             found += batch.damaged.select(SPLIT, LINE, "message").rows()
         return [Line(self._paths[split], line, message) for split, line, message in sorted(found)]
