@@ -33,30 +33,24 @@ def errors(
     from flow_defs.rejects.store import as_json as error_json
     from flow_defs.rejects.store import listing, open_errors
     from flow_defs.services import Services
-    from flow_defs.storage.sql import literal
 
     opened = console.open_project(project)
     opened.file(name)
     if export and export.suffix.lower() not in (".csv", ".json", ".jsonl"):
         raise UsageError("An export is a .csv, .jsonl or .json file.")
-    tests = {
-        "(source = {0} OR source GLOB {0})": file,
-        "lower(field) = lower({0})": field,
-        "code = {0}": code,
-        "starts_with(stage, {0})": stage,
-        "starts_with(run_id, {0})": run_id,
-    }
-    condition = (
-        " AND ".join(test.format(literal(value)) for test, value in tests.items() if value is not None) or "true"
-    )
+    condition = _condition(file, field, code, stage, run_id)
     if limit is None and not (export or as_json):
         limit = _SHOWN
     with Services(opened, leaves_no_trace=True) as services, services.sql() as sql:
         view = open_errors(services, sql, name) if services.has_ledger else None
 
         def records() -> Iterator[dict[str, Any]]:
-            query = view and listing(view, condition) + ("" if limit is None else f" LIMIT {limit}")
-            return chain.from_iterable(sql.records(query) if query else ())
+            if not view:
+                return iter(())
+            query = listing(view, condition)
+            if limit is not None:
+                query += f" LIMIT {limit}"
+            return chain.from_iterable(sql.records(query))
 
         if export:
             count = write_export(export, records(), records())
@@ -67,6 +61,21 @@ def errors(
             console.print_json_items(map(error_json, records()))
         elif not export:
             _print(list(records()), sql.count(f"{view} WHERE {condition}") if view else 0)
+
+
+def _condition(file: str | None, field: str | None, code: str | None, stage: str | None, run_id: str | None) -> str:
+    """The SQL condition for the filters that were given."""
+    from flow_defs.storage.sql import literal
+
+    tests = {
+        "(source = {0} OR source GLOB {0})": file,
+        "lower(field) = lower({0})": field,
+        "code = {0}": code,
+        "starts_with(stage, {0})": stage,
+        "starts_with(run_id, {0})": run_id,
+    }
+    given = [test.format(literal(value)) for test, value in tests.items() if value is not None]
+    return " AND ".join(given) or "true"
 
 
 def _print(records: list[dict[str, Any]], total: int) -> None:

@@ -14,6 +14,9 @@ from flow_defs.problems import UsageError, plural, some
 if TYPE_CHECKING:
     import polars as pl
 
+    from flow_defs.services import Services
+    from flow_defs.storage.sql import Sql
+
 _SHOWN = 1000
 
 
@@ -27,33 +30,24 @@ def query(
 
     from flow_defs.load.retries import as_outage
     from flow_defs.services import Services
-    from flow_defs.storage.sql import Sql, quote
-    from flow_defs.transform.syntax import carried, nodes, parse_query
+    from flow_defs.storage.sql import Sql
+    from flow_defs.transform.syntax import parse_query
 
     opened = console.open_project(project)
-    targets = opened.settings.targets
+    targets = list(opened.settings.targets)
     with Services(opened, leaves_no_trace=True) as services, Sql(services.scratch, for_user_query=True) as sql:
         tree = parse_query(sql, statement)
-        named = {str(node.get("table_name", "")).strip('"').casefold() for node in nodes(tree)}
-        lists_tables = any(node.get("type") == "SHOW_REF" for node in nodes(tree))
         try:
-            for name in targets:
-                # Only the tables that the query names are opened, so another's server may be down.
-                snapshot = services.warehouse.table(name).snapshot(sql) if name.casefold() in named else None
-                if name.casefold() in named or lists_tables:
-                    sql.run(f"CREATE VIEW {quote(name)} AS {services.warehouse.query(sql, name, snapshot)}")
+            _create_views(services, sql, targets, tree)
             relation = sql.connection.sql(statement)
-            columns, types = _distinct(relation.columns), [str(kind) for kind in relation.types]
-            values = ", ".join(
-                f"#{index}::{carried(kind)} AS {quote(name)}"
-                for index, (name, kind) in enumerate(zip(columns, types, strict=True), start=1)
-            )
-            shown = relation.project(values) if as_json else relation.project(values).limit(_SHOWN + 1)
+            columns = _distinct(relation.columns)
+            types = [str(kind) for kind in relation.types]
+            shown = relation.project(_select_list(columns, types))
+            if not as_json:
+                shown = shown.limit(_SHOWN + 1)
             frames = sql.frames(f"FROM {sql.table_of(shown)}")
         except duckdb.Error as error:
-            hint = (
-                f"\nThe targets are: {some(list(targets), 30)}." if isinstance(error, duckdb.CatalogException) else ""
-            )
+            hint = f"\nThe targets are: {some(targets, 30)}." if isinstance(error, duckdb.CatalogException) else ""
             raise as_outage(error) or UsageError(f"{error}{hint}") from None
         if as_json:
             is_json = [kind == "JSON" for kind in types]
@@ -62,6 +56,32 @@ def query(
         rows = list(_rows(frames))
     console.print_table(columns, rows[:_SHOWN])
     console.say(plural(len(rows), "row") if len(rows) <= _SHOWN else f"The first {_SHOWN:,} rows. For all, use --json.")
+
+
+def _create_views(services: "Services", sql: "Sql", targets: list[str], tree: dict[str, Any]) -> None:
+    """Makes a view of each target that the query names, or of all if it lists tables."""
+    from flow_defs.storage.sql import quote
+    from flow_defs.transform.syntax import nodes
+
+    named = {str(node.get("table_name", "")).strip('"').casefold() for node in nodes(tree)}
+    lists_tables = any(node.get("type") == "SHOW_REF" for node in nodes(tree))
+    for name in targets:
+        is_named = name.casefold() in named
+        if is_named or lists_tables:
+            # Only the tables that the query names are opened, so another's server may be down.
+            snapshot = services.warehouse.table(name).snapshot(sql) if is_named else None
+            sql.run(f"CREATE VIEW {quote(name)} AS {services.warehouse.query(sql, name, snapshot)}")
+
+
+def _select_list(columns: list[str], types: list[str]) -> str:
+    """The result's columns by position, under distinct names and in types that Polars can hold."""
+    from flow_defs.storage.sql import quote
+    from flow_defs.transform.syntax import carried
+
+    return ", ".join(
+        f"#{index}::{carried(kind)} AS {quote(name)}"
+        for index, (name, kind) in enumerate(zip(columns, types, strict=True), start=1)
+    )
 
 
 def _distinct(columns: list[str]) -> list[str]:
@@ -90,7 +110,7 @@ def _dumps(value: Any) -> str:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or Infinity."""
+    """The value with NaN and Infinity as text, since JSON has neither."""
     if isinstance(value, list):
         return list(map(_finite, value))
     if isinstance(value, dict):

@@ -15,7 +15,7 @@ from flow_defs.spec.overrides import Overrides, effective_runtime, parse_assignm
 from flow_defs.spec.project import Project, find_project
 
 if TYPE_CHECKING:
-    from flow_defs.load.result import Result
+    from flow_defs.load.result import FileOutcome, Result
     from flow_defs.spec.runtime import Runtime
 
 _MOST_FILES_SHOWN = 20
@@ -122,37 +122,38 @@ def _print_result(name: str, result: "Result") -> None:
         return
     console.say(f"{name} {result.status}: {result.counts_in_words}." if result.load else f"{name} {result.status}.")
     if result.outputs:
-        kinds = [
-            "written",
-            *(
-                k
-                for k in ("inserted", "updated", "superseded", "filtered", "deleted", "cleared")
-                if any(c.get(k) for c in result.outputs.values())
-            ),
-        ]
-        console.say()
-        console.print_table(
-            ["target", *kinds], ([target, *(c.get(k, 0) for k in kinds)] for target, c in result.outputs.items())
-        )
+        _print_outputs(result.outputs)
     if result.files:
-        shown = sorted(result.files, key=lambda file: file.status != "failed")[:_MOST_FILES_SHOWN]
-        console.say()
-        console.print_table(
-            ["file", "status", "records", "rejected"], ([f.path, f.status, f.records, f.rejected] for f in shown)
-        )
-        if len(result.files) > len(shown):
-            console.say(f"and {len(result.files) - len(shown):,} more: flow files {name}")
+        _print_files(name, result.files)
     if result.reasons:
+        rows = ([reason.field, reason.code, reason.records, reason.place] for reason in result.reasons)
         console.say()
-        console.print_table(
-            ["field", "reason", "records", "first at"], ([r.field, r.code, r.records, r.place] for r in result.reasons)
-        )
+        console.print_table(["field", "reason", "records", "first at"], rows)
     if result.errors_file:
         console.say(f"\nSee the records with: flow errors {name}")
     if result.skipped_lines_files:
         console.say(f"\nThe skipped lines are in the error store, in {some(result.skipped_lines_files)}.")
     for path, twin in result.identical_files.items():
         console.remark(f"{path} has the same bytes as {twin}.")
+
+
+def _print_outputs(outputs: dict[str, dict[str, int]]) -> None:
+    kinds = ["written"]
+    for kind in ("inserted", "updated", "superseded", "filtered", "deleted", "cleared"):
+        if any(counts.get(kind) for counts in outputs.values()):
+            kinds.append(kind)
+    rows = ([target, *(counts.get(kind, 0) for kind in kinds)] for target, counts in outputs.items())
+    console.say()
+    console.print_table(["target", *kinds], rows)
+
+
+def _print_files(name: str, files: list["FileOutcome"]) -> None:
+    shown = sorted(files, key=lambda file: file.status != "failed")[:_MOST_FILES_SHOWN]
+    rows = ([file.path, file.status, file.records, file.rejected] for file in shown)
+    console.say()
+    console.print_table(["file", "status", "records", "rejected"], rows)
+    if len(files) > len(shown):
+        console.say(f"and {len(files) - len(shown):,} more: flow files {name}")
 
 
 def _save(project: Project, name: str, overrides: Overrides, runtime: "Runtime") -> None:

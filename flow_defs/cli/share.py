@@ -1,5 +1,6 @@
 """flow share."""
 
+from itertools import chain
 from typing import Annotated
 
 import typer
@@ -54,19 +55,28 @@ def _roles(project: Project, name: str) -> dict[str, list[str]]:
 
 
 def _changed(held: dict[str, list[str]], granted: dict[str, list[str]], revoked: list[str]) -> dict[str, list[str]]:
-    for who in (who for entries in granted.values() for who in entries):
-        bare = who.removeprefix(GROUP_PREFIX)
-        if not bare or bare != bare.strip() or "," in bare or not bare.isprintable():
-            raise UsageError(f"'{who}' is not one user or group:name. Repeat the option for each.")
-    named = [comparable_entry(who) for entries in (*granted.values(), revoked) for who in entries]
+    """Who has each role after the grants and revocations."""
+    grantees = list(chain.from_iterable(granted.values()))
+    for who in grantees:
+        _check_entry(who)
+    named = [comparable_entry(who) for who in grantees + revoked]
     if twice := sorted({who for who in named if named.count(who) > 1}):
         raise UsageError(f"Name each only once: {some(twice)}.")
-    holders = {comparable_entry(who) for entries in held.values() for who in entries}
+    holders = {comparable_entry(who) for who in chain.from_iterable(held.values())}
     if strangers := [who for who in revoked if comparable_entry(who) not in holders]:
         raise UsageError(f"No role to revoke for {some(strangers)}. Nothing was changed.")
-    wanted = {}
-    for role, entries in held.items():
-        new = {comparable_entry(who): who for who in granted[role]}
-        kept = [who for who in entries if comparable_entry(who) in new or comparable_entry(who) not in named]
-        wanted[role] = kept + [who for key, who in new.items() if key not in map(comparable_entry, kept)]
-    return wanted
+    return {role: _changed_role(entries, granted[role], named) for role, entries in held.items()}
+
+
+def _check_entry(who: str) -> None:
+    bare = who.removeprefix(GROUP_PREFIX)
+    if not bare or bare != bare.strip() or "," in bare or not bare.isprintable():
+        raise UsageError(f"'{who}' is not one user or group:name. Repeat the option for each.")
+
+
+def _changed_role(holders: list[str], granted: list[str], named: list[str]) -> list[str]:
+    """The new holders of one role. Whoever is named in the call keeps it only if it is granted again."""
+    new = {comparable_entry(who): who for who in granted}
+    kept = [who for who in holders if comparable_entry(who) in new or comparable_entry(who) not in named]
+    added = [who for key, who in new.items() if key not in map(comparable_entry, kept)]
+    return kept + added

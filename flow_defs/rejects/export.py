@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from flow_defs.problems import UsageError
 from flow_defs.rejects.store import PUBLIC_COLUMNS, as_json
@@ -34,7 +34,9 @@ def spell_record(value: Any) -> str:
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else spell_record(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else spell_record(value)
 
 
 def _guarded(text: str) -> str:
@@ -52,27 +54,42 @@ def _cells(record: Any) -> dict[str, str]:
 
 
 def write_export(path: Path, errors: Iterable[dict[str, Any]], again: Iterable[dict[str, Any]]) -> int:
-    """CSV, or JSON by the path's extension. CSV needs the records twice, to learn its columns first."""
-    count = 0
+    """Writes CSV, or JSON by the path's extension, and returns the count. CSV reads the records `again`."""
     if path.suffix.lower() in (".json", ".jsonl"):
-        is_array = path.suffix.lower() == ".json"
-        with path.open("w", encoding="utf-8") as file:
-            file.write("[\n" * is_array)
-            for count, error in enumerate(errors, start=1):
-                file.write("," * (is_array and count > 1) + as_json(error) + "\n")
-            file.write("]\n" * is_array)
-        return count
+        return _write_json(path, errors, is_array=path.suffix.lower() == ".json")
+    return _write_csv(path, _csv_columns(errors), again)
+
+
+def _write_json(path: Path, errors: Iterable[dict[str, Any]], *, is_array: bool) -> int:
+    count = 0
+    with path.open("w", encoding="utf-8") as file:
+        if is_array:
+            file.write("[\n")
+        for error in errors:
+            separator = "," if is_array and count else ""
+            file.write(f"{separator}{as_json(error)}\n")
+            count += 1
+        if is_array:
+            file.write("]\n")
+    return count
+
+
+def _csv_columns(errors: Iterable[dict[str, Any]]) -> list[str]:
     columns = dict.fromkeys(PUBLIC_COLUMNS)
     for error in errors:
         columns |= dict.fromkeys(_cells(parse_record(error["record"] or "null")))
+    return list(columns)
+
+
+def _write_csv(path: Path, columns: list[str], errors: Iterable[dict[str, Any]]) -> int:
+    count = 0
     # The BOM makes Excel read it as UTF-8.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_ALL)
         writer.writerow(columns)
-        for error in again:
-            cells = {name: _text(error[name]) for name in PUBLIC_COLUMNS} | _cells(
-                parse_record(error["record"] or "null")
-            )
+        for error in errors:
+            cells = {name: _text(error[name]) for name in PUBLIC_COLUMNS}
+            cells |= _cells(parse_record(error["record"] or "null"))
             writer.writerow(_guarded(cells.get(name, "")) for name in columns)
             count += 1
     return count
@@ -100,27 +117,37 @@ def read_export(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each row of an export, with its number."""
     with path.open(encoding="utf-8-sig", newline="") as file:
-        if path.suffix.lower() in (".json", ".jsonl"):
-            rows = (
-                parse_record(file.read())
-                if path.suffix.lower() == ".json"
-                else [*map(parse_record, filter(str.strip, file))]
-            )
-            for number, row in enumerate(rows if isinstance(rows, list) else [rows], start=1):
-                yield number, {"id": row.get("id"), "json": row.get("record")} if isinstance(row, dict) else row
-            return
-        # A spreadsheet saves with the separator of its language.
-        separator = max(",;\t", key=file.readline().count)
-        file.seek(0)
-        csv.field_size_limit(1 << 30)
-        reader = csv.reader(file, delimiter=separator, strict=True)
-        header = [name.strip() if not name.startswith(_FIELD) else name for name in next(reader, [])]
-        for number, cells in enumerate(reader, start=2):
-            if any(cells):
-                if len(cells) != len(header):
-                    raise UsageError(f"{path} row {number} has {len(cells)} cells, but the header has {len(header)}.")
-                yield number, dict(zip(header, map(_unguarded, cells), strict=True))
+        if path.suffix.lower() == ".json":
+            document = parse_record(file.read())
+            yield from _json_rows(document if isinstance(document, list) else [document])
+        elif path.suffix.lower() == ".jsonl":
+            yield from _json_rows([parse_record(line) for line in file if line.strip()])
+        else:
+            yield from _csv_rows(path, file)
+
+
+def _json_rows(rows: list[Any]) -> Iterator[tuple[int, Any]]:
+    for number, row in enumerate(rows, start=1):
+        if isinstance(row, dict):
+            row = {"id": row.get("id"), "json": row.get("record")}
+        yield number, row
+
+
+def _csv_rows(path: Path, file: TextIO) -> Iterator[tuple[int, dict[str, str]]]:
+    # A spreadsheet saves with the separator of its language.
+    separator = max(",;\t", key=file.readline().count)
+    file.seek(0)
+    csv.field_size_limit(1 << 30)
+    reader = csv.reader(file, delimiter=separator, strict=True)
+    header = [name if name.startswith(_FIELD) else name.strip() for name in next(reader, [])]
+    for number, cells in enumerate(reader, start=2):
+        if not any(cells):
+            continue
+        if len(cells) != len(header):
+            raise UsageError(f"{path} row {number} has {len(cells)} cells, but the header has {len(header)}.")
+        yield number, dict(zip(header, map(_unguarded, cells), strict=True))
 
 
 def as_edited(path: Path, row: Mapping[str, Any], before: Any) -> Any:

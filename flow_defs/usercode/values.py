@@ -108,16 +108,16 @@ def _serialize(value: Any) -> str:
         return "{" + ",".join(f"{_key(key)}:{_serialize(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple | np.ndarray):
         return "[" + ",".join(map(_serialize, value)) + "]"
-    if isinstance(value, UUID):
-        return _encode(str(value))
-    return _serialize_numpy_scalar(value)
-
-
-def _serialize_numpy_scalar(value: Any) -> str:
-    if isinstance(value, np.datetime64):
-        return "null" if np.isnat(value) else _encode(str(value))
     if isinstance(value, np.bool_ | np.integer) and not isinstance(value, np.timedelta64):
         return _encode(value.item())
+    return _serialize_rare_type(value)
+
+
+def _serialize_rare_type(value: Any) -> str:
+    if isinstance(value, UUID):
+        return _encode(str(value))
+    if isinstance(value, np.datetime64):
+        return "null" if np.isnat(value) else _encode(str(value))
     raise Unconvertible(f"{type(value).__name__} values")
 
 

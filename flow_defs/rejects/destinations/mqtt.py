@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from paho.mqtt.client import Client, MQTTv5, MQTTv311, error_string
 from paho.mqtt.enums import CallbackAPIVersion
@@ -57,13 +57,13 @@ class MqttSink:
         client_id = f"flow{uuid.uuid4().hex[:19]}"
         protocol = MQTTv5 if system.protocol == "5" else MQTTv311
         client = Client(CallbackAPIVersion.VERSION2, client_id, protocol=protocol, reconnect_on_failure=False)
-        if username := system.username or unquote(url.username or ""):
-            client.username_pw_set(username, system.password or unquote(url.password or "") or None)
+        username, password = _credentials(system, url)
+        if username:
+            client.username_pw_set(username, password)
         if system.encrypted:
             client.tls_set_context(ssl.create_default_context(cafile=system.ca_file and self._root / system.ca_file))
-        client.connect(
-            system.host or url.hostname or "", system.port or url.port or (8883 if system.encrypted else 1883)
-        )
+        host, port = _address(system, url)
+        client.connect(host, port)
         return client
 
     def _publish(self, client: Client, records: Sequence[Outgoing]) -> list[str]:
@@ -97,6 +97,18 @@ class MqttSink:
         properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
         properties.UserProperty = ("id", record.id)
         return properties
+
+
+def _credentials(system: MqttSystem, url: SplitResult) -> tuple[str, str | None]:
+    """The user name and password: the system's own settings, or else those in its URL."""
+    username = system.username or unquote(url.username or "")
+    password = system.password or unquote(url.password or "")
+    return username, password or None
+
+
+def _address(system: MqttSystem, url: SplitResult) -> tuple[str, int]:
+    default_port = 8883 if system.encrypted else 1883
+    return system.host or url.hostname or "", system.port or url.port or default_port
 
 
 def _wait(client: Client, reasons: list[Any], count: int, seconds: float) -> None:

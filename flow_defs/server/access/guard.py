@@ -28,31 +28,45 @@ _SIFTED_TYPES = {*PIPELINES_OF, *ASSET_OF}
 
 
 def guard_schema(schema: GraphQLSchema, files: PolicyFiles) -> None:
-    roots = {schema.query_type: rules.QUERIES, schema.mutation_type: rules.MUTATIONS}
     for parent in schema.type_map.values():
         if not isinstance(parent, GraphQLObjectType) or parent.name.startswith("__"):
             continue
         for name, field in parent.fields.items():
-            resolve = field.resolve or default_field_resolver
-            place = f"{parent.name}.{name}"
-            if _possible_types(schema, field) & _SIFTED_TYPES:
-                resolve = _sifting(resolve)
-            if name in rules.BUTTONS and parent.name in _SIFTED_TYPES:
-                resolve = _button(parent.name, rules.BUTTONS[name])
-            if place in _SPECIAL_FIELDS:
-                resolve = _SPECIAL_FIELDS[place](resolve)
-            if parent is schema.subscription_type:
-                rule = _with_current_roles(rules.SUBSCRIPTIONS.get(name, _unlisted), files)
-                # Asked again for each event, so that a stream ends with the role.
-                resolve = _ruled(resolve, field, rule)
-                field.subscribe = _ruled(field.subscribe or default_field_resolver, field, rule)
-            elif parent is schema.mutation_type:
-                resolve = _answering(_ruled(resolve, field, _mutating(roots[parent].get(name, _unlisted))), loud=True)
-            elif parent in roots:
-                resolve = _answering(_ruled(resolve, field, roots[parent].get(name, _unlisted)))
-            elif place in rules.INNER_FIELDS:
-                resolve = _answering(_ruled(resolve, field, rules.INNER_FIELDS[place]))
-            field.resolve = resolve
+            field.resolve = _filtered_resolver(schema, parent, name)
+            _apply_rule(schema, parent, name, files)
+
+
+def _filtered_resolver(schema: GraphQLSchema, parent: GraphQLObjectType, name: str) -> Resolver:
+    """The field's resolver, made to answer with only what the caller may see."""
+    field = parent.fields[name]
+    resolve: Resolver = field.resolve or default_field_resolver
+    place = f"{parent.name}.{name}"
+    if _possible_types(schema, field) & _SIFTED_TYPES:
+        resolve = _sifting(resolve)
+    if name in rules.BUTTONS and parent.name in _SIFTED_TYPES:
+        resolve = _button(parent.name, rules.BUTTONS[name])
+    if place in _SPECIAL_FIELDS:
+        resolve = _SPECIAL_FIELDS[place](resolve)
+    return resolve
+
+
+def _apply_rule(schema: GraphQLSchema, parent: GraphQLObjectType, name: str, files: PolicyFiles) -> None:
+    """Puts the field's rule in front of its resolver. A root field that has none is refused."""
+    field = parent.fields[name]
+    resolve = field.resolve
+    place = f"{parent.name}.{name}"
+    if parent is schema.subscription_type:
+        rule = _with_current_roles(rules.SUBSCRIPTIONS.get(name, _unlisted), files)
+        # Asked again for each event, so that a stream ends with the role.
+        field.resolve = _ruled(resolve, field, rule)
+        field.subscribe = _ruled(field.subscribe or default_field_resolver, field, rule)
+    elif parent is schema.mutation_type:
+        rule = _mutating(rules.MUTATIONS.get(name, _unlisted))
+        field.resolve = _answering(_ruled(resolve, field, rule), loud=True)
+    elif parent is schema.query_type:
+        field.resolve = _answering(_ruled(resolve, field, rules.QUERIES.get(name, _unlisted)))
+    elif place in rules.INNER_FIELDS:
+        field.resolve = _answering(_ruled(resolve, field, rules.INNER_FIELDS[place]))
 
 
 def _possible_types(schema: GraphQLSchema, field: GraphQLField) -> set[str]:
@@ -106,7 +120,7 @@ def _answering(resolve: Resolver, loud: bool = False) -> Resolver:
 
 
 def _refusal(info: GraphQLResolveInfo, refusal: RefusedError, loud: bool = False) -> Any:
-    """In the form that the field's type has for it, so that the rest of a page still loads."""
+    """A refusal in the form that the field's type has for it, so that the rest of a page still loads."""
     kind = get_nullable_type(info.return_type)  # type: ignore[arg-type]
     if isinstance(kind, GraphQLUnionType):
         for name, error in hooks.refusal_objects(str(refusal)).items():
@@ -168,7 +182,7 @@ def _button(kind: str, role: Role) -> Resolver:
 
 
 def _sifted_manifest(resolve: Resolver) -> Resolver:
-    """The asset nodes again, as plain JSON."""
+    """Sifts the asset manifest, which holds the asset nodes again as plain JSON."""
 
     def sift(rights: Rights, nodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         keyed = [(dg.AssetKey(node["assetKey"]["path"]), node) for node in nodes]
@@ -187,7 +201,7 @@ def _sifted_manifest(resolve: Resolver) -> Resolver:
 
 
 def _evaluated_for_editors(resolve: Resolver) -> Resolver:
-    """Reading this field runs the sensor or schedule, so it is a dry run by another name."""
+    """Limits a tick's result to editors: reading it runs the sensor or schedule, like a dry run."""
 
     def evaluate(tick: Any, info: GraphQLResolveInfo) -> Any:
         info.context.rights.require(Role.EDITOR, _pipelines(info.context, "DryRunInstigationTick", tick))
@@ -197,7 +211,7 @@ def _evaluated_for_editors(resolve: Resolver) -> Resolver:
 
 
 def _tag_values_for_admins(resolve: Resolver) -> Resolver:
-    """They are those of all runs. The UI only suggests filters with them."""
+    """Limits tag values to admins, since they are those of all runs. The UI only suggests filters with them."""
     return lambda root, info, **given: (
         resolve(root, info, **given) if info.context.rights.is_admin else hooks.no_run_tags()
     )

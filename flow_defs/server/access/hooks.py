@@ -56,7 +56,7 @@ class UserContext(WorkspaceRequestContext):
         self._read_only = False
 
     def permissions_for_location(self, *, location_name: str) -> Mapping[str, PermissionResult]:
-        """The UI asks about some pages for the whole location. It offers them to whoever could use them somewhere."""
+        """The permissions for pages about the whole location, offered to whoever could use them somewhere."""
         highest = max(map(self.rights.role, self.rights.policy.pipelines), default=Role.NONE)
         offered = {name: PermissionResult(True, None) for name, role in _OFFERED_TO.items() if highest >= role}
         return {**super().permissions_for_location(location_name=location_name), **offered}
@@ -73,7 +73,7 @@ class UserContext(WorkspaceRequestContext):
         return self.rights.policy.of_job(run.job_name, run.asset_selection)
 
     def of_instigator_id(self, compound_id: str) -> set[str]:
-        """Dagster has two ids for a sensor or schedule, and takes them apart or joined."""
+        """The pipelines of a sensor or schedule. Dagster has two ids for one, and takes them apart or joined."""
         found = [of_instigator(self._instigator_names.get(part, "")) for part in compound_id.split(_ID_SEPARATOR)]
         return set.union(*found) if all(found) else set()
 
@@ -157,7 +157,7 @@ def type_name(value: object) -> str | None:
 
 
 def refusal_objects(message: str) -> dict[str, object]:
-    """By type, in order of preference, for the results that are unions with errors."""
+    """A refusal as each GraphQL error type, in order of preference, for the results that are unions with errors."""
     return {
         "UnauthorizedError": GrapheneUnauthorizedError(message),  # type: ignore[no-untyped-call]
         "PythonError": GraphenePythonError(SerializableErrorInfo(message, [], "Unauthorized")),  # type: ignore[no-untyped-call]
@@ -169,7 +169,7 @@ def no_run_tags() -> object:
 
 
 def parsed_run_config(data: Any) -> Any:
-    """Text that is not YAML stays text."""
+    """The run config, parsed. Text that is not YAML stays text."""
     return parse_run_config_input(data or {}, raise_on_error=False) or {}
 
 
@@ -201,7 +201,10 @@ class Webserver(DagsterWebserver[WorkspaceProcessContext, UserContext]):
 
 @contextmanager
 def shared_code_server(instance: dg.DagsterInstance, workspace: Path) -> Iterator[str]:
-    """As `dagster dev` does, so that a reload reaches both the UI and the daemon. Gives a workspace file's text."""
+    """Starts a code server for both the UI and the daemon, as `dagster dev` does, so that a reload reaches both.
+
+    Gives a workspace file's text.
+    """
     with ProxyServerManager(instance, WorkspaceFileTarget(paths=[str(workspace)]), "WARNING") as servers:
         yield yaml.safe_dump({"load_from": servers.get_code_server_specs()})
 

@@ -63,7 +63,7 @@ def checked_launch(request: UserContext, parameters: Mapping[str, Any]) -> dict[
 
 
 def checked_reexecution(request: UserContext, parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """The same for `ReexecutionParams`. Repeating an override takes the role that making it took."""
+    """The checked `ReexecutionParams`. Repeating an override takes the role that making it took."""
     parent = request.run(parameters["parentRunId"])
     pipelines = request.of_run(parent)
     request.rights.require(Role.EDITOR, pipelines)
@@ -131,7 +131,7 @@ def _mapping(value: Any, what: str) -> Mapping[str, Any]:
 
 
 def _is_within(value: Any, default: Any) -> bool:
-    """Whether it says nothing that the default does not."""
+    """Whether a value in the run config says nothing that the default does not."""
     if isinstance(value, Mapping):
         known = default if isinstance(default, Mapping) else {}
         return all(

@@ -48,7 +48,7 @@ def _text(header: str) -> str:
 
 
 def _offers(connection: HTTPConnection, secret: bytes) -> bool:
-    """Whether it has the secret in its own header, or as oauth2-proxy's --basic-auth-password."""
+    """Whether a request has the secret in its own header, or as oauth2-proxy's --basic-auth-password."""
     if SECRET_HEADER in connection.headers:
         return hmac.compare_digest(connection.headers[SECRET_HEADER].encode("latin-1"), secret)
     try:
@@ -61,7 +61,7 @@ def _offers(connection: HTTPConnection, secret: bytes) -> bool:
 
 
 def _is_cross_site(connection: HTTPConnection) -> bool:
-    """The proxy's cookie goes with whatever a browser sends, also when another site's page asked for it."""
+    """Whether another site's page asked for the request. A browser sends the proxy's cookie with that too."""
     headers = connection.headers
     is_link = connection.scope.get("method") == "GET" and headers.get("Sec-Fetch-Dest") == "document"
     if "Sec-Fetch-Site" in headers:

@@ -27,7 +27,7 @@ def of_log_key(request: UserContext, key: Sequence[str]) -> set[str]:
 
 
 def _anyone(request: UserContext, arguments: Arguments) -> None:
-    """What comes back is still sifted, object by object."""
+    """Lets everyone ask. What comes back is still sifted, object by object."""
 
 
 def _admins(request: UserContext, arguments: Arguments) -> None:
