@@ -38,7 +38,7 @@ def test_a_field_s_own_name_matches_only_in_a_record_keyed_by_field_names():
     assert replay(records, JSON, schema).rows == [(7, 3), (None, 3)]
 
 
-def test_settings_made_since_mend_a_damaged_row():
+def test_settings_made_since_fix_a_damaged_row():
     first = load('1,"a\\"b",x\n2,b\n', {"id": "int", "name": "string"}, csv={"header": False})
     schema, csv = {"id": "int", "name": "string", "more": "string"}, {"header": False, "escape": "\\"}
     assert replay([json.dumps(first.raw[0])], first.reading, schema, csv=csv).rows == [(1, 'a"b', "x")]

@@ -62,7 +62,7 @@ def test_a_result_that_its_column_would_change_is_bad(box):
     assert [error["field"] for error in box.errors("p")] == ["n", "d"]
 
 
-def test_inline_mode_flags_mends_and_leaves_stored_values(box):
+def test_inline_mode_flags_fixes_and_leaves_stored_values(box):
     columns = {"id": "int", "a": "int", "b": "date"}
     steps = [{"on_error": {"a": "-1"}}]
     flow(
