@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.problems import OutageError
-from flow_defs.spec.places import OWN_PLACES, resolved
+from flow_defs.spec.places import OWN_PLACES, resolved, scheme_of
 from flow_defs.spec.project import Project
 from flow_defs.spec.systems import FilesSystem
 from flow_defs.storage.locations import open_store
@@ -39,7 +39,7 @@ class Services:
         if "warehouse" in self.__dict__:
             self.warehouse.close()
         if "ledger" in self.__dict__:
-            self.ledger.database.close()
+            self.ledger.close()
         if "scratch" in self.__dict__:
             shutil.rmtree(self.scratch, ignore_errors=True)
 
@@ -84,11 +84,12 @@ class Services:
         return Sql(self.scratch)
 
     def system_store(self, name: str | None, url: str | None = None) -> Store:
-        """A files system; or another URL, reached as that system is if both are on S3."""
+        """A files system; or another URL, reached as that system is if both have the same scheme."""
         system = self.settings.systems[name or ""]
         assert isinstance(system, FilesSystem)
-        options = system if system.url.startswith("s3://") else self.settings.s3
-        return open_store(url or system.url, self.project.root, options)
+        url = url or system.url
+        is_same_kind = scheme_of(url) == scheme_of(system.url)
+        return open_store(url, self.project.root, system if is_same_kind else self.settings.s3)
 
     @property
     def own_locations(self) -> list[str]:

@@ -7,7 +7,7 @@ import signal
 
 from flow_defs.load.protocol import Loader
 from flow_defs.services import Services
-from flow_defs.sources.source import Run
+from flow_defs.sources.run import Run
 from flow_defs.spec.project import read_project
 
 # Each is a function of the product, and the call after which the signal comes.
@@ -15,19 +15,19 @@ BOUNDARIES = {
     "lease taken": ("ledger.loads:Loads.take_lease", 1),
     "planned": ("ledger.loads:Loads.save_plan", 1),
     "chunk written": ("load.stage:write_frame", 1),
-    "chunk staged": ("ledger.loads:Loads.save_chunk", 1),
-    "unit staged": ("ledger.loads:Loads.save_task", 1),
+    "chunk staged": ("ledger.staging:StagingReports.save_chunk", 1),
+    "unit staged": ("ledger.staging:StagingReports.save_task", 1),
     "targets locked": ("ledger.loads:Loads.lock", 1),
-    "errors stored": ("load.deciding.decide:store_errors", 1),
-    "journal written": ("load.deciding.decide:write_journal", 1),
+    "errors stored": ("load.decide:store_errors", 1),
+    "journal written": ("transaction.journal:write_journal", 1),
     "decided": ("ledger.loads:Loads.decide", 1),
-    "first target committed": ("load.commit:_commit", 1),
-    "second target committed": ("load.commit:_commit", 2),
-    "finished": ("load.commit:finish", 1),
+    "first target committed": ("transaction.commit:commit_table", 1),
+    "second target committed": ("transaction.commit:commit_table", 2),
+    "finished": ("transaction.commit:finish", 1),
 }
 FILE_BOUNDARIES = {
-    "archive place chosen": ("sources.files.after:_Tidier._choose_places", 1),
-    "copied to archive": ("sources.files.after:_Tidier._archive", 1),
+    "archive place chosen": ("sources.files.archiver:Archiver._choose_places", 1),
+    "copied to archive": ("sources.files.archiver:Archiver._archive", 1),
     "source deleted": ("storage.local:LocalStore.delete_version", 1),
 }
 DELTA_BOUNDARIES = {"files linked": ("targets.delta.data_files:DataFiles.adopt", 1)}

@@ -20,7 +20,7 @@ from psycopg.rows import dict_row
 from flow_defs.cli.main import main
 from flow_defs.load.protocol import Loader
 from flow_defs.services import Services
-from flow_defs.sources.source import Run
+from flow_defs.sources.run import Run
 from flow_defs.spec.overrides import effective_runtime, parse_assignments
 from flow_defs.spec.project import read_project
 from flow_defs.spec.systems import S3Options
@@ -119,6 +119,8 @@ class Sandbox:
         result = self.run(name, *assignments, **options)
         assert result.status == "succeeded", result.error or result.status
         assert result.balances
+        assert result.table_rows.keys() == result.outputs.keys()
+        assert not any(rows.differs for rows in result.table_rows.values()), result.table_rows
         return result
 
     def cli(self, command, *arguments):

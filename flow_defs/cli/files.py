@@ -15,12 +15,12 @@ from flow_defs.spec.runtime import FILE_STATUSES, Files
 from flow_defs.spec.validation import validate
 
 if TYPE_CHECKING:
-    from flow_defs.ledger.database import AnyRow
+    from flow_defs.ledger.file_state import FileRecord
 
 
 def _file_pipeline(project: Project, name: str) -> Pipeline:
     pipeline = project.pipeline(name)
-    if pipeline.source.kind != "files":
+    if not pipeline.source.plugin.lists_files:
         raise UsageError(f"{name} does not read files; its source is {pipeline.source.label}.")
     return pipeline
 
@@ -28,12 +28,12 @@ def _file_pipeline(project: Project, name: str) -> Pipeline:
 def sync(name: NameArgument, project: ProjectOption = None, as_json: JsonOption = False) -> None:
     """Refresh a pipeline's file list."""
     from flow_defs.services import Services
-    from flow_defs.sources.files.sync import sync as refresh
+    from flow_defs.sources.opening import source_of
 
     opened = console.open_project(project)
     pipeline = _file_pipeline(opened, name)
     with Services(opened) as services:
-        for note in refresh(services, pipeline, pipeline.runtime):
+        for note in source_of(services, pipeline).refresh():
             console.remark(note)
         counts = services.ledger.files.counts(name)
     if as_json:
@@ -56,9 +56,8 @@ def files(
     as_json: JsonOption = False,
 ) -> None:
     """List a pipeline's files, as of the last sync or run."""
-    from flow_defs.ledger.files import remark_on
     from flow_defs.services import Services
-    from flow_defs.sources.files.selection import narrowed
+    from flow_defs.sources.files.filters import narrowed
 
     opened = console.open_project(project)
     _file_pipeline(opened, name)
@@ -74,30 +73,33 @@ def files(
     if wanted is None:
         raise DefinitionError(problems)
     with Services(opened) as services:
-        known = services.ledger.files.where(name) if services.has_ledger else []
-    rows = narrowed(known, wanted)
+        known = services.ledger.files.all(name) if services.has_ledger else []
+    chosen = narrowed(known, wanted)
     if as_json:
-        console.print_json([_described(row, opened) for row in rows])
+        console.print_json([_described(file, opened) for file in chosen])
     elif not known:
         console.say(f"No files are known yet. Look for them with: flow sync {name}")
     else:
         console.print_table(
             ["path", "status", "bytes", "modified", "remark"],
-            ([row.path, row.status, row.size, _modified(row), opened.secrets.redact(remark_on(row))] for row in rows),
+            (
+                [file.path, file.status, file.size, _modified(file), opened.secrets.redact(file.remark)]
+                for file in chosen
+            ),
         )
 
 
-def _modified(row: "AnyRow") -> str:
-    return datetime.fromtimestamp(row.modified, UTC).isoformat(timespec="seconds")
+def _modified(file: "FileRecord") -> str:
+    return datetime.fromtimestamp(file.modified, UTC).isoformat(timespec="seconds")
 
 
-def _described(row: "AnyRow", project: Project) -> dict[str, object]:
+def _described(file: "FileRecord", project: Project) -> dict[str, object]:
     return {
-        "path": row.path,
-        "size": row.size,
-        "modified": _modified(row),
-        "status": row.status,
-        "error": row.error and project.secrets.redact(row.error),
-        "archived_to": row.archived_to,
-        "note": row.note,
+        "path": file.path,
+        "size": file.size,
+        "modified": _modified(file),
+        "status": file.status,
+        "error": file.error and project.secrets.redact(file.error),
+        "archived_to": file.archived_to,
+        "note": file.note,
     }

@@ -84,7 +84,7 @@ def main() -> None:
     except FlowError as error:
         sys.exit(report(error))
     except Exception as error:
-        from flow_defs.load.retries import as_outage
+        from flow_defs.transaction.retries import as_outage
 
         if outage := as_outage(error):
             sys.exit(report(outage))

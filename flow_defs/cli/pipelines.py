@@ -45,7 +45,8 @@ def validate(
 
 def _against_history(project: Project) -> list[Problem]:
     """What only the ledger and the tables can show. Validation needs no server, so one that is down is passed over."""
-    from flow_defs.load.agreement import check_not_renamed, lossy_change
+    from flow_defs.recovery.consistency import lossy_change
+    from flow_defs.recovery.renames import check_not_renamed
     from flow_defs.services import Services
 
     problems = []
@@ -127,7 +128,7 @@ def _summary(file: PipelineFile) -> dict[str, Any]:
         "tags": list(pipeline.tags) if pipeline else [],
         "file": file.document.file,
         "source": pipeline and pipeline.source.label,
-        "topics": list(pipeline.source.topics) if pipeline else [],
+        "topics": list(pipeline.source.topic_names) if pipeline else [],
         "targets": pipeline.target_names if pipeline else [],
         "runs": _triggers(pipeline) if pipeline and not file.problems else "broken",
         "problems": list(map(str, file.problems)),
@@ -136,7 +137,9 @@ def _summary(file: PipelineFile) -> dict[str, Any]:
 
 def _triggers(pipeline: Pipeline) -> str:
     schedule = pipeline.schedule
-    triggers = ["on request"] * pipeline.source.http + ["on arrival"] * pipeline.watches
+    if pipeline.source.plugin.trigger == "request":
+        return "on request"
+    triggers = ["on arrival"] if pipeline.watches else []
     if schedule:
         parts = (
             f"every {schedule.every}" if schedule.every else schedule.cron,
@@ -151,18 +154,12 @@ def show(name: NameArgument, project: ProjectOption = None, as_json: JsonOption 
     """Draw one pipeline's flow, with its field counts and the targets that it affects."""
     checked, shapes = _checked(project, only=name)
     pipeline, shape, targets = checked.pipeline(name), shapes[name], checked.settings.targets
-    source = pipeline.source
-    stages: list[dict[str, Any]] = [{"stage": "system", "name": source.system, "fields": None}] if source.system else []
-    stages.append({"stage": "collection", "name": source.label, "fields": len(shape.schema)})
-    stages.append({"stage": "schema", "name": ", ".join(shape.schema), "fields": len(shape.schema)})
-    for step, fields in zip(pipeline.steps, shape.after_steps, strict=True):
-        detail = step.python or step.filter or step.sql or ", ".join(step.map or step.on_error or ())
-        stages.append({"stage": step.kind, "name": " ".join(detail.split()), "fields": fields and len(fields)})
+    stages = _stages(pipeline, shape)
     outputs: list[dict[str, Any]] = [
         {
             "target": o.target,
             "kind": targets[o.target].kind,
-            "mode": o.write_mode(targets[o.target]),
+            "mode": o.write_mode(targets[o.target]).name,
             "fields": len(targets[o.target].columns),
         }
         for o in pipeline.outputs
@@ -185,3 +182,14 @@ def show(name: NameArgument, project: ProjectOption = None, as_json: JsonOption 
         console.say(
             f"  {branch}─▶ {output['target']} ({output['kind']}, {output['mode']}, {plural(output['fields'], 'field')})"
         )
+
+
+def _stages(pipeline: Pipeline, shape: "Shape") -> list[dict[str, Any]]:
+    source = pipeline.source
+    stages: list[dict[str, Any]] = [{"stage": "system", "name": source.system, "fields": None}] if source.system else []
+    stages.append({"stage": "collection", "name": source.label, "fields": len(shape.schema)})
+    stages.append({"stage": "schema", "name": ", ".join(shape.schema), "fields": len(shape.schema)})
+    for step, fields in zip(pipeline.steps, shape.after_steps, strict=True):
+        detail = step.python or step.filter or step.sql or ", ".join(step.map or step.on_error or ())
+        stages.append({"stage": step.kind, "name": " ".join(detail.split()), "fields": fields and len(fields)})
+    return stages

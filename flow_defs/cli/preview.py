@@ -1,7 +1,8 @@
 """flow preview."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,7 +10,13 @@ from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
 from flow_defs.problems import UsageError, plural, some
 from flow_defs.spec.overrides import effective_runtime, parse_assignments
+from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import find_project
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from flow_defs.preview import Preview
 
 _MOST_REJECTS_SHOWN = 20
 _AS_READ = ("read", "schema")
@@ -24,13 +31,11 @@ def preview(
     as_json: JsonOption = False,
 ) -> None:
     """Show the first rows at each stage, and what would be rejected. It changes nothing."""
-    import polars as pl
-
-    from flow_defs.load.preview import SAMPLE_RECORDS
-    from flow_defs.load.preview import preview as look
     from flow_defs.orchestration.compiler import check_project
+    from flow_defs.preview import SAMPLE_RECORDS
+    from flow_defs.preview import preview as look
     from flow_defs.services import Services
-    from flow_defs.sources.source import Request, Run
+    from flow_defs.sources.run import Request, Run
 
     overrides = parse_assignments(assignments or ())
     checked, _ = check_project(find_project(project), only=name, overrides=overrides)
@@ -44,10 +49,7 @@ def preview(
         found = look(
             Run(services, pipeline, runtime.model_copy(update={"chunking": small}), "preview", request=request)
         )
-    stages = {stage: pl.concat(frames, how="diagonal_relaxed") for stage, frames in found.stages.items()}
-    for variable, value in pipeline.env_values.items():
-        masked = pl.col(pl.String).str.replace_all(value, f"env('{variable}')", literal=True)
-        stages |= {stage: frame.with_columns(masked) for stage, frame in stages.items() if stage not in _AS_READ}
+    stages = _stages(found, pipeline)
     if as_json:
         shown = [
             {"stage": stage, "records": frame.height, "rows": frame.head(rows).fill_nan(None).to_dicts()}
@@ -57,26 +59,39 @@ def preview(
             {"sources": found.sources, "stages": shown, "rejected": found.rejected, "failed_files": found.file_faults}
         )
     else:
-        console.say(
-            f"{plural(found.records, 'record')} from {some(found.sources)}."
-            if found.sources
-            else "There are no records to show."
-        )
-        for stage, frame in stages.items():
-            console.say(f"\n{stage}: {plural(frame.height, 'row')}")
-            console.print_table(frame.columns, frame.head(rows).rows())
-        if found.rejected:
-            outcome = (
-                "would fail the run, in strict mode"
-                if runtime.errors.mode == "strict"
-                else "would be rejected or flagged"
-            )
-            console.say(f"\n{plural(len(found.rejected), 'bad record')} {outcome}:")
-            columns = ["place", "stage", "field", "code", "message"]
-            console.print_table(
-                columns, ([bad[column] for column in columns] for bad in found.rejected[:_MOST_REJECTS_SHOWN])
-            )
+        _print_stages(found, stages, rows)
+        _print_rejected(found.rejected, is_strict=runtime.errors.mode == "strict")
     for fault in found.file_faults:
         console.remark(fault)
     if found.file_faults:
         raise typer.Exit(1)
+
+
+def _stages(found: "Preview", pipeline: Pipeline) -> dict[str, "pl.DataFrame"]:
+    """With the values of env() masked wherever an expression may have put them."""
+    import polars as pl
+
+    stages = {stage: pl.concat(frames, how="diagonal_relaxed") for stage, frames in found.stages.items()}
+    for variable, value in pipeline.env_values.items():
+        masked = pl.col(pl.String).str.replace_all(value, f"env('{variable}')", literal=True)
+        stages |= {stage: frame.with_columns(masked) for stage, frame in stages.items() if stage not in _AS_READ}
+    return stages
+
+
+def _print_stages(found: "Preview", stages: Mapping[str, "pl.DataFrame"], rows: int) -> None:
+    if found.sources:
+        console.say(f"{plural(found.records, 'record')} from {some(found.sources)}.")
+    else:
+        console.say("There are no records to show.")
+    for stage, frame in stages.items():
+        console.say(f"\n{stage}: {plural(frame.height, 'row')}")
+        console.print_table(frame.columns, frame.head(rows).rows())
+
+
+def _print_rejected(rejected: Sequence[Mapping[str, object]], *, is_strict: bool) -> None:
+    if not rejected:
+        return
+    outcome = "would fail the run, in strict mode" if is_strict else "would be rejected or flagged"
+    console.say(f"\n{plural(len(rejected), 'bad record')} {outcome}:")
+    columns = ["place", "stage", "field", "code", "message"]
+    console.print_table(columns, ([bad[column] for column in columns] for bad in rejected[:_MOST_REJECTS_SHOWN]))

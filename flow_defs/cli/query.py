@@ -28,9 +28,9 @@ def query(
     """Query the targets by name."""
     import duckdb
 
-    from flow_defs.load.retries import as_outage
     from flow_defs.services import Services
     from flow_defs.storage.sql import Sql
+    from flow_defs.transaction.retries import as_outage
     from flow_defs.transform.syntax import parse_query
 
     opened = console.open_project(project)

@@ -26,20 +26,15 @@ def recover(
     as_json: JsonOption = False,
 ) -> None:
     """Make the ledger agree with the tables again, after either was lost or restored."""
-    from flow_defs.load.progress import Progress
-    from flow_defs.load.recover import recover as mend
+    from flow_defs.recovery.recover import recover as recover_pipeline
     from flow_defs.services import Services
+    from flow_defs.sources.source import RecoveryOptions
+    from flow_defs.transaction.progress import Progress
 
     opened = console.open_project(project)
     with Services(opened) as services:
-        done = mend(
-            services,
-            opened.pipeline(name),
-            Progress(console.remark),
-            abandon=abandon,
-            accept_gap=accept_gap,
-            replaced=replaced,
-        )
+        options = RecoveryOptions(accept_gap, replaced)
+        done = recover_pipeline(services, opened.pipeline(name), Progress(console.remark), options, abandon=abandon)
     if as_json:
         console.print_json({"status": "succeeded", "done": done})
     else:
@@ -53,12 +48,12 @@ def maintain(
     as_json: JsonOption = False,
 ) -> None:
     """Compact and vacuum the tables. It changes no row, and loads may run meanwhile."""
-    from flow_defs.load.maintain import maintain as tidy_tables
-    from flow_defs.load.progress import Progress
     from flow_defs.services import Services
+    from flow_defs.transaction.progress import Progress
+    from flow_defs.upkeep.maintain import maintain as maintain_tables
 
     with Services(console.open_project(project)) as services:
-        done = tidy_tables(services, targets or (), retention_hours, Progress(console.remark))
+        done = maintain_tables(services, targets or (), retention_hours, Progress(console.remark))
     if as_json:
         console.print_json(done)
     else:

@@ -15,7 +15,7 @@ from flow_defs.spec.overrides import Overrides, effective_runtime, parse_assignm
 from flow_defs.spec.project import Project, find_project
 
 if TYPE_CHECKING:
-    from flow_defs.load.result import FileOutcome, Result
+    from flow_defs.records.result import FileOutcome, Result
     from flow_defs.spec.runtime import Runtime
 
 _MOST_FILES_SHOWN = 20

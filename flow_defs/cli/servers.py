@@ -89,7 +89,7 @@ def api(
     if not token:
         raise UsageError(f"flow api needs a token. Set FLOW_API_TOKEN, {_MAKING_ONE}")
     checked = _with_problems_named(console.remember_secrets(check_project(find_project(project))[0]))
-    if not any(pipeline.source.http for pipeline in checked.pipelines.values()):
+    if not any(pipeline.source.plugin.trigger == "request" for pipeline in checked.pipelines.values()):
         raise UsageError("The project has no request pipeline. Give one `source: {http: true, schema: ...}`.")
     with until_stopped(), open_instance(checked) as instance, listen(host, port) as listener:
         app = create_app(checked, instance, token, int(max_megabytes * (1 << 20)))

@@ -18,13 +18,15 @@ from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, SPLIT, FileFault, Text
 UNDECODABLE = "\ufffd"
 
 
-def parse_messages(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
-    """From the columns SPLIT, LINE and `value`."""
+def parse_csv_messages(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
     texts, undecodable = _decode(messages.select(SPLIT, LINE, "value"), options.runtime.content.encoding)
-    if options.runtime.serialization.format == "csv":
-        batch = parse_rows(texts.iter_rows(), _row_layout(options), options)
-    else:
-        batch = parse_objects(texts["value"], texts.select(SPLIT, LINE), options)
+    batch = parse_rows(texts.iter_rows(), _row_layout(options), options)
+    return replace(batch, damaged=in_order(batch.damaged, undecodable))
+
+
+def parse_json_messages(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
+    texts, undecodable = _decode(messages.select(SPLIT, LINE, "value"), options.runtime.content.encoding)
+    batch = parse_objects(texts["value"], texts.select(SPLIT, LINE), options)
     return replace(batch, damaged=in_order(batch.damaged, undecodable))
 
 

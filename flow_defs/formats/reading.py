@@ -1,36 +1,38 @@
-"""Bytes to batches of text. Cutting is sequential; parsing can run on any thread."""
+"""Bytes to batches of text, through the format's plugin. Cutting is sequential; parsing can run on any thread."""
 
-from collections.abc import Iterator, Sequence
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import BinaryIO, cast
 
+import polars as pl
+
+from flow_defs import plugins
 from flow_defs.formats.compression import extension, spooled, unpacked
-from flow_defs.formats.delimited.reader import read_delimited
 from flow_defs.formats.input_file import InputFile
-from flow_defs.formats.messages import parse_messages
-from flow_defs.formats.objects.reader import is_one_list, read_json, read_json_lines
+from flow_defs.formats.objects.reader import read_json_lines
 from flow_defs.formats.options import ChunkParser, ReadOptions
-from flow_defs.formats.stored import parse_stored
 from flow_defs.records.batch import FileChunk, FileFault, TextBatch
 
-__all__ = ["InputFile", "ReadOptions", "format_of", "parse_chunks", "parse_messages", "parse_stored", "read_chunks"]
+# Takes a file's content in blocks and its name, both without any compression.
+FormatReader = Callable[[Iterator[bytes], str, InputFile, ReadOptions], Iterator[FileChunk]]
 
-_BY_EXTENSION = {
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "json": "json",
-    "parquet": "parquet",
-    "pq": "parquet",
-    "xlsx": "xlsx",
-    "xlsm": "xlsx",
-    "xls": "xls",
-}
+_DEFAULT_FORMAT = "csv"
+_DEFAULT_MESSAGE_FORMAT = "json"
+_UNREAD_SPREADSHEETS = ("xlsb", "ods", "numbers")
 
 
 def format_of(name: str) -> str:
-    """Delimited text goes by many names (.tsv, .txt, .dat), so it is whatever is nothing else."""
-    if extension(name) in ("xlsb", "ods", "numbers"):
+    suffix = extension(name)
+    # The usual case imports no other plugin.
+    if suffix in plugins.formats and suffix in plugins.formats[suffix].extensions:
+        return suffix
+    claiming = [format_name for format_name, plugin in plugins.formats.all().items() if suffix in plugin.extensions]
+    if len(claiming) > 1:
+        raise FileFault(f"the formats {' and '.join(claiming)} both read .{suffix} files. Set serialization.format.")
+    if not claiming and suffix in _UNREAD_SPREADSHEETS:
         raise FileFault("this kind of spreadsheet is not read. Save it as .xlsx or .csv, or set serialization.reader.")
-    return _BY_EXTENSION.get(extension(name), "csv")
+    return claiming[0] if claiming else _DEFAULT_FORMAT
 
 
 def read_chunks(stream: BinaryIO, file: InputFile, options: ReadOptions) -> Iterator[FileChunk]:
@@ -44,35 +46,30 @@ def read_chunks(stream: BinaryIO, file: InputFile, options: ReadOptions) -> Iter
 
 
 def _chunks(blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOptions) -> Iterator[FileChunk]:
-    serialization, encoding = options.runtime.serialization, options.runtime.content.encoding
     if options.user_reader:
         with spooled(blocks, name) as path:
             yield from read_json_lines(options.user_reader(path), "utf-8", file, options)
         return
-    kind = serialization.format or format_of(name)
-    if kind == "jsonl" and not serialization.format:
-        listed, blocks = is_one_list(blocks, encoding)
-        kind = "json" if listed else kind
-    if kind == "csv":
-        yield from read_delimited(blocks, extension(name), file, options)
-    elif kind == "jsonl" and not serialization.record_path:
-        yield from read_json_lines(blocks, encoding, file, options)
-    elif kind in ("xlsx", "xls"):
-        from flow_defs.formats.workbook.reader import read_workbook
+    format_name = options.runtime.serialization.format or format_of(name)
+    if not plugins.formats[format_name].checks_control_lines:
+        options.refuse_control_lines()
+    yield from _reader(format_name)(blocks, name, file, options)
 
-        with spooled(blocks, "workbook.xlsx") as path:
-            yield from read_workbook(path, file, options)
-    elif options.complete.patterns:
-        raise FileFault("source.complete needs lines to look at, so the file must be CSV, JSON Lines or a workbook.")
-    elif kind == "parquet":
-        from flow_defs.formats.parquet.reader import read_parquet
 
-        with spooled(blocks, "table.parquet") as path:
-            yield from read_parquet(path, file.split, options)
-    else:
-        yield from read_json(blocks, file.split, options)
+@cache
+def _reader(format_name: str) -> FormatReader:
+    reader: FormatReader = plugins.formats[format_name].load()
+    return reader
 
 
 def parse_chunks(chunks: Sequence[FileChunk], options: ReadOptions) -> TextBatch:
     """The chunks have equal layouts and are in order."""
     return cast(ChunkParser, chunks[0].layout).parse(chunks, options)
+
+
+def parse_messages(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
+    """From the columns SPLIT, LINE and `value`. Each message is one record."""
+    plugin = plugins.formats[options.runtime.serialization.format or _DEFAULT_MESSAGE_FORMAT]
+    assert plugin.message_parser is not None
+    batch: TextBatch = pkgutil.resolve_name(plugin.message_parser)(messages, options)
+    return batch

@@ -1,36 +1,42 @@
 """The ledger's database: SQLite or PostgreSQL, with one writer at a time on both."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Executable, Row, create_engine, event, insert, inspect, select
+from sqlalchemy import URL, Connection, Executable, RowMapping, create_engine, event, insert, inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from flow_defs.ledger import tables
 from flow_defs.problems import FlowError, OutageError
 
 T = TypeVar("T")
-AnyRow = Row[*tuple[Any, ...]]
 
+_OLDEST_FORMAT = 2
 _WRITER_LOCK = 0x666C6F77
 _WAIT_SECONDS = 120
 _MOST_PARAMETERS = 5000
 
 
 def in_groups(items: Iterable[T]) -> Iterator[list[T]]:
-    """Pieces that fit one SQL `IN`."""
+    """Groups that fit one SQL `IN`."""
     remaining = iter(items)
     while group := list(islice(remaining, _MOST_PARAMETERS)):
         yield group
 
 
+class _OpenTransaction(threading.local):
+    connection: Connection | None = None
+
+
 class Database:
     def __init__(self, location: Path | str) -> None:
         self._is_sqlite = isinstance(location, Path)
+        self._open_transaction = _OpenTransaction()
         if isinstance(location, Path):
             self._engine = create_engine(
                 URL.create("sqlite", database=str(location)),
@@ -53,19 +59,39 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
-    def rows(self, query: Executable) -> Sequence[AnyRow]:
+    def rows(self, query: Executable) -> Sequence[RowMapping]:
+        if connection := self._open_transaction.connection:
+            return connection.execute(query).mappings().all()
         with self._outages(), self._engine.connect() as connection:
-            return connection.execute(query).all()
+            return connection.execute(query).mappings().all()
 
-    def row(self, query: Executable) -> AnyRow | None:
-        return next(iter(self.rows(query)), None)
+    def values(self, query: Executable) -> list[Any]:
+        """Those of the query's only column."""
+        return [value for row in self.rows(query) for value in row.values()]
 
-    def execute(self, statement: Executable) -> int:
-        with self.transaction() as connection:
-            return connection.execute(statement).rowcount
+    def execute(self, statement: Executable, parameters: Sequence[Mapping[str, Any]] | None = None) -> None:
+        """With `parameters`, once for each of them."""
+        if parameters is not None and not parameters:
+            return
+        with self.transaction():
+            assert self._open_transaction.connection is not None
+            self._open_transaction.connection.execute(statement, parameters)
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
+    def transaction(self) -> Iterator[None]:
+        """Whatever this thread does with the ledger inside the block joins it, inner blocks too."""
+        if self._open_transaction.connection:
+            yield
+            return
+        with self._begin() as connection:
+            self._open_transaction.connection = connection
+            try:
+                yield
+            finally:
+                self._open_transaction.connection = None
+
+    @contextmanager
+    def _begin(self) -> Iterator[Connection]:
         with self._outages(), self._engine.begin() as connection:
             if self._is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -84,21 +110,23 @@ class Database:
         except DBAPIError as error:
             reason = str(error.orig).partition("\n")[0]
             if getattr(error.orig, "sqlite_errorname", None) in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
-                mend = "Move .flow/ledger.sqlite* away, then run flow recover for each pipeline."
-                raise FlowError(f"The ledger is damaged: {reason}. {mend}") from None
+                advice = "Move .flow/ledger.sqlite* away, then run flow recover for each pipeline."
+                raise FlowError(f"The ledger is damaged: {reason}. {advice}") from None
             raise OutageError(f"The ledger cannot be used: {reason}") from None
 
     def _bring_up_to_date(self) -> None:
         with self._outages(), self._engine.connect() as connection:
             if _format(connection) == tables.FORMAT:
                 return
-        with self.transaction() as connection:
+        with self._begin() as connection:
             found = _format(connection)
             if found is None:
                 tables.metadata.create_all(connection)
                 connection.execute(insert(tables.format_version).values(version_num=tables.FORMAT))
             elif int(found) > int(tables.FORMAT):
                 raise FlowError(f"The ledger has format {found}, from a newer Flow Defs. Upgrade Flow Defs to open it.")
+            elif int(found) < _OLDEST_FORMAT:
+                raise FlowError(f"The ledger has format {found}, which no release of Flow Defs has written.")
             elif found != tables.FORMAT:
                 _migrate(connection)
 

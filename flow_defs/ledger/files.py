@@ -1,115 +1,112 @@
-"""The file list of each pipeline, and the versions of each file that were loaded."""
+"""The file list of each pipeline."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, func, select, update
 
-from flow_defs.ledger.database import AnyRow, Database, in_groups
-from flow_defs.ledger.tables import deliveries, files
+from flow_defs.ledger.database import in_groups
+from flow_defs.ledger.file_state import GONE_STATES, STATES_BY_STATUS, STATUS_OF, UNSAVED, FileRecord, FileState
+from flow_defs.ledger.repository import Repository, as_row
+from flow_defs.ledger.tables import files
 from flow_defs.spec.runtime import FILE_STATUSES
 
-FileChanges = Mapping[str, Mapping[str, Any]]
+FileChange = Callable[[FileRecord], FileRecord]
+
+_CHANGING_COLUMNS = [column.name for column in files.c if not column.primary_key and column.name != "revision"]
 
 
-class Files:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class SeenFile(NamedTuple):
+    # None if the file is gone.
+    version: str | None
+    revision: int
 
-    def where(self, pipeline: str, *conditions: ColumnElement[bool]) -> list[AnyRow]:
-        """In the order of loading: oldest first, then by path."""
-        rows = self._database.rows(select(files).where(files.c.pipeline == pipeline, *conditions))
-        return sorted(rows, key=lambda row: (row.modified, row.path))
 
-    def with_status(self, pipeline: str, *statuses: str) -> list[AnyRow]:
-        return self.where(pipeline, files.c.status.in_(statuses))
+class FileList(Repository):
+    """Lists are in the order of loading: oldest first, then by path."""
 
-    def owed_after(self, pipeline: str) -> list[AnyRow]:
-        return self.where(pipeline, files.c.after.is_not(None))
+    def all(self, pipeline: str) -> list[FileRecord]:
+        return self._where(files.c.pipeline == pipeline)
 
-    def named(self, pipeline: str, paths: Iterable[str]) -> dict[str, AnyRow]:
-        return {row.path: row for group in in_groups(paths) for row in self.where(pipeline, files.c.path.in_(group))}
+    def with_status(self, pipeline: str, *statuses: str) -> list[FileRecord]:
+        return self.in_states(pipeline, [state for status in statuses for state in STATES_BY_STATUS[status]])
 
-    def newest(self, pipeline: str, limit: int) -> Sequence[AnyRow]:
+    def in_states(self, pipeline: str, states: Iterable[FileState]) -> list[FileRecord]:
+        return self._where(files.c.pipeline == pipeline, files.c.state.in_(states))
+
+    def with_after_action(self, pipeline: str) -> list[FileRecord]:
+        return self._where(files.c.pipeline == pipeline, files.c.after.is_not(None))
+
+    def named(self, pipeline: str, paths: Iterable[str]) -> dict[str, FileRecord]:
+        groups = (self._where(files.c.pipeline == pipeline, files.c.path.in_(group)) for group in in_groups(paths))
+        return {file.path: file for group in groups for file in group}
+
+    def newest(self, pipeline: str, limit: int) -> list[FileRecord]:
         """Failed files first, since an operator looks for those."""
-        order = (files.c.status != "failed", files.c.modified.desc(), files.c.path)
-        return self._database.rows(select(files).where(files.c.pipeline == pipeline).order_by(*order).limit(limit))
+        order = (files.c.state.not_in(STATES_BY_STATUS["failed"]), files.c.modified.desc(), files.c.path)
+        return self._fetch(FileRecord, select(files).where(files.c.pipeline == pipeline).order_by(*order).limit(limit))
 
     def counts(self, pipeline: str) -> dict[str, int]:
-        query = select(files.c.status, func.count()).where(files.c.pipeline == pipeline).group_by(files.c.status)
-        return dict.fromkeys(FILE_STATUSES, 0) | {row[0]: row[1] for row in self._database.rows(query)}
+        """By status."""
+        query = select(files.c.state, func.count().label("files")).where(files.c.pipeline == pipeline)
+        counts = dict.fromkeys(FILE_STATUSES, 0)
+        for row in self._database.rows(query.group_by(files.c.state)):
+            counts[STATUS_OF[row["state"]]] += row["files"]
+        return counts
 
-    def versions(self, pipeline: str) -> dict[str, tuple[str | None, int]]:
-        """Each path's version (None if it is gone) and revision: the least that a sync has to read."""
-        query = select(files.c.path, files.c.version, files.c.gone, files.c.revision)
-        rows = self._database.rows(query.where(files.c.pipeline == pipeline))
-        return {path: (None if gone else version, revision) for path, version, gone, revision in rows}
+    def seen(self, pipeline: str) -> dict[str, SeenFile]:
+        """By path: the least that a sync has to read."""
+        query = select(files.c.path, files.c.version, files.c.state, files.c.revision)
+        return {
+            row["path"]: SeenFile(None if row["state"] in GONE_STATES else row["version"], row["revision"])
+            for row in self._database.rows(query.where(files.c.pipeline == pipeline))
+        }
 
-    def deliveries(self, pipeline: str, paths: Iterable[str]) -> dict[str, list[AnyRow]]:
-        """Oldest first."""
-        return self._deliveries_by(pipeline, "path", paths)
+    def change(self, pipeline: str, paths: Iterable[str], change: FileChange) -> None:
+        """Applies a transition to these files as they are now."""
+        with self._database.transaction():
+            self._change_each(self.named(pipeline, paths).values(), change)
 
-    def owed(self, pipeline: str) -> list[AnyRow]:
-        """The deliveries that some table has lost, in the order in which they were loaded."""
-        query = select(deliveries).where(deliveries.c.pipeline == pipeline, deliveries.c.only_in.is_not(None))
-        return sorted(self._database.rows(query), key=rank)
-
-    def last_whole(self, pipeline: str) -> AnyRow | None:
-        """The latest delivery that every table has."""
-        whole = deliveries.c.only_in.is_(None) & deliveries.c.lacking.is_(None)
-        query = select(deliveries).where(deliveries.c.pipeline == pipeline, whole)
-        return self._database.row(query.order_by(deliveries.c.load.desc(), deliveries.c.place.desc()).limit(1))
-
-    def deliveries_of_content(self, pipeline: str, digests: Iterable[str]) -> dict[str, list[AnyRow]]:
-        return self._deliveries_by(pipeline, "digest", digests)
-
-    def _deliveries_by(self, pipeline: str, column: str, values: Iterable[str]) -> dict[str, list[AnyRow]]:
-        found = defaultdict(list)
-        for group in in_groups(values):
-            query = select(deliveries).where(deliveries.c.pipeline == pipeline, deliveries.c[column].in_(group))
-            for row in self._database.rows(query.order_by(deliveries.c.load)):
-                found[getattr(row, column)].append(row)
-        return dict(found)
-
-    def change_if_unchanged(self, pipeline: str, changes: FileChanges, revisions: Mapping[str, int]) -> None:
-        """`revisions` is what the caller saw; it lacks the paths that were new to it."""
-        if not changes:
+    def save(self, pipeline: str, records: Sequence[FileRecord]) -> None:
+        """Adds or updates them, but not one that has changed in the ledger since its record was read."""
+        if not records:
             return
-        with self._database.transaction() as connection:
-            current = _revisions(connection, pipeline, changes)
-            agreed = {path: values for path, values in changes.items() if current.get(path) == revisions.get(path)}
-            _write(connection, pipeline, agreed, current)
+        with self._database.transaction():
+            stored = self.named(pipeline, (file.path for file in records))
+            new = [file for file in records if file.revision == UNSAVED and file.path not in stored]
+            self._insert(files, new, revision=0)
+            pairs = ((stored.get(file.path), file) for file in records)
+            self._write((before, after) for before, after in pairs if before and before.revision == after.revision)
 
+    def release_claims(self, pipeline: str) -> None:
+        self._change_each(self.with_status(pipeline, "processing"), FileRecord.released)
 
-def rank(delivery: AnyRow) -> tuple[int, int]:
-    return delivery.load, delivery.place
+    def retry_those_waiting_on(self, targets: Collection[str]) -> None:
+        """In every pipeline."""
+        waiting = self._where(files.c.state.in_(STATES_BY_STATUS["failed"]), files.c.waits_on.is_not(None))
+        self._change_each([file for file in waiting if set(file.waits_on or ()) & set(targets)], FileRecord.retried)
 
+    def forget_archived_copies(self, names: Iterable[str], note: str) -> None:
+        """In every pipeline. `names` are values of `archived_to`."""
+        for group in in_groups(names):
+            self._update(files, files.c.archived_to.in_(group), archived_to=None, note=note)
 
-def remark_on(file: AnyRow) -> str:
-    """What an operator should know of a file, beside its status."""
-    return str(file.error or file.note or (f"Archived to {file.archived_to}" if file.archived_to else ""))
+    def _where(self, *conditions: ColumnElement[bool]) -> list[FileRecord]:
+        return sorted(self._fetch(FileRecord, select(files).where(*conditions)), key=attrgetter("modified", "path"))
 
+    def _change_each(self, records: Iterable[FileRecord], change: FileChange) -> None:
+        self._write((file, change(file)) for file in records)
 
-def change_files(connection: Connection, pipeline: str, changes: FileChanges) -> None:
-    """Updates the rows, and adds those that are missing."""
-    _write(connection, pipeline, changes, _revisions(connection, pipeline, changes))
-
-
-def _revisions(connection: Connection, pipeline: str, paths: Iterable[str]) -> dict[str, int]:
-    query = select(files.c.path, files.c.revision).where(files.c.pipeline == pipeline)
-    groups = (connection.execute(query.where(files.c.path.in_(group))) for group in in_groups(paths))
-    return {path: revision for group in groups for path, revision in group}
-
-
-def _write(connection: Connection, pipeline: str, changes: FileChanges, existing: Mapping[str, int]) -> None:
-    alike: dict[tuple[bool, tuple[str, ...]], list[dict[str, Any]]] = defaultdict(list)
-    for path, values in changes.items():
-        key = {"which": path} if path in existing else {"pipeline": pipeline, "path": path}
-        # A reason may quote a column's name, and PostgreSQL stores no NUL.
-        reason = {"error": values["error"].replace("\0", "\\0")} if values.get("error") else {}
-        alike[path in existing, tuple(values)].append({**key, **values, **reason})
-    this = (files.c.pipeline == pipeline) & (files.c.path == bindparam("which"))
-    for (exists, _), rows in alike.items():
-        statement = update(files).where(this).values(revision=files.c.revision + 1) if exists else insert(files)
-        connection.execute(statement, rows)
+    def _write(self, changes: Iterable[tuple[FileRecord, FileRecord]]) -> None:
+        """Each record before and after. Files that change in the same columns share a statement."""
+        by_columns: dict[tuple[str, ...], list[dict[str, Any]]] = defaultdict(list)
+        for before, after in changes:
+            columns = tuple(name for name in _CHANGING_COLUMNS if getattr(before, name) != getattr(after, name))
+            row = as_row(after)
+            key = {"its_pipeline": after.pipeline, "its_path": after.path}
+            by_columns[columns].append(key | {name: row[name] for name in columns})
+        this = (files.c.pipeline == bindparam("its_pipeline")) & (files.c.path == bindparam("its_path"))
+        for rows in by_columns.values():
+            self._database.execute(update(files).where(this).values(revision=files.c.revision + 1), rows)

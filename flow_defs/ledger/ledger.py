@@ -1,24 +1,49 @@
-"""The ledger as one object."""
+"""The ledger as one object: a repository for each kind of record."""
 
-from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Table, select
-
-from flow_defs.ledger.database import AnyRow, Database
-from flow_defs.ledger.files import Files
+from flow_defs.ledger.archives import Archives
+from flow_defs.ledger.database import Database
+from flow_defs.ledger.deliveries import Deliveries
+from flow_defs.ledger.errors import ErrorIndex
+from flow_defs.ledger.files import FileList
+from flow_defs.ledger.history import History
+from flow_defs.ledger.inputs import Inputs
 from flow_defs.ledger.loads import Loads
+from flow_defs.ledger.marks import Marks
+from flow_defs.ledger.outbox import Outbox
+from flow_defs.ledger.pipelines import Pipelines
+from flow_defs.ledger.receipts import Receipts
+from flow_defs.ledger.records import LoadId
 from flow_defs.ledger.runs import Runs
+from flow_defs.ledger.staging import StagingReports
 
 
 class Ledger:
     def __init__(self, location: Path | str, lease_seconds: float) -> None:
-        self.database = Database(location)
-        self.runs = Runs(self.database, lease_seconds)
-        self.loads = Loads(self.database)
-        self.files = Files(self.database)
+        self._database = database = Database(location)
+        self.runs = Runs(database, lease_seconds)
+        self.pipelines = Pipelines(database)
+        self.files = FileList(database)
+        self.loads = Loads(database, self.pipelines, self.files)
+        self.staging = StagingReports(database, self.loads)
+        self.marks = Marks(database)
+        self.deliveries = Deliveries(database)
+        self.archives = Archives(database)
+        self.inputs = Inputs(database)
+        self.errors = ErrorIndex(database)
+        self.outbox = Outbox(database)
+        self.history = History(database)
+        self.receipts = Receipts(database)
 
-    def rows(self, table: Table, pipeline: str, *conditions: ColumnElement[bool]) -> Sequence[AnyRow]:
-        """One pipeline's rows of any table, in the order of its key."""
-        query = select(table).where(table.c.pipeline == pipeline, *conditions)
-        return self.database.rows(query.order_by(*table.primary_key))
+    def transaction(self) -> AbstractContextManager[None]:
+        """All that this thread does through the repositories inside the block happens at once, or not at all."""
+        return self._database.transaction()
+
+    def fenced(self, load: LoadId) -> AbstractContextManager[None]:
+        """A transaction that raises FencedError unless this load still holds the lease and is undecided."""
+        return self.loads.fenced(load)
+
+    def close(self) -> None:
+        self._database.close()

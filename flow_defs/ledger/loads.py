@@ -1,181 +1,155 @@
-"""Loads: the lease, the fencing number, target locks and the decision."""
+"""Loads: the lease, the fencing number, target locks, the plan and the decision."""
 
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, case, delete, insert, select, update
+from sqlalchemy import insert, select
 
-from flow_defs.ledger.database import AnyRow, Database
-from flow_defs.ledger.tables import chunks, files, loads, locks, marks, pipelines, units
+from flow_defs.ledger.database import Database
+from flow_defs.ledger.files import FileList
+from flow_defs.ledger.pipelines import Pipelines
+from flow_defs.ledger.records import Checkpoint, LoadId, LoadRecord, LoadState
+from flow_defs.ledger.repository import Repository, of_load, select_for
+from flow_defs.ledger.tables import loads, locks, tasks
 from flow_defs.problems import FlowError
 
 
 class FencedError(FlowError):
     def __init__(self) -> None:
         super().__init__(
-            "This run lost its turn: it was silent past its lease, or was stopped by a reset or a failed step. "
+            "This run lost its lease: it was silent for too long, or was stopped by a reset or a failed step. "
             "Nothing that it staged was committed."
         )
 
 
-@dataclass(frozen=True)
-class LoadId:
-    pipeline: str
-    number: int
+class Loads(Repository):
+    def __init__(self, database: Database, pipelines: Pipelines, files: FileList) -> None:
+        super().__init__(database)
+        self._pipelines = pipelines
+        self._files = files
 
-    def rows_of(self, table: Table) -> ColumnElement[bool]:
-        return (table.c.pipeline == self.pipeline) & (table.c.load == self.number)
+    def get(self, load: LoadId) -> LoadRecord | None:
+        return self._first(LoadRecord, loads, of_load(loads, load))
 
-    @property
-    def key(self) -> dict[str, Any]:
-        return {"pipeline": self.pipeline, "load": self.number}
+    def state(self, load: LoadId) -> LoadState | None:
+        states = self._database.values(select(loads.c.state).where(of_load(loads, load)))
+        return LoadState(states[0]) if states else None
 
-    @property
-    def folder(self) -> str:
-        """Its place in the staging store."""
-        return f"{self.pipeline}/{self.number}/"
+    def open_load(self, pipeline: str) -> LoadRecord | None:
+        """The one that holds the lease."""
+        number = self._pipelines.get(pipeline).open_load
+        return None if number is None else self.get(LoadId(pipeline, number))
 
+    def all_open(self) -> list[LoadRecord]:
+        holders = (LoadId(known.pipeline, known.open_load) for known in self._pipelines.all() if known.open_load)
+        return list(filter(None, map(self.get, holders)))
 
-class Loads:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def latest_of_run(self, pipeline: str, run_id: str) -> LoadRecord | None:
+        of_run = self._select(LoadRecord, loads, loads.c.pipeline == pipeline, loads.c.run_id == run_id)
+        return of_run[-1] if of_run else None
 
-    def pipeline(self, name: str) -> AnyRow | None:
-        return self._database.row(select(pipelines).where(pipelines.c.pipeline == name))
+    def committed(self, pipeline: str) -> list[LoadRecord]:
+        """Oldest first."""
+        return self._select(LoadRecord, loads, loads.c.pipeline == pipeline, loads.c.state == LoadState.COMMITTED)
 
-    def position(self, pipeline: str) -> dict[str, Any]:
-        """How far its topics or its table have been read. Empty at first."""
-        known = self.pipeline(pipeline)
-        return (known and known.position) or {}
-
-    def pipelines(self) -> Sequence[AnyRow]:
-        return self._database.rows(select(pipelines))
-
-    def get(self, load: LoadId) -> AnyRow | None:
-        brief = [column for column in loads.c if column.name != "plan"]
-        return self._database.row(select(*brief).where(load.rows_of(loads)))
-
-    def of_run(self, pipeline: str, run_id: str) -> AnyRow | None:
-        """Its latest load."""
-        query = select(loads).where(loads.c.pipeline == pipeline, loads.c.run_id == run_id)
-        return self._database.row(query.order_by(loads.c.load.desc()))
-
-    def committed(self, pipeline: str) -> Sequence[AnyRow]:
-        query = select(loads).where(loads.c.pipeline == pipeline, loads.c.state == "committed")
-        return self._database.rows(query.order_by(loads.c.load))
-
-    def owed(self, pipeline: str) -> list[AnyRow]:
-        """The offset ranges and increments that some table has lost, oldest first."""
-        query = select(loads).where(
-            loads.c.pipeline == pipeline, loads.c.only_in.is_not(None), loads.c.position.is_not(None)
-        )
-        return sorted(self._database.rows(query), key=lambda row: row.load)
-
-    def marks(self, pipeline: str) -> dict[str, AnyRow]:
-        return {row.target: row for row in self._database.rows(select(marks).where(marks.c.pipeline == pipeline))}
+    def awaiting_reload(self, pipeline: str) -> list[LoadRecord]:
+        """Oldest first."""
+        query = select_for(LoadRecord, loads).where(loads.c.pipeline == pipeline, loads.c.held_by.is_not(None))
+        # Sorted here, or SQLite would walk all the pipeline's loads in place of the small index.
+        return sorted(self._fetch(LoadRecord, query), key=lambda record: record.load)
 
     def take_lease(self, pipeline: str, run_id: str) -> tuple[LoadId, bool]:
         """The pipeline's open load, and whether this call opened it."""
-        with self._database.transaction() as connection:
-            this = pipelines.c.pipeline == pipeline
-            state = connection.execute(select(pipelines).where(this)).first()
-            if state is None:
-                connection.execute(insert(pipelines).values(pipeline=pipeline))
-            elif state.open_load is not None:
-                return LoadId(pipeline, state.open_load), False
+        with self._database.transaction():
+            known = self._pipelines.get(pipeline)
+            if known.open_load is not None:
+                return LoadId(pipeline, known.open_load), False
             # Counting from the clock means that not even a lost ledger gives a number twice.
-            load = LoadId(pipeline, max(state.last_load + 1 if state else 1, time.time_ns() // 1_000_000))
-            connection.execute(update(pipelines).where(this).values(open_load=load.number, last_load=load.number))
-            connection.execute(insert(loads).values(**load.key, run_id=run_id, state="staging"))
+            load = LoadId(pipeline, max(known.last_load + 1, time.time_ns() // 1_000_000))
+            self._pipelines.set_open_load(load)
+            self._add(load, run_id, LoadState.STAGING)
             return load, True
 
     @contextmanager
-    def fenced(self, load: LoadId) -> Iterator[Connection]:
+    def fenced(self, load: LoadId) -> Iterator[None]:
         """A transaction that happens only while this load still holds the lease and is undecided."""
-        with self._database.transaction() as connection:
-            if state_of(connection, load) != "staging":
+        with self._database.transaction():
+            if self.state(load) != LoadState.STAGING:
                 raise FencedError
-            yield connection
+            yield
 
     def require_lease(self, load: LoadId) -> None:
-        """Raises FencedError if this load has lost its turn."""
+        """Raises FencedError if this load has lost it."""
         with self.fenced(load):
             pass
 
     def save_plan(self, load: LoadId, plan: str) -> None:
-        with self.fenced(load) as connection:
-            connection.execute(update(loads).where(load.rows_of(loads)).values(plan=plan))
+        with self.fenced(load):
+            self._update(loads, of_load(loads, load), plan=plan)
 
-    def move_position(self, pipeline: str, before: Any, after: Any, holder: LoadId | None) -> None:
-        """For a move that loads nothing. Without the lease, it happens only if there is no load and no move since."""
-        values = update(pipelines).where(pipelines.c.pipeline == pipeline).values(position=after)
-        with self.fenced(holder) if holder else self._database.transaction() as connection:
-            state = connection.execute(select(pipelines).where(pipelines.c.pipeline == pipeline)).first()
-            if state is None:
-                connection.execute(insert(pipelines).values(pipeline=pipeline, position=after))
-            elif holder or (state.open_load is None and state.position == before):
-                connection.execute(values)
-
-    def save_chunk(self, load: LoadId, chunk: str | None, report: str) -> None:
-        with self.fenced(load) as connection:
-            if chunk is not None:
-                connection.execute(delete(chunks).where(chunks.c.pipeline == load.pipeline, chunks.c.chunk == chunk))
-                connection.execute(insert(chunks).values(pipeline=load.pipeline, chunk=chunk, report=report))
-
-    def finished_chunks(self, pipeline: str) -> dict[str, str]:
-        found = self._database.rows(select(chunks).where(chunks.c.pipeline == pipeline))
-        return {row.chunk: row.report for row in found}
-
-    def forget_chunks(self, load: LoadId) -> None:
-        with self.fenced(load) as connection:
-            connection.execute(delete(chunks).where(chunks.c.pipeline == load.pipeline))
-
-    def save_task(self, load: LoadId, unit: int, report: str) -> None:
-        """Of two attempts at a unit, the first to report counts."""
-        with self.fenced(load) as connection:
-            if connection.scalar(select(units.c.unit).where(load.rows_of(units), units.c.unit == unit)) is None:
-                connection.execute(insert(units).values(**load.key, unit=unit, report=report))
-
-    def task_reports(self, load: LoadId) -> dict[int, str]:
-        return {row.unit: row.report for row in self._database.rows(select(units).where(load.rows_of(units)))}
+    def plan(self, load: LoadId) -> str | None:
+        """None before it is saved, and once the load is committed."""
+        return next(iter(self._database.values(select(loads.c.plan).where(of_load(loads, load)))), None)
 
     def lock(self, load: LoadId, targets: Sequence[str]) -> LoadId | None:
         """Locks all the targets, or none and names a load in the way. So no two loads wait for each other."""
-        with self.fenced(load) as connection:
-            held = connection.execute(select(locks).where(locks.c.target.in_(targets))).all()
-            for row in held:
-                if (holder := LoadId(row.pipeline, row.load)) != load:
+        with self.fenced(load):
+            held = self._database.rows(select(locks).where(locks.c.target.in_(targets)))
+            for lock in held:
+                if (holder := LoadId(lock["pipeline"], lock["load"])) != load:
                     return holder
-            for target in sorted(set(targets) - {row.target for row in held}):
-                connection.execute(insert(locks).values(target=target, **load.key))
+            free = sorted(set(targets) - {lock["target"] for lock in held})
+            rows = [{"target": target, "pipeline": load.pipeline, "load": load.number} for target in free]
+            self._database.execute(insert(locks), rows)
         return None
 
     def decide(self, load: LoadId, decision: str) -> None:
-        with self.fenced(load) as connection:
-            connection.execute(update(loads).where(load.rows_of(loads)).values(state="decided", decision=decision))
+        with self.fenced(load):
+            self._update(loads, of_load(loads, load), state=LoadState.DECIDED, decision=decision)
+
+    def decision(self, load: LoadId) -> str | None:
+        """None unless the load is decided, and not yet committed."""
+        return next(iter(self._database.values(select(loads.c.decision).where(of_load(loads, load)))), None)
 
     def discard(self, load: LoadId) -> None:
         """Ends a load that was not decided. Its finished chunks stay for the next."""
-        with self._database.transaction() as connection:
-            if state_of(connection, load) == "staging":
-                close(connection, load, "discarded")
+        with self._database.transaction():
+            if self.state(load) == LoadState.STAGING:
+                self.close(load, LoadState.DISCARDED)
 
+    def close(self, load: LoadId, state: LoadState) -> None:
+        """Gives back the lease, the locks and any file that is still claimed."""
+        this = of_load(loads, load)
+        with self._database.transaction():
+            self._update(loads, this, state=state, decision=None)
+            # With a plan, it stays for a retry, which takes the same input.
+            self._delete(loads, this, loads.c.plan.is_(None), loads.c.state == LoadState.DISCARDED)
+            self._delete(locks, of_load(locks, load))
+            self._delete(tasks, of_load(tasks, load))
+            self._pipelines.clear_open_load(load.pipeline)
+            self._files.release_claims(load.pipeline)
 
-def state_of(connection: Connection, load: LoadId) -> str | None:
-    state: str | None = connection.scalar(select(loads.c.state).where(load.rows_of(loads)))
-    return state
+    def enter_committed(self, load: LoadId, run_id: str) -> None:
+        """For a load that only the journal knows."""
+        self._delete(loads, of_load(loads, load))
+        self._add(load, run_id, LoadState.COMMITTED)
 
+    def set_written(self, load: LoadId, targets: list[str]) -> None:
+        self._update(loads, of_load(loads, load), targets=targets, plan=None)
 
-def close(connection: Connection, load: LoadId, state: str) -> None:
-    """Gives back the lease, the locks and any file that is still claimed."""
-    connection.execute(update(loads).where(load.rows_of(loads)).values(state=state, decision=None))
-    connection.execute(delete(loads).where(load.rows_of(loads), loads.c.plan.is_(None), loads.c.state == "discarded"))
-    connection.execute(delete(locks).where(load.rows_of(locks)))
-    connection.execute(delete(units).where(load.rows_of(units)))
-    connection.execute(update(pipelines).where(pipelines.c.pipeline == load.pipeline).values(open_load=None))
-    claimed = (files.c.pipeline == load.pipeline) & (files.c.status == "processing")
-    unclaimed = case((files.c.loaded & ~files.c.forced, "processed"), else_="pending")
-    connection.execute(update(files).where(claimed).values(status=unclaimed, revision=files.c.revision + 1))
+    def set_checkpoints(self, load: LoadId, before: Checkpoint | None, after: Checkpoint) -> None:
+        self._update(loads, of_load(loads, load), checkpoint_before=before, checkpoint=after)
+
+    def start_afresh(self, load: LoadId) -> None:
+        """No target has the rows of the pipeline's earlier loads any more."""
+        self._update(loads, loads.c.pipeline == load.pipeline, targets=[], via=None)
+        self._update(loads, of_load(loads, load), wiped=True)
+
+    def forget_discarded(self, before: float) -> None:
+        self._delete(loads, loads.c.state == LoadState.DISCARDED, loads.c.load < before * 1000)
+
+    def _add(self, load: LoadId, run_id: str, state: LoadState) -> None:
+        self._insert(
+            loads, [LoadRecord(pipeline=load.pipeline, load=load.number, run_id=run_id, state=state, targets=[])]
+        )

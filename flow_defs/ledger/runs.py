@@ -4,13 +4,15 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, insert, select, update
+from sqlalchemy import ColumnElement, insert, update
 
-from flow_defs.ledger.database import AnyRow, Database
+from flow_defs.ledger.database import Database
+from flow_defs.ledger.records import RunRecord
+from flow_defs.ledger.repository import Repository, select_for
 from flow_defs.ledger.tables import runs
 from flow_defs.problems import OutageError
 from flow_defs.storage.scratch import is_running
@@ -19,17 +21,17 @@ from flow_defs.storage.scratch import is_running
 _LEASES_BETWEEN_STEPS = 4
 
 
-class Runs:
+class Runs(Repository):
     def __init__(self, database: Database, lease_seconds: float) -> None:
-        self._database = database
+        super().__init__(database)
         self._lease_seconds = lease_seconds
 
     def start(
         self, pipeline: str, run_id: str, definition: str = "", runtime: Any = None, *, spans_processes: bool = False
     ) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(delete(runs).where(_this(pipeline, run_id)))
-            connection.execute(
+        with self._database.transaction():
+            self._delete(runs, _this(pipeline, run_id))
+            self._database.execute(
                 insert(runs).values(
                     pipeline=pipeline,
                     run_id=run_id,
@@ -48,12 +50,12 @@ class Runs:
             update(runs).where(still_open).values(ended_at=time.time(), status=status, result=result)
         )
 
-    def get(self, pipeline: str, run_id: str) -> AnyRow | None:
-        return self._database.row(select(runs).where(_this(pipeline, run_id)))
+    def get(self, pipeline: str, run_id: str) -> RunRecord | None:
+        return self._first(RunRecord, runs, _this(pipeline, run_id))
 
-    def latest(self, pipeline: str, limit: int) -> Sequence[AnyRow]:
-        newest_first = select(runs).where(runs.c.pipeline == pipeline).order_by(runs.c.started_at.desc())
-        return self._database.rows(newest_first.limit(limit))
+    def latest(self, pipeline: str, limit: int) -> list[RunRecord]:
+        newest_first = select_for(RunRecord, runs).where(runs.c.pipeline == pipeline).order_by(runs.c.started_at.desc())
+        return self._fetch(RunRecord, newest_first.limit(limit))
 
     def stop_others(self, pipeline: str, run_id: str) -> None:
         others = (runs.c.pipeline == pipeline) & (runs.c.run_id != run_id) & runs.c.ended_at.is_(None)
@@ -64,9 +66,12 @@ class Runs:
         run = self.get(pipeline, run_id)
         return run is not None and not run.stopped and shows_life(run)
 
-    def of_run(self, run_id: str) -> Sequence[AnyRow]:
+    def of_run(self, run_id: str) -> list[RunRecord]:
         """One Dagster run may load several pipelines."""
-        return self._database.rows(select(runs).where(runs.c.run_id == run_id))
+        return self._select(RunRecord, runs, runs.c.run_id == run_id)
+
+    def forget_ended(self, before: float) -> None:
+        self._delete(runs, runs.c.ended_at < before)
 
     @contextmanager
     def heartbeat(self, run_id: str, *, spans_processes: bool = False) -> Iterator[None]:
@@ -108,11 +113,11 @@ def machine() -> str:
     return socket.gethostname()
 
 
-def shows_life(run: AnyRow) -> bool:
+def shows_life(run: RunRecord) -> bool:
     return run.ended_at is None and run.expires_at > time.time() and not is_killed(run)
 
 
-def is_killed(run: AnyRow) -> bool:
+def is_killed(run: RunRecord) -> bool:
     return run.pid is not None and run.host == machine() and not is_running(run.pid)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
-FORMAT = "2"
+FORMAT = "3"
 
 metadata = MetaData()
 _Json = JSON(none_as_null=True)
@@ -18,14 +18,14 @@ def _flag(name: str) -> Column[bool]:
     return Column(name, Boolean, nullable=False, default=False)
 
 
-def _owed(table: str) -> Index:
-    condition = text("only_in IS NOT NULL")
-    return Index(f"{table}_owed", "pipeline", sqlite_where=condition, postgresql_where=condition)
+def _pending_reloads(table: str) -> Index:
+    condition = text("held_by IS NOT NULL")
+    return Index(f"{table}_pending", "pipeline", sqlite_where=condition, postgresql_where=condition)
 
 
 def _holding() -> list[Column[Any]]:
-    """Which targets have this input, after a recovery: see owed.py."""
-    return [Column(name, _Json) for name in ("only_in", "lacking", "via")]
+    """Which targets have this input, after a recovery: see HeldInput in records.py."""
+    return [Column(name, _Json) for name in ("held_by", "lacking", "via")]
 
 
 # The prefix lets the ledger share a database with Dagster's own tables.
@@ -41,8 +41,8 @@ pipelines = Table(
     Column("last_committed", BigInteger),
     # A digest of where the source lies, to notice a pipeline that was renamed.
     Column("origin", Text),
-    # How far topics or a table have been read.
-    Column("position", _Json),
+    # How far the source has been read, in the source's own terms.
+    Column("checkpoint", _Json),
 )
 
 runs = Table(
@@ -75,19 +75,19 @@ loads = Table(
     Column("state", Text, nullable=False),
     Column("plan", Text),
     Column("decision", Text),
-    # Of a committed load: the targets that still have what it wrote, and the source's position before and after it.
-    Column("targets", _Json),
-    Column("position_before", _Json),
-    Column("position", _Json),
+    # Of a committed load: the targets that still have what it wrote, and the source's checkpoint before and after.
+    Column("targets", _Json, default=list),
+    Column("checkpoint_before", _Json),
+    Column("checkpoint", _Json),
     # It started its targets afresh.
-    Column("wiped", Boolean),
+    Column("wiped", Boolean, default=False),
     *_holding(),
     Index("flow_loads_by_run", "pipeline", "run_id"),
-    _owed("flow_loads"),
+    _pending_reloads("flow_loads"),
 )
 
-units = Table(
-    "flow_units", metadata, _key("pipeline"), _key("load", BigInteger), _key("unit", Integer), Column("report", Text)
+tasks = Table(
+    "flow_tasks", metadata, _key("pipeline"), _key("load", BigInteger), _key("task", Integer), Column("report", Text)
 )
 
 chunks = Table("flow_chunks", metadata, _key("pipeline"), _key("chunk"), Column("report", Text, nullable=False))
@@ -111,6 +111,15 @@ marks = Table(
     Column("version", BigInteger, nullable=False),
 )
 
+# How many rows the loads of all pipelines have left in each table.
+row_counts = Table(
+    "flow_row_counts",
+    metadata,
+    _key("target"),
+    Column("table_id", Text, nullable=False),
+    Column("row_count", BigInteger, nullable=False),
+)
+
 files = Table(
     "flow_files",
     metadata,
@@ -120,25 +129,17 @@ files = Table(
     Column("modified", Double, nullable=False),
     Column("version", Text, nullable=False),
     Column("changed_at", Double, nullable=False),
-    Column("status", Text, nullable=False),
+    # See file_state.py.
+    Column("state", Text, nullable=False),
+    _flag("redelivered"),
     Column("error", Text),
     Column("note", Text),
-    # No longer in the listing.
-    _flag("gone"),
-    # This version's bytes are in the targets.
-    _flag("loaded"),
-    # The name came back after it was gone, so this is a new delivery and not a change in place.
-    _flag("returned"),
-    # Made pending by a reset, whatever its content.
-    _flag("forced"),
-    # |a|b|: the targets whose change could mend this failed file.
-    Column("waits_on", Text),
-    # The archiving or deleting that is still owed.
+    Column("waits_on", _Json),
     Column("after", _Json),
     Column("archived_to", Text),
     # Syncing takes no lease; it changes a row only if nobody else has since it looked.
     Column("revision", BigInteger, nullable=False, default=0),
-    Index("flow_files_by_status", "pipeline", "status"),
+    Index("flow_files_by_state", "pipeline", "state"),
 )
 
 # Each version of a file that was committed.
@@ -157,10 +158,10 @@ deliveries = Table(
     Column("modified", Double),
     Column("replaced", Boolean),
     *_holding(),
-    # While it is owed: an archived file with its bytes; empty if there is none, null until that was looked for.
-    Column("copy", _Json),
+    # While its reload is pending: see Delivery in records.py.
+    Column("archived_copy", _Json),
     Index("flow_deliveries_by_digest", "pipeline", "digest"),
-    _owed("flow_deliveries"),
+    _pending_reloads("flow_deliveries"),
 )
 
 archives = Table(

@@ -1,1 +1,1 @@
-"""The load protocol: plan, stage, decide, commit, finish."""
+"""The load protocol: plan, stage and decide here; commit and finish in transaction/; then the clean-up."""

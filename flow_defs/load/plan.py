@@ -1,23 +1,31 @@
-"""Step 1: take the lease, finish what was interrupted, claim the input and cut it into tasks."""
+"""Step 1: with the lease in hand, check the tables, claim the input and cut it into tasks."""
 
 import hashlib
 import math
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
-from flow_defs.ledger.loads import LoadId
-from flow_defs.load.agreement import check_agreement, check_not_renamed
-from flow_defs.load.progress import Progress
-from flow_defs.load.set_aside import stage_set_aside
+from flow_defs.ledger.ledger import Ledger
+from flow_defs.ledger.records import LoadId
 from flow_defs.problems import FlowError
-from flow_defs.records.stored import Split, Stored
-from flow_defs.sources.registry import source_for
-from flow_defs.sources.source import Run, Selection, Source, Task
+from flow_defs.records.load_kind import LOAD_KINDS, LoadKind
+from flow_defs.records.split import Split
+from flow_defs.records.stored import Stored
+from flow_defs.recovery.consistency import check_consistency
+from flow_defs.recovery.planner import select_input
+from flow_defs.recovery.renames import check_not_renamed
+from flow_defs.sources.grouping import read_options
+from flow_defs.sources.opening import feed_of
+from flow_defs.sources.run import Run
+from flow_defs.sources.selection import PlanContext, Selection, Task
+from flow_defs.sources.source import Feed
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
 from flow_defs.targets.snapshot import Snapshot
 from flow_defs.targets.table import Refusals
+from flow_defs.transaction.progress import Progress
 from flow_defs.usercode.digest import code_digest
 from flow_defs.usercode.runner import UserCode
 
@@ -52,14 +60,23 @@ class Plan(Stored):
         return self.selection.splits
 
     @property
+    def kind(self) -> LoadKind:
+        return LOAD_KINDS[self.selection.kind]
+
+    @property
     def is_empty(self) -> bool:
         return not self.splits and not self.selection.faults
 
 
 def plan_of_run(run: Run, run_id: str) -> Plan | None:
     """None once its load is committed."""
-    load = run.services.ledger.loads.of_run(run.pipeline.name, run_id)
-    return Plan.model_validate_json(load.plan) if load and load.plan else None
+    load = run.services.ledger.loads.latest_of_run(run.pipeline.name, run_id)
+    return saved_plan(run.services.ledger, load.id) if load else None
+
+
+def saved_plan(ledger: Ledger, load: LoadId) -> Plan | None:
+    text = ledger.loads.plan(load)
+    return None if text is None else Plan.model_validate_json(text)
 
 
 def definition_digest(project: Project, pipeline: Pipeline) -> str:
@@ -67,7 +84,7 @@ def definition_digest(project: Project, pipeline: Pipeline) -> str:
     digest = hashlib.sha256(
         pipeline.model_dump_json(include={"source", "steps", "outputs", "runtime", "options"}).encode()
     )
-    for name in filter(None, (*pipeline.target_names, *pipeline.lookup_names, pipeline.source.table)):
+    for name in (*pipeline.target_names, *pipeline.targets_read):
         digest.update(project.settings.targets[name].model_dump_json(exclude={"description"}).encode())
     digest.update(repr(pipeline.env_values).encode())
     references = [step.python for step in pipeline.steps] + [pipeline.runtime.serialization.reader]
@@ -86,33 +103,30 @@ def check_deadline(run: Run, started_at: float) -> None:
 def make_plan(run: Run, load: LoadId, progress: Progress) -> Plan:
     """The caller holds the lease."""
     services, pipeline, started_at = run.services, run.pipeline, time.time()
-    source = source_for(run)
-    check_agreement(run)
+    check_consistency(run)
     check_not_renamed(services, pipeline)
-    earlier = plan_of_run(run, run.retry_of) if run.retry_of else None
-    with UserCode(services.project.root, pipeline.options.packages) as code:
-        selection = source.select(load, earlier.selection if earlier else None, code)
-        definition = definition_digest(services.project, pipeline)
+    feed = feed_of(run)
+    failed = plan_of_run(run, run.retry_of) if run.retry_of else None
+    with UserCode(services.project.root, pipeline.options.packages) as code, ExitStack() as resources:
+        context = PlanContext(run, load, read_options(run, code), failed.selection if failed else None, resources)
         plan = Plan(
             pipeline=pipeline.name,
             number=load.number,
             started_at=started_at,
-            definition=definition,
-            selection=selection,
+            definition=definition_digest(services.project, pipeline),
+            selection=select_input(feed.selector(context)),
         )
         if plan.is_empty:
             return plan
         code.prepare()
-    if run.runtime.chunking.clean_pending or run.runtime.reprocess.resets:
-        services.ledger.loads.forget_chunks(load)
-    if selection.effects.redone and (set_aside := stage_set_aside(run, load, selection)):
-        plan.selection.set_aside = set_aside
-        plan.selection.notes.append("Records that it had set aside count as filtered; their error records stand.")
+    if run.runtime.chunking.clean_pending or run.resets:
+        with services.ledger.fenced(load):
+            services.ledger.staging.forget_chunks(pipeline.name)
     if pipeline.lookup_names:
         with services.sql() as sql:
             plan.lookups = {n: services.warehouse.table(n).snapshot(sql, load.folder) for n in pipeline.lookup_names}
     plan.refusals = refusals_of(run)
-    plan.tasks = _tasks(run, source, selection.splits)
+    plan.tasks = _tasks(run, feed, plan.splits) if plan.splits else []
     plan.fingerprint = _fingerprint(run, plan)
     services.ledger.loads.save_plan(load, plan.model_dump_json(exclude_defaults=True))
     progress.planned(plan.splits, len(plan.tasks))
@@ -132,26 +146,29 @@ def _fingerprint(run: Run, plan: Plan) -> str:
     ]
     own_id = run.id if "run_id" in run.runtime.metadata.columns else ""
     parameters = run.runtime.model_dump_json(exclude=_NOT_IN_A_CHUNK)
-    left_out = plan.selection.skip, plan.selection.set_aside and plan.selection.set_aside.rows
+    left_out = plan.selection.skipped_targets, plan.selection.quarantined and plan.selection.quarantined.rows
     # The run may have a reader other than the pipeline's.
     reader = code_digest(run.services.project.root, filter(None, [run.runtime.serialization.reader]))
     everything = plan.definition, parameters, reader, lookups, plan.refusals, own_id, left_out
     return hashlib.sha256(repr(everything).encode()).hexdigest()[:24]
 
 
-def _tasks(run: Run, source: Source, splits: Sequence[Split]) -> list[Task]:
-    if not splits:
-        return []
-    total = sum(split.size for split in splits)
+def _tasks(run: Run, feed: Feed, splits: Sequence[Split]) -> list[Task]:
+    everything, total = list(range(len(splits))), sum(split.size for split in splits)
     wanted = math.ceil(total / (run.services.settings.execution.unit_megabytes * (1 << 20)))
     count = min(run.runners, run.runtime.batch.max_runners or run.runners, wanted)
-    if count <= 1 or not source.splits_splits or any(step.sees_whole_load for step in run.pipeline.steps):
-        return [Task(splits=list(range(len(splits))))]
+    if count <= 1 or feed.parallelism == "none" or run.pipeline.has_whole_load_step:
+        return [Task(splits=everything)]
     share = total / count
-    chunking = run.runtime.chunking
     # Only a reader from the start knows where records begin, so runners of one large file each cut all of it.
-    if source.splits_chunks and chunking.enabled and max(split.size for split in splits) > 1.5 * share:
-        return [Task(splits=list(range(len(splits))), stripe=stripe, stripes=count) for stripe in range(count)]
+    can_stripe = feed.parallelism == "chunks" and run.runtime.chunking.enabled
+    if can_stripe and max(split.size for split in splits) > 1.5 * share:
+        return [Task(splits=everything, stripe=stripe, stripes=count) for stripe in range(count)]
+    return _even_tasks(splits, count, share)
+
+
+def _even_tasks(splits: Sequence[Split], count: int, share: float) -> list[Task]:
+    """Neighbouring splits, of about `share` bytes for each task."""
     groups: dict[int, list[int]] = {}
     before = 0
     for index, split in enumerate(splits):

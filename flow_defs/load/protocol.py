@@ -9,20 +9,21 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from flow_defs.ledger.loads import FencedError, LoadId
-from flow_defs.load.commit import carry_out
-from flow_defs.load.deciding.decide import decide
-from flow_defs.load.decision import read_journal
+from flow_defs.ledger.loads import FencedError
+from flow_defs.ledger.records import LoadId, LoadState
+from flow_defs.load.cleanup import clean_up
+from flow_defs.load.decide import decide
 from flow_defs.load.plan import Plan, definition_digest, make_plan, plan_of_run
-from flow_defs.load.progress import Progress
-from flow_defs.load.result import Result
-from flow_defs.load.retries import as_outage, with_retries
 from flow_defs.load.stage import stage_task
-from flow_defs.load.tidy import tidy
-from flow_defs.load.turns import take_lease
 from flow_defs.problems import FlowError, UsageError
+from flow_defs.records.result import Result
 from flow_defs.rejects.store import keep_failure_detail
-from flow_defs.sources.source import KeyReusedError, Run
+from flow_defs.sources.run import KeyReusedError, Run
+from flow_defs.transaction.commit import carry_out
+from flow_defs.transaction.journal import read_journal
+from flow_defs.transaction.locks import take_lease
+from flow_defs.transaction.progress import Progress
+from flow_defs.transaction.retries import as_outage, with_retries
 
 T = TypeVar("T")
 
@@ -52,12 +53,10 @@ class Loader:
 
         def start() -> None:
             runs = run.services.ledger.runs
-            definition, parameters = (
-                definition_digest(run.services.project, run.pipeline),
-                run.runtime.model_dump(mode="json"),
-            )
+            definition = definition_digest(run.services.project, run.pipeline)
+            parameters = run.runtime.model_dump(mode="json")
             runs.start(run.pipeline.name, run.id, definition, parameters, spans_processes=run.spans_processes)
-            if run.runtime.reprocess.resets:
+            if run.resets:
                 runs.stop_others(run.pipeline.name, run.id)
 
         try:
@@ -111,10 +110,10 @@ class Loader:
         run, ledger = self.run, self.run.services.ledger
         if (ended := ledger.runs.get(run.pipeline.name, run.id)) and ended.result:
             return Result.model_validate(ended.result)
-        if (row := ledger.loads.of_run(run.pipeline.name, run.id)) and row.state == "committed":
-            # Its runner was lost while it tidied up.
-            load = LoadId(row.pipeline, row.load)
-            return self._end(read_journal(run.services.metadata_store, load).result, load)
+        load = ledger.loads.latest_of_run(run.pipeline.name, run.id)
+        if load and load.state == LoadState.COMMITTED:
+            # Its runner was lost while it cleaned up.
+            return self._end(read_journal(run.services.metadata_store, load.id).result, load.id)
         return plan_of_run(run, run.id)
 
     def _begin(self) -> Plan | Result:
@@ -134,7 +133,7 @@ class Loader:
             lag=selection.lag,
             identical_files=selection.identical,
         )
-        if run.automatic and run.pipeline.source.kind == "topics" and run.runtime.batch.idle_seconds >= 0:
+        if run.automatic and run.runtime.batch.idle_seconds >= 0:
             result.status, result.idle_batches = "succeeded", 1
         return self._end(result, load)
 
@@ -154,7 +153,7 @@ class Loader:
         run = self.run
         result = result.model_copy(deep=True)
         if load:
-            tidy(run, load, result)
+            clean_up(run, load, result)
         redact = run.services.project.secrets.redact
         result.error = result.error and redact(result.error)
         result.warnings = list(map(redact, result.warnings))
@@ -180,7 +179,7 @@ class Loader:
                     return Result.model_validate(ended.result)
             if self._load:
                 run.services.ledger.loads.discard(self._load)
-                if (row := run.services.ledger.loads.get(self._load)) and row.state == "decided":
+                if run.services.ledger.loads.state(self._load) == LoadState.DECIDED:
                     result.error = f"{result.error} The load is decided, and the next run finishes it."
         return self._end(result, None)
 

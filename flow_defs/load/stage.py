@@ -11,20 +11,22 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from flow_defs.load.plan import Plan, check_deadline
-from flow_defs.load.progress import Progress
-from flow_defs.load.reports import ChunkReport, TaskReport
-from flow_defs.load.set_aside import SetAside
 from flow_defs.records.batch import LINE, SPLIT, fields_of
 from flow_defs.records.raw_batch import Chunk
 from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, ITEM, TIME, TOMBSTONE
+from flow_defs.recovery.quarantine import Quarantine
 from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.findings import Findings
-from flow_defs.sources.registry import source_for
-from flow_defs.sources.source import Run
+from flow_defs.sources.grouping import read_options
+from flow_defs.sources.opening import feed_of
+from flow_defs.sources.run import Run
+from flow_defs.sources.source import ReadContext
 from flow_defs.storage.blobs import write_frame
+from flow_defs.transaction.progress import Progress
 from flow_defs.transform.parking import Parked
 from flow_defs.transform.python_step import StepFailure
 from flow_defs.transform.record_batch import RecordBatch
+from flow_defs.transform.reports import ChunkReport, TaskReport
 from flow_defs.transform.tally import added_up
 from flow_defs.transform.transformer import Transformer
 from flow_defs.usercode.runner import UserCode
@@ -43,6 +45,7 @@ def transformer_for(run: Run, plan: Plan, code: UserCode) -> Transformer:
         run.pipeline,
         run.runtime,
         plan.splits,
+        kind=plan.kind,
         run_id=run.id,
         started_at=plan.started_at,
         code=code,
@@ -59,8 +62,9 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
         transformer_for(run, plan, code) as transformer,
         Findings() as findings,
     ):
-        stager = _Stager(run, plan, transformer, progress)
-        chunks = source_for(run).read(plan.selection, plan.tasks[task], code, findings)
+        feed = feed_of(run)
+        stager = _Stager(run, plan, transformer, progress, adds_up_splits=feed.has_whole_splits)
+        chunks = feed.read(ReadContext(run, plan.selection, plan.tasks[task], read_options(run, code), findings))
         report = TaskReport()
         with closing(chunks):
             try:
@@ -69,7 +73,7 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
                 report.failure = keep_failure_detail(run.services, run.pipeline.name, run.id, failure)
                 report.blamed = failure.splits
         _add_findings(run, plan, task, report, findings)
-    run.services.ledger.loads.save_task(plan.load, task, report.model_dump_json(exclude_defaults=True))
+    run.services.ledger.staging.save_task(plan.load, task, report.model_dump_json(exclude_defaults=True))
 
 
 def _add_findings(run: Run, plan: Plan, task: int, report: TaskReport, findings: Findings) -> None:
@@ -91,16 +95,20 @@ class _StagedChunk:
 
 
 class _Stager:
-    def __init__(self, run: Run, plan: Plan, transformer: Transformer, progress: Progress) -> None:
+    def __init__(
+        self, run: Run, plan: Plan, transformer: Transformer, progress: Progress, *, adds_up_splits: bool
+    ) -> None:
         self._run = run
+        self._adds_up_splits = adds_up_splits
         self._plan = plan
         self._transformer = transformer
         self._progress = progress
         self._staging = run.services.staging
         self._loads = run.services.ledger.loads
-        self._finished = self._loads.finished_chunks(plan.pipeline)
+        self._reports = run.services.ledger.staging
+        self._finished = self._reports.finished_chunks(plan.pipeline)
         self._checks_references = checks_references(run)
-        self._set_aside = plan.selection.set_aside and SetAside(run, plan.selection.set_aside)
+        self._quarantine = plan.selection.quarantined and Quarantine(run, plan.selection.quarantined)
         limit = run.runtime.batch.max_runners
         share = max(1, limit // len(plan.tasks)) if limit else _MOST_THREADS
         self._threads = min(share, os.cpu_count() or 1)
@@ -115,12 +123,12 @@ class _Stager:
             self._progress.staged(records)
         # A whole-load step must not see part of a file.
         while parked and not findings.faults:
-            step = min(chunk.work.step for chunk in parked)
-            waiting = [chunk for chunk in parked if chunk.work.step == step]
-            parked = [chunk for chunk in parked if chunk.work.step != step]
-            for work in self._transformer.apply_to_whole_load(waiting):
+            step = min(chunk.batch.step for chunk in parked)
+            waiting = [chunk for chunk in parked if chunk.batch.step == step]
+            parked = [chunk for chunk in parked if chunk.batch.step != step]
+            for batch in self._transformer.apply_to_whole_load(waiting):
                 staged = _StagedChunk()
-                self._carry_on(work, staged)
+                self._carry_on(batch, staged)
                 self._loads.require_lease(self._plan.load)
                 report.chunks.append(staged.report)
                 parked += staged.parked
@@ -137,7 +145,7 @@ class _Stager:
             yield chunk
 
     def _in_parallel(self, chunks: Iterable[Chunk]) -> Iterator[_StagedChunk]:
-        """In order, and with few pieces in memory at once."""
+        """In order, and with few chunks in memory at once."""
         pending: deque[Future[_StagedChunk]] = deque()
         with ThreadPoolExecutor(self._threads, thread_name_prefix="flow-stage") as pool:
             try:
@@ -154,47 +162,47 @@ class _Stager:
 
     def _stage_chunk(self, chunk: Chunk) -> _StagedChunk:
         key = chunk.key and f"{self._plan.fingerprint}:{chunk.key}"
-        if key in self._finished:
-            report = ChunkReport.model_validate_json(self._finished[key])
-            if all(self._staging.entry(blob.path) for blob in report.blobs):
-                return _StagedChunk(report.model_copy(update={"reused": True}))
+        if reused := self._reusable_report(key):
+            return _StagedChunk(reused)
         staged = _StagedChunk()
-        staged.report.counts = {"skipped_tombstones": chunk.skipped} if chunk.skipped else {}
+        if chunk.skipped:
+            staged.report.counts["skipped_tombstones"] = chunk.skipped
         for raw in chunk.parse():
-            batch = raw.batch
-            if batch.places.height:
-                staged.report.begins_at = batch.places.row(0)
-            for places in (batch.places, batch.damaged):
-                for split, count in places[SPLIT].rle().struct.unnest().select("value", "len").iter_rows():
-                    staged.report.read[split] = staged.report.read.get(split, 0) + count
-            staged.report.extra_columns |= {split: list(names) for split, names in batch.extra_columns.items() if names}
-            kept = self._set_aside.left_out_of(raw) if self._set_aside else raw
-            work = self._transformer.begin(kept)
-            if self._run.reads_whole_files:
-                staged.report.tallies = added_up([staged.report.tallies, work.tallies])
-            self._carry_on(work, staged)
-        self._loads.save_chunk(
-            self._plan.load, None if staged.parked else key, staged.report.model_dump_json(exclude_defaults=True)
-        )
+            staged.report.note_read(raw.batch)
+            batch = self._transformer.begin(self._quarantine.leave_out(raw) if self._quarantine else raw)
+            if self._adds_up_splits:
+                staged.report.tallies = added_up([staged.report.tallies, batch.tallies])
+            self._carry_on(batch, staged)
+        # What waits for a whole-load step lies in this process's scratch space, which no later load has.
+        reusable_as = None if staged.parked else key
+        self._reports.save_chunk(self._plan.load, reusable_as, staged.report.model_dump_json(exclude_defaults=True))
         return staged
 
-    def _carry_on(self, work: RecordBatch, staged: _StagedChunk) -> None:
+    def _reusable_report(self, key: str | None) -> ChunkReport | None:
+        """Of an interrupted load that staged the same input in the same way."""
+        if key not in self._finished:
+            return None
+        report = ChunkReport.model_validate_json(self._finished[key])
+        is_whole = all(self._staging.entry(blob.path) for blob in report.blobs)
+        return report.model_copy(update={"reused": True}) if is_whole else None
+
+    def _carry_on(self, batch: RecordBatch, staged: _StagedChunk) -> None:
         report, folder = staged.report, self._plan.load.folder
-        if self._transformer.advance(work):
-            for target, rows in self._transformer.finish(work).items():
-                if rows.height and target not in self._plan.selection.skip:
+        if self._transformer.advance(batch):
+            for target, rows in self._transformer.finish(batch).items():
+                if rows.height and target not in self._plan.selection.skipped_targets:
                     report.rows.setdefault(target, []).append(
                         write_frame(self._staging, folder, self._trimmed(target, rows))
                     )
-            if self._checks_references and work.rows.height:
+            if self._checks_references and batch.rows.height:
                 # A reference is checked only at the decision, and its error record needs the record.
-                records = work.rows.select(IDENTITY).hstack(work.describe(work.rows))
+                records = batch.rows.select(IDENTITY).hstack(batch.describe(batch.rows))
                 report.records.append(write_frame(self._staging, folder, records))
         else:
-            staged.parked.append(self._transformer.park(work))
-        if work.rejects:
-            report.rejects.append(write_frame(self._staging, folder, pl.concat(work.rejects)))
-        report.counts = dict(Counter(report.counts) + work.counts)
+            staged.parked.append(self._transformer.park(batch))
+        if batch.rejects:
+            report.rejects.append(write_frame(self._staging, folder, pl.concat(batch.rejects)))
+        report.counts = dict(Counter(report.counts) + batch.counts)
 
     def _trimmed(self, name: str, rows: pl.DataFrame) -> pl.DataFrame:
         """A dataset's file is committed as it is, so it carries nothing more unless the decision needs it."""
@@ -202,4 +210,5 @@ class _Stager:
         if self._run.services.settings.targets[name].key:
             marks = [c for c in rows.columns if c.startswith((ABSENT, TOMBSTONE)) and rows[c].any()]
             return rows.select(*columns, SPLIT, LINE, DERIVED, ITEM, *marks, *({TIME} & set(rows.columns)))
-        return rows.select(*columns, *([*IDENTITY, ITEM] if self._checks_references or self._run.is_replay else ()))
+        needs_identity = self._checks_references or self._plan.kind.is_late
+        return rows.select(*columns, *IDENTITY, ITEM) if needs_identity else rows.select(columns)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -15,7 +15,9 @@ from flow_defs.spec.project import PipelineFile, Project
 from flow_defs.transform.binding import Shape
 
 _MARKDOWN = re.compile(r"([\\`*\[\]<>|#~!&]|(?<![^\W_])_|_(?![^\W_]))")
-_SYSTEM_KINDS = {"files": "file", "kafka": "kafka"}
+_EMAIL = re.compile(r"[\w.+-]+@[\w-]+(\.[\w-]+)*\.[A-Za-z]{2,7}", re.ASCII)
+# Where Dagster's icon has another name than the type of system.
+_SYSTEM_KINDS = {"files": "file"}
 
 
 def as_text(text: str) -> str:
@@ -29,7 +31,7 @@ def group_of(file: PipelineFile) -> str:
 
 def describe(project: Project, pipeline: Pipeline) -> str:
     targets = project.settings.targets
-    modes = {output.target: output.write_mode(targets[output.target]) for output in pipeline.outputs}
+    modes = {output.target: output.write_mode(targets[output.target]).name for output in pipeline.outputs}
     writes = ", ".join(f"{name} ({mode})" for name, mode in modes.items())
     about = [text for text in (pipeline.alias, pipeline.description) if text]
     return as_text("\n\n".join([*about, f"Loads {pipeline.source.label}. Affected targets: {writes}."]))
@@ -41,35 +43,35 @@ def pipeline_spec(project: Project, file: PipelineFile, pipeline: Pipeline, shap
     columns = {name: bound.type or "" for name, bound in (fields or {}).items()} or _written(project, pipeline)
     lineage = {name: bound.sources for name, bound in (fields or {}).items()}
     steps = ", ".join(step.kind for step in pipeline.steps) or "no steps"
-    # A lookup that the pipeline's own rows reach gets no edge, since Dagster refuses a cycle.
-    fed = pipeline.reaches(project.pipelines.values(), through_lookups=True) if pipeline.lookup_names else set()
     return dg.AssetSpec(
         pipeline_key(pipeline.name),
-        deps=[schema_key(pipeline), *(target_key(name) for name in pipeline.lookup_names if name not in fed)],
+        deps=[schema_key(pipeline), *_lookup_keys(project, pipeline)],
         description=f"{plural(len(columns), 'field')} · {steps}\n\n{describe(project, pipeline)}",
         group_name=group_of(file),
         skippable=True,
         kinds={_badge(len(columns)), "python" if any(step.python for step in pipeline.steps) else "duckdb"},
         tags={re.sub(r"[^A-Za-z0-9_.-]", "_", tag)[:63]: "" for tag in pipeline.tags if tag},
-        owners=[
-            owner
-            for owner in pipeline.access.owners
-            if re.fullmatch(r"[\w.+-]+@[\w-]+(\.[\w-]+)*\.[A-Za-z]{2,7}", owner, re.ASCII)
-        ],
+        owners=list(filter(_EMAIL.fullmatch, pipeline.access.owners)),
         metadata=_metadata(project, file.document, ("outputs",), columns) | _lineage(schema_key(pipeline), lineage),
     )
 
 
+def _lookup_keys(project: Project, pipeline: Pipeline) -> list[dg.AssetKey]:
+    """A lookup that the pipeline's own rows reach gets no edge, since Dagster refuses a cycle."""
+    fed = pipeline.reaches(project.pipelines.values(), through_lookups=True) if pipeline.lookup_names else set()
+    return [target_key(name) for name in pipeline.lookup_names if name not in fed]
+
+
 def upstream_specs(project: Project, file: PipelineFile, pipeline: Pipeline, shape: Shape) -> list[dg.AssetSpec]:
     source, count = pipeline.source, plural(len(shape.schema), "field")
-    origin = system_key(source.system) if source.system else target_key(source.table) if source.table else None
-    what = ", ".join(source.topics) or (f"POST /pipelines/{pipeline.name}" if source.http else source.label)
+    origin = [system_key(source.system)] if source.system else []
+    origin += [target_key(source.upstream_target)] if source.upstream_target else []
     required = sum(field.required for field in source.fields.values())
     return [
         dg.AssetSpec(
             collection_key(pipeline),
-            deps=[origin] if origin else [],
-            description=f"{count} · {as_text(what)}",
+            deps=origin,
+            description=f"{count} · {as_text(source.describe(pipeline.name))}",
             group_name=group_of(file),
             kinds={_badge(len(shape.schema))},
             # No list of columns here: it would push the file table off the page.
@@ -88,41 +90,57 @@ def upstream_specs(project: Project, file: PipelineFile, pipeline: Pipeline, sha
 
 def shared_specs(project: Project, shapes: Mapping[str, Shape]) -> Iterator[dg.AssetSpec]:
     """Systems and targets, which belong to no one pipeline."""
-    pipelines = project.pipelines
+    pipelines = project.pipelines.values()
     groups = {file.name: group_of(file) for file in project.files}
-    for name, system in project.settings.systems.items():
-        if readers := [pipeline for pipeline in pipelines.values() if pipeline.source.system == name]:
-            count = sum(len(pipeline.source.fields) for pipeline in readers)
-            yield dg.AssetSpec(
-                system_key(name),
-                description=f"{plural(count, 'field')} · {plural(len(readers), 'collection')}",
-                group_name=groups[readers[0].name],
-                kinds={_badge(count), _SYSTEM_KINDS[system.type]},
-                metadata=_metadata(project, project.document, ("systems", name), {}) | {"field_count": count},
-            )
-    for name, target in project.settings.targets.items():
-        writers = [pipeline for pipeline in pipelines.values() if name in pipeline.target_names]
-        columns = target.columns | {c: kind for p in writers for c, kind in p.runtime.added_columns.items()}
-        lineage: dict[str, list[dg.TableColumnDep]] = {}
-        for pipeline in writers:
-            for output, bound in zip(pipeline.outputs, shapes[pipeline.name].outputs, strict=True):
-                for column, value in (bound or {}).items() if output.target == name else ():
-                    sources = [dg.TableColumnDep(schema_key(pipeline), field) for field in sorted(value.sources)]
-                    lineage[column] = list(dict.fromkeys([*lineage.get(column, ()), *sources]))
-        keyed = f", key {', '.join(target.key)}" if target.key else ""
-        how = (
-            f"To load it, materialize {' or '.join(p.name for p in writers)}." if writers else "No pipeline writes it."
-        )
-        about = [f"{plural(len(columns), 'field')} · {target.kind}{keyed}", target.description, how]
-        yield dg.AssetSpec(
-            target_key(name),
-            deps=[pipeline_key(pipeline.name) for pipeline in writers],
-            description=as_text("\n\n".join(filter(None, about))),
-            group_name=groups[writers[0].name] if writers else "default",
-            kinds={_badge(len(columns)), "postgres" if target.system else "deltalake"},
-            metadata=_metadata(project, project.document, ("targets", name), columns)
-            | {"dagster/column_lineage": dg.TableColumnLineage(lineage)},
-        )
+    for name in project.settings.systems:
+        if readers := [pipeline for pipeline in pipelines if pipeline.source.system == name]:
+            yield _system_spec(project, name, readers, groups[readers[0].name])
+    for name in project.settings.targets:
+        writers = [pipeline for pipeline in pipelines if name in pipeline.target_names]
+        yield _target_spec(project, name, writers, shapes, groups[writers[0].name] if writers else "default")
+
+
+def _system_spec(project: Project, name: str, readers: Sequence[Pipeline], group: str) -> dg.AssetSpec:
+    system_type = project.settings.systems[name].type
+    count = sum(len(pipeline.source.fields) for pipeline in readers)
+    return dg.AssetSpec(
+        system_key(name),
+        description=f"{plural(count, 'field')} · {plural(len(readers), 'collection')}",
+        group_name=group,
+        kinds={_badge(count), _SYSTEM_KINDS.get(system_type, system_type)},
+        metadata=_metadata(project, project.document, ("systems", name), {}) | {"field_count": count},
+    )
+
+
+def _target_spec(
+    project: Project, name: str, writers: Sequence[Pipeline], shapes: Mapping[str, Shape], group: str
+) -> dg.AssetSpec:
+    target = project.settings.targets[name]
+    columns = target.columns | {c: kind for p in writers for c, kind in p.runtime.added_columns.items()}
+    keyed = f", key {', '.join(target.key)}" if target.key else ""
+    how = f"To load it, materialize {' or '.join(p.name for p in writers)}." if writers else "No pipeline writes it."
+    about = [f"{plural(len(columns), 'field')} · {target.kind}{keyed}", target.description, how]
+    return dg.AssetSpec(
+        target_key(name),
+        deps=[pipeline_key(pipeline.name) for pipeline in writers],
+        description=as_text("\n\n".join(filter(None, about))),
+        group_name=group,
+        kinds={_badge(len(columns)), project.settings.target_plugin(name).asset_kind},
+        metadata=_metadata(project, project.document, ("targets", name), columns)
+        | {"dagster/column_lineage": _column_lineage(name, writers, shapes)},
+    )
+
+
+def _column_lineage(target: str, writers: Sequence[Pipeline], shapes: Mapping[str, Shape]) -> dg.TableColumnLineage:
+    lineage: dict[str, list[dg.TableColumnDep]] = {}
+    for pipeline in writers:
+        for output, columns in zip(pipeline.outputs, shapes[pipeline.name].outputs, strict=True):
+            if output.target != target or columns is None:
+                continue
+            for column, value in columns.items():
+                sources = [dg.TableColumnDep(schema_key(pipeline), field) for field in sorted(value.sources)]
+                lineage[column] = list(dict.fromkeys([*lineage.get(column, ()), *sources]))
+    return dg.TableColumnLineage(lineage)
 
 
 def broken_spec(project: Project, file: PipelineFile) -> dg.AssetSpec:

@@ -1,19 +1,23 @@
-"""Asset checks: whether the last run, and what it left behind, is sound."""
+"""Asset checks: whether the last run, and what it left behind, is in order."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 
-from flow_defs.load.result import Result
 from flow_defs.orchestration.names import pipeline_key
 from flow_defs.orchestration.reporting import table
-from flow_defs.sources.source import Run
+from flow_defs.records.result import Result
+from flow_defs.sources.run import Run
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
+from flow_defs.spec.runtime import Errors
+
+# Whether a check has passed, and its metadata.
+_Outcome = tuple[bool, dict[str, Any]]
 
 _DESCRIPTIONS = {
-    "counts_balance": "Every record read was written, filtered, superseded or rejected.",
+    "counts_balance": "Each table has as many rows as the loads in the ledger have left in it.",
     "no_failed_files": "No file waits with the status failed.",
     "error_rate": "The last load had no bad records, or no more than errors.threshold and errors.max_percent allow.",
     "errors_delivered": "No error record waits for a destination that is down.",
@@ -24,13 +28,13 @@ _DESCRIPTIONS = {
 
 
 def check_specs(project: Project, pipeline: Pipeline) -> list[dg.AssetCheckSpec]:
-    kind = pipeline.source.kind
+    plugin = pipeline.source.plugin
+    is_keyed = any(project.settings.targets[name].key for name in pipeline.target_names)
     applies = {
-        "no_failed_files": kind == "files",
-        "no_identical_files": kind == "files",
-        "no_unexpected_columns": kind != "table",
-        "no_conflicting_keys": kind == "files"
-        and any(project.settings.targets[name].key for name in pipeline.target_names),
+        "no_failed_files": plugin.lists_files,
+        "no_identical_files": plugin.lists_files,
+        "no_unexpected_columns": plugin.reports_extra_columns,
+        "no_conflicting_keys": plugin.lists_files and is_keyed,
     }
     return [
         dg.AssetCheckSpec(name, asset=pipeline_key(pipeline.name), description=description)
@@ -41,33 +45,10 @@ def check_specs(project: Project, pipeline: Pipeline) -> list[dg.AssetCheckSpec]
 
 def evaluations(run: Run, result: Result) -> Iterator[dg.AssetCheckResult]:
     """A run that read nothing leaves the verdicts on the last load as they are."""
-    failed = run.services.ledger.files.with_status(run.pipeline.name, "failed")
-    bad, errors = result.records_rejected + result.records_flagged, run.runtime.errors
-    limited = errors.mode != "strict" and (errors.threshold >= 0 or errors.max_percent is not None)
-    verdicts: dict[str, tuple[bool, dict[str, Any]]] = {
-        "no_failed_files": _none_of("files", [{"path": row.path, "reason": row.error} for row in failed]),
-        "errors_delivered": (not result.undelivered_errors, {"waiting": result.undelivered_errors}),
-    }
-    if result.load or result.identical_files:
-        twins = [{"path": path, "same as": twin} for path, twin in result.identical_files.items()]
-        verdicts["no_identical_files"] = _none_of("files", twins)
-    if result.load:
-        percent = round(100 * bad / result.records_read, 4) if result.records_read else 0.0
-        verdicts["error_rate"] = (
-            not bad or (limited and result.status != "failed"),
-            {"bad records": bad, "percent": percent},
-        )
-        extras = [{"source": source, "columns": ", ".join(names)} for source, names in result.extra_columns.items()]
-        verdicts["no_unexpected_columns"] = _none_of("sources", extras)
-    if result.load and result.status == "succeeded":
-        counts = result.model_dump(
-            include={f"records_{name}" for name in ("read", "added", "filtered", "rejected", "passed")}
-        )
-        verdicts["counts_balance"] = (result.balances, {name.removeprefix("records_"): n for name, n in counts.items()})
-        verdicts["no_conflicting_keys"] = _none_of("files", [{"path": path} for path in result.conflicting_keys])
+    outcomes = dict(_outcomes(run, result))
     for spec in check_specs(run.services.project, run.pipeline):
-        if spec.name in verdicts:
-            passed, metadata = verdicts[spec.name]
+        if spec.name in outcomes:
+            passed, metadata = outcomes[spec.name]
             is_grave = spec.name in ("counts_balance", "no_failed_files")
             severity = dg.AssetCheckSeverity.ERROR if is_grave else dg.AssetCheckSeverity.WARN
             yield dg.AssetCheckResult(
@@ -75,5 +56,41 @@ def evaluations(run: Run, result: Result) -> Iterator[dg.AssetCheckResult]:
             )
 
 
-def _none_of(what: str, rows: list[dict[str, Any]]) -> tuple[bool, dict[str, Any]]:
+def _outcomes(run: Run, result: Result) -> Iterator[tuple[str, _Outcome]]:
+    failed = run.services.ledger.files.with_status(run.pipeline.name, "failed")
+    yield "no_failed_files", _none_of("files", [{"path": file.path, "reason": file.error} for file in failed])
+    yield "errors_delivered", (not result.undelivered_errors, {"waiting": result.undelivered_errors})
+    if result.load or result.identical_files:
+        twins = [{"path": path, "same as": twin} for path, twin in result.identical_files.items()]
+        yield "no_identical_files", _none_of("files", twins)
+    if result.load:
+        extras = [{"source": source, "columns": ", ".join(names)} for source, names in result.extra_columns.items()]
+        yield "no_unexpected_columns", _none_of("sources", extras)
+        yield "error_rate", _error_rate(run.runtime.errors, result)
+    if result.load and result.status == "succeeded":
+        yield "no_conflicting_keys", _none_of("files", [{"path": path} for path in result.conflicting_keys])
+    if result.table_rows:
+        yield "counts_balance", _counts_balance(run.pipeline.name, result)
+
+
+def _error_rate(errors: Errors, result: Result) -> _Outcome:
+    bad = result.records_rejected + result.records_flagged
+    has_limit = errors.mode != "strict" and (errors.threshold >= 0 or errors.max_percent is not None)
+    percent = round(100 * bad / result.records_read, 4) if result.records_read else 0.0
+    return not bad or (has_limit and result.status != "failed"), {"bad records": bad, "percent": percent}
+
+
+def _counts_balance(pipeline: str, result: Result) -> _Outcome:
+    rows = [
+        {"target": name, "rows by the ledger": count.expected, "rows in the table": count.found}
+        for name, count in result.table_rows.items()
+    ]
+    metadata: dict[str, Any] = {"tables": table(rows)}
+    passed = not any(count.differs for count in result.table_rows.values())
+    if not passed:
+        metadata["advice"] = f"Rows were added or removed outside the loads. If that is meant: flow recover {pipeline}"
+    return passed, metadata
+
+
+def _none_of(what: str, rows: list[dict[str, Any]]) -> _Outcome:
     return not rows, {"count": len(rows), what: table(rows)} if rows else {}

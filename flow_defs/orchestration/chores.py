@@ -1,24 +1,20 @@
 """Work that may outlast a sensor's tick, which Dagster ends after 60 s. A sensor requests a run for it instead."""
 
-import time
 from collections.abc import Callable
-from itertools import islice, takewhile
 
 import dagster as dg
 
-from flow_defs.ledger.loads import LoadId
-from flow_defs.load.turns import resolve
+from flow_defs.ledger.records import LoadState
 from flow_defs.orchestration import names
+from flow_defs.orchestration.backoff import recent_runs, seconds_to_wait
 from flow_defs.orchestration.own_runs import OwnRuns, project_tags
 from flow_defs.orchestration.reporting import LogProgress
 from flow_defs.problems import FlowError, OutageError, plural
 from flow_defs.rejects.outbox import deliver, undelivered
 from flow_defs.services import Services
-from flow_defs.sources.files.sync import sync
-from flow_defs.spec.options import backoff_seconds
+from flow_defs.sources.opening import source_of
 from flow_defs.spec.project import Project
-
-_RECENT_RUNS = 6
+from flow_defs.transaction.locks import end_interrupted_load
 
 
 def chore_job(project: Project) -> dg.JobDefinition:
@@ -52,11 +48,10 @@ def chore_request(project: Project, chore: str, pipeline: str) -> dg.RunRequest:
 def may_request(runs: OwnRuns, chore: str, pipeline: str) -> bool:
     """Not while a run of this chore is unfinished, nor during the backoff after a failure."""
     same = dg.RunsFilter(tags=_tags(runs.services.project, chore, pipeline))
-    recent = list(islice(runs.matching(same), _RECENT_RUNS))
+    recent = recent_runs(runs, same)
     if any(not record.dagster_run.is_finished for record in recent):
         return False
-    failures = list(takewhile(lambda record: not record.dagster_run.is_success, recent))
-    return not failures or time.time() >= (failures[0].end_time or 0) + backoff_seconds(len(failures))
+    return seconds_to_wait(recent, lambda run: not run.is_success) == 0
 
 
 def _tags(project: Project, chore: str, pipeline: str) -> dict[str, str]:
@@ -75,14 +70,10 @@ def _with_heartbeat(context: dg.OpExecutionContext, services: Services) -> None:
 
 
 def _commit(context: dg.OpExecutionContext, services: Services, pipeline: str) -> None:
-    state = services.ledger.loads.pipeline(pipeline)
-    if state is None or state.open_load is None:
-        return
-    load = LoadId(pipeline, state.open_load)
-    row = services.ledger.loads.get(load)
+    load = services.ledger.loads.open_load(pipeline)
     # Another run may have finished it, and opened a load of its own.
-    if row and row.state == "decided" and not services.ledger.runs.is_alive(pipeline, row.run_id):
-        resolve(services, load, LogProgress(services, context.log.info, context.log_event))
+    if load and load.state == LoadState.DECIDED and not services.ledger.runs.is_alive(pipeline, load.run_id):
+        end_interrupted_load(services, load.id, LogProgress(services, context.log.info, context.log_event))
 
 
 def _deliver(context: dg.OpExecutionContext, services: Services, pipeline: str) -> None:
@@ -96,8 +87,7 @@ def _deliver(context: dg.OpExecutionContext, services: Services, pipeline: str) 
 
 
 def _sync(context: dg.OpExecutionContext, services: Services, name: str) -> None:
-    pipeline = services.project.pipeline(name)
-    for note in sync(services, pipeline, pipeline.runtime):
+    for note in source_of(services, services.project.pipeline(name)).refresh():
         context.log.info(note)
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Destination, Runtime
-from flow_defs.spec.runtime_rules import unused_parameters
+from flow_defs.spec.runtime_rules import is_used
 
 _SCALARS: dict[Any, Any] = {str: str, int: int, float: float, bool: bool, datetime: str}
 
@@ -34,7 +34,11 @@ def with_parameters(pipeline: Pipeline, parameters: dict[str, Any]) -> dict[str,
 def _sections(pipeline: Pipeline, runtime: Runtime) -> dict[str, Any]:
     values = runtime.model_dump(mode="json")
     values["errors"]["to"] = runtime.errors.model_dump(mode="json", exclude_none=True)["to"]
-    return {name: section for name, section in values.items() if name not in unused_parameters(pipeline)}
+    return {
+        section: fields
+        for section, fields in values.items()
+        if any(is_used(pipeline, section, name) for name in fields)
+    }
 
 
 @cache
@@ -58,6 +62,8 @@ def _config_type(name: str, annotation: Any) -> Any:
         return _enum(name, arguments)
     if origin is tuple:
         return dg.Array(_config_type(name, arguments[0]))
+    if origin is dict:
+        return dg.Permissive()
     if origin in (Union, types.UnionType):
         if types.NoneType in arguments:
             return dg.Noneable(_config_type(name, arguments[0]))

@@ -11,6 +11,7 @@ import dagster as dg
 from flow_defs.problems import UsageError, not_installed
 from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.places import is_shared, shared_example_urls
 from flow_defs.spec.project import Project
 from flow_defs.spec.settings_rules import local_state
 from flow_defs.spec.systems import FilesSystem
@@ -82,8 +83,8 @@ def runners_under(context: dg.OpExecutionContext, project: Project, pipeline: Pi
         )
     missing = [f"`{setting}` to {needed}" for setting, needed in local_state(project.settings).items()]
     system = project.settings.systems.get(pipeline.source.system or "")
-    if isinstance(system, FilesSystem) and not system.url.startswith("s3://"):
-        missing.append(f"the `url` of system {pipeline.source.system} to s3://bucket/prefix")
+    if isinstance(system, FilesSystem) and not is_shared(system.url):
+        missing.append(f"the `url` of system {pipeline.source.system} to {shared_example_urls()}")
     if missing:
         raise UsageError(f"Runners under the {name} executor share no folder. In flow.yaml, set {', '.join(missing)}.")
     return _MOST_REMOTE_RUNNERS

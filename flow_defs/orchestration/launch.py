@@ -10,7 +10,6 @@ from typing import Any
 import dagster as dg
 
 from flow_defs.ledger.runs import machine
-from flow_defs.load.result import Result
 from flow_defs.orchestration import names
 from flow_defs.orchestration.compiler import check_project, pipeline_asset, pipeline_job
 from flow_defs.orchestration.config import run_config
@@ -19,6 +18,7 @@ from flow_defs.orchestration.instance import LOCATION_NAME, open_instance
 from flow_defs.orchestration.quick_history import quick_history
 from flow_defs.orchestration.reporting import NOTHING_NEW, SUMMARY
 from flow_defs.problems import FlowError
+from flow_defs.records.result import Result
 from flow_defs.services import Services
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline

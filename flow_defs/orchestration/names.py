@@ -18,8 +18,6 @@ CHORE_TAG = "flow/chore"
 # No pipeline's name starts with an underscore.
 CHORE_JOB = "_flow_chore"
 
-_SOURCE_WORDS = {"files": "files", "table": "rows", "topics": "topics", "http": "requests"}
-
 
 def system_key(name: str) -> dg.AssetKey:
     return dg.AssetKey(["systems", name])
@@ -27,7 +25,8 @@ def system_key(name: str) -> dg.AssetKey:
 
 # The lineage graph shows only a key's last part, so each names its pipeline there.
 def collection_key(pipeline: Pipeline) -> dg.AssetKey:
-    return dg.AssetKey(["collections", f"{pipeline.name}_{_SOURCE_WORDS[pipeline.source.kind]}"])
+    noun = pipeline.source.plugin.noun.replace(" ", "_")
+    return dg.AssetKey(["collections", f"{pipeline.name}_{noun}"])
 
 
 def schema_key(pipeline: Pipeline) -> dg.AssetKey:

@@ -11,7 +11,6 @@ import dagster as dg
 
 from flow_defs.load.plan import Plan
 from flow_defs.load.protocol import Loader
-from flow_defs.load.result import Result
 from flow_defs.orchestration import names
 from flow_defs.orchestration.checks import evaluations
 from flow_defs.orchestration.config import config_schema
@@ -23,14 +22,15 @@ from flow_defs.orchestration.reporting import (
     NOTHING_NEW,
     LogProgress,
     closing_summary,
-    file_table,
-    lag_observation,
     result_metadata,
+    source_event,
     target_events,
 )
 from flow_defs.problems import FlowError
+from flow_defs.records.result import Result
 from flow_defs.services import Services
-from flow_defs.sources.source import Run
+from flow_defs.sources.opening import source_of
+from flow_defs.sources.run import Run
 from flow_defs.spec.overrides import effective_runtime
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
@@ -52,30 +52,19 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
     @dg.op(name=f"_{name}_plan", ins=inputs, out=dg.DynamicOut(dg.Nothing), **shared)
     def plan(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[None]]:
         """Takes the lease, finishes an interrupted load and claims what is new."""
-        with _loading(context, project, pipeline) as loader:
-            planned = _plan(context, loader)
-        if isinstance(planned, Result) and planned.status == "failed":
-            raise _failure(planned)
-        for task in range(len(planned.tasks) if isinstance(planned, Plan) else 0):
+        for task in range(_plan_step(context, project, pipeline)):
             yield dg.DynamicOutput(None, mapping_key=str(task))
 
     @dg.op(name=f"_{name}_stage", ins={"unit": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing), **shared)
     def stage(context: dg.OpExecutionContext) -> None:
         """Reads, converts and transforms one task into staged files."""
-        if _skips_plan(context.run, name):
-            context.log.info("This run has no plan step, so its commit step does the whole load.")
-            return
-        with _loading(context, project, pipeline) as loader:
-            saved = loader.saved_plan()
-            failure = saved if isinstance(saved, Result) else loader.stage(saved, int(context.get_mapping_key() or 0))
-            if failure:
-                raise _failure(failure)
+        _stage_step(context, project, pipeline)
 
     outputs = {"result": dg.Out(dg.Nothing, is_required=False), **check_outputs}
 
     @dg.op(name=f"_{name}_commit", ins={"staged": dg.In(dg.Nothing)}, out=outputs, **shared)
     def commit(context: dg.OpExecutionContext) -> Iterator[Any]:
-        """Checks the whole load, commits each target once and tidies up."""
+        """Checks the whole load, commits each target once and cleans up."""
         with _loading(context, project, pipeline) as loader:
             skips_plan = _skips_plan(context.run, name)
             result = loader.run_from(_plan(context, loader)) if skips_plan else loader.resume()
@@ -102,6 +91,28 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
         ],
         config=dg.ConfigMapping(to_ops, config_schema(pipeline)),
     )
+
+
+def _plan_step(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> int:
+    """Gives the number of tasks."""
+    with _loading(context, project, pipeline) as loader:
+        planned = _plan(context, loader)
+    if isinstance(planned, Plan):
+        return len(planned.tasks)
+    if planned.status == "failed":
+        raise _failure(planned)
+    return 0
+
+
+def _stage_step(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> None:
+    if _skips_plan(context.run, pipeline.name):
+        context.log.info("This run has no plan step, so its commit step does the whole load.")
+        return
+    with _loading(context, project, pipeline) as loader:
+        saved = loader.saved_plan()
+        failure = saved if isinstance(saved, Result) else loader.stage(saved, int(context.get_mapping_key() or 0))
+        if failure:
+            raise _failure(failure)
 
 
 def _skips_plan(run: dg.DagsterRun, pipeline: str) -> bool:
@@ -167,10 +178,8 @@ def _report(context: dg.OpExecutionContext, run: Run, result: Result) -> Iterato
     elif result.status == "skipped":
         context.log.info(NOTHING_NEW)
     with suppress(FlowError):
-        if run.pipeline.source.kind == "files":
-            context.log_event(file_table(run.services, run.pipeline))
-        if result.lag is not None:
-            context.log_event(lag_observation(run.pipeline, result.lag))
+        if observation := source_of(run.services, run.pipeline).observe(result):
+            context.log_event(source_event(run.pipeline, observation))
         yield from evaluations(run, result)
     if result.load:
         # The run's page opens at its last events.

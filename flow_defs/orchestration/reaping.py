@@ -1,6 +1,7 @@
 """Ends this project's Dagster runs whose process is gone, which would otherwise stay STARTED for ever."""
 
 import time
+from collections.abc import Sequence
 
 import dagster as dg
 
@@ -25,23 +26,32 @@ def reap_dead_runs(runs: OwnRuns, sparing: str | None = None) -> None:
 
 
 def _is_dead(record: dg.RunRecord, services: Services) -> bool:
-    run, now = record.dagster_run, time.time()
+    run = record.dagster_run
+    loads = services.ledger.runs.of_run(run.run_id)
+    if _has_lost_its_process(run) or any(is_killed(load) or load.status == "interrupted" for load in loads):
+        return True
+    if unended := [load for load in loads if load.ended_at is None]:
+        return all(time.time() > load.expires_at + (0 if load.pid else _SILENCE_SECONDS) for load in unended)
+    return _is_silent_for_too_long(record, [load.ended_at for load in loads if load.ended_at], services)
+
+
+def _has_lost_its_process(run: dg.DagsterRun) -> bool:
+    """Known only of a `flow run` on this machine."""
     host, _, pid = run.tags.get(PROCESS_TAG, "").rpartition(" ")
     # A run that was launched again from the UI inherits the tag of one from the command line.
-    if host == machine() and run.parent_run_id is None and not is_running(int(pid)):
-        return True
-    rows = services.ledger.runs.of_run(run.run_id)
-    if any(is_killed(row) or row.status == "interrupted" for row in rows):
-        return True
-    if silent := [row for row in rows if row.ended_at is None]:
-        return all(now > row.expires_at + (0 if row.pid else _SILENCE_SECONDS) for row in silent)
-    if run.job_name == CHORE_JOB:
-        last_sign = rows[0].ended_at if rows else record.update_timestamp.timestamp()
-        return bool(now > last_sign + _SILENCE_SECONDS)
-    last_sign = max((row.ended_at for row in rows), default=record.start_time)
+    return host == machine() and run.parent_run_id is None and not is_running(int(pid))
+
+
+def _is_silent_for_too_long(record: dg.RunRecord, ends: Sequence[float], services: Services) -> bool:
+    """For a run with no open load. `ends` are the times at which its loads ended."""
+    job_name = record.dagster_run.job_name
+    if job_name == CHORE_JOB:
+        return time.time() > max(ends, default=record.update_timestamp.timestamp()) + _SILENCE_SECONDS
+    last_sign = max(ends, default=record.start_time)
     # Another job may have long steps of its own, before and after ours.
-    is_pipeline_job = run.job_name in services.project.pipelines
-    return bool(is_pipeline_job and last_sign and now > last_sign + _SILENCE_SECONDS * (1 if rows else 24))
+    if job_name not in services.project.pipelines or last_sign is None:
+        return False
+    return time.time() > last_sign + _SILENCE_SECONDS * (1 if ends else 24)
 
 
 def stop_other_runs(runs: OwnRuns, pipeline: str, run_id: str) -> None:

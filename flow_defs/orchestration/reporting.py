@@ -3,19 +3,18 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 import dagster as dg
 
-from flow_defs.ledger.files import remark_on
-from flow_defs.load.progress import Progress
-from flow_defs.load.result import Result
 from flow_defs.orchestration.names import collection_key, target_key
 from flow_defs.problems import FlowError, plural, some
-from flow_defs.records.stored import Split
+from flow_defs.records.result import Result
+from flow_defs.records.split import Split
 from flow_defs.services import Services
+from flow_defs.sources.source import Observation
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.transaction.progress import Progress
 
 MOST_ROWS = 200
 STAGED = "Staged"
@@ -101,29 +100,19 @@ def target_events(services: Services, pipeline: str, result: Result) -> Iterator
     for name, counts in result.outputs.items():
         metadata: dict[str, Any] = {"pipeline": pipeline, **{f"rows {key}": count for key, count in counts.items()}}
         with suppress(FlowError, KeyError):
-            metadata["dagster/row_count"] = services.warehouse.table(name).estimated_rows()
+            metadata["dagster/row_count"] = _row_count(services, name, result)
         yield dg.AssetMaterialization(target_key(name), f"Loaded by {pipeline}.", metadata)
 
 
-def file_table(services: Services, pipeline: Pipeline) -> dg.AssetObservation:
-    files = services.ledger.files
-    counts = files.counts(pipeline.name)
-    rows = [
-        {
-            "path": row.path,
-            "status": row.status,
-            "bytes": row.size,
-            "modified (UTC)": f"{datetime.fromtimestamp(row.modified, UTC):%Y-%m-%d %H:%M:%S}",
-            "remark": services.project.secrets.redact(remark_on(row)),
-        }
-        for row in files.newest(pipeline.name, MOST_ROWS)
-    ]
-    metadata: dict[str, Any] = counts | ({"files": table(rows)} if rows else {})
-    if sum(counts.values()) > len(rows):
-        metadata["shown"] = f"The failed and the newest {len(rows)}. For all: flow files {pipeline.name}"
-    return dg.AssetObservation(collection_key(pipeline), metadata=metadata)
+def _row_count(services: Services, target: str, result: Result) -> int:
+    counted = result.table_rows.get(target)
+    if counted and counted.found is not None:
+        return counted.found
+    return services.warehouse.table(target).estimated_rows()
 
 
-def lag_observation(pipeline: Pipeline, lag: int, partitions: Sequence[Mapping[str, Any]] = ()) -> dg.AssetObservation:
-    metadata: dict[str, Any] = {"lag": lag} | ({"partitions": table(partitions)} if partitions else {})
+def source_event(pipeline: Pipeline, observation: Observation) -> dg.AssetObservation:
+    metadata = {
+        name: table(value) if isinstance(value, list) else value for name, value in observation.items() if value != []
+    }
     return dg.AssetObservation(collection_key(pipeline), metadata=metadata)

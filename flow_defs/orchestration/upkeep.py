@@ -1,34 +1,23 @@
 """What keeps a project going without a person: the `flow_upkeep` sensor, and the `flow_maintain` job."""
 
-import time
-from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
-from itertools import islice
-from typing import Any, cast
+from collections.abc import Mapping
 
 import dagster as dg
 
-from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.records import LoadState
 from flow_defs.ledger.runs import shows_life
-from flow_defs.load.maintain import maintain
-from flow_defs.load.progress import Progress
-from flow_defs.load.turns import resolve
-from flow_defs.orchestration import names
 from flow_defs.orchestration.chores import chore_request, may_request
-from flow_defs.orchestration.config import with_parameters
-from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
+from flow_defs.orchestration.own_runs import OwnRuns
 from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import LogProgress, table
+from flow_defs.orchestration.retries import retry_requests
 from flow_defs.problems import FlowError, some
-from flow_defs.rejects.outbox import pipelines_with_mail
 from flow_defs.services import Services
 from flow_defs.spec.maintenance import DEFAULT_RETENTION_HOURS, JOB_NAME, RETENTION_HELP
-from flow_defs.spec.options import backoff_seconds
-from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
-
-_OLDEST_FAILURE_RETRIED = timedelta(days=1)
-_MOST_FAILURES = 200
+from flow_defs.transaction.locks import end_interrupted_load
+from flow_defs.transaction.progress import Progress
+from flow_defs.upkeep.maintain import maintain
 
 
 def upkeep_sensor(
@@ -45,7 +34,7 @@ def upkeep_sensor(
             said = "Nothing is due."
             try:
                 reap_dead_runs(runs)
-                requests += _retries(runs, retried)
+                requests += retry_requests(runs, retried)
                 chores = [("commit", name) for name in _end_interrupted_loads(context, services)]
                 chores += [("deliver", name) for name in _with_errors_waiting(services)]
                 requests += [chore_request(project, *chore) for chore in chores if may_request(runs, *chore)]
@@ -65,51 +54,15 @@ def upkeep_sensor(
     )
 
 
-def _retries(runs: OwnRuns, pipelines: Mapping[str, Pipeline]) -> Iterator[dg.RunRequest]:
-    instance, services = runs.instance, runs.services
-    since = datetime.now(UTC) - _OLDEST_FAILURE_RETRIED
-    failures = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since)
-    loads = (record for record in runs.matching(failures) if record.dagster_run.job_name != names.CHORE_JOB)
-    for record in islice(loads, _MOST_FAILURES) if pipelines else ():
-        run = record.dagster_run
-        # `flow run` waits and tries again by itself.
-        if names.PROCESS_TAG in run.tags and run.parent_run_id is None:
-            continue
-        # Dagster's own run retries go first.
-        if run.tags.get("dagster/will_retry") == "true":
-            continue
-        attempt = int(run.tags.get(names.ATTEMPT_TAG, 0)) + 1
-        if time.time() < (record.end_time or 0) + backoff_seconds(attempt):
-            continue
-        ended = {row.pipeline: row for row in services.ledger.runs.of_run(run.run_id)}
-        for name, pipeline in pipelines.items():
-            row = ended.get(name)
-            parameters = dict(cast(Any, run.run_config).get("ops", {}).get(name, {}).get("config", {}))
-            is_replay = parameters.pop("reprocess", {}).get("replay")
-            is_over = row and (
-                row.stopped or row.status in ("succeeded", "skipped") or (row.result or {}).get("fault") == "call"
-            )
-            if not (row or loads_pipeline(run, name)) or is_over or is_replay or not pipeline.retry.allows(attempt):
-                continue
-            tags = {names.RETRY_OF_TAG: run.run_id, names.PIPELINE_TAG: name}
-            if not instance.get_runs_count(dg.RunsFilter(tags=tags)):
-                tags[names.ATTEMPT_TAG] = str(attempt)
-                # A run that failed before it chose its files leaves that to its retry, which must let them settle too.
-                tags |= {names.TRIGGER_TAG: run.tags[names.TRIGGER_TAG]} if names.TRIGGER_TAG in run.tags else {}
-                yield dg.RunRequest(f"{name}:{run.run_id}", with_parameters(pipeline, parameters), tags, job_name=name)
-
-
 def _end_interrupted_loads(context: dg.SensorEvaluationContext, services: Services) -> list[str]:
     """Discards those that are undecided. Gives the pipelines whose load is decided, and needs a run to commit it."""
-    ledger, decided = services.ledger, []
-    for state in ledger.loads.pipelines():
-        load = LoadId(state.pipeline, state.open_load or 0)
-        row = ledger.loads.get(load) if state.open_load else None
-        run = context.instance.get_run_by_id(row.run_id) if row else None
+    decided = []
+    for load in services.ledger.loads.all_open():
+        run = context.instance.get_run_by_id(load.run_id)
         # Reaping has been through the runs that Dagster knows, with more patience for a slow executor.
-        if row and (run is None or run.is_finished) and not ledger.runs.is_alive(load.pipeline, row.run_id):
-            resolve(services, load, Progress(context.log.info), may_commit=False)
-            if row.state == "decided":
+        if (run is None or run.is_finished) and not services.ledger.runs.is_alive(load.pipeline, load.run_id):
+            end_interrupted_load(services, load.id, Progress(context.log.info), may_commit=False)
+            if load.state == LoadState.DECIDED:
                 decided.append(load.pipeline)
     return decided
 
@@ -117,7 +70,7 @@ def _end_interrupted_loads(context: dg.SensorEvaluationContext, services: Servic
 def _with_errors_waiting(services: Services) -> list[str]:
     """Not the pipelines that are running: a run delivers them itself."""
     runs = services.ledger.runs
-    return [name for name in pipelines_with_mail(services) if not any(map(shows_life, runs.latest(name, 1)))]
+    return [name for name in services.ledger.outbox.pipelines() if not any(map(shows_life, runs.latest(name, 1)))]
 
 
 def maintain_job(project: Project) -> dg.JobDefinition:

@@ -1,6 +1,6 @@
 """Records on their way from a format to the transform."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -33,8 +33,13 @@ def fields_of(rows: pl.DataFrame) -> list[str]:
     return [name for name in rows.columns if not name.startswith("__")]
 
 
+def members_as_text(objects: pl.Series, names: Iterable[str]) -> pl.DataFrame:
+    """From JSON objects whose values are all text or null."""
+    return objects.str.json_decode(pl.Struct(dict.fromkeys(names, pl.String))).struct.unnest()
+
+
 class FileFault(FlowError):
-    """A file cannot be read at all. The message names the cause and the setting that mends it, but not the file."""
+    """A file cannot be read at all. The message names the cause and the setting that fixes it, but not the file."""
 
 
 class StatedSum(NamedTuple):
@@ -61,7 +66,7 @@ class TextBatch:
     damaged: pl.DataFrame = field(default_factory=DAMAGED_SCHEMA.to_frame)
     # For optional fields that only some records lack: true where a record does.
     absent: dict[str, pl.Series] = field(default_factory=dict)
-    # True where a value had a type of its own (a JSON number, a date cell) and so is spelt the ISO way,
+    # True where a value had a type of its own (a JSON number, a date cell) and so is written the ISO way,
     # whatever the field's `format` or `decimal_mark`.
     native: dict[str, pl.Series] = field(default_factory=dict)
     # FAULT_SCHEMA: values that the format knows to be unusable, such as a spreadsheet's #REF!.
@@ -94,7 +99,7 @@ class FileChunk(Protocol):
 
     @property
     def records(self) -> int:
-        """Sound and damaged records, without blank rows."""
+        """Valid and damaged records, without blank rows."""
 
     @property
     def layout(self) -> Hashable:

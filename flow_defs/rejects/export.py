@@ -25,18 +25,20 @@ def parse_record(text: str) -> Any:
     return json.loads(text, parse_float=_Number, parse_int=_Number, parse_constant=_Number)
 
 
-def spell_record(value: Any) -> str:
+def serialize_record(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{spell_record(name)}:{spell_record(item)}" for name, item in value.items()) + "}"
+        return (
+            "{" + ",".join(f"{serialize_record(name)}:{serialize_record(item)}" for name, item in value.items()) + "}"
+        )
     if isinstance(value, list):
-        return "[" + ",".join(map(spell_record, value)) + "]"
+        return "[" + ",".join(map(serialize_record, value)) + "]"
     return str(value) if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
 
 
 def _text(value: Any) -> str:
     if value is None:
         return ""
-    return value if isinstance(value, str) else spell_record(value)
+    return value if isinstance(value, str) else serialize_record(value)
 
 
 def _guarded(text: str) -> str:

@@ -3,64 +3,53 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import delete, select, update
-
-from flow_defs.ledger import tables
-from flow_defs.ledger.database import AnyRow
+from flow_defs.ledger.records import OutboxItem
 from flow_defs.problems import FlowError, OutageError
-from flow_defs.rejects.destinations.registry import sink_for
+from flow_defs.rejects.destinations.opening import sink_for
 from flow_defs.rejects.destinations.sink import Outgoing, Sink, TooLarge
 from flow_defs.rejects.store import as_json, stored_errors
 from flow_defs.services import Services
 from flow_defs.spec.runtime import Destination
 
 _BATCH_RECORDS = 10_000
-_outbox = tables.outbox.c
-_WAITING = _outbox.sent < _outbox["count"]
-
-
-def pipelines_with_mail(services: Services) -> list[str]:
-    return [row.pipeline for row in services.ledger.database.rows(select(_outbox.pipeline).where(_WAITING).distinct())]
 
 
 def undelivered(services: Services, pipeline: str) -> tuple[int, list[str]]:
     """How many records wait, and why."""
-    rows = services.ledger.rows(tables.outbox, pipeline, _WAITING)
-    return sum(row._mapping["count"] - row.sent for row in rows), sorted({row.error for row in rows if row.error})
+    items = services.ledger.outbox.waiting(pipeline)
+    return sum(item.count - item.sent for item in items), sorted({item.error for item in items if item.error})
 
 
 def deliver(services: Services, pipeline: str) -> None:
     """A destination that fails is left for the next time; the others still get theirs."""
+    outbox = services.ledger.outbox
     down: set[str] = set()
-    for row in services.ledger.rows(tables.outbox, pipeline, _WAITING):
-        if row.destination in down:
+    for item in outbox.waiting(pipeline):
+        if item.destination in down:
             continue
-        this = (_outbox.pipeline == pipeline) & (_outbox.load == row.load) & (_outbox.destination == row.destination)
-        destination = Destination.model_validate_json(row.destination)
+        destination = Destination.model_validate_json(item.destination)
         try:
-            _deliver_one(services, row, destination, this)
+            _deliver_one(services, item, destination)
         except FlowError as error:
-            down.add(row.destination)
-            reason = services.project.secrets.redact(f"{destination.system}: {error}")
-            services.ledger.database.execute(update(tables.outbox).where(this).values(error=reason))
+            down.add(item.destination)
+            outbox.note_failure(item, services.project.secrets.redact(f"{destination.system}: {error}"))
         else:
-            services.ledger.database.execute(delete(tables.outbox).where(this, ~_outbox.pointed_to))
+            outbox.finish(item)
 
 
-def _deliver_one(services: Services, row: AnyRow, destination: Destination, this: Any) -> None:
+def _deliver_one(services: Services, item: OutboxItem, destination: Destination) -> None:
     system = services.settings.systems.get(destination.system)
     if system is None:
         raise FlowError("flow.yaml no longer has this system.")
-    if services.error_store.entry(row.blob) is None:
-        raise OutageError(f"the error store has no {row.blob}.")
-    sink, sent = sink_for(destination, system, services.project.root), row.sent
+    if services.error_store.entry(item.blob) is None:
+        raise OutageError(f"the error store has no {item.blob}.")
+    sink, sent = sink_for(destination, system, services.project.root), item.sent
     with services.sql() as sql:
-        for errors in sql.records(stored_errors(services, sql, row.blob, sent), _BATCH_RECORDS):
-            name = f"{row.pipeline}/{row.load}-{sent // _BATCH_RECORDS:04}"
-            pointed = _send(sink, name, errors, row.blob)
+        for errors in sql.records(stored_errors(services, sql, item.blob, sent), _BATCH_RECORDS):
+            name = f"{item.pipeline}/{item.load}-{sent // _BATCH_RECORDS:04}"
+            sent_pointers = _send(sink, name, errors, item.blob)
             sent += len(errors)
-            progress = {"sent": sent, "error": None} | ({"pointed_to": True} if pointed else {})
-            services.ledger.database.execute(update(tables.outbox).where(this).values(progress))
+            services.ledger.outbox.note_progress(item, sent, sent_pointers=sent_pointers)
 
 
 def _send(sink: Sink, name: str, errors: Sequence[dict[str, Any]], blob: str) -> bool:

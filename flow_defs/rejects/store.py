@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
-from sqlalchemy import Connection, delete, select
 
-from flow_defs.ledger import tables
-from flow_defs.ledger.effects import ErrorBlob
-from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.errors import ErrorBlob
+from flow_defs.ledger.records import LoadId
 from flow_defs.problems import FlowError, some
 from flow_defs.records.batch import LINE, SPLIT
 from flow_defs.records.rejects import DERIVED
-from flow_defs.records.stored import Split
+from flow_defs.records.split import Split
 from flow_defs.services import Services
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import Sql, literal, quoted
@@ -83,11 +81,13 @@ def store_errors(
 
 def listed_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
     """A query for the error records that the ledger lists, replayed or not, with `committed`. None if it lists none."""
-    listed = services.ledger.rows(tables.errors, pipeline)
+    listed = services.ledger.errors.groups(pipeline)
     if not listed:
         return None
-    replays = services.ledger.rows(tables.replays, pipeline)
-    if missing := {row.blob for row in (*listed, *replays)} - _stored_files(services, pipeline):
+    replays = services.ledger.errors.replays(pipeline)
+    if missing := {*(group.blob for group in listed), *(replay.blob for replay in replays)} - _stored_files(
+        services, pipeline
+    ):
         raise FlowError(
             f"The error store lacks {some(sorted(missing))}. Restore it from a backup, "
             f"or give up those error records with: flow recover {pipeline} --accept-gap"
@@ -105,7 +105,7 @@ def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
     query = listed_errors(services, sql, pipeline)
     if query is None:
         return None
-    replays = services.ledger.rows(tables.replays, pipeline)
+    replays = services.ledger.errors.replays(pipeline)
     if not replays:
         return sql.view(f"SELECT *, NULL::BIGINT AS reopened FROM ({query})")
     closed = (
@@ -113,9 +113,9 @@ def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
         f"FROM {sql.parquet(services.error_store, [row.blob for row in replays])} GROUP BY id"
     )
     is_open = "c.id IS NULL"
-    if owed := ", ".join(str(row.load) for row in replays if row.only_in is not None):
+    if lost := ", ".join(str(replay.load) for replay in replays if replay.awaits_reload):
         # A record that failed again in that replay is open as its later self.
-        is_open += f" OR (c.load IN ({owed}) AND e.load = (SELECT max(load) FROM ({query}) WHERE id = e.id))"
+        is_open += f" OR (c.load IN ({lost}) AND e.load = (SELECT max(load) FROM ({query}) WHERE id = e.id))"
     return sql.view(
         f"SELECT e.*, c.load AS reopened FROM ({query}) e "
         f"LEFT JOIN ({closed}) c ON c.id = e.id AND c.load > e.load AND e.committed WHERE {is_open}"
@@ -147,24 +147,15 @@ def sweep_errors(services: Services, load: LoadId) -> None:
         for path in _stored_files(services, load.pipeline)
         if (own := _OWN_FILE.fullmatch(path.removeprefix(f"{load.pipeline}/"))) and int(own[1]) <= load.number
     }
-    for table in (tables.errors, tables.outbox, tables.replays) if unused else ():
-        unused -= {row.blob for row in services.ledger.rows(table, load.pipeline)}
-    services.error_store.delete(unused)
+    if unused:
+        services.error_store.delete(unused - services.ledger.errors.blobs(load.pipeline))
 
 
-def forget_missing_errors(services: Services, connection: Connection, pipeline: str) -> bool:
+def forget_missing_errors(services: Services, pipeline: str) -> bool:
     """Drops what the ledger lists and the store lacks. True if there was any."""
-    stored, found = _stored_files(services, pipeline), False
-    for table in (tables.outbox, tables.errors, tables.replays):
-        for row in connection.execute(select(table).where(table.c.pipeline == pipeline)).all():
-            if row.blob not in stored:
-                found = True
-                connection.execute(delete(table).where(table.c.pipeline == pipeline, table.c.blob == row.blob))
-                if table is tables.replays:
-                    # Nobody knows any more which of the earlier records it loaded.
-                    earlier = (tables.errors.c.pipeline == pipeline) & (tables.errors.c.load < row.load)
-                    connection.execute(delete(tables.errors).where(earlier))
-    return found
+    missing = services.ledger.errors.blobs(pipeline) - _stored_files(services, pipeline)
+    services.ledger.errors.forget_blobs(pipeline, missing)
+    return bool(missing)
 
 
 def _stored_files(services: Services, pipeline: str) -> set[str]:

@@ -10,9 +10,8 @@ import polars as pl
 from flow_defs.formats.columns import fold
 from flow_defs.formats.objects.routes import Route, routes_of
 from flow_defs.formats.stored import MESSAGE_KEY
-from flow_defs.ledger import tables
 from flow_defs.problems import UsageError, some
-from flow_defs.rejects.export import as_edited, parse_record, read_export, spell_record
+from flow_defs.rejects.export import as_edited, parse_record, read_export, serialize_record
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
 from flow_defs.spec.fields import SchemaField
@@ -44,7 +43,7 @@ def stage_corrections(services: Services, pipeline: Pipeline, export: Path, chan
             for place in dict(edits).keys() - dict(wanted).keys():
                 unexpected.setdefault(".".join(map(str, ("record", *place))), []).append(rows[key]["row"])
             after = _with_edits(parse_record(record), wanted)
-        corrections[key] = None if spell_record(after) == spell_record(before) else spell_record(after)
+        corrections[key] = None if serialize_record(after) == serialize_record(before) else serialize_record(after)
     if unexpected and changes is None:
         raise _refusal(export, unexpected)
     frame = pl.DataFrame(list(corrections.items()), {"id": pl.String, "correction": pl.String}, orient="row")
@@ -58,7 +57,7 @@ def _open_records(services: Services, pipeline: str, export: Path, rows: Mapping
         ids = sql.table(f"FROM {sql.register(pl.DataFrame({'id': list(rows)}, {'id': pl.String}))}")
         columns = "id, record, stage, field, message, committed"
         stored = sql.rows(f"SELECT {columns} FROM {view} SEMI JOIN {ids} USING (id)") if view else []
-        replays = [row.blob for row in services.ledger.rows(tables.replays, pipeline)]
+        replays = [replay.blob for replay in services.ledger.errors.replays(pipeline)]
         landed = f"SELECT id FROM {sql.parquet(services.error_store, replays)} SEMI JOIN {ids} USING (id)"
         known = {row[0] for row in (*stored, *(sql.rows(landed) if replays else ()))}
     if unknown := [row["row"] for key, row in rows.items() if key not in known]:
@@ -67,9 +66,7 @@ def _open_records(services: Services, pipeline: str, export: Path, rows: Mapping
             "since. Take it out, or export them again."
         )
     if failed := sorted({rows[key]["row"] for key, *_, committed in stored if not committed}):
-        raise UsageError(
-            f"{export} row {some(failed)} comes from a run that failed. Mend the source, and run it again."
-        )
+        raise UsageError(f"{export} row {some(failed)} comes from a run that failed. Fix the source, and run it again.")
     return [row[:-1] for row in stored]
 
 

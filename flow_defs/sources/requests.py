@@ -2,50 +2,93 @@
 
 import hashlib
 import io
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from flow_defs.formats.reading import read_chunks
-from flow_defs.ledger import tables
-from flow_defs.ledger.effects import Receipt
-from flow_defs.ledger.loads import LoadId
-from flow_defs.records.raw_batch import Chunk, Chunks
-from flow_defs.records.stored import Split
-from flow_defs.sources.findings import Findings
-from flow_defs.sources.grouping import grouped, read_options
-from flow_defs.sources.owed import redo
-from flow_defs.sources.source import KeyReusedError, Selection, Source, Task
-from flow_defs.usercode.runner import UserCode
+from flow_defs.ledger.records import LoadId, LoadRecord, Receipt
+from flow_defs.ledger.updates import AddReceipt
+from flow_defs.records.raw_batch import Chunks
+from flow_defs.records.split import Split
+from flow_defs.services import Services
+from flow_defs.sources.grouping import grouped
+from flow_defs.sources.run import KeyReusedError, Run
+from flow_defs.sources.selection import PlanContext, Selection, Selector
+from flow_defs.sources.source import ReadContext, RecoveryOptions, Source
+from flow_defs.spec.pipeline import Pipeline
 
 
 class RequestSource(Source):
-    def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
-        request = self.run.request
-        if request is None:
-            return Selection(notes=[f"This pipeline loads what is sent to flow api, at POST /pipelines/{self.name}."])
-        # The load's number makes each request's error ids its own.
-        split = Split(source="request", load=load.number, size=len(request.body), delivery=load.number)
-        selection = Selection(splits=[split])
-        if request.idempotency_key is not None:
-            key = hashlib.sha256(request.idempotency_key.encode()).hexdigest()
-            digest = hashlib.sha256(request.body).hexdigest()
-            for earlier in self.ledger.rows(tables.requests, self.name, tables.requests.c.key == key):
-                if earlier.digest != digest:
-                    raise KeyReusedError("This Idempotency-Key was used for a request with another body.")
-                first = self.ledger.loads.get(LoadId(self.name, earlier.load))
-                if first is None or first.only_in is None:
-                    return Selection(answered=earlier.result)
-                split.load = split.delivery = first.load
-                return redo(selection, self.run.pipeline, [first])
-            selection.effects.receipt = Receipt(key=key, digest=digest, result={})
-        return selection
+    def __init__(self, services: Services, pipeline: Pipeline) -> None:
+        super().__init__(services, pipeline)
+        # Also where it stands in for another kind of source.
+        self.has_whole_splits = True
 
-    def sample(self, records: int) -> Selection:
-        return Selection(splits=[Split(source=self.run.request.name)]) if self.run.request else super().sample(records)
+    def selector(self, context: PlanContext) -> Selector[LoadRecord]:
+        return _RequestSelector(context)
 
-    def read(self, selection: Selection, task: Task, code: UserCode, findings: Findings) -> Chunks:
-        request, options = self.run.request, read_options(self.run, code)
+    def read(self, context: ReadContext) -> Chunks:
+        request, options = context.run.request, context.options
         assert request is not None
         body = partial(io.BytesIO, request.body)
-        with findings.reading(request.name, 0, body) as file:
-            for piece in grouped(self.run, (("", chunk) for chunk in read_chunks(body(), file, options)), options):
-                yield Chunk(None, piece.records, piece.parse)
+        with context.findings.reading(request.name, 0, body) as file:
+            chunks = (("", chunk) for chunk in read_chunks(body(), file, options))
+            for chunk in grouped(context.run, chunks, options):
+                yield replace(chunk, key=None)
+
+    def sample(self, run: Run, records: int) -> Selection:
+        if run.request is None:
+            return super().sample(run, records)
+        return Selection(splits=[Split(source=run.request.name)])
+
+    def origin(self) -> None:
+        return None
+
+    def relocate(self, holder: LoadId, options: RecoveryOptions) -> list[str]:
+        if not self.ledger.loads.awaiting_reload(self.name):
+            return []
+        return ["Send the lost requests again, each with its Idempotency-Key: one without a key goes to every table."]
+
+
+class _RequestSelector(Selector[LoadRecord]):
+    """Only its sender has a lost request. It is reloaded when it comes again with the same Idempotency-Key."""
+
+    def __init__(self, context: PlanContext) -> None:
+        super().__init__(context)
+        request = self.run.request
+        self._key = (
+            None if request is None or request.idempotency_key is None else _digest(request.idempotency_key.encode())
+        )
+        self._body = request.body if request else b""
+        self._earlier = self.services.ledger.receipts.get(self.load.pipeline, self._key) if self._key else None
+        if self._earlier and self._earlier.digest != _digest(self._body):
+            raise KeyReusedError("This Idempotency-Key was used for a request with another body.")
+
+    def lost_inputs(self) -> list[LoadRecord]:
+        first = self._earlier and self.services.ledger.loads.get(LoadId(self.load.pipeline, self._earlier.load))
+        return [first] if first and first.awaits_reload else []
+
+    def select_lost(self, batch: Sequence[LoadRecord]) -> Selection:
+        return self._as_part_of(batch[0].load)
+
+    def select_new(self) -> Selection:
+        if self.run.request is None:
+            address = f"POST /pipelines/{self.load.pipeline}"
+            return Selection(notes=[f"This pipeline loads what is sent to flow api, at {address}."])
+        if self._earlier:
+            return Selection(answered=self._earlier.result)
+        selection = self._as_part_of(self.load.number)
+        if self._key:
+            # The decision fills in the result.
+            receipt = Receipt(key=self._key, digest=_digest(self._body), load=self.load.number, result={})
+            selection.updates.append(AddReceipt(receipt=receipt))
+        return selection
+
+    def _as_part_of(self, load: int) -> Selection:
+        # The load's number makes each request's error ids its own.
+        return Selection(splits=[Split(source="request", load=load, size=len(self._body), delivery=load)])
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,153 +1,193 @@
-"""What every kind of source does for the load protocol."""
+"""What the rest of Flow Defs asks of a source. Nothing outside sources/ and spec/ knows which kind it is talking to."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+import polars as pl
 
-from flow_defs.ledger.effects import Effects
+from flow_defs.formats.options import ReadOptions
+from flow_defs.formats.stored import parse_stored
 from flow_defs.ledger.ledger import Ledger
-from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.records import HeldInput, LoadId, LoadRecord, PipelineRecord
+from flow_defs.ledger.updates import Update
 from flow_defs.problems import UsageError
-from flow_defs.records.raw_batch import Chunks
-from flow_defs.records.stored import Blob, Split, Stored
+from flow_defs.records.batch import LINE, SPLIT
+from flow_defs.records.raw_batch import Chunks, RawBatch
+from flow_defs.records.result import Result
+from flow_defs.records.split import Split
 from flow_defs.services import Services
 from flow_defs.sources.findings import Findings
-from flow_defs.spec.fields import SchemaField
+from flow_defs.sources.run import Run
+from flow_defs.sources.selection import PlanContext, Selection, Selector, Task
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.runtime import Runtime
-from flow_defs.usercode.runner import UserCode
+
+# For the source's asset in Dagster: numbers, texts, and lists of rows that are shown as tables. No record values.
+Observation = dict[str, Any]
+# The operator's word on a table or cluster that has changed: it has the same records, others, or earlier ones.
+Replaced = Literal["same", "other", "earlier"]
 
 
 @dataclass(frozen=True)
-class Request:
-    """The body of an HTTP request. `name` has the extension of its format."""
-
-    name: str
-    body: bytes
-    idempotency_key: str | None = None
-    # The charset that the sender named.
-    encoding: str | None = None
-
-
-class KeyReusedError(UsageError):
-    pass
+class ReadContext:
+    run: Run
+    selection: Selection
+    # Says which of the selection's splits to read.
+    task: Task
+    options: ReadOptions
+    findings: Findings
 
 
 @dataclass(frozen=True)
-class Run:
-    """One run of a pipeline."""
-
-    services: Services
-    pipeline: Pipeline
-    runtime: Runtime
-    id: str
-    # Started by a sensor or a schedule.
-    automatic: bool = False
-    # The run whose files or offsets this one tries again.
-    retry_of: str | None = None
-    # For a replay: a staged file of the ids to take, with their corrected records.
-    corrections: str | None = None
-    request: Request | None = None
-    # How many tasks the executor can stage at once, each in a process of its own.
-    runners: int = 1
-    # Its steps run in different processes.
-    spans_processes: bool = False
-
-    @property
-    def wipes(self) -> bool:
-        return self.runtime.reprocess.existing_data == "delete"
-
-    @property
-    def is_replay(self) -> bool:
-        return self.runtime.reprocess.replay
-
-    @property
-    def reads_whole_files(self) -> bool:
-        """A request's body is one too. Messages, rows and error records come in no such wholes."""
-        return self.request is not None or (self.pipeline.source.kind == "files" and not self.is_replay)
-
-    @property
-    def appends(self) -> bool:
-        return self.pipeline.appends(self.services.settings.targets)
-
-    @property
-    def is_keyed(self) -> bool:
-        return any(self.services.settings.targets[name].key for name in self.pipeline.target_names)
-
-    @property
-    def fields(self) -> dict[str, SchemaField]:
-        return self.pipeline.fields(self.services.settings.targets)
-
-    def may_read_again(self, what: str) -> bool:
-        """For topics and tables, which have no file to fail."""
-        if self.runtime.files.on_change is None and self.appends and not self.wipes:
-            raise UsageError(
-                f"Reading {what} again would append its rows a second time. Set files.on_change=append if that is "
-                "meant, or reprocess.existing_data=delete to start the targets afresh."
-            )
-        return self.wipes or self.runtime.files.on_change != "skip"
+class SplitOutcome:
+    split: Split
+    records: int
+    rejected: int
+    lines_skipped: int
+    # Of its bytes, if the source noted one in its Findings.
+    digest: str | None
 
 
-class Task(Stored):
-    """One runner's share of a load."""
-
-    splits: list[int]
-    # Of a file that several runners share, this one takes every `stripes`-th chunk.
-    stripe: int = 0
-    stripes: int = 1
+@dataclass(frozen=True)
+class SplitFault:
+    reason: str
+    # The targets whose change could fix it.
+    waits_on: list[str] | None = None
 
 
-class Selection(Stored):
-    """What a load is to read."""
+@dataclass(frozen=True)
+class SourceStatus:
+    """What a sensor's look has shown."""
 
-    splits: list[Split] = []
-    # Sources that are at fault before a byte is read, with the reason.
-    faults: dict[str, str] = {}
-    # For input that some targets have lost: the other targets, whether any of them holds it, and its records that
-    # have error records already.
-    skip: list[str] = []
-    is_held: bool = False
-    set_aside: Blob | None = None
-    # Rows that were worked out while planning, in the staging store.
-    input: Blob | None = None
-    # What the ledger is to remember if the load commits.
-    effects: Effects = Field(default_factory=Effects)
-    notes: list[str] = []
-    # Files that were skipped for having the bytes of another.
-    identical: dict[str, str] = {}
-    # Messages that are left waiting.
-    lag: int | None = None
-    # The result that an earlier request with the same Idempotency-Key got.
-    answered: dict[str, Any] | None = None
+    is_due: bool
+    summary: str
+    observation: Observation | None = None
+    # The look ran out of time, so a run should call `refresh`.
+    needs_refresh: bool = False
 
 
-class Source(ABC):
-    # Whether a runner can take some of the splits, and whether it can take some chunks of one split.
-    splits_splits = False
-    splits_chunks = False
+@dataclass(frozen=True)
+class RecoveryOptions:
+    # Go on without input that is gone.
+    accept_gap: bool = False
+    replaced: Replaced | None = None
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self.services = run.services
-        self.name = run.pipeline.name
+
+class Feed(ABC):
+    """What a load reads: a source, or the error records of one."""
+
+    # Whether each split is a whole file or body, which sums and one convention for each column span.
+    has_whole_splits = False
+    # What several runners can share.
+    parallelism: Literal["none", "splits", "chunks"] = "none"
+
+    def __init__(self, services: Services, pipeline: Pipeline) -> None:
+        self.services = services
+        self.pipeline = pipeline
+        self.name = pipeline.name
 
     @property
     def ledger(self) -> Ledger:
         return self.services.ledger
 
     @abstractmethod
-    def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
-        """Claims what is new. No splits and no faults means that there is nothing to do."""
+    def selector(self, context: PlanContext) -> Selector[Any]: ...
 
     @abstractmethod
-    def read(self, selection: Selection, task: Task, code: UserCode, findings: Findings) -> Chunks: ...
+    def read(self, context: ReadContext) -> Chunks:
+        """It may be called in another process than the one that planned, and more than once."""
 
-    def sample(self, records: int) -> Selection:
-        """Input for a preview, without claiming it."""
+    def report(self, run: Run, selection: Selection, outcomes: Sequence[SplitOutcome], result: Result) -> None:
+        """Adds to the result of a staged load what only this source can say."""
+
+    def commit_updates(self, run: Run, selection: Selection, outcomes: Sequence[SplitOutcome]) -> list[Update]:
+        """The ledger's updates that were not known before reading."""
+        return []
+
+    def record_failure(self, selection: Selection, faults: Mapping[int, SplitFault], result: Result) -> None:
+        """The load failed on the data of these splits. This runs in the ledger's transaction that closes it."""
+
+    def after_commit(self, run: Run) -> list[str]:
+        """Whatever follows a load, also an empty one. It is repeated after a crash. Gives warnings."""
+        return []
+
+
+class Source(Feed):
+    # A key that every checkpoint of this kind of source has, in case a pipeline is given another kind.
+    checkpoint_key: ClassVar[str | None] = None
+    # Whether a record has the same LINE whenever it is read. If not, a reload knows it by its values.
+    has_stable_lines: ClassVar[bool] = True
+
+    def __init__(self, services: Services, pipeline: Pipeline) -> None:
+        super().__init__(services, pipeline)
+        self.has_whole_splits = pipeline.source.plugin.has_whole_splits
+        self.parallelism = pipeline.source.plugin.parallelism
+
+    # Looking
+
+    def poll(self, deadline: float) -> SourceStatus:
+        """The sensor's look. It holds no lease, and starts nothing slow after `deadline` on the monotonic clock."""
+        return SourceStatus(False, "This source is not watched.")
+
+    def refresh(self) -> list[str]:
+        """The part of a look that may take long. Gives notes."""
+        return []
+
+    def observe(self, result: Result) -> Observation | None:
+        """After a run."""
+        return None
+
+    def would_fail_again(self) -> bool:
+        """Whether the next automatic run would read the very data on which the last one failed."""
+        return True
+
+    def sample(self, run: Run, records: int) -> Selection:
+        """Input for `flow preview`, without claiming it. There may be no ledger."""
         raise UsageError("This pipeline has no source to look at. Give it a sample with --file.")
 
-    def after_load(self) -> list[str]:
-        """Whatever may follow a commit and can be repeated. Gives warnings."""
+    # Knowing a pipeline that was renamed
+
+    def origin(self) -> str | None:
+        """Equal for pipelines that read from the same place. None where a new name would load nothing twice."""
+        return f"{self.pipeline.source.type} {self.pipeline.source.label}"
+
+    def overlaps(self, other: PipelineRecord) -> bool:
+        """Whether it would read what that pipeline, which has the same origin, has loaded."""
+        return True
+
+    # Recovery
+
+    def pending_reloads(self) -> Sequence[HeldInput]:
+        """All the input that some table has lost, oldest first."""
+        return self.lost_loads()
+
+    def lost_loads(self) -> list[LoadRecord]:
+        loads = self.ledger.loads.awaiting_reload(self.name)
+        return [load for load in loads if self.checkpoint_key in (load.checkpoint or ())]
+
+    def is_reload_due(self) -> bool:
+        """Whether the next run would begin with lost input."""
+        return bool(self.pending_reloads())
+
+    def can_read_together(self, last: Any, candidate: Any) -> bool:
+        """Whether two neighbours among the pending reloads can be read in one load."""
+        return True
+
+    def is_gone(self, batch: Sequence[Any]) -> bool:
+        """Whether this lost input can no longer be read. `flow recover --accept-gap` then gives it up."""
+        return False
+
+    def relocate(self, holder: LoadId, options: RecoveryOptions) -> list[str]:
+        """The last step of `flow recover`: finds lost input, or moves the checkpoint over a gap. Gives what it did."""
         return []
+
+    def rejected_in_split(self) -> str:
+        """An SQL condition: the error record `e` (rejects/store.py) came from the input that the Split `p` reloads."""
+        return "e.part_load = p.load AND e.source IN (p.source, '')"
+
+    # Replay
+
+    def decode_rejected(self, records: pl.DataFrame, reading: str, options: ReadOptions) -> RawBatch:
+        """Error records as they were read, with the columns SPLIT, LINE, `record` and `key`, and their `reading`."""
+        return RawBatch(parse_stored(records.select(SPLIT, LINE, "record"), reading, options))

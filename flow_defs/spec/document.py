@@ -12,13 +12,12 @@ from typing import Any
 import yaml
 
 from flow_defs.problems import DefinitionError, Problem
-from flow_defs.spec.model import NullText
+from flow_defs.spec.model import Key, NullText
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
 MAX_NODES = 500_000
 
-Key = tuple[str | int, ...]
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from flow_defs.spec.model import Model
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.pluggable import Pluggable
 from flow_defs.spec.runtime import OneOrMany
 from flow_defs.spec.settings import Settings
 
@@ -38,7 +40,7 @@ class _AsYaml(GenerateJsonSchema):
     def literal_schema(self, schema: Any) -> Schema:
         words = schema["expected"]
         choices = {"enum": [*words, *(int(word) for word in words if word.isdecimal())]}
-        # A single word is the `type` that tells one kind of system from another.
+        # A single word is the `type` that tells one kind of system or source from another.
         return self.scalar(choices) if len(words) > 1 else choices
 
     def function_before_schema(self, schema: Any) -> Schema:
@@ -46,6 +48,10 @@ class _AsYaml(GenerateJsonSchema):
         if schema["function"]["function"] is OneOrMany.func:
             return {"anyOf": [inner, inner["items"]]}
         return inner
+
+    def function_plain_schema(self, schema: Any) -> Schema:
+        pluggable: Pluggable = schema["function"]["function"].__self__
+        return {"anyOf": [self.generate_inner(_core_schema(model)) for model in pluggable.all_models()]}
 
     def model_schema(self, schema: Any) -> Schema:
         model: type[Model] = schema["cls"]
@@ -61,6 +67,11 @@ class _AsYaml(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _core_schema(model: type[BaseModel]) -> Any:
+    model.model_rebuild()
+    return model.__pydantic_core_schema__
 
 
 def json_schemas() -> dict[str, Schema]:

@@ -1,10 +1,15 @@
 """The base of every definition, and the constrained strings that they share."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+
+Key = tuple[str | int, ...]
+# What a rule finds wrong: each mistake's key in the file, and its message.
+Mistakes = Iterator[tuple[Key, str]]
 
 
 class NullText(str):
@@ -20,12 +25,22 @@ class Model(BaseModel):
         data = cls.expand_shorthand(data)
         if not isinstance(data, dict):
             return data
-        known = {field.alias or name for name, field in cls.model_fields.items()}
+        known = cls.yaml_keys()
         return {key: value for key, value in data.items() if not (isinstance(value, NullText) and key in known)}
 
     @classmethod
     def expand_shorthand(cls, data: Any) -> Any:
         return data
+
+    @classmethod
+    def yaml_keys(cls) -> list[str]:
+        """As they are written in YAML."""
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @classmethod
+    def explain_unknown_key(cls, key: str) -> str | None:
+        """For a key that is no misspelling, but belongs elsewhere."""
+        return None
 
 
 def _identifier(name: str) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 
 from flow_defs.problems import DefinitionError, UsageError
 from flow_defs.spec import runtime_rules
-from flow_defs.spec.document import Document, Key, parse_document
+from flow_defs.spec.document import Document, parse_document
+from flow_defs.spec.model import Key
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Runtime
@@ -30,7 +31,7 @@ def _value(text: str, section: str, name: str) -> Any:
     current = Runtime().model_dump().get(section, {}).get(name)
     if text == "null":
         return None if current is None else [text] if isinstance(current, tuple) else text
-    if isinstance(current, tuple) and text.lstrip().startswith(("[", "{")):
+    if isinstance(current, tuple | dict) and text.lstrip().startswith(("[", "{")):
         return parse_document(text, f"--set {section}.{name}")[0].data
     return text
 
@@ -69,5 +70,5 @@ def _cannot_delete(project: Project, pipeline: Pipeline) -> str | None:
         if others := [name for name in project.writers(target) if name != pipeline.name]:
             return f"delete would also remove the rows that {', '.join(others)} wrote to {target}"
     if unreadable := [file.document.file for file in project.files if file.pipeline is None]:
-        return f"{unreadable[0]} is broken and may write the same targets; mend it first"
+        return f"{unreadable[0]} is broken and may write the same targets; fix it first"
     return None

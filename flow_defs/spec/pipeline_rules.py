@@ -5,21 +5,16 @@ from pathlib import Path
 
 from flow_defs.problems import suggest
 from flow_defs.spec import runtime_rules
+from flow_defs.spec.model import Mistakes
 from flow_defs.spec.pipeline import Output, Pipeline
-from flow_defs.spec.places import OWN_PLACES, resolved
 from flow_defs.spec.settings import Settings
-from flow_defs.spec.settings_rules import Findings
-from flow_defs.spec.systems import FilesSystem, KafkaSystem
-
-_MODES = {
-    "dataset": ("append", "overwrite", "overwrite_partitions"),
-    "entity": ("upsert", "insert", "overwrite"),
-    "relation": ("upsert", "insert", "overwrite"),
-}
+from flow_defs.spec.targets import Target
+from flow_defs.spec.write_modes import WRITE_MODES
 
 
-def check(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequence[Pipeline]) -> Findings:
-    yield from _check_source(pipeline, settings, root, pipelines)
+def check(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequence[Pipeline]) -> Mistakes:
+    for key, message in _check_source(pipeline, settings, root, pipelines):
+        yield ("source", *key), message
     yield from _check_automation(pipeline)
     for index, step in enumerate(pipeline.steps):
         for name in step.lookups:
@@ -41,75 +36,80 @@ def check(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequenc
         yield ("runtime", *key), message
 
 
-def _check_source(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequence[Pipeline]) -> Findings:
-    source = pipeline.source
-    if source.system is not None:
-        wanted, label = (FilesSystem, "files") if source.kind == "files" else (KafkaSystem, "kafka")
-        suitable = [name for name, system in settings.systems.items() if isinstance(system, wanted)]
-        system = settings.systems.get(source.system)
-        if source.system not in suitable:
-            yield ("source", "system"), f"'{source.system}' is not a {label} system. {suggest(source.system, suitable)}"
-        elif isinstance(system, FilesSystem) and system.url.startswith("gs://"):
-            yield ("source", "system"), "files are read from a folder or S3; gs:// only receives error records"
-        elif isinstance(system, FilesSystem):
-            for name in OWN_PLACES:
-                if resolved(getattr(settings, name), root) == resolved(system.url, root):
-                    yield ("source", "system"), f"this is also the project's {name}; give that a folder of its own"
-    if source.table is not None:
-        table = settings.targets.get(source.table)
-        if table is None:
-            yield ("source", "table"), f"unknown target '{source.table}'. {suggest(source.table, settings.targets)}"
-        elif source.table in pipeline.reaches(pipelines, through_lookups=False):
-            how = "writes the target" if source.table in pipeline.target_names else "feeds, through others, the target"
-            yield ("source", "table"), f"this pipeline {how} that it reads, so rows would go round; use a lookup"
-        for name in (name for name, field in source.fields.items() if field.path):
-            yield ("source", "schema", name, "path"), "a table's field is a whole column; take it apart in a `map` step"
-    if pipeline.overwrites and source.kind in ("files", "table") and "read" not in source.model_fields_set:
+def _check_source(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequence[Pipeline]) -> Mistakes:
+    source, system_type = pipeline.source, pipeline.source.plugin.system_type
+    suitable = [name for name, system in settings.systems.items() if system.type == system_type]
+    if source.system is not None and source.system not in suitable:
+        yield ("system",), f"'{source.system}' is not a {system_type} system. {suggest(source.system, suitable)}"
+    else:
+        yield from source.project_mistakes(settings, root)
+    if source.upstream_target in pipeline.reaches(pipelines, through_lookups=False):
+        is_direct = source.upstream_target in pipeline.target_names
+        how = "writes the target" if is_direct else "feeds, through others, the target"
+        yield ("table",), f"this pipeline {how} that it reads, so rows would go round; use a lookup"
+    if pipeline.overwrites and source.plugin.can_read_in_full and "read" not in source.model_fields_set:
         yield (
-            ("source",),
+            (),
             "with an overwriting output, state `read`: full rebuilds the table from everything, "
             "incremental from what is new alone",
         )
 
 
-def _check_automation(pipeline: Pipeline) -> Findings:
-    kind = pipeline.source.kind
-    if pipeline.schedule and kind in ("topics", "http"):
-        yield ("schedule",), f"a {'topic' if kind == 'topics' else 'request'} pipeline has no schedule"
-    if pipeline.options.timeout_seconds and kind in ("topics", "http"):
-        yield ("options", "timeout_seconds"), "a timeout is for file and table pipelines"
-    if kind == "http" and pipeline.watch:
+def _check_automation(pipeline: Pipeline) -> Mistakes:
+    plugin = pipeline.source.plugin
+    if pipeline.schedule and plugin.trigger != "batch":
+        yield ("schedule",), f"a pipeline that reads {plugin.noun} has no schedule"
+    if pipeline.options.timeout_seconds and plugin.trigger != "batch":
+        yield ("options", "timeout_seconds"), f"a timeout is for file and table pipelines, not for {plugin.noun}"
+    if plugin.trigger == "request" and pipeline.watch:
         yield ("watch",), "a request pipeline runs when a request comes"
-    if kind == "http" and pipeline.retry.attempts:
+    if plugin.trigger == "request" and pipeline.retry.attempts:
         yield ("retry",), "a request is tried again by its sender, with the same Idempotency-Key"
 
 
-def _check_output(output: Output, pipeline: Pipeline, settings: Settings) -> Findings:
+def _check_output(output: Output, pipeline: Pipeline, settings: Settings) -> Mistakes:
     target = settings.targets.get(output.target)
     if target is None:
         yield ("target",), f"unknown target '{output.target}'. {suggest(output.target, settings.targets)}"
         return
-    mode = output.write_mode(target)
-    if mode not in _MODES[target.kind]:
-        modes = ", ".join(_MODES[target.kind])
-        yield ("mode",), f"'{output.mode}' does not suit the {target.kind} '{output.target}'; choose from {modes}"
-    elif mode == "overwrite_partitions" and not output.partition_columns:
-        yield ("mode",), "overwrite_partitions needs `partition_columns` on this output"
-    if output.partition_columns and target.kind != "dataset":
-        yield ("partition_columns",), f"only a dataset has partitions, not the {target.kind} '{output.target}'"
-    for setting, names in (("partition_columns", output.partition_columns), ("map", output.map or {})):
-        for name in names:
-            if name not in target.columns:
-                key = (setting, name) if setting == "map" else (setting,)
-                yield key, f"'{output.target}' has no column '{name}'. {suggest(name, target.columns)}"
-            elif setting == "partition_columns" and target.columns[name] == "json":
-                yield (setting,), f"the json column '{name}' cannot make partitions"
+    yield from _check_mode(output, target, pipeline)
+    yield from _check_columns(output, target)
     if output.dependents == "clear" and target.kind != "entity":
         yield ("dependents",), "only an entity has dependents"
+    if pipeline.source.tombstone_key:
+        yield from _check_tombstones(output, target, pipeline)
+
+
+def _check_mode(output: Output, target: Target, pipeline: Pipeline) -> Mistakes:
+    mode = output.write_mode(target)
+    if target.kind not in mode.target_kinds:
+        suitable = ", ".join(name for name, traits in WRITE_MODES.items() if target.kind in traits.target_kinds)
+        yield ("mode",), f"'{output.mode}' does not suit the {target.kind} '{output.target}'; choose from {suitable}"
+    elif mode.needs_partition_columns and not output.partition_columns:
+        yield ("mode",), f"{mode.name} needs `partition_columns` on this output"
     first = next(other for other in pipeline.outputs if other.target == output.target)
     if (first.write_mode(target), first.partition_columns) != (mode, output.partition_columns):
         yield ("mode",), f"outputs to '{output.target}' must agree on `mode` and `partition_columns`"
-    if pipeline.source.tombstones == "delete" and mode != "upsert":
+
+
+def _check_columns(output: Output, target: Target) -> Mistakes:
+    def unknown(name: str) -> str:
+        return f"'{output.target}' has no column '{name}'. {suggest(name, target.columns)}"
+
+    if output.partition_columns and target.kind != "dataset":
+        yield ("partition_columns",), f"only a dataset has partitions, not the {target.kind} '{output.target}'"
+    for name in output.partition_columns:
+        if name not in target.columns:
+            yield ("partition_columns",), unknown(name)
+        elif target.columns[name] == "json":
+            yield ("partition_columns",), f"the json column '{name}' cannot make partitions"
+    for name in output.map or ():
+        if name not in target.columns:
+            yield ("map", name), unknown(name)
+
+
+def _check_tombstones(output: Output, target: Target, pipeline: Pipeline) -> Mistakes:
+    if not output.write_mode(target).merges:
         yield ("mode",), "`tombstones: delete` needs every output to upsert an entity or relation"
-    elif pipeline.source.tombstones == "delete" and (output.explode or any(s.sql or s.python for s in pipeline.steps)):
+    elif output.explode or any(step.sql or step.python for step in pipeline.steps):
         yield (), "a tombstone has only a key, so `tombstones: delete` does not go with explode, sql or python"

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,7 @@ class Project:
 
     @property
     def pipelines(self) -> dict[str, Pipeline]:
-        """The sound ones."""
+        """The valid ones."""
         return {file.name: file.pipeline for file in self.files if file.pipeline and not file.problems}
 
     @property
@@ -97,18 +98,25 @@ def read_project(root: Path) -> Project:
         settings, document, secrets = _read_settings(root)
     except DefinitionError as error:
         raise DefinitionError([*error.problems, *(p for file in files for p in file.problems)]) from None
-    names = Counter(file.name for file in files if file.pipeline)
     pipelines = [file.pipeline for file in files if file.pipeline]
     for pipeline in pipelines:
         for name, value in pipeline.env_values.items():
             secrets.add(value, f"env('{name}')")
-    for index, file in enumerate(files):
-        found = list(pipeline_rules.check(file.pipeline, settings, root, pipelines)) if file.pipeline else []
-        if file.pipeline and names[file.name] > 1:
+    checked = []
+    for file in files:
+        found = pipeline_rules.check(file.pipeline, settings, root, pipelines) if file.pipeline else ()
+        checked.append(file.with_problems([file.document.problem(key, message) for key, message in found]))
+    return Project(root, settings, document, secrets, tuple(_with_repeated_names(checked)))
+
+
+def _with_repeated_names(files: list[PipelineFile]) -> Iterator[PipelineFile]:
+    counts = Counter(file.name for file in files if file.pipeline)
+    for file in files:
+        if file.pipeline and counts[file.name] > 1:
             others = [other.document.file for other in files if other.name == file.name and other is not file]
-            found.append((("name",), f"'{file.name}' is also the name in {', '.join(others)}"))
-        files[index] = file.with_problems([file.document.problem(key, message) for key, message in found])
-    return Project(root, settings, document, secrets, tuple(files))
+            message = f"'{file.name}' is also the name in {', '.join(others)}"
+            file = file.with_problems([file.document.problem(("name",), message)])
+        yield file
 
 
 def _read_settings(root: Path) -> tuple[Settings, Document, Secrets]:
@@ -153,7 +161,7 @@ def _without_echoes(unset: list[Problem], invalid: list[Problem]) -> list[Proble
 
 
 def _without_faulty_extras(data: dict[str, Any], document: Document) -> Pipeline | None:
-    """The flow of a broken file, if that part is sound, so that its other problems are reported in the same pass."""
+    """The flow of a broken file, if that part is valid, so that its other problems are reported in the same pass."""
     core = {key: data[key] for key in ("name", "source", "steps", "outputs") if key in data}
     with_runtime = core | {"runtime": data.get("runtime", {})}
     return validate(Pipeline, with_runtime, document)[0] or validate(Pipeline, core, document)[0]

@@ -4,10 +4,11 @@ import codecs
 import io
 import sys
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
+from flow_defs import plugins
 from flow_defs.spec.model import FunctionReference, Model
 
 FileStatus = Literal["pending", "processing", "processed", "failed", "missing"]
@@ -35,6 +36,11 @@ METADATA_TYPES: dict[str, str] = {
     "offset": "int",
 }
 ERRORS_COLUMN = "_errors"
+
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[tuple(plugins.formats.names())]
 
 
 def _listed(value: Any) -> Any:
@@ -178,12 +184,11 @@ class Content(Model):
 class Serialization(Model):
     """The file format."""
 
-    format: Literal["csv", "jsonl", "json", "parquet", "xlsx", "xls"] | None = Field(
-        None, description="Taken from the file's extension if unset."
-    )
+    format: FormatName | None = Field(None, description="Taken from the file's extension if unset.")
     sheet: str | None = Field(None, description="The sheet of a workbook.")
     record_path: str | None = Field(None, description="Where the list of records lies in JSON, such as data.items.")
     reader: FunctionReference | None = Field(None, description="Your own reader, as file.py:function.")
+    options: dict[str, str] = Field({}, description="The settings of a format that a plugin adds.")
 
 
 class Chunking(Model):
@@ -234,7 +239,7 @@ class Errors(Model):
     """What a bad record does."""
 
     mode: Literal["strict", "forgiving", "inline"] = Field(
-        "strict", description="strict fails the run; forgiving sets the record aside; inline nulls its bad fields."
+        "strict", description="strict fails the run; forgiving rejects the record; inline nulls its bad fields."
     )
     threshold: int = Field(-1, ge=-1, description="More bad records than this fail the run. -1 is unlimited.")
     max_percent: float | None = Field(None, ge=0, le=100, description="A greater share of bad records fails the run.")
@@ -246,6 +251,11 @@ class Errors(Model):
     to: Annotated[tuple[ErrorRoute, ...], OneOrMany] = Field(
         ("file",), min_length=1, description="Where error records go: file, discard, origin or {system: name, ...}."
     )
+
+    @property
+    def are_listed(self) -> bool:
+        """By `flow errors`. An answer must be the same when its request comes again, so `origin` keeps them too."""
+        return "file" in self.to or "origin" in self.to
 
     @property
     def destinations(self) -> list[Destination]:

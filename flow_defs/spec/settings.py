@@ -4,18 +4,31 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
+from flow_defs import plugins
+from flow_defs.plugins import TargetPlugin
 from flow_defs.spec.model import Identifier, Model
+from flow_defs.spec.places import example_urls, scheme_of, store_plugin
 from flow_defs.spec.systems import FilesSystem, PostgresUrl, S3Options, System
 from flow_defs.spec.targets import Target
 
+DEFAULT_TARGET_PLUGIN = "delta"
+
 
 def _location(url: str) -> str:
-    if not url or ("://" in url and not url.startswith(("s3://", "file://"))):
-        raise ValueError("give a folder or s3://bucket/prefix")
+    if not url or store_plugin(url) is None:
+        raise ValueError(f"give {example_urls()}")
+    return url
+
+
+def _warehouse(url: str) -> str:
+    plugin = store_plugin(url)
+    if not url or plugin is None or not plugin.holds_tables:
+        raise ValueError(f"give {example_urls(lambda store: store.holds_tables)}")
     return url
 
 
 Location = Annotated[str, AfterValidator(_location)]
+WarehouseLocation = Annotated[str, AfterValidator(_warehouse)]
 
 
 class Execution(Model):
@@ -36,7 +49,9 @@ class Settings(Model):
     """A project's systems and targets. `${VAR}` and `${VAR:-default}` work in every value."""
 
     environment: str = Field("production", description="Only `development` allows deleting a target's rows.")
-    warehouse: Location = Field("warehouse", description="Where Delta tables lie: a folder or s3://bucket/prefix.")
+    warehouse: WarehouseLocation = Field(
+        "warehouse", description="Where Delta tables lie: a folder or s3://bucket/prefix."
+    )
     error_store: Location = Field("errors", description="Where error records lie: a folder or s3://bucket/prefix.")
     staging: Location = Field(".flow/staging", description="Where work waits for its commit: a folder or s3://...")
     s3: S3Options = Field(
@@ -57,8 +72,12 @@ class Settings(Model):
         for name, system in systems.items():
             if (
                 isinstance(system, FilesSystem)
-                and system.url.startswith("s3://")
+                and scheme_of(system.url) == "s3"
                 and not (system.endpoint_url or system.region)
             ):
                 systems[name] = system.model_copy(update=shared)
         return systems
+
+    def target_plugin(self, name: str) -> TargetPlugin:
+        system = self.targets[name].system
+        return plugins.targets[self.systems[system].type if system else DEFAULT_TARGET_PLUGIN]

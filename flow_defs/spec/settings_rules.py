@@ -1,46 +1,48 @@
 """What the parts of flow.yaml must agree on."""
 
-from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
+from flow_defs import plugins
 from flow_defs.problems import suggest
-from flow_defs.spec.document import Key
-from flow_defs.spec.model import repeated
-from flow_defs.spec.places import OWN_PLACES, resolved
-from flow_defs.spec.settings import Settings
-from flow_defs.spec.systems import FilesSystem, PostgresSystem
-
-Findings = Iterator[tuple[Key, str]]
-
-_LONGEST_POSTGRES_NAME = 63
+from flow_defs.spec.model import Mistakes, repeated
+from flow_defs.spec.places import OWN_PLACES, example_urls, is_shared, resolved, shared_example_urls
+from flow_defs.spec.settings import DEFAULT_TARGET_PLUGIN, Settings
+from flow_defs.spec.systems import FilesSystem
 
 
-def check(settings: Settings, root: Path) -> Findings:
+def check(settings: Settings, root: Path) -> Mistakes:
     for first, second in combinations(OWN_PLACES, 2):
         if resolved(getattr(settings, first), root) == resolved(getattr(settings, second), root):
             yield (second,), f"this is also the {first}, and each removes files that it does not know. Give it its own"
     for name in repeated(list(settings.targets)):
         yield ("targets", name), "another target has this name in other letter case"
     for name, system in settings.systems.items():
-        scheme, is_url, _ = system.url.partition("://") if isinstance(system, FilesSystem) else ("", "", "")
-        if is_url and scheme not in ("s3", "gs", "file"):
-            yield ("systems", name, "url"), "give a folder, s3://bucket/prefix or gs://bucket/prefix"
+        if isinstance(system, FilesSystem) and system.destination_name not in plugins.destinations:
+            yield ("systems", name, "url"), f"give {example_urls()}; or, for error records, gs://bucket/prefix"
     for name in settings.targets:
-        yield from _check_target(name, settings)
+        yield from _check_target_system(name, settings)
+        yield from _check_references(name, settings)
     yield from _check_execution(settings)
 
 
-def _check_target(name: str, settings: Settings) -> Findings:
+def _check_target_system(name: str, settings: Settings) -> Mistakes:
     target = settings.targets[name]
-    if target.system is not None:
-        databases = [key for key, system in settings.systems.items() if isinstance(system, PostgresSystem)]
-        if target.system not in databases:
-            message = f"'{target.system}' is not a postgres system. {suggest(target.system, databases)}"
-            yield ("targets", name, "system"), message
-        for column in target.columns:
-            if len(column.encode()) > _LONGEST_POSTGRES_NAME:
-                yield ("targets", name, "columns", column), "PostgreSQL would cut this name at 63 bytes"
+    databases = [key for key, system in settings.systems.items() if system.type in plugins.targets]
+    if target.system is not None and target.system not in databases:
+        system_types = " or ".join(name for name in plugins.targets.names() if name != DEFAULT_TARGET_PLUGIN)
+        message = f"'{target.system}' is not a {system_types} system. {suggest(target.system, databases)}"
+        yield ("targets", name, "system"), message
+        return
+    plugin = settings.target_plugin(name)
+    limit = plugin.max_column_name_bytes
+    for column in target.columns:
+        if limit and len(column.encode()) > limit:
+            yield ("targets", name, "columns", column), f"{plugin.title} would cut this name at {limit} bytes"
+
+
+def _check_references(name: str, settings: Settings) -> Mistakes:
+    target = settings.targets[name]
     for column, entity_name in target.references.items():
         key = ("targets", name, "references", column)
         entity = settings.targets.get(entity_name)
@@ -52,7 +54,7 @@ def _check_target(name: str, settings: Settings) -> Findings:
             yield key, f"this column is {target.columns[column]}, but the key of '{entity_name}' is {wanted}"
 
 
-def _check_execution(settings: Settings) -> Findings:
+def _check_execution(settings: Settings) -> Mistakes:
     """Remote runners share no folder with the run, so anything local would be dropped."""
     executor = settings.execution.executor
     if executor == "in_process" and settings.execution.config:
@@ -64,5 +66,5 @@ def _check_execution(settings: Settings) -> Findings:
 
 def local_state(settings: Settings) -> dict[str, str]:
     """The settings that tie a project to one machine, and what they would have to be."""
-    local = {name: "s3://bucket/prefix" for name in OWN_PLACES if not getattr(settings, name).startswith("s3://")}
+    local = {name: shared_example_urls() for name in OWN_PLACES if not is_shared(getattr(settings, name))}
     return local if settings.state else local | {"state": "a PostgreSQL URL"}

@@ -1,12 +1,16 @@
 """The systems that a project reads from and writes to."""
 
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
-from flow_defs.spec.model import Model
+from flow_defs import plugins
+from flow_defs.spec.model import Model, NullText
+from flow_defs.spec.places import scheme_of, store_plugin
+from flow_defs.spec.pluggable import BadKey, Pluggable
 
 _HOST = r"(\[[^\]@/]*\]|[^:@/?,\s]*)(:\d*)?"
 _POSTGRES_ADDRESS = re.compile(rf"(([^@/%\s]|%[0-9a-fA-F]{{2}})*@)?{_HOST}(,{_HOST})*(/[^@?]*)?(\?\S*)?")
@@ -30,10 +34,12 @@ def _url_of(*schemes: str) -> AfterValidator:
     def check(url: str) -> str:
         try:
             parts = urlsplit(url)
-            sound = parts.scheme in schemes and parts.hostname and parts.port != 0 and not parts.query + parts.fragment
+            is_valid = (
+                parts.scheme in schemes and parts.hostname and parts.port != 0 and not parts.query + parts.fragment
+            )
         except ValueError:
-            sound = False
-        if not sound:
+            is_valid = False
+        if not is_valid:
             raise ValueError(f"give a URL such as {' or '.join(f'{scheme}://host:port' for scheme in schemes)}")
         return url
 
@@ -45,6 +51,21 @@ HttpUrl = Annotated[str, _url_of("https", "http")]
 MqttUrl = Annotated[str, _url_of("mqtts", "mqtt")]
 
 
+class SystemConfig(Model):
+    """The base of every entry under `systems`. A subclass narrows `type` to its own name."""
+
+    type: str
+
+    @property
+    def destination_name(self) -> str:
+        """The plugin that would send error records here."""
+        return self.type
+
+    def destination_mistakes(self, name: str, address: str | None) -> Iterator[str]:
+        """Why error records cannot go to this topic, folder or the like, beyond the plugin's AddressRule."""
+        yield from ()
+
+
 class S3Options(Model):
     """How to reach S3. Credentials come from the usual AWS variables, files and roles."""
 
@@ -52,7 +73,7 @@ class S3Options(Model):
     region: str | None = Field(None, description="The bucket's region.")
 
 
-class FilesSystem(S3Options):
+class FilesSystem(S3Options, SystemConfig):
     """A folder or a bucket."""
 
     type: Literal["files"]
@@ -60,8 +81,21 @@ class FilesSystem(S3Options):
         min_length=1, description="A folder, s3://bucket/prefix or, for error records, gs://bucket/prefix."
     )
 
+    @property
+    def has_store(self) -> bool:
+        """If not, it can only receive error records."""
+        return store_plugin(self.url) is not None
 
-class PostgresSystem(Model):
+    @property
+    def destination_name(self) -> str:
+        return self.type if self.has_store else scheme_of(self.url)
+
+    def destination_mistakes(self, name: str, address: str | None) -> Iterator[str]:
+        if self.region and not self.has_store:
+            yield f"the files system '{name}' is a {scheme_of(self.url)}:// bucket, which takes no `region`"
+
+
+class PostgresSystem(SystemConfig):
     """A database that holds targets."""
 
     type: Literal["postgres"]
@@ -69,7 +103,7 @@ class PostgresSystem(Model):
     schema_name: str = Field("public", alias="schema", description="The schema of the tables.")
 
 
-class KafkaSystem(Model):
+class KafkaSystem(SystemConfig):
     """A Kafka cluster."""
 
     type: Literal["kafka"]
@@ -77,7 +111,7 @@ class KafkaSystem(Model):
     options: dict[str, str] = Field({}, repr=False, description="Passed to the client, for SASL and TLS.")
 
 
-class EventHubSystem(Model):
+class EventHubSystem(SystemConfig):
     """An Azure Event Hubs namespace, reached through its Kafka endpoint. It receives error records."""
 
     type: Literal["eventhub"]
@@ -91,6 +125,10 @@ class EventHubSystem(Model):
             raise ValueError("`connection_string` must hold Endpoint=sb://NAMESPACE/, as the Azure portal gives it")
         return self
 
+    def destination_mistakes(self, name: str, address: str | None) -> Iterator[str]:
+        if address and self.part("EntityPath").lower() not in ("", address.lower()):
+            yield f"the connection string of '{name}' is for another event hub: `topic` must be its EntityPath"
+
     def part(self, name: str) -> str:
         parts = (part.partition("=") for part in self.connection_string.split(";"))
         return next((value.strip() for key, _, value in parts if key.strip().lower() == name.lower()), "")
@@ -100,7 +138,7 @@ class EventHubSystem(Model):
         return urlsplit(self.part("Endpoint")).hostname
 
 
-class KinesisSystem(Model):
+class KinesisSystem(SystemConfig):
     """Amazon Kinesis Data Streams. It receives error records. Credentials come from the usual AWS places."""
 
     type: Literal["kinesis"]
@@ -108,7 +146,7 @@ class KinesisSystem(Model):
     region: str | None = Field(None, description="The stream's region.")
 
 
-class MqttSystem(Model):
+class MqttSystem(SystemConfig):
     """An MQTT broker. It receives error records."""
 
     type: Literal["mqtt"]
@@ -142,7 +180,7 @@ class MqttSystem(Model):
         return self
 
 
-class PubSubSystem(Model):
+class PubSubSystem(SystemConfig):
     """Google Cloud Pub/Sub. It receives error records. Credentials are the Application Default Credentials."""
 
     type: Literal["pubsub"]
@@ -153,7 +191,7 @@ class PubSubSystem(Model):
     )
 
 
-class ElasticsearchSystem(Model):
+class ElasticsearchSystem(SystemConfig):
     """An Elasticsearch or OpenSearch cluster. It receives error records."""
 
     type: Literal["elasticsearch"]
@@ -182,14 +220,22 @@ def _check_login(url: str | None, username: str | None, password: str | None) ->
         raise ValueError("give the user either in `url` or as `username`")
 
 
-System = Annotated[
-    FilesSystem
-    | PostgresSystem
-    | KafkaSystem
-    | EventHubSystem
-    | KinesisSystem
-    | MqttSystem
-    | PubSubSystem
-    | ElasticsearchSystem,
-    Field(discriminator="type"),
-]
+def _system_model(data: dict[str, Any]) -> type[BaseModel]:
+    system_type = data.get("type")
+    if system_type is None or isinstance(system_type, NullText):
+        raise ValueError("`type` is missing")
+    model = plugins.system_model(str(system_type))
+    if model is None:
+        raise BadKey("type", f"choose from {', '.join(map(repr, plugins.system_types()))}")
+    # A store may bring keys of its own, such as credentials.
+    store = store_plugin(str(data.get("url", ""))) if model is FilesSystem else None
+    return store.config if store else model
+
+
+def _system_models() -> list[type[BaseModel]]:
+    models = [plugins.system_model(system_type) for system_type in plugins.system_types()]
+    models += [store.config for store in plugins.stores.all().values()]
+    return list(dict.fromkeys(filter(None, models)))
+
+
+System = Annotated[SystemConfig, Pluggable(_system_model, _system_models)]

@@ -1,5 +1,6 @@
 """The tables that pipelines write."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -26,24 +27,29 @@ class Target(Model):
     description: str | None = Field(None, description="Shown on the target's asset.")
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
-        mistakes = [f"column '{name}' appears twice" for name in repeated(list(self.columns)) + repeated(self.key)]
+    def _keys_agree(self) -> Self:
+        if mistakes := [*self._kind_mistakes(), *self._column_mistakes()]:
+            raise ValueError("\n".join(mistakes))
+        return self
+
+    def _kind_mistakes(self) -> Iterator[str]:
         if self.kind == "dataset" and (self.key or self.order_by):
-            mistakes.append("a dataset has no `key` or `order_by`; make it an entity")
+            yield "a dataset has no `key` or `order_by`; make it an entity"
         if self.kind != "dataset" and not self.key:
-            mistakes.append(f"this {self.kind} needs a `key`")
+            yield f"this {self.kind} needs a `key`"
         if self.kind == "relation" and not self.references:
-            mistakes.append("a relation needs `references`")
+            yield "a relation needs `references`"
+
+    def _column_mistakes(self) -> Iterator[str]:
+        for name in repeated(list(self.columns)) + repeated(self.key):
+            yield f"column '{name}' appears twice"
         ordering = (self.order_by,) if self.order_by else ()
         for setting, names in (("key", self.key), ("order_by", ordering), ("references", self.references)):
             for name in names:
                 if name not in self.columns:
-                    mistakes.append(f"`{setting}` names the unknown column '{name}'. {suggest(name, self.columns)}")
+                    yield f"`{setting}` names the unknown column '{name}'. {suggest(name, self.columns)}"
                 elif self.columns[name] == "json":
-                    mistakes.append(f"`{setting}` cannot use the json column '{name}'")
+                    yield f"`{setting}` cannot use the json column '{name}'"
         for name, column_type in self.columns.items():
             if ADDED_COLUMNS.get(name, column_type) != column_type:
-                mistakes.append(f"the column '{name}' is filled by Flow Defs, and its type is {ADDED_COLUMNS[name]}")
-        if mistakes:
-            raise ValueError("\n".join(mistakes))
-        return self
+                yield f"the column '{name}' is filled by Flow Defs, and its type is {ADDED_COLUMNS[name]}"

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from flow_defs.problems import Problem
-from flow_defs.spec.document import Document, Key
-from flow_defs.spec.model import NullText
+from flow_defs.spec.document import Document
+from flow_defs.spec.model import Key, NullText
 
 _LITERAL = "$${"
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")

@@ -9,9 +9,11 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from flow_defs.problems import OutageError
+from flow_defs.spec.places import resolved
+from flow_defs.spec.systems import FilesSystem
 from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store, UnreadableError
 from flow_defs.storage.writers import Writers
 
@@ -23,8 +25,15 @@ _HELD_SECONDS = 24 * 3600
 
 class LocalStore(Store):
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root = self.local_path = root
         self.url = str(root)
+
+    @classmethod
+    def from_config(cls, config: FilesSystem, project: Path) -> Self:
+        return cls(Path(resolved(config.url, project)))
+
+    def exists(self) -> bool:
+        return self.root.is_dir()
 
     def list(self, folder: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         waiting: list[tuple[str, tuple[str, ...]]] = [(f"{folder}/" if folder else "", ())]
@@ -92,7 +101,7 @@ class LocalStore(Store):
 
     def adopt(self, source: Store, source_path: str, path: str) -> None:
         with self.writing(path) as draft:
-            if isinstance(source, LocalStore):
+            if source.local_path:
                 try:
                     draft.hardlink_to(source.locate(source_path))
                     return

@@ -5,16 +5,17 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
 
 from flow_defs.problems import OutageError
-from flow_defs.spec.systems import S3Options
-from flow_defs.storage.s3_client import S3Credentials, access_to, client_for
+from flow_defs.spec.systems import FilesSystem, S3Options
+from flow_defs.storage.s3_client import access_to, client_for
+from flow_defs.storage.s3_object_store import options_for
 from flow_defs.storage.store import ChangedError, Entry, Store, UnreadableError
 
 _MOST_KEYS_PER_DELETE = 1000
@@ -34,13 +35,17 @@ class S3Store(Store):
         self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
 
+    @classmethod
+    def from_config(cls, config: FilesSystem, project: Path) -> Self:
+        return cls(config.url, config)
+
     @property
     def client(self) -> Any:
         return client_for(self.options, os.getpid())
 
-    def access(self) -> S3Credentials:
+    def object_store_options(self) -> AbstractContextManager[dict[str, str]]:
         with self._outages("sign in to", ""):
-            return access_to(self._bucket, self.options)
+            return options_for(access_to(self._bucket, self.options))
 
     def list(self, folder: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         prefix = f"{folder}/" if folder else ""

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
 
-from flow_defs.storage.local import LocalStore
 from flow_defs.storage.store import Store
 
 if TYPE_CHECKING:
@@ -143,7 +142,7 @@ class Sql:
 
     def parquet(self, store: Store, paths: Sequence[str]) -> str:
         """A table expression. Its columns `file_index` and `file_row_number` are hidden from `*`."""
-        if isinstance(store, LocalStore):
+        if store.local_path:
             # DuckDB would read these characters in a folder's name as a glob.
             urls = ["".join(f"[{c}]" if c in "*?[" else c for c in store.locate(path)) for path in paths]
         else:

@@ -4,7 +4,7 @@ import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -47,6 +47,8 @@ class Store(ABC):
     """Every method raises OutageError if the disk or the server fails."""
 
     url: str
+    # Its folder on this machine, where libraries can read its files by themselves.
+    local_path: Path | None = None
 
     @abstractmethod
     def list(self, folder: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
@@ -80,6 +82,14 @@ class Store(ABC):
 
     @abstractmethod
     def read_range(self, path: str, start: int, end: int) -> bytes: ...
+
+    def exists(self) -> bool:
+        """False if its own folder is missing, which a listing would not tell from an empty one."""
+        return True
+
+    def object_store_options(self) -> AbstractContextManager[dict[str, str] | None]:
+        """What deltalake needs to reach a store that `holds_tables`. Open the table inside the block."""
+        return nullcontext()
 
     def being_written(self, paths: Iterable[str]) -> set[str]:
         """Those that a process has open for writing. In a bucket, a file appears only when it is whole."""

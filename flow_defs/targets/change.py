@@ -36,7 +36,7 @@ class StagedMatch(Stored):
 
 class Change(Stored):
     target: str
-    # The postgres system, or None for Delta.
+    # The target's system, or None for Delta.
     system: str | None = None
     table_id: str
     key: tuple[str, ...] = ()

@@ -31,6 +31,10 @@ class Snapshot(Stored):
     def only(self, files: list[DataFile]) -> "Snapshot":
         return self.model_copy(update={"files": files})
 
+    def without_files_of(self, other: "Snapshot") -> "Snapshot":
+        theirs = {file.path for file in other.files}
+        return self.only([file for file in self.files if file.path not in theirs])
+
 
 def empty(columns: Mapping[str, str]) -> str:
     values = ", ".join(f"NULL::{stored_type(kind)} AS {quote(name)}" for name, kind in columns.items())

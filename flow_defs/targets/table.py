@@ -49,6 +49,8 @@ class TableState:
 
 class Table(ABC):
     name: str
+    # Whether `snapshot_at` gives its earlier versions.
+    has_versions = False
 
     @abstractmethod
     def state(self) -> TableState | None:
@@ -86,7 +88,7 @@ class Table(ABC):
         return None
 
     @abstractmethod
-    def ensure(self, layout: TableDefinition, *, emptied: bool) -> TableState:
+    def ensure(self, definition: TableDefinition, *, emptied: bool) -> TableState:
         """Makes the table, or adds and widens its columns, in a commit of its own. `emptied`: the rows are to go."""
 
     @abstractmethod
@@ -97,11 +99,19 @@ class Table(ABC):
         processes need it, else to scratch space.
         """
 
+    def snapshot_at(self, version: int) -> Snapshot | None:
+        """None if that version is no longer kept."""
+        return None
+
     @abstractmethod
     def row_count(self) -> int: ...
 
+    def quick_row_count(self) -> int | None:
+        """None where counting the table after every load would cost too much."""
+        return self.row_count()
+
     def estimated_rows(self) -> int:
-        """For display, where counting a large table after every load would cost too much."""
+        """For display, in place of a count that is not quick."""
         return self.row_count()
 
     @abstractmethod
@@ -124,17 +134,17 @@ class Table(ABC):
         return 0
 
 
-def lossy_differences(state: TableState, layout: TableDefinition) -> list[str]:
-    """Why the stored table cannot simply become this layout."""
+def lossy_differences(state: TableState, definition: TableDefinition) -> list[str]:
+    """Why the stored table cannot simply become this definition."""
     reasons = []
     for name, stored in state.columns.items():
-        wanted = layout.columns.get(name)
+        wanted = definition.columns.get(name)
         if wanted is None and name not in ADDED_COLUMNS:
             reasons.append(f"its column '{name}' is no longer in flow.yaml")
         elif wanted is not None and not holds(wanted, stored):
             reasons.append(f"its column '{name}' holds {stored} values, but flow.yaml says {wanted}")
-    if set(state.key) != set(layout.key):
-        reasons.append(f"its key is [{', '.join(state.key)}], but flow.yaml says [{', '.join(layout.key)}]")
+    if set(state.key) != set(definition.key):
+        reasons.append(f"its key is [{', '.join(state.key)}], but flow.yaml says [{', '.join(definition.key)}]")
     return reasons
 
 

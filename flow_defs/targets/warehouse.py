@@ -2,53 +2,47 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from flow_defs import plugins
 from flow_defs.problems import FlowError
 from flow_defs.records.dtypes import duckdb_type
-from flow_defs.spec.settings import Settings
-from flow_defs.spec.systems import PostgresSystem
+from flow_defs.spec.settings import DEFAULT_TARGET_PLUGIN, Settings
 from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.storage.store import Store
+from flow_defs.targets.catalog import Catalog, TableStores
 from flow_defs.targets.snapshot import DataFile, Snapshot, empty, scan
 from flow_defs.targets.table import Table, TableDefinition, holds
-
-if TYPE_CHECKING:
-    from flow_defs.targets.postgres.session import Session
 
 
 class Warehouse:
     def __init__(self, settings: Settings, store: Store, staging: Store, scratch: Path) -> None:
         self._settings = settings
-        self._scratch = scratch
+        self._table_stores = TableStores(store, staging, scratch)
         self._stores = {"warehouse": store, "staging": staging, "scratch": LocalStore(scratch)}
-        self._sessions: dict[str, Session] = {}
+        self._catalogs: dict[str | None, Catalog] = {}
 
     def close(self) -> None:
         """Also rolls back what was prepared but not committed."""
-        for session in self._sessions.values():
-            session.close()
+        for catalog in self._catalogs.values():
+            catalog.close()
 
     def table(self, name: str) -> Table:
         return self.table_in(self._settings.targets[name].system, name)
 
     def table_in(self, system_name: str | None, name: str) -> Table:
-        if system_name is None:
-            from flow_defs.targets.delta.table import DeltaTarget
+        """For a decided load, whose target may have left flow.yaml since."""
+        if system_name not in self._catalogs:
+            system = self._settings.systems.get(system_name or "")
+            if system_name and (system is None or system.type not in plugins.targets):
+                raise FlowError(f"A load for {name} needs the database system '{system_name}', which flow.yaml lacks.")
+            plugin = plugins.targets[system.type if system else DEFAULT_TARGET_PLUGIN]
+            self._catalogs[system_name] = plugin.load()(system_name, system, self._table_stores)
+        return self._catalogs[system_name].table(name)
 
-            return DeltaTarget(name, self._stores["warehouse"], self._stores["staging"], self._scratch)
-        from flow_defs.targets.postgres.session import Session
-        from flow_defs.targets.postgres.table import PostgresTarget
-
-        if system_name not in self._sessions:
-            system = self._settings.systems.get(system_name)
-            if not isinstance(system, PostgresSystem):
-                raise FlowError(f"A load for {name} needs the postgres system '{system_name}', which flow.yaml lacks.")
-            self._sessions[system_name] = Session(system_name, system, self._stores["staging"])
-        return PostgresTarget(name, self._sessions[system_name], self._scratch)
-
-    def layout(self, name: str, added: Mapping[str, str], partition_columns: tuple[str, ...] = ()) -> TableDefinition:
+    def definition(
+        self, name: str, added: Mapping[str, str], partition_columns: tuple[str, ...] = ()
+    ) -> TableDefinition:
         target = self._settings.targets[name]
         references = {
             column: entity

@@ -1,12 +1,12 @@
 """Binds a pipeline's expressions against its schema and targets, before any record is read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from flow_defs.problems import UsageError, suggest
 from flow_defs.records.dtypes import duckdb_type
-from flow_defs.spec.document import Key
+from flow_defs.spec.model import Key
 from flow_defs.spec.pipeline import Output, Pipeline, Step
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import ERRORS_COLUMN, Runtime
@@ -58,7 +58,7 @@ def bind_project(
 
 
 def _names_resolve(pipeline: Pipeline, settings: Settings) -> bool:
-    return all(name in settings.targets for name in filter(None, (pipeline.source.table, *pipeline.lookup_names)))
+    return all(name in settings.targets for name in pipeline.targets_read)
 
 
 def bind(sql: Sql, pipeline: Pipeline, settings: Settings, runtime: Runtime) -> Shape:
@@ -119,59 +119,78 @@ class _Binder:
             self.shape.problems.append((key, "a filter must be true or false, as in `amount > 0`"))
 
     def step(self, step: Step, fields: dict[str, Bound] | None, key: Key) -> dict[str, Bound] | None:
+        """The fields after it."""
         if step.python:
             return None
         if step.sql:
-            return self._query(step, fields, (*key, "sql"))
+            return self._query(step.sql, step.lookups, fields, (*key, "sql"))
+        if step.map:
+            return self._map(step.map, fields, (*key, "map"))
         if step.filter:
             self._filter(step.filter, fields, (*key, "filter"))
         for name, text in (step.on_error or {}).items():
-            fallback = self._expression(text, fields, (*key, "on_error", name))
-            with self._at(*key, "on_error", name):
-                if fields is not None and find_field(name, fields) is None:
-                    raise UsageError(f"unknown field '{name}'. {suggest(name, fields)}")
-                if (declared := self.shape.schema.get(name)) and fields and fields[name].type == duckdb_type(declared):
-                    self._require_fit(text, fallback, declared, f"the field {name}")
-        visible, result = fields and dict(fields), fields and dict(fields)
-        for name, text in (step.map or {}).items():
-            value = self._expression(text, visible, (*key, "map", name))
-            if fields is not None and visible is not None and result is not None:
-                result[find_field(name, fields) or name] = value
-                visible.setdefault(find_field(name, fields) or name, value)
+            self._fallback(name, text, fields, (*key, "on_error", name))
+        return fields and dict(fields)
+
+    def _fallback(self, name: str, text: str, fields: dict[str, Bound] | None, key: Key) -> None:
+        fallback = self._expression(text, fields, key)
+        if fields is None:
+            return
+        with self._at(*key):
+            if find_field(name, fields) is None:
+                raise UsageError(f"unknown field '{name}'. {suggest(name, fields)}")
+            declared = self.shape.schema.get(name)
+            if declared and name in fields and fields[name].type == duckdb_type(declared):
+                self._require_fit(text, fallback, declared, f"the field {name}")
+
+    def _map(
+        self, assignments: Mapping[str, str], fields: dict[str, Bound] | None, key: Key
+    ) -> dict[str, Bound] | None:
+        """An expression sees the fields that earlier ones added, but the others as they were before the step."""
+        if fields is None:
+            for name, text in assignments.items():
+                self._expression(text, None, (*key, name))
+            return None
+        visible, result = dict(fields), dict(fields)
+        for name, text in assignments.items():
+            value = self._expression(text, visible, (*key, name))
+            field = find_field(name, fields) or name
+            result[field] = value
+            visible.setdefault(field, value)
         return result
 
-    def _query(self, step: Step, fields: dict[str, Bound] | None, key: Key) -> dict[str, Bound] | None:
+    def _query(
+        self, query: str, lookups: Sequence[str], fields: dict[str, Bound] | None, key: Key
+    ) -> dict[str, Bound] | None:
         with self._at(*key):
-            parse_query(self._sql, step.sql or "")
+            parse_query(self._sql, query)
             if fields is None or any(bound.type is None for bound in fields.values()):
                 return None
             tables = {"input": {name: str(bound.type) for name, bound in fields.items()}}
-            for name in step.lookups:
-                # Which metadata columns a lookup has depends on the runs that wrote it.
-                mentioned = {column: kind for column, kind in ADDED_COLUMNS.items() if column in (step.sql or "")}
+            # Which metadata columns a lookup has depends on the runs that wrote it.
+            mentioned = {column: kind for column, kind in ADDED_COLUMNS.items() if column in query}
+            for name in lookups:
                 tables[name] = {c: duckdb_type(kind) for c, kind in (self._targets[name].columns | mentioned).items()}
-            try:
-                for name, columns in tables.items():
-                    self._sql.run(f"CREATE TEMP VIEW {quote(name)} AS FROM {_no_rows(columns)}")
-                types = bind_query(self._sql, step.sql or "", [name for columns in tables.values() for name in columns])
-            except UsageError as error:
-                hint = " A query reads `input` and the targets in `lookups`." if "Table with name" in str(error) else ""
-                raise UsageError(f"{error}{hint}") from None
-            finally:
-                for name in tables:
-                    self._sql.run(f"DROP VIEW IF EXISTS {quote(name)}")
+            types = self._result_types(query, tables)
             return {name: Bound(kind, fields.get(name, Bound(None)).sources) for name, kind in types.items()}
         return None
 
+    def _result_types(self, query: str, tables: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+        try:
+            for name, columns in tables.items():
+                self._sql.run(f"CREATE TEMP VIEW {quote(name)} AS FROM {_no_rows(columns)}")
+            return bind_query(self._sql, query, [name for columns in tables.values() for name in columns])
+        except UsageError as error:
+            hint = " A query reads `input` and the targets in `lookups`." if "Table with name" in str(error) else ""
+            raise UsageError(f"{error}{hint}") from None
+        finally:
+            for name in tables:
+                self._sql.run(f"DROP VIEW IF EXISTS {quote(name)}")
+
     def output(self, output: Output, fields: dict[str, Bound] | None, key: Key) -> dict[str, Bound] | None:
-        target = self._targets[output.target]
+        """Its columns."""
         if output.explode:
-            array = self._expression(output.explode, fields, (*key, "explode"))
-            item = "JSON" if array.type in ("JSON", "VARCHAR") else array.type and array.type.rpartition("[")[0]
-            if array.type and not item:
-                self.shape.problems.append(((*key, "explode"), f"this is {array.type}, not an array or json"))
-            added = {ITEM_FIELD: Bound(item or None, array.sources), ITEM_INDEX_FIELD: Bound("BIGINT", array.sources)}
-            fields = fields and fields | added
+            fields = self._exploded(output.explode, fields, (*key, "explode"))
         if output.filter:
             self._filter(output.filter, fields, (*key, "filter"))
         expressions = dict(output.map or {})
@@ -183,12 +202,23 @@ class _Binder:
             at = (*key, "map", name) if output.map else key
             columns[name] = self._expression(text, fields, at)
             with self._at(*at):
-                if name in target.columns:
-                    self._require_fit(text, columns[name], target.columns[name], f"{output.target}.{name}")
-                source = self._pipeline.source
-                if source.tombstones == "delete" and name in target.key and columns[name].sources - {source.key_field}:
-                    raise UsageError(f"a tombstone has only {source.key_field}, so the key must come from that alone")
+                self._check_column(output.target, name, text, columns[name])
         return columns or None
+
+    def _exploded(self, text: str, fields: dict[str, Bound] | None, key: Key) -> dict[str, Bound] | None:
+        array = self._expression(text, fields, key)
+        item = "JSON" if array.type in ("JSON", "VARCHAR") else array.type and array.type.rpartition("[")[0]
+        if array.type and not item:
+            self.shape.problems.append((key, f"this is {array.type}, not an array or json"))
+        added = {ITEM_FIELD: Bound(item or None, array.sources), ITEM_INDEX_FIELD: Bound("BIGINT", array.sources)}
+        return fields and fields | added
+
+    def _check_column(self, target_name: str, name: str, text: str, value: Bound) -> None:
+        target, tombstone_key = self._targets[target_name], self._pipeline.source.tombstone_key
+        if name in target.columns:
+            self._require_fit(text, value, target.columns[name], f"{target_name}.{name}")
+        if tombstone_key and name in target.key and value.sources - {tombstone_key}:
+            raise UsageError(f"a tombstone has only {tombstone_key}, so the key must come from that alone")
 
     def _require_fit(self, text: str, value: Bound, column_type: str, what: str) -> None:
         is_literal = (value.is_constant and value.type == "VARCHAR") or text.strip().upper() == "NULL"

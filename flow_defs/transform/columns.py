@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from flow_defs.problems import UsageError, some
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.targets import ADDED_COLUMNS, Target
+from flow_defs.spec.write_modes import ModeTraits
 from flow_defs.transform.syntax import find_field
 
 ITEM_FIELD = "item"
@@ -45,11 +46,11 @@ def _check_filled(role: str, columns: Iterable[str], filled: Collection[str], ou
         raise UsageError(f"nothing fills the {role} column {', '.join(missing)} of {output.target}. {hint}")
 
 
-def _looks_unintended(unfilled: list[str], strays: list[str], read: Collection[str], write_mode: str) -> bool:
+def _looks_unintended(unfilled: list[str], strays: list[str], read: Collection[str], write_mode: ModeTraits) -> bool:
     """Whether columns seem to be left unfilled by mistake."""
     has_typo = any(difflib.get_close_matches(name, unfilled, cutoff=_LOOKS_LIKE_A_TYPO) for name in strays)
     made_in_vain = any(find_field(name, read) is None for name in strays)
-    dropped = write_mode != "upsert" and any(find_field(name, read) for name in unfilled)
+    dropped = not write_mode.merges and any(find_field(name, read) for name in unfilled)
     return has_typo or made_in_vain or dropped
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from flow_defs.plugins import TargetPlugin
 from flow_defs.problems import UsageError
 from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
 from flow_defs.records.dtypes import polars_type
 from flow_defs.records.rejects import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.spec.pipeline import Output, Pipeline
-from flow_defs.spec.targets import Target
+from flow_defs.spec.settings import Settings
 from flow_defs.targets.table import Refusals
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions
@@ -18,120 +19,156 @@ from flow_defs.transform.expressions import Evaluator
 from flow_defs.transform.record_batch import RecordBatch, marked
 from flow_defs.transform.steps import bad_fields, condition, inherited_marks, with_undecided
 
-# The row of `Work.rows` that an output row comes from.
+# The row of `RecordBatch.rows` that an output row comes from.
 _SOURCE = "__source"
-# A B-tree entry holds 2,704 bytes, its header and the key's other columns included.
-_LONGEST_POSTGRES_KEY = 2500
 
 
 @dataclass(frozen=True)
 class Outputs:
     pipeline: Pipeline
-    targets: Mapping[str, Target]
+    settings: Settings
     # The source's fields, and the columns that the run adds to every target.
     read: Collection[str]
     added: Mapping[str, str]
     # Of the targets whose tables exist.
     refusals: Mapping[str, Refusals]
 
-    def rows(self, work: RecordBatch, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
-        """Each target's rows, with IDENTITY and ITEM. Afterwards `work.rows` holds the records that reached one."""
-        work.rows = work.rows.with_row_index(_SOURCE)
-        source = work.rows
+    def rows(self, batch: RecordBatch, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
+        """Each target's rows, with IDENTITY and ITEM. Afterwards `batch.rows` holds the records that reached one."""
+        batch.rows = batch.rows.with_row_index(_SOURCE)
+        source = batch.rows
         made = []
         for index, output in enumerate(self.pipeline.outputs):
             try:
-                made.append(self._one(output, work, source, evaluator))
+                made.append(_OutputRows(self, output, batch, evaluator).make(source))
             except UsageError as error:
                 raise UsageError(f"outputs[{index}]: {error}") from None
         for output, (_, faults) in zip(self.pipeline.outputs, made, strict=True):
             if faults:
-                places = work.rows.select(_SOURCE).with_row_index("row")
-                work.reject(
+                places = batch.rows.select(_SOURCE).with_row_index("row")
+                batch.reject(
                     pl.concat(faults).join(places, on=_SOURCE, maintain_order="left").drop(_SOURCE), _stage(output)
                 )
         by_target: dict[str, list[pl.DataFrame]] = {}
         for output, (rows, _) in zip(self.pipeline.outputs, made, strict=True):
-            sound = rows if work.rows.height == source.height else rows.filter(_among(work.rows))
-            by_target.setdefault(output.target, []).append(sound)
+            valid = rows if batch.rows.height == source.height else rows.filter(_among(batch.rows))
+            by_target.setdefault(output.target, []).append(valid)
         results = {name: pl.concat(frames, how="diagonal_relaxed") for name, frames in by_target.items()}
-        self._count(work, results)
-        work.rows = work.rows.drop(_SOURCE)
+        self._count(batch, results)
+        batch.rows = batch.rows.drop(_SOURCE)
         return {name: rows.drop(_SOURCE).with_row_index(ITEM) for name, rows in results.items()}
 
-    def _count(self, work: RecordBatch, results: Mapping[str, pl.DataFrame]) -> None:
+    def _count(self, batch: RecordBatch, results: Mapping[str, pl.DataFrame]) -> None:
         if any(output.filter or output.explode for output in self.pipeline.outputs):
             for name, rows in results.items():
-                work.counts[f"filtered:{name}"] += work.records_in(work.rows) - work.records_in(
-                    work.rows.filter(_among(rows))
+                batch.counts[f"filtered:{name}"] += batch.records_in(batch.rows) - batch.records_in(
+                    batch.rows.filter(_among(rows))
                 )
-            work.keep(work.rows.filter(pl.any_horizontal(_among(rows) for rows in results.values())))
-        work.counts["passed"] += work.records_in(work.rows)
-        for name, rows in results.items():
-            work.counts[f"rows:{name}"] += rows.height
+            batch.keep(batch.rows.filter(pl.any_horizontal(_among(rows) for rows in results.values())))
+        batch.counts["passed"] += batch.records_in(batch.rows)
 
-    def _one(
-        self, output: Output, work: RecordBatch, rows: pl.DataFrame, evaluator: Evaluator
-    ) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
-        """The output's rows, and the faults that set a record aside, by _SOURCE."""
-        target = self.targets[output.target]
-        json_types = dict(work.json_types)
-        fatal = []
-        if output.explode:
-            rows, faults = _explode(output.explode, rows, json_types, evaluator)
-            fatal.append(faults)
-        if output.filter and not work.tombstones:
-            value = condition(evaluator, output.filter, rows, json_types)
-            fatal.append(_by_source(value.faults, rows))
-            rows = rows.filter(value.series)
 
-        refusals = self.refusals.get(output.target, Refusals(empty_texts=output.partition_columns))
-        expressions = column_expressions(self.pipeline, output, self.targets, fields_of(rows), self.read)
+class _OutputRows:
+    """One output's rows for one batch."""
+
+    def __init__(self, outputs: Outputs, output: Output, batch: RecordBatch, evaluator: Evaluator) -> None:
+        self._outputs = outputs
+        self._output = output
+        self._batch = batch
+        self._evaluator = evaluator
+        self._target = outputs.settings.targets[output.target]
+        self._plugin = outputs.settings.target_plugin(output.target)
+        unstorable = () if self._plugin.stores_empty_partition_values else output.partition_columns
+        self._refusals = outputs.refusals.get(output.target, Refusals(empty_texts=unstorable))
+        self._json_types = dict(batch.json_types)
+        # The faults that reject a record in any error mode, by _SOURCE; and those that inline mode only flags, by row.
+        self._fatal: list[pl.DataFrame] = []
+        self._field_faults: list[pl.DataFrame] = []
+
+    def make(self, records: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
+        """The rows, and the faults that reject a record."""
+        outputs, batch = self._outputs, self._batch
+        rows = self._exploded_and_filtered(records)
+        expressions = column_expressions(
+            outputs.pipeline, self._output, outputs.settings.targets, fields_of(rows), outputs.read
+        )
         columns: list[pl.Series | pl.Expr] = []
-        found = []
-        # A fault in one of these sets the record aside in any error mode.
-        placing = (*target.key, target.order_by, *(output.partition_columns if output.overwrites else ()))
-        for name, kind in {**target.columns, **self.added}.items():
-            text = expressions.get(name, name if name in self.added else None)
-            if text is None or (work.tombstones and name not in target.key):
-                columns += [pl.lit(None, dtype=polars_type(kind)).alias(name), pl.lit(True).alias(ABSENT + name)]
-                continue
-            value = evaluator.evaluate(text, rows, json_types, name)
-            column, inexact = cast_exactly(evaluator, value, name, kind)
-            column, unstorable = _storable(column, target, refusals)
-            failed = [faults for faults in (value.faults, inexact, unstorable) if faults.height]
-            if name in placing:
-                message = f"This field is bad, and the record's place in {output.target} depends on it."
-                failed += [faults_where(bad, field, "undecided", message) for field, bad in bad_fields(value, rows)]
-                fatal += [_by_source(faults, rows) for faults in failed]
-            else:
-                found += failed
-            marks = [mark for mark in inherited_marks(rows, value, name) if mark.meta.output_name() == ABSENT + name]
-            columns += [column, *marks]
+        for name, kind in {**self._target.columns, **outputs.added}.items():
+            columns += self._column(rows, name, kind, expressions.get(name, name if name in outputs.added else None))
         result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns)
 
-        faults = pl.concat(found) if found else NO_FAULTS
-        if work.flags_faults:
-            result = result if faults.is_empty() else work.flag(result, faults, _stage(output))
+        faults = pl.concat(self._field_faults) if self._field_faults else NO_FAULTS
+        if not batch.flags_faults:
+            self._reject(faults, result)
+        elif faults.height:
+            result = batch.flag(result, faults, _stage(self._output))
+        self._reject_empty_keys(result)
+        if not batch.tombstones:
+            self._reject_refused_nulls(result, expressions)
+        self._reject_long_keys(result)
+        return result.with_columns(pl.lit(True).alias(TOMBSTONE)) if batch.tombstones else result, self._fatal
+
+    def _exploded_and_filtered(self, rows: pl.DataFrame) -> pl.DataFrame:
+        output = self._output
+        if output.explode:
+            rows, faults = _explode(output.explode, rows, self._json_types, self._evaluator)
+            self._fatal += [faults] if faults.height else []
+        if output.filter and not self._batch.tombstones:
+            value = condition(self._evaluator, output.filter, rows, self._json_types)
+            self._reject(value.faults, rows)
+            rows = rows.filter(value.series)
+        return rows
+
+    def _column(self, rows: pl.DataFrame, name: str, kind: str, expression: str | None) -> list[pl.Series | pl.Expr]:
+        """The column, and the mark of where it has no known value."""
+        if expression is None or (self._batch.tombstones and name not in self._target.key):
+            return [pl.lit(None, dtype=polars_type(kind)).alias(name), pl.lit(True).alias(ABSENT + name)]
+        value = self._evaluator.evaluate(expression, rows, self._json_types, name)
+        column, inexact = cast_exactly(self._evaluator, value, name, kind)
+        column, unstorable = _storable(column, self._plugin, self._refusals)
+        failed = [faults for faults in (value.faults, inexact, unstorable) if faults.height]
+        if self._places_the_row(name):
+            message = f"This field is bad, and the record's place in {self._output.target} depends on it."
+            failed += [faults_where(bad, field, "undecided", message) for field, bad in bad_fields(value, rows)]
+            for faults in failed:
+                self._reject(faults, rows)
         else:
-            fatal.append(_by_source(faults, result))
-        for name in (name for name in target.key if result[name].has_nulls()):
-            empty = faults_where(result[name].is_null(), name, "null_key", "A key cannot be empty.")
-            fatal.append(_by_source(empty, result))
-        for name in (name for name in refusals.nulls if name in expressions and not work.tombstones):
+            self._field_faults += failed
+        marks = [mark for mark in inherited_marks(rows, value, name) if mark.meta.output_name() == ABSENT + name]
+        return [column, *marks]
+
+    def _places_the_row(self, name: str) -> bool:
+        if name in self._target.key or name == self._target.order_by:
+            return True
+        return self._output.overwrites and name in self._output.partition_columns
+
+    def _reject_empty_keys(self, result: pl.DataFrame) -> None:
+        for name in self._target.key:
+            if result[name].has_nulls():
+                self._reject(faults_where(result[name].is_null(), name, "null_key", "A key cannot be empty."), result)
+
+    def _reject_refused_nulls(self, result: pl.DataFrame, filled: Collection[str]) -> None:
+        message = f"The table {self._output.target} does not allow a null in this column."
+        for name in self._refusals.nulls:
+            if name not in filled:
+                continue
             is_null = result[name].is_null()
-            if output.write_mode(target) == "upsert":
+            if self._output.write_mode(self._target).merges:
                 # Where a record says nothing, the stored value stays.
                 is_null &= ~result.with_columns(marked(result, ABSENT, [name]).alias(name))[name]
-            message = f"The table {output.target} does not allow a null in this column."
-            fatal.append(_by_source(faults_where(is_null, name, "null_value", message), result))
-        if target.system and (texts := [name for name in target.key if result[name].dtype == pl.String]):
+            self._reject(faults_where(is_null, name, "null_value", message), result)
+
+    def _reject_long_keys(self, result: pl.DataFrame) -> None:
+        limit = self._plugin.max_key_bytes
+        texts = [name for name in self._target.key if result[name].dtype == pl.String]
+        if limit and texts:
             size = result.select(pl.sum_horizontal(pl.col(name).str.len_bytes() for name in texts)).to_series()
-            message = f"PostgreSQL cannot index a key of more than {_LONGEST_POSTGRES_KEY} bytes."
-            fatal.append(_by_source(faults_where(size > _LONGEST_POSTGRES_KEY, texts[0], "long_key", message), result))
-        if work.tombstones:
-            result = result.with_columns(pl.lit(True).alias(TOMBSTONE))
-        return result, [faults for faults in fatal if faults.height]
+            message = f"{self._plugin.title} cannot index a key of more than {limit} bytes."
+            self._reject(faults_where(size > limit, texts[0], "long_key", message), result)
+
+    def _reject(self, faults: pl.DataFrame, rows: pl.DataFrame) -> None:
+        if faults.height:
+            self._fatal.append(_by_source(faults, rows))
 
 
 def _explode(
@@ -152,16 +189,16 @@ def _explode(
     return exploded, _by_source(with_undecided(value, rows).faults, rows)
 
 
-def _storable(column: pl.Series, target: Target, refusals: Refusals) -> tuple[pl.Series, pl.DataFrame]:
+def _storable(column: pl.Series, plugin: TargetPlugin, refusals: Refusals) -> tuple[pl.Series, pl.DataFrame]:
     """Finds the text that this kind of table would refuse or change."""
     if column.dtype != pl.String:
         return column, NO_FAULTS
-    if target.system:
+    if not plugin.stores_nul_characters:
         bad, code = column.str.contains("\0", literal=True), "nul_character"
-        message = "PostgreSQL cannot store the NUL character in this value."
+        message = f"{plugin.title} cannot store the NUL character in this value."
     elif column.name in refusals.empty_texts:
         bad, code = column == "", "empty_partition_value"
-        message = "Delta Lake would read an empty partition value back as null. Map it with nullif(value, '')."
+        message = f"{plugin.title} would read an empty partition value back as null. Map it with nullif(value, '')."
     else:
         return column, NO_FAULTS
     faults = faults_where(bad, column.name, code, message)

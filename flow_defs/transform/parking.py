@@ -15,7 +15,7 @@ from flow_defs.transform.record_batch import INDEX, RecordBatch
 @dataclass(frozen=True)
 class Parked:
     # The chunk without its rows.
-    work: RecordBatch
+    batch: RecordBatch
     file: Path
     first_split: int
 

@@ -40,14 +40,14 @@ class PythonStep:
         self._lookups = lookups
         self._stage = stage
 
-    def apply(self, batch: RecordBatch, *, find_bad_records: bool, is_replay: bool = False) -> None:
+    def apply(self, batch: RecordBatch, *, find_bad_records: bool, is_late: bool = False) -> None:
         if batch.rows.is_empty():
             return
         batch.rows = batch.rows.with_row_index(ORIGIN)
         try:
             results = [self._call(batch, batch.rows)]
             # A step that takes each record by itself gives twice the rows for twice the records.
-            if is_replay and ORIGIN not in results[0].columns:
+            if is_late and ORIGIN not in results[0].columns:
                 twice = self._call(batch, pl.concat([batch.rows] * 2))
                 if twice.height != 2 * results[0].height:
                     raise refuse_replay()

@@ -62,9 +62,9 @@ class SqlStep:
         self._query = query
         self._stage = stage
 
-    def apply(self, parked: Sequence[Parked], *, is_replay: bool) -> Iterator[RecordBatch]:
+    def apply(self, parked: Sequence[Parked], *, is_late: bool) -> Iterator[RecordBatch]:
         sql = self._sql
-        json_types = {name: kind for chunk in parked for name, kind in chunk.work.json_types.items()}
+        json_types = {name: kind for chunk in parked for name, kind in chunk.batch.json_types.items()}
         fields = self._fill_input(parked, json_types)
         types = bind_query(sql, self._query, fields)
         made_from = self._made_from(fields)
@@ -74,7 +74,7 @@ class SqlStep:
         if tracing and not sql.exists(f"{result.table} WHERE {ORIGIN} IS NULL"):
             yield from self._traced_batches(parked, result, json_types)
             return
-        if is_replay:
+        if is_late:
             # A query that takes each record by itself gives twice the rows for twice the records.
             sql.run("INSERT INTO input FROM input")
             if sql.count(self._computed(self._query)) != 2 * sql.count(result.table):
@@ -89,7 +89,7 @@ class SqlStep:
         ordered = sql.table(f"SELECT {result.select_list}, {ORIGIN} FROM {result.table} ORDER BY {ORIGIN}, rowid")
         start = 0
         for chunk in parked:
-            batch = result.batch_like(chunk.work, chunk.rows())
+            batch = result.batch_like(chunk.batch, chunk.rows())
             of_chunk = f"{ORIGIN} >= {start} AND {ORIGIN} < {start + batch.rows.height}"
             rows = sql.frame(f"SELECT * REPLACE ({ORIGIN} - {start} AS {ORIGIN}) FROM {ordered} WHERE {of_chunk}")
             start += batch.rows.height
@@ -99,8 +99,8 @@ class SqlStep:
     def _untraced_batches(self, parked: Sequence[Parked], result: _QueryResult) -> Iterator[RecordBatch]:
         """An empty batch that counts the records added or filtered, and then the result rows as new records."""
         sql = self._sql
-        account = result.batch_like(parked[0].work, parked[0].work.rows)
-        count_growth(account, sql.count(result.table) - sum(chunk.work.records_in(chunk.rows()) for chunk in parked))
+        account = result.batch_like(parked[0].batch, parked[0].batch.rows)
+        count_growth(account, sql.count(result.table) - sum(chunk.batch.records_in(chunk.rows()) for chunk in parked))
         yield account
         given = Given.of(chunk.rows() for chunk in parked)
         number = 1
@@ -111,11 +111,11 @@ class SqlStep:
 
     def _fill_input(self, parked: Sequence[Parked], json_types: Mapping[str, str]) -> list[str]:
         """Fills the table `input`, where a row's `rowid` is its place in the load. Returns its columns."""
-        shape = pl.concat([chunk.work.rows.select(chunk.work.fields) for chunk in parked], how="diagonal_relaxed")
+        shape = pl.concat([chunk.batch.rows.select(chunk.batch.fields) for chunk in parked], how="diagonal_relaxed")
         empty = self._sql.register(shape.with_columns(pl.col(pl.Null).cast(pl.String)))
         self._sql.run(f"CREATE TEMP TABLE input AS FROM {with_json(empty, shape.columns, json_types)}")
         for chunk in parked:
-            rows = protect_json(chunk.rows().select(chunk.work.fields), json_types)
+            rows = protect_json(chunk.rows().select(chunk.batch.fields), json_types)
             for column in rows:
                 if shape.schema[column.name].is_float() and not fits_a_float(column):
                     raise UsageError(f"'{column.name}' is a float in some chunks and too exact for one in others")

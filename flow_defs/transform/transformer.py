@@ -11,9 +11,10 @@ from typing import Any, Self
 import polars as pl
 
 from flow_defs.problems import UsageError
+from flow_defs.records.load_kind import LoadKind
 from flow_defs.records.raw_batch import RawBatch
 from flow_defs.records.rejects import DERIVED
-from flow_defs.records.stored import Split
+from flow_defs.records.split import Split
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Runtime
@@ -39,9 +40,9 @@ def digest_of_steps(pipeline: Pipeline, count: int) -> str:
     return hashlib.sha256(steps.encode()).hexdigest()[:16]
 
 
-def mixes_splits(pipeline: Pipeline, runtime: Runtime, splits: int) -> bool:
+def mixes_splits(pipeline: Pipeline, kind: LoadKind, splits: int) -> bool:
     """Whether one call of a step may get the records of several splits."""
-    return splits > 1 and not runtime.reprocess.replay and any(step.sees_whole_load for step in pipeline.steps)
+    return splits > 1 and not kind.is_late and pipeline.has_whole_load_step
 
 
 class Transformer:
@@ -54,6 +55,7 @@ class Transformer:
         runtime: Runtime,
         splits: Sequence[Split],
         *,
+        kind: LoadKind,
         run_id: str,
         started_at: float,
         code: UserCode,
@@ -62,12 +64,13 @@ class Transformer:
         scratch: Path,
         before_step: Callable[[], None],
     ) -> None:
-        self.intake = Intake(pipeline, project.settings, runtime, splits, run_id, started_at)
-        self._outputs = Outputs(pipeline, project.settings.targets, self.intake.fields, runtime.added_columns, refusals)
+        self.intake = Intake(pipeline, project.settings, runtime, splits, kind, run_id, started_at)
+        self._outputs = Outputs(pipeline, project.settings, self.intake.fields, runtime.added_columns, refusals)
         self._pipeline = pipeline
         self._runtime = runtime
         self._file = project.file(pipeline.name).document.file
-        self._mixes_splits = mixes_splits(pipeline, runtime, len(splits))
+        self._mixes_splits = mixes_splits(pipeline, kind, len(splits))
+        self._is_late = kind.is_late
         self._code = code
         self._lookup = lookup
         self._scratch = scratch
@@ -91,65 +94,65 @@ class Transformer:
             )
         return self.intake.begin(raw, lambda count: digest_of_steps(self._pipeline, count))
 
-    def advance(self, work: RecordBatch, until: int | None = None) -> bool:
+    def advance(self, batch: RecordBatch, until: int | None = None) -> bool:
         """Applies steps up to the next that needs the whole load. True if there is none, or no row is left."""
         steps = self._pipeline.steps
-        while work.step < (len(steps) if until is None else until) and not work.rows.is_empty():
-            step = steps[work.step]
+        while batch.step < (len(steps) if until is None else until) and not batch.rows.is_empty():
+            step = steps[batch.step]
             if step.sees_whole_load:
                 return False
-            with self._applying(work.step) as stage:
+            with self._applying(batch.step) as stage:
                 if step.map:
-                    apply_map(work, step.map, self._evaluator(), stage)
-                elif step.filter and not work.tombstones:
-                    apply_filter(work, step.filter, self._evaluator(), stage)
+                    apply_map(batch, step.map, self._evaluator(), stage)
+                elif step.filter and not batch.tombstones:
+                    apply_filter(batch, step.filter, self._evaluator(), stage)
                 elif step.on_error:
-                    apply_on_error(work, step.on_error, self._evaluator())
+                    apply_on_error(batch, step.on_error, self._evaluator())
                 elif step.python:
-                    self._python(work.step, stage).apply(work, find_bad_records=True)
-            work.step += 1
+                    self._python(batch.step, stage).apply(batch, find_bad_records=True)
+            batch.step += 1
         return True
 
-    def finish(self, work: RecordBatch) -> dict[str, pl.DataFrame]:
-        if work.rows.is_empty():
+    def finish(self, batch: RecordBatch) -> dict[str, pl.DataFrame]:
+        if batch.rows.is_empty():
             return {}
         self._before_step()
-        lost = "_source_file" in self._runtime.metadata.types and "_source_file" not in work.rows.columns
-        if lost and self._mixes_splits and (work.rows[DERIVED] > 0).any():
+        lost = "_source_file" in self._runtime.metadata.types and "_source_file" not in batch.rows.columns
+        if lost and self._mixes_splits and (batch.rows[DERIVED] > 0).any():
             raise UsageError(f"{self._file}: a step mixes the rows of several files and drops _source_file; keep it.")
-        work.rows = self.intake.with_metadata(work.rows, several_splits_mixed=self._mixes_splits)
+        batch.rows = self.intake.with_metadata(batch.rows, several_splits_mixed=self._mixes_splits)
         try:
-            return self._outputs.rows(work, self._evaluator())
+            return self._outputs.rows(batch, self._evaluator())
         except UsageError as error:
             raise UsageError(f"{self._file}: {error}") from None
 
-    def park(self, work: RecordBatch) -> Parked:
-        return Parked.of(work, self._scratch)
+    def park(self, batch: RecordBatch) -> Parked:
+        return Parked.of(batch, self._scratch)
 
     def apply_to_whole_load(self, parked: Sequence[Parked]) -> Iterator[RecordBatch]:
         """The step that these chunks wait at. Each result still has the later steps before it."""
-        number = parked[0].work.step
-        # The parts of a replay come from different loads, and each has to keep its own place in the order.
-        by_split = groupby(parked, key=lambda chunk: chunk.first_split if self._runtime.reprocess.replay else 0)
+        number = parked[0].batch.step
+        # Late splits come from different loads, and each has to keep its own place in the order.
+        by_split = groupby(parked, key=lambda chunk: chunk.first_split if self._is_late else 0)
         with self._applying(number) as stage:
             for _, chunks in by_split:
-                for work in self._whole_load_step(list(chunks), number, stage):
-                    work.step, work.rows = number + 1, self.intake.with_splits(work.rows)
-                    yield work
+                for batch in self._whole_load_step(list(chunks), number, stage):
+                    batch.step, batch.rows = number + 1, self.intake.with_splits(batch.rows)
+                    yield batch
 
     def _whole_load_step(self, parked: list[Parked], number: int, stage: str) -> Iterator[RecordBatch]:
-        step, is_replay = self._pipeline.steps[number], self._runtime.reprocess.replay
+        step = self._pipeline.steps[number]
         if step.sql:
             with Sql(self._scratch, for_user_query=True) as sql:
                 for name in step.lookups:
                     sql.run(f"CREATE TEMP VIEW {quote(name)} AS {self._lookup(sql, name)}")
-                yield from SqlStep(sql, step.sql, stage).apply(parked, is_replay=is_replay)
+                yield from SqlStep(sql, step.sql, stage).apply(parked, is_late=self._is_late)
             return
-        work = with_rows(parked[0].work, joined([chunk.rows() for chunk in parked]))
-        work.json_types = {name: kind for chunk in parked for name, kind in chunk.work.json_types.items()}
-        work.repeats = any(chunk.work.repeats for chunk in parked)
-        self._python(number, stage).apply(work, find_bad_records=False, is_replay=is_replay)
-        yield work
+        batch = with_rows(parked[0].batch, joined([chunk.rows() for chunk in parked]))
+        batch.json_types = {name: kind for chunk in parked for name, kind in chunk.batch.json_types.items()}
+        batch.repeats = any(chunk.batch.repeats for chunk in parked)
+        self._python(number, stage).apply(batch, find_bad_records=False, is_late=self._is_late)
+        yield batch
 
     @contextmanager
     def _applying(self, number: int) -> Iterator[str]:

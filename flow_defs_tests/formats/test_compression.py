@@ -8,7 +8,8 @@ import zipfile
 import pytest
 
 from flow_defs.formats import limits
-from flow_defs.formats.reading import InputFile, read_chunks
+from flow_defs.formats.input_file import InputFile
+from flow_defs.formats.reading import read_chunks
 from flow_defs.problems import OutageError
 from flow_defs_tests.formats.loading import load, options_for, refusal
 

@@ -24,7 +24,7 @@ import pyarrow.parquet as pq
 
 import flow_defs
 from flow_defs.ledger.tables import FORMAT
-from flow_defs.sources.source import Request
+from flow_defs.sources.run import Request
 from flow_defs_tests.faults import kill_at
 from flow_defs_tests.ledger.samples import DATABASE, version_of
 from flow_defs_tests.sandbox import Sandbox

@@ -6,7 +6,7 @@ import pytest
 
 from flow_defs.load.protocol import Loader
 from flow_defs.problems import OutageError
-from flow_defs.sources.source import Request
+from flow_defs.sources.run import Request
 from flow_defs_tests.load.two_tables import ID, ITEM, assert_whole, deliver, on_delta, run_until_skipped
 from flow_defs_tests.topics import Topics
 
@@ -191,7 +191,9 @@ def test_the_archive_is_kept_for_a_recovery_even_one_that_was_cut_short(box, mon
     box.drop("a")
     box.pipeline("p", ID, "a", runtime={"after": {"action": "archive", "retention_days": 0}})
     with monkeypatch.context() as patch:
-        patch.setattr("flow_defs.load.recover.locate_owed", Mock(side_effect=OutageError("cut short")))
+        patch.setattr(
+            "flow_defs.sources.files.source.search_for_lost_files", Mock(side_effect=OutageError("cut short"))
+        )
         assert box.cli("recover", "p").status == 1
     assert "not finished" in box.run("p").error
     catch_up(box)

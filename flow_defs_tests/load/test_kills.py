@@ -80,7 +80,7 @@ def test_on_s3(box, bucket, tmp_path, mode, key):
 )
 def test_the_suite_fails_without_the_commit_marker(anywhere, tmp_path, monkeypatch, marker):
     monkeypatch.setattr(f"flow_defs.targets.{marker}", lambda *arguments: None)
-    monkeypatch.setattr("flow_defs.load.agreement.disagreement", lambda *arguments: None)
+    monkeypatch.setattr("flow_defs.recovery.consistency.inconsistency", lambda *arguments: None)
     with pytest.raises(AssertionError, match="after 'first target committed'"):
         survive(anywhere, Sandbox(tmp_path / "twin"), "append", None, ["first target committed"])
     assert anywhere.column("first", "id").count(0) > 1

@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from flow_defs.load import protocol
-from flow_defs.load.progress import Progress
 from flow_defs.load.protocol import Loader
 from flow_defs.storage import local
+from flow_defs.transaction.progress import Progress
 from flow_defs_tests.faults import start
 from flow_defs_tests.sandbox import FLOW
 from flow_defs_tests.servers.processes import wait_until

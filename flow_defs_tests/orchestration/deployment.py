@@ -8,7 +8,7 @@ import dagster as dg
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 
 from flow_defs import load_definitions
-from flow_defs.orchestration import upkeep
+from flow_defs.orchestration import retries
 
 ID = {"id": "int"}
 PIPELINE = dg.AssetKey(["pipelines", "p"])
@@ -38,7 +38,7 @@ class Deployment:
 
     def retries_due_after(self, seconds):
         later = SimpleNamespace(time=lambda: time.time() + seconds, monotonic=time.monotonic)
-        with mock.patch.object(upkeep, "time", later):
+        with mock.patch.object(retries, "time", later):
             return self.tick("flow_upkeep").run_requests
 
     @property

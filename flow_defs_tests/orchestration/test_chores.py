@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from flow_defs.orchestration import chores, reaping, sensors
+from flow_defs.orchestration import backoff, reaping, sensors
 from flow_defs.storage import store
 from flow_defs_tests.faults import kill_at
 from flow_defs_tests.orchestration.deployment import ID, PIPELINE
@@ -47,10 +47,10 @@ def test_a_failed_chore_is_requested_again_after_a_backoff(box, deployed, with_a
     obstacle = box.write("out", "not a folder")
     box.load("p")
     assert not deployed.launch(deployed.tick("flow_upkeep").run_requests[0]).success
-    set_clock(monkeypatch, chores, -600)
+    set_clock(monkeypatch, backoff, -600)
     assert deployed.tick("flow_upkeep").skip_message == "Waiting to deliver for p."
     obstacle.unlink()
-    set_clock(monkeypatch, chores, 15)
+    set_clock(monkeypatch, backoff, 15)
     assert deployed.launch(deployed.tick("flow_upkeep").run_requests[0]).success
     assert len(box.listing("out")) == 1
 
@@ -62,7 +62,7 @@ def test_a_chore_has_one_run_at_a_time_until_that_goes_silent(box, deployed, wit
     deployed.create_run(job, run_config=request.run_config, tags=request.tags)
     assert deployed.tick("flow_upkeep").run_requests == []
     set_clock(monkeypatch, reaping, 1000)
-    set_clock(monkeypatch, chores, 1000)
+    set_clock(monkeypatch, backoff, 1000)
     assert len(deployed.tick("flow_upkeep").run_requests) == 1
 
 
@@ -91,7 +91,7 @@ def test_an_overwrite_that_does_not_sync_waits_until_every_file_is_compared(box,
     box.load("p", "files.sync=true")
     box.put("p/a.csv", "id\n2\n", modified=2)
     box.put("p/b.csv", "id\n3\n")
-    monkeypatch.setattr(sensors, "_HASHING_SECONDS", 0)
+    monkeypatch.setattr(sensors, "_POLL_SECONDS", 0)
     for job in ("_flow_chore", "p"):
         [request] = deployed.tick("p_sync").run_requests
         assert (request.job_name, deployed.launch(request).success) == (job, True)

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from flow_defs.load.progress import Progress
 from flow_defs.load.protocol import Loader
 from flow_defs.problems import DefinitionError
 from flow_defs.sources.files.patterns import Pattern
 from flow_defs.storage.local import LocalStore
+from flow_defs.transaction.progress import Progress
 from flow_defs_tests.sandbox import Sandbox
 
 pytestmark = pytest.mark.usefixtures("any_ledger")

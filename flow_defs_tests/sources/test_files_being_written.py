@@ -59,14 +59,14 @@ def test_an_open_file_holds_back_an_overwrite(box):
 @pytest.mark.parametrize("action", ["archive", "delete"])
 @pytest.mark.parametrize("grows", [True, False])
 def test_a_file_that_is_opened_after_it_was_read_stays(box, monkeypatch, action, grows):
-    file, opened, tidy_files = project(box, action), [], source.tidy_files
+    file, opened, clean_up_files = project(box, action), [], source.clean_up_files
 
-    def open_then_tidy(services, *more):
-        if services.ledger.files.owed_after("p") and not opened:
+    def open_then_clean_up(services, *more):
+        if services.ledger.files.with_after_action("p") and not opened:
             opened.append(file.open("a"))
-        return tidy_files(services, *more)
+        return clean_up_files(services, *more)
 
-    monkeypatch.setattr(source, "tidy_files", open_then_tidy)
+    monkeypatch.setattr(source, "clean_up_files", open_then_clean_up)
     assert "p/a.csv is open for writing" in box.load("p").warnings[0]
     with opened[0] as sender:
         sender.write(REST * grows)

@@ -7,12 +7,11 @@ import sys
 
 import pytest
 
-from flow_defs.load.retries import as_outage
 from flow_defs.spec.systems import S3Options
 from flow_defs.storage.s3 import S3Store
 from flow_defs.storage.s3_client import client_for
-from flow_defs.targets.delta.access import with_options
 from flow_defs.targets.delta.data_files import DataFiles
+from flow_defs.transaction.retries import as_outage
 from flow_defs_tests.servers.aws import Bucket
 from flow_defs_tests.servers.processes import free_port, program, running
 
@@ -67,7 +66,7 @@ def test_delta_tables_use_the_endpoint_and_certificate_of_the_aws_config(box, tm
 def test_delta_tables_use_aws_region(monkeypatch):
     monkeypatch.delenv("AWS_DEFAULT_REGION")
     monkeypatch.setenv("AWS_REGION", "eu-north-1")
-    with with_options(S3Store("s3://bucket", S3Options(endpoint_url="http://127.0.0.1:1/region"))) as options:
+    with S3Store("s3://bucket", S3Options(endpoint_url="http://127.0.0.1:1/region")).object_store_options() as options:
         assert options["region"] == "eu-north-1"
 
 

@@ -4,8 +4,8 @@ import psycopg
 import pytest
 from deltalake import PostCommitHookProperties
 
-from flow_defs.ledger.loads import Loads
-from flow_defs.sources.tables.source import has_news
+from flow_defs.ledger.staging import StagingReports
+from flow_defs.sources.opening import source_of
 
 NO_CLEANING = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
 ITEM = {"id": "int", "name": "string"}
@@ -108,10 +108,10 @@ def test_maintenance_keeps_the_version_that_an_open_load_is_reading(chain, monke
         chain.put("p/2.csv", "id,name\n1,changed\n")
         chain.load("p")
         chain.ask("maintain", "item", "--retention-hours", "0")
-        return Loads.save_task(*arguments, **options)
+        return StagingReports.save_task(*arguments, **options)
 
     feed(chain, 1)
-    monkeypatch.setattr(Loads, "save_task", while_staging)
+    monkeypatch.setattr(StagingReports, "save_task", while_staging)
     chain.load("q")
     chain.load("q")
     assert chain.rows("log") == [(1, "changed"), (1, "x")]
@@ -172,7 +172,7 @@ def test_rows_that_a_restored_source_gets_back_are_not_new(chain):
     chain.delta("item").restore(chain.delta("item").version() - 1)
     assert chain.run("q").status == "skipped"
     with chain.services() as services:
-        assert not has_news(services, services.project.pipeline("q"))
+        assert not source_of(services, services.project.pipeline("q")).poll(0).is_due
     chain.ask("recover", "p")
     chain.load("p")
     feed(chain, 3, then="q")

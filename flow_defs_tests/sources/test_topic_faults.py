@@ -45,8 +45,8 @@ def produce(bus, *numbers, partition=0):
 
 def edit_position(box, edit):
     with box.services() as services:
-        position = services.ledger.loads.position("p")
-        services.ledger.loads.move_position("p", position, edit(position), None)
+        position = services.ledger.pipelines.checkpoint("p")
+        services.ledger.pipelines.set_checkpoint("p", edit(position))
 
 
 def hide_offsets(monkeypatch, hidden):
@@ -89,7 +89,7 @@ def test_a_topic_made_anew_before_any_message_was_read_is_told_by_its_id(box, bu
     box.ask("recover", "p", "--accept-gap")
     box.load("p")
     with box.services() as services:
-        assert services.ledger.loads.position("p")["offsets"] == {bus.last: {"0": 2}}
+        assert services.ledger.pipelines.checkpoint("p")["offsets"] == {bus.last: {"0": 2}}
 
 
 def test_a_table_is_not_caught_up_from_a_topic_that_was_made_anew(box, bus, cluster):

@@ -5,7 +5,7 @@ import pytest
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
 from flow_defs.problems import OutageError
-from flow_defs.sources.topics.offsets import survey
+from flow_defs.sources.topics.offsets import read_watermarks
 from flow_defs_tests.servers.processes import free_port
 from flow_defs_tests.topics import Topics
 
@@ -123,7 +123,7 @@ def test_a_partition_that_appears_later_is_read_from_its_start(box, bus):
     bus.send(bus.last, [{"id": "a", "n": 1}], 3)
     # The emulator cannot add a partition, so the ledger is given a time when there were three.
     with box.services() as services:
-        services.ledger.loads.move_position("p", None, {"offsets": {bus.last: {"0": 0, "1": 0, "2": 0}}}, None)
+        services.ledger.pipelines.set_checkpoint("p", {"offsets": {bus.last: {"0": 0, "1": 0, "2": 0}}})
     assert box.load("p").records_read == 1
 
 
@@ -202,8 +202,8 @@ def test_a_topic_that_does_not_exist_is_named_and_moves_no_offset(box, bus):
     )
     with box.services() as services:
         with pytest.raises(OutageError, match=f"topic {bus.last} in system bus does not exist"):
-            survey(services, services.project.pipeline("p"), consumer)
-        assert services.ledger.loads.pipeline("p") is None
+            read_watermarks(services, services.project.pipeline("p"), consumer)
+        assert services.ledger.pipelines.all() == []
 
 
 def test_a_replay_has_the_key_of_a_nested_field_and_of_a_damaged_message(box, bus):

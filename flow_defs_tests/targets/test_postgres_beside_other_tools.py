@@ -254,5 +254,7 @@ def test_the_ledger_and_the_targets_work_behind_a_pooler(box, pooled_url):
 def test_the_ledger_prepares_no_statement_however_often_it_comes(pooled_url):
     """Any read makes the driver forget what it has counted, so only a row of writes shows this."""
     database = Database(pooled_url)
-    assert [database.execute(delete(tables.errors)) for _ in range(20)] == [0] * 20
+    for _ in range(20):
+        database.execute(delete(tables.errors))
+    assert database.rows(tables.errors.select()) == []
     database.close()

@@ -11,7 +11,7 @@ from flow_defs.formats.columns import fold
 from flow_defs.problems import UsageError
 from flow_defs.records.batch import FileFault
 from flow_defs.sources.files.patterns import WILDCARD, Pattern, is_hidden_or_temporary
-from flow_defs.spec.places import lies_in
+from flow_defs.spec.places import LOCAL_SCHEME, lies_in, scheme_of
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Runtime
 from flow_defs.spec.systems import FilesSystem, S3Options
@@ -48,11 +48,12 @@ def place_of(given: str, project: Project, name: str) -> SourceLocation:
     systems = {
         key: system
         for key, system in project.settings.systems.items()
-        if isinstance(system, FilesSystem) and not system.url.startswith("gs://")
+        if isinstance(system, FilesSystem) and system.has_store
     }
     if "://" in given:
         return _in_bucket(given, systems, project.root)
-    return _on_disk(given, {key: system for key, system in systems.items() if "s3://" not in system.url}, project, name)
+    folders = {key: system for key, system in systems.items() if scheme_of(system.url) == LOCAL_SCHEME}
+    return _on_disk(given, folders, project, name)
 
 
 def _in_bucket(url: str, systems: dict[str, FilesSystem], root: Path) -> SourceLocation:

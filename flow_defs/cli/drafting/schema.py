@@ -11,7 +11,7 @@ from flow_defs.cli.drafting.outline import Outline, SampledColumn, outline_of
 from flow_defs.cli.drafting.trial import Line, Trial, naming
 from flow_defs.formats.columns import fold
 from flow_defs.formats.delimited.scanner import HOLDS_RECORDS
-from flow_defs.formats.reading import ReadOptions
+from flow_defs.formats.options import ReadOptions
 from flow_defs.problems import UsageError, plural, some
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Runtime

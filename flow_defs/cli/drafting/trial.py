@@ -9,8 +9,10 @@ import polars as pl
 
 from flow_defs.cli.drafting.field_types import Values
 from flow_defs.cli.drafting.table_layout import Question
+from flow_defs.formats.input_file import InputFile
 from flow_defs.formats.limits import MEGABYTE
-from flow_defs.formats.reading import InputFile, ReadOptions, parse_chunks, read_chunks
+from flow_defs.formats.options import ReadOptions
+from flow_defs.formats.reading import parse_chunks, read_chunks
 from flow_defs.problems import UsageError, some
 from flow_defs.records.batch import LINE, SPLIT, FileChunk, FileFault, TextBatch
 from flow_defs.storage.store import Store

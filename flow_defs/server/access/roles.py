@@ -54,7 +54,7 @@ class Policy:
             source = pipeline.source
             own = [names.pipeline_key(name), names.collection_key(pipeline), names.schema_key(pipeline)]
             own += [broken_spec(project, project.file(name)).key, *map(names.target_key, pipeline.target_names)]
-            read = [names.target_key(target) for target in (source.table, *pipeline.lookup_names) if target]
+            read = list(map(names.target_key, pipeline.targets_read))
             for key in own:
                 self.makers[key].add(name)
             for key in read + ([names.system_key(source.system)] if source.system else []):

@@ -17,7 +17,7 @@ from starlette.routing import Route
 
 from flow_defs.server.api.description import FORMATS, html_page, openapi
 from flow_defs.server.api.loading import answer
-from flow_defs.sources.source import Request
+from flow_defs.sources.run import Request
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Content
 
@@ -28,7 +28,9 @@ _BODY_SECONDS = 300
 
 
 def create_app(project: Project, instance: dg.DagsterInstance, token: str, max_bytes: int) -> Starlette:
-    pipelines = {name: pipeline for name, pipeline in project.pipelines.items() if pipeline.source.http}
+    pipelines = {
+        name: pipeline for name, pipeline in project.pipelines.items() if pipeline.source.plugin.trigger == "request"
+    }
     description = openapi(pipelines, max_bytes)
     turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
     waiting: Counter[str] = Counter()

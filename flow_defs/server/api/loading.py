@@ -7,13 +7,13 @@ import uuid
 import dagster as dg
 
 from flow_defs.load.protocol import Loader
-from flow_defs.load.result import Result
 from flow_defs.orchestration.checks import evaluations
 from flow_defs.orchestration.names import pipeline_key
 from flow_defs.orchestration.reporting import result_metadata, target_events
+from flow_defs.records.result import Result
 from flow_defs.rejects.store import as_json, stored_errors
 from flow_defs.services import Services
-from flow_defs.sources.source import Request, Run
+from flow_defs.sources.run import Request, Run
 from flow_defs.spec.overrides import effective_runtime
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project

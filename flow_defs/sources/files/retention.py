@@ -3,12 +3,8 @@
 import time
 from contextlib import suppress
 
-from sqlalchemy import delete, update
-
-from flow_defs.ledger import tables
-from flow_defs.ledger.database import in_groups
 from flow_defs.services import Services
-from flow_defs.sources.files.collection import Collection
+from flow_defs.sources.files.collection import FileCollection
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.storage.store import ChangedError
 
@@ -20,20 +16,26 @@ def archived_name(url: str, path: str) -> str:
 
 
 def apply_retention(services: Services, pipeline: Pipeline, days: float) -> None:
-    archives, collection = tables.archives.c, Collection(services, pipeline)
-    expired = archives.archived_at <= time.time() - days * _DAY_SECONDS
-    rows, removed = services.ledger.rows(tables.archives, pipeline.name, expired), []
-    owed = (d for name in services.project.pipelines for d in services.ledger.files.owed(name)) if rows else ()
-    needed = {(d.copy["url"], d.copy["path"]) for d in owed if d.copy}
+    ledger, collection = services.ledger, FileCollection(services, pipeline)
+    expired = ledger.archives.archived_by(pipeline.name, time.time() - days * _DAY_SECONDS)
+    needed = _needed_for_reloads(services) if expired else set()
+    removed = []
     try:
-        for row in (row for row in rows if (row.url, row.path) not in needed):
+        for file in expired:
+            if (file.url, file.path) in needed:
+                continue
             # A file that someone has put in its place is not this pipeline's to remove.
             with suppress(ChangedError):
-                collection.archive(row.url).delete_version(row.path, row.version)
-                removed.append(archived_name(row.url, row.path))
-            this = (archives.pipeline == pipeline.name) & (archives.url == row.url) & (archives.path == row.path)
-            services.ledger.database.execute(delete(tables.archives).where(this, expired))
+                collection.archive(file.url).delete_version(file.path, file.version)
+                removed.append(archived_name(file.url, file.path))
+            ledger.archives.forget(file)
     finally:
-        noted = update(tables.files).values(archived_to=None, note="Archived, and removed after the retention.")
-        for group in in_groups(removed):
-            services.ledger.database.execute(noted.where(tables.files.c.archived_to.in_(group)))
+        ledger.files.forget_archived_copies(removed, "Archived, and removed after the retention.")
+
+
+def _needed_for_reloads(services: Services) -> set[tuple[str, str]]:
+    lost = (
+        delivery for name in services.project.pipelines for delivery in services.ledger.deliveries.awaiting_reload(name)
+    )
+    copies = filter(None, (delivery.archived_copy for delivery in lost))
+    return {(found["url"], found["path"]) for found in copies}

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
 
-from flow_defs.ledger.database import AnyRow
+from flow_defs.ledger.file_state import FileRecord
+from flow_defs.ledger.records import Delivery
 from flow_defs.problems import FlowError
 from flow_defs.services import Services
-from flow_defs.sources.files.after import owed_action
-from flow_defs.sources.files.collection import Collection
+from flow_defs.sources.files.after import after_action
+from flow_defs.sources.files.collection import FileCollection
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Runtime
 from flow_defs.storage.store import ChangedError, Entry, OutOfTimeError, UnreadableError
@@ -16,10 +17,11 @@ from flow_defs.storage.store import ChangedError, Entry, OutOfTimeError, Unreada
 DELIVERED_AGAIN = "Delivered again with content that was already loaded, so it was not loaded."
 
 
-class Synced(NamedTuple):
-    notes: list[str]
-    # Files that there was no time to compare with what was loaded. Their rows are as they were.
-    unhashed: list[str]
+@dataclass
+class Synced:
+    notes: list[str] = field(default_factory=list)
+    # Files that there was no time to compare with what was loaded. Their records are as they were.
+    unhashed: list[str] = field(default_factory=list)
 
 
 def sync(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
@@ -29,88 +31,92 @@ def sync(services: Services, pipeline: Pipeline, runtime: Runtime) -> list[str]:
 
 def sync_until(services: Services, pipeline: Pipeline, runtime: Runtime, deadline: float | None) -> Synced:
     """Hashes nothing after `deadline`, a time of the monotonic clock."""
-    ledger = services.ledger
-    collection = Collection(services, pipeline)
-    # Read before listing: a row that a run changes in between has a new revision, and is left alone.
-    known = ledger.files.versions(pipeline.name)
-    listed = {entry.path: entry for entry in collection.list(runtime.after)}
-    now = time.time()
-
-    changes: dict[str, dict[str, Any]] = {}
-    changed = []
-    for path, entry in listed.items():
-        if path not in known:
-            if not path.isprintable() and path.encode(errors="replace").decode() != path:
-                raise FlowError(f"The name of the file {path!a} is not UTF-8. Rename it.")
-            changes[path] = _listed(entry, now) | {"status": "pending"}
-        elif known[path][0] != entry.version:
-            changed.append(path)
-    vanished = [path for path, (version, _) in known.items() if version is not None and path not in listed]
-
-    rows = ledger.files.named(pipeline.name, changed + vanished)
-    deliveries = ledger.files.deliveries(pipeline.name, changed)
-    doubles = return_doubles(services, pipeline, runtime)
-    notes, unhashed = [], []
-    for path, row in rows.items():
-        if row.status == "processing":
-            continue
-        if path not in listed:
-            status = "processed" if row.status == "processed" or (row.loaded and row.forced) else "missing"
-            changes[path] = {"gone": True, "status": status, "error": None, "waits_on": None, "forced": False}
-            continue
-        earlier = deliveries.get(path, [])
-        comparable = earlier if doubles and (row.gone or row.returned) else earlier[-1:]
-        try:
-            digest = _loaded_digest(collection, listed[path], comparable, deadline)
-        except ChangedError:
-            continue
-        except UnreadableError as error:
-            # Taken for new, the same bytes could be loaded twice once they can be read.
-            notes.append(f"{path} may have changed since it was loaded, but {error}")
-            continue
-        except OutOfTimeError:
-            unhashed.append(path)
-            continue
-        changes[path] = _listed(listed[path], now) | _status(row, digest, owed_action(pipeline, runtime))
-        if digest and row.gone:
-            notes.append(f"{path}: {DELIVERED_AGAIN}")
-    ledger.files.change_if_unchanged(pipeline.name, changes, {path: revision for path, (_, revision) in known.items()})
-    return Synced(notes, unhashed)
+    return _Sync(services, pipeline, runtime, deadline).run()
 
 
-def return_doubles(services: Services, pipeline: Pipeline, runtime: Runtime) -> bool:
-    """Only an append would double an older version of a file; elsewhere its return is a correction."""
+def would_double_old_versions(services: Services, pipeline: Pipeline, runtime: Runtime) -> bool:
+    """Only an append would double an older version of a file that comes again; elsewhere that is a correction."""
     return pipeline.appends(services.settings.targets) and runtime.files.on_change != "replace"
 
 
-def whole_digests(deliveries: Sequence[AnyRow], size: int) -> set[str]:
-    """Of those with this size that no table is owed."""
-    return {row.digest for row in deliveries if row.size == size and row.only_in is None}
+def digests_in_every_table(deliveries: Sequence[Delivery], size: int) -> set[str]:
+    """Of the deliveries with this size that await no reload."""
+    return {delivery.digest for delivery in deliveries if delivery.size == size and not delivery.awaits_reload}
 
 
-def _listed(entry: Entry, now: float) -> dict[str, Any]:
-    changed_at = min(now, max(entry.changed, entry.modified) if entry.modified <= now else entry.changed)
-    return {"size": entry.size, "modified": entry.modified, "version": entry.version, "changed_at": changed_at}
+def new_file(pipeline: str, entry: Entry, now: float) -> FileRecord:
+    return FileRecord(
+        pipeline=pipeline,
+        path=entry.path,
+        size=entry.size,
+        modified=entry.modified,
+        version=entry.version,
+        changed_at=min(now, max(entry.changed, entry.modified) if entry.modified <= now else entry.changed),
+    )
 
 
-def _loaded_digest(
-    collection: Collection, entry: Entry, deliveries: Sequence[AnyRow], deadline: float | None
-) -> str | None:
-    """The file's digest, if those are bytes that every target has."""
-    candidates = whole_digests(deliveries, entry.size)
-    digest = collection.store.digest(entry.path, entry.version, deadline) if candidates else None
-    return digest if digest in candidates else None
+class _Sync:
+    def __init__(self, services: Services, pipeline: Pipeline, runtime: Runtime, deadline: float | None) -> None:
+        self._ledger = services.ledger
+        self._name = pipeline.name
+        self._runtime = runtime
+        self._deadline = deadline
+        self._collection = FileCollection(services, pipeline)
+        self._after = after_action(pipeline, runtime)
+        self._compares_old_versions = would_double_old_versions(services, pipeline, runtime)
+        self._result = Synced()
 
+    def run(self) -> Synced:
+        # Read before listing: a record that a run changes in between has a new revision, and is left alone.
+        seen = self._ledger.files.seen(self._name)
+        listed = {entry.path: entry for entry in self._collection.list(self._runtime.after)}
+        now = time.time()
+        records = [self._new(entry, now) for path, entry in listed.items() if path not in seen]
 
-def _status(row: AnyRow, loaded_digest: str | None, action: dict[str, Any] | None) -> dict[str, Any]:
-    values: dict[str, Any] = {"gone": False, "error": None, "waits_on": None, "loaded": bool(loaded_digest)}
-    if row.gone:
-        values["archived_to"] = None
-    if loaded_digest is None or row.forced:
-        return values | {"status": "pending", "note": None, "after": None, "returned": row.returned or row.gone}
-    values |= {"status": "processed", "returned": False}
-    if row.gone:
-        values |= {"note": DELIVERED_AGAIN, "after": action and {**action, "digest": loaded_digest}}
-    elif row.after is None and not row.loaded:
-        values["after"] = action and {**action, "digest": loaded_digest}
-    return values
+        versions = {path: entry.version for path, entry in listed.items()}
+        differing = [path for path, before in seen.items() if before.version != versions.get(path)]
+        deliveries = self._ledger.deliveries.by_path(self._name, (path for path in differing if path in listed))
+        for path, file in self._ledger.files.named(self._name, differing).items():
+            if file.status == "processing" or file.revision != seen[path].revision:
+                continue
+            if path not in listed:
+                records.append(file.vanished())
+            elif changed := self._changed(file, new_file(self._name, listed[path], now), deliveries.get(path, [])):
+                records.append(changed)
+        self._ledger.files.save(self._name, records)
+        return self._result
+
+    def _new(self, entry: Entry, now: float) -> FileRecord:
+        if not entry.path.isprintable() and entry.path.encode(errors="replace").decode() != entry.path:
+            raise FlowError(f"The name of the file {entry.path!a} is not UTF-8. Rename it.")
+        return new_file(self._name, entry, now)
+
+    def _changed(self, file: FileRecord, listed: FileRecord, earlier: list[Delivery]) -> FileRecord | None:
+        """None if that cannot be told now."""
+        came_again = file.is_gone or file.redelivered
+        try:
+            digest = self._loaded_digest(
+                listed, earlier if self._compares_old_versions and came_again else earlier[-1:]
+            )
+        except ChangedError:
+            return None
+        except UnreadableError as error:
+            # Taken for new, the same bytes could be loaded twice once they can be read.
+            self._result.notes.append(f"{file.path} may have changed since it was loaded, but {error}")
+            return None
+        except OutOfTimeError:
+            self._result.unhashed.append(file.path)
+            return None
+        if digest and file.is_gone:
+            self._result.notes.append(f"{file.path}: {DELIVERED_AGAIN}")
+            file = replace(file, note=DELIVERED_AGAIN)
+        file = replace(
+            file, size=listed.size, modified=listed.modified, version=listed.version, changed_at=listed.changed_at
+        )
+        return file.changed(digest, self._after)
+
+    def _loaded_digest(self, file: FileRecord, deliveries: Sequence[Delivery]) -> str | None:
+        """The file's digest, if those are bytes that every target has."""
+        loaded = digests_in_every_table(deliveries, file.size)
+        digest = self._collection.store.digest(file.path, file.version, self._deadline) if loaded else None
+        return digest if digest in loaded else None

@@ -1,13 +1,11 @@
-"""The rows that were added to a table, or changed, between two positions."""
+"""The rows that were added to a table, or changed, between two checkpoints."""
 
 import hashlib
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any
 
-from flow_defs.ledger.database import AnyRow
-from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.records import Checkpoint, LoadId, LoadRecord
 from flow_defs.problems import FlowError, UsageError, some, suggest
 from flow_defs.records.batch import SPLIT
 from flow_defs.services import Services
@@ -16,11 +14,9 @@ from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import Sql, literal, quote, quoted
-from flow_defs.targets.delta.table import DeltaTarget
 from flow_defs.targets.snapshot import FILE, ROW, Snapshot
 from flow_defs.targets.table import UnknownContentError
 
-Position = dict[str, Any]
 _DIGEST = "__digest"
 
 
@@ -43,14 +39,15 @@ class TableChanges:
 
     def __init__(self, services: Services, sql: Sql, pipeline: Pipeline, snapshot: Snapshot) -> None:
         self._services = services
-        self._sql = sql
-        self._name = pipeline.source.table or ""
+        self.sql = sql
+        self._name = pipeline.source.upstream_target or ""
         self._is_full = pipeline.source.read == "full"
         self._reader = pipeline.name
         self._start_over = "Read all of it again with --set reprocess.reset=true."
         if pipeline.appends(services.settings.targets):
             self._start_over = f"To read all of it again, drop {some(pipeline.target_names)} and recover."
         self._snapshot = snapshot
+        self.table_id = snapshot.table_id
         self._table = services.warehouse.table(self._name)
         visible = services.warehouse.visible_columns(self._name, snapshot)
         for field, declared in pipeline.source.fields.items():
@@ -60,110 +57,121 @@ class TableChanges:
         self._visible = visible
         self._columns = {name: kind for name, kind in visible.items() if name not in ADDED_COLUMNS or name in read}
 
-    def between(self, since: Position | None, until: Position | None) -> str:
-        if any(position and position["table_id"] != self._snapshot.table_id for position in (since, until)):
+    def between(self, since: Checkpoint | None, until: Checkpoint | None) -> str:
+        """A query for the new rows. Without `since` all are new; without `until`, up to the present."""
+        if any(checkpoint and checkpoint["table_id"] != self._snapshot.table_id for checkpoint in (since, until)):
             raise self._too_old()
-        new, old, added = self._snapshot, None, self._added(since or until)
+        added = self._added(since or until)
         if self.has_versions:
-            new = self._at(until) if until else new
-            if since:
-                earlier = self._at(since)
-                paths, earlier_paths = {file.path for file in new.files}, {file.path for file in earlier.files}
-                removed = earlier.only([file for file in earlier.files if file.path not in paths])
-                new = new.only([file for file in new.files if file.path not in earlier_paths])
-                self._require_files(removed)
-                old = f"SELECT {_DIGEST} FROM ({self._with_digests(removed, added)})" if removed.files else None
-            self._require_files(new)
-        elif since:
-            old = self._stored_digests(since)
-        is_bounded = until and not self.has_versions
-        if old is None and not is_bounded:
+            rows, digests_before = self._differing_files(since, until, added)
+            digests_at_end = None
+        else:
+            rows = self._snapshot
+            digests_before = self._stored_digests(since) if since else None
+            digests_at_end = self._stored_digests(until) if until else None
+        if digests_before is None and digests_at_end is None:
             return (
-                f"SELECT {quoted(self._columns)} FROM ({self._services.warehouse.scan(self._sql, new, self._columns)})"
+                f"SELECT {quoted(self._columns)} FROM ({self._services.warehouse.scan(self.sql, rows, self._columns)})"
             )
-        counted = f"SELECT {_DIGEST}, count(*) AS __times FROM ({{}}) GROUP BY 1"
+        return self._rows_between_digests(self._with_digests(rows, added), digests_before, digests_at_end)
+
+    def _differing_files(
+        self, since: Checkpoint | None, until: Checkpoint | None, added: Collection[str]
+    ) -> tuple[Snapshot, str | None]:
+        """The files that only the later version has, and a query for the digests in those that only the earlier has."""
+        later = self._at(until) if until else self._snapshot
+        if not since:
+            self._require_files(later)
+            return later, None
+        earlier = self._at(since)
+        new, removed = later.without_files_of(earlier), earlier.without_files_of(later)
+        self._require_files(removed)
+        self._require_files(new)
+        return new, f"SELECT {_DIGEST} FROM ({self._with_digests(removed, added)})" if removed.files else None
+
+    def _rows_between_digests(self, rows: str, before: str | None, at_end: str | None) -> str:
+        """Of equal rows, those beyond their number `before`, and up to their number `at_end`."""
         nth = f"row_number() OVER (PARTITION BY {_DIGEST} ORDER BY {FILE}, {ROW})"
-        query = f"(SELECT *, {nth} AS __nth FROM ({self._with_digests(new, added)})) n"
-        conditions = ["true"]
-        if old:
-            query += f" LEFT JOIN ({counted.replace('{}', old)}) o USING ({_DIGEST})"
+        joined = f"(SELECT *, {nth} AS __nth FROM ({rows})) n"
+        conditions = []
+        if before:
+            joined += f" LEFT JOIN ({_counted(before)}) o USING ({_DIGEST})"
             conditions.append("__nth > coalesce(o.__times, 0)")
-        if until and is_bounded:
-            query += f" JOIN ({counted.replace('{}', self._stored_digests(until))}) u USING ({_DIGEST})"
+        if at_end:
+            joined += f" JOIN ({_counted(at_end)}) u USING ({_DIGEST})"
             conditions.append("__nth <= u.__times")
         return (
-            f"SELECT {quoted(self._columns, 'n')} FROM {query} WHERE {' AND '.join(conditions)} ORDER BY {FILE}, {ROW}"
+            f"SELECT {quoted(self._columns, 'n')} FROM {joined} WHERE {' AND '.join(conditions)} ORDER BY {FILE}, {ROW}"
         )
 
     @property
     def has_versions(self) -> bool:
-        return isinstance(self._table, DeltaTarget)
+        return self._table.has_versions
 
-    def again(self, loads: Sequence[AnyRow]) -> tuple[str, list[tuple[AnyRow, AnyRow]]]:
+    def read_again(self, loads: Sequence[LoadRecord]) -> tuple[str, list[tuple[LoadRecord, LoadRecord]]]:
         """A query for what these loads read, with SPLIT; and each split's first and last load.
 
         Loads whose version is gone are taken together with the next.
         """
-        since, first, rows = loads[0].position_before, 0, None
-        spans: list[tuple[AnyRow, AnyRow]] = []
+        since, first, rows = loads[0].checkpoint_before, 0, None
+        spans: list[tuple[LoadRecord, LoadRecord]] = []
         for index, load in enumerate(loads):
             is_last = index == len(loads) - 1
             # Where the load began may be later than where the one before ended, over rows that only went.
-            starts = [load.position_before, since] if index == first else [since]
-            found = self._first_readable(starts, load.position) if is_last or self.has_versions else None
+            starts = [load.checkpoint_before, since] if index == first else [since]
+            found = self._first_readable(starts, load.checkpoint) if is_last or self.has_versions else None
             if found is None and is_last:
                 raise self._too_old()
             if found is None:
                 continue
             query = f"SELECT {len(spans)} AS {SPLIT}, * FROM ({found})"
             if rows is None:
-                rows = self._sql.table(query)
+                rows = self.sql.table(query)
             else:
-                self._sql.run(f"INSERT INTO {rows} {query}")
+                self.sql.run(f"INSERT INTO {rows} {query}")
             spans.append((loads[first], load))
-            since, first = load.position, index + 1
+            since, first = load.checkpoint, index + 1
         return f"FROM {rows}", spans
 
-    def _first_readable(self, starts: Sequence[Position | None], until: Position) -> str | None:
+    def _first_readable(self, starts: Sequence[Checkpoint | None], until: Checkpoint | None) -> str | None:
         for since in starts:
             with suppress(VersionGoneError):
                 return self.between(since, until)
         return None
 
-    def first_position_after(self, lost: Position, load: LoadId) -> Position:
+    def first_checkpoint_after(self, lost: Checkpoint, load: LoadId) -> Checkpoint:
         """The oldest from which the changes can be told. What has been cleaned up is always the oldest."""
-        if not isinstance(self._table, DeltaTarget):
-            return self.position(load, None)
-        table = self._table
+        if not self.has_versions:
+            return self.checkpoint(load, None)
 
-        def position_at(version: int) -> Position | None:
-            snapshot = table.snapshot_at(version)
-            position = snapshot and self._position_of(snapshot)
-            return position if position and self.can_tell_since(position) else None
+        def checkpoint_at(version: int) -> Checkpoint | None:
+            snapshot = self._table.snapshot_at(version)
+            checkpoint = snapshot and self._checkpoint_of(snapshot)
+            return checkpoint if checkpoint and self.can_tell_since(checkpoint) else None
 
         versions = range(min(lost["version"], self._snapshot.version), self._snapshot.version + 1)
-        first = bisect_left(versions, True, key=lambda version: position_at(version) is not None)
+        first = bisect_left(versions, True, key=lambda version: checkpoint_at(version) is not None)
         # A table from a backup has other versions under the same numbers, and nothing tells which were read.
         is_other_history = first == 0
-        return self._present() if is_other_history else position_at(versions[first]) or self._present()
+        return self._present() if is_other_history else checkpoint_at(versions[first]) or self._present()
 
-    def can_tell_since(self, position: Position) -> bool:
+    def can_tell_since(self, checkpoint: Checkpoint) -> bool:
         try:
-            self.between(position, None)
+            self.between(checkpoint, None)
         except VersionGoneError:
             return False
         return True
 
-    def position(self, load: LoadId, since: Position | None) -> Position:
-        position = self._present()
+    def checkpoint(self, load: LoadId, since: Checkpoint | None) -> Checkpoint:
+        checkpoint = self._present()
         if not self._is_full and not self.has_versions:
-            position["added"] = self._added(since)
-            digests = f"SELECT {_DIGEST} FROM ({self._with_digests(self._snapshot, position['added'])})"
+            checkpoint["added"] = self._added(since)
+            digests = f"SELECT {_DIGEST} FROM ({self._with_digests(self._snapshot, checkpoint['added'])})"
             prefix = f"{load.pipeline}/digests/{load.number}-"
-            position["digests"] = write_query(self._sql, self._services.metadata_store, prefix, digests).path
-        return position
+            checkpoint["digests"] = write_query(self.sql, self._services.metadata_store, prefix, digests).path
+        return checkpoint
 
-    def position_without_news(self, before: Position) -> Position:
+    def checkpoint_without_new_rows(self, before: Checkpoint) -> Checkpoint:
         """If a restore took rows out, it stays: they will be loaded again, and are not new then."""
         present = self._present()
         if present["rows"] < before.get("rows", 0) and ("seen" in before or self._was_restored(before["version"])):
@@ -177,21 +185,21 @@ class TableChanges:
         except UnknownContentError:
             return True
 
-    def _present(self) -> Position:
-        return self._position_of(self._snapshot)
+    def _present(self) -> Checkpoint:
+        return self._checkpoint_of(self._snapshot)
 
-    def _position_of(self, snapshot: Snapshot) -> Position:
-        position = {
+    def _checkpoint_of(self, snapshot: Snapshot) -> Checkpoint:
+        checkpoint = {
             "table_id": snapshot.table_id,
             "version": snapshot.version,
             "rows": sum(f.rows for f in snapshot.files),
         }
-        return position | ({"files": _files_digest(snapshot)} if self.has_versions else {})
+        return checkpoint | ({"files": _files_digest(snapshot)} if self.has_versions else {})
 
-    def _added(self, position: Position | None) -> list[str]:
+    def _added(self, checkpoint: Checkpoint | None) -> list[str]:
         """The metadata columns that count in a digest. Stored digests fix them, whatever the schema reads later."""
         read = [name for name in self._columns if name in ADDED_COLUMNS]
-        return list((position or {}).get("added", read))
+        return list((checkpoint or {}).get("added", read))
 
     def _with_digests(self, snapshot: Snapshot, added: Collection[str]) -> str:
         """Nulls and a decimal's trailing zeros are left out, so that adding or widening a column changes no digest."""
@@ -202,15 +210,14 @@ class TableChanges:
             if kind_of(kind) == "decimal":
                 text = rf"regexp_replace({text}, '\.0+$|(\.\d*[1-9])0+$', '\1')"
             texts.append(f"{literal(name)} || ':' || strlen({text}) || ':' || {text}")
-        rows = self._services.warehouse.scan(self._sql, snapshot, self._columns | compared)
+        rows = self._services.warehouse.scan(self.sql, snapshot, self._columns | compared)
         return f"SELECT *, md5(concat({', '.join(texts)}))::UUID AS {_DIGEST} FROM ({rows})"
 
-    def _at(self, position: Position) -> Snapshot:
-        assert isinstance(self._table, DeltaTarget)
-        version = position["version"]
+    def _at(self, checkpoint: Checkpoint) -> Snapshot:
+        version = checkpoint["version"]
         snapshot = self._table.snapshot_at(version) if version <= self._snapshot.version else None
         # A table that came back from a backup gives the same numbers to other versions.
-        if snapshot is None or position.get("files") not in (None, _files_digest(snapshot)):
+        if snapshot is None or checkpoint.get("files") not in (None, _files_digest(snapshot)):
             raise self._too_old()
         return snapshot
 
@@ -219,16 +226,20 @@ class TableChanges:
         if not all(file.path in current or self._services.warehouse.has(snapshot, file) for file in snapshot.files):
             raise self._too_old()
 
-    def _stored_digests(self, position: Position) -> str:
-        if "digests" not in position or self._services.metadata_store.entry(position["digests"]) is None:
+    def _stored_digests(self, checkpoint: Checkpoint) -> str:
+        if "digests" not in checkpoint or self._services.metadata_store.entry(checkpoint["digests"]) is None:
             raise self._too_old()
-        return f"FROM {self._sql.parquet(self._services.metadata_store, [position['digests']])}"
+        return f"FROM {self.sql.parquet(self._services.metadata_store, [checkpoint['digests']])}"
 
     def _too_old(self) -> FlowError:
         return VersionGoneError(
             f"The version of {self._name} that this pipeline last read is gone, so its changes cannot be told. "
             f"{self._start_over} Or go on without the changes that are gone: flow recover {self._reader} --accept-gap"
         )
+
+
+def _counted(digests: str) -> str:
+    return f"SELECT {_DIGEST}, count(*) AS __times FROM ({digests}) GROUP BY 1"
 
 
 def _files_digest(snapshot: Snapshot) -> str:

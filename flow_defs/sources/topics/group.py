@@ -12,11 +12,11 @@ from flow_defs.storage.kafka import kafka_module
 
 def tell_group(services: Services, pipeline: Pipeline) -> list[str]:
     """Gives warnings."""
-    offsets = offsets_in(services.ledger.loads.position(pipeline.name))
+    offsets = offsets_in(services.ledger.pipelines.checkpoint(pipeline.name))
     reached = [
         kafka_module().TopicPartition(topic, partition, offset)
         for (topic, partition), offset in offsets.items()
-        if topic in pipeline.source.topics
+        if topic in pipeline.source.topic_names
     ]
     if not reached:
         return []

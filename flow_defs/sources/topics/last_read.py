@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from flow_defs.ledger.records import Checkpoint
 from flow_defs.services import Services
 from flow_defs.sources.topics.fetching import Fetch
 from flow_defs.sources.topics.offsets import PartitionKey, PartitionOffsets
@@ -14,47 +15,53 @@ _FIRST_WINDOW = 4
 
 
 def verified(
-    services: Services, pipeline: Pipeline, standings: Sequence[PartitionOffsets], position: Any
+    services: Services, pipeline: Pipeline, partitions: Sequence[PartitionOffsets], checkpoint: Checkpoint
 ) -> list[PartitionOffsets]:
     """The same standings, with `is_diverged` set on those whose last message read is now another."""
-    expected = {s.key: last for s in standings if not s.is_lost and (last := _last_read(position, s))}
-    ranges = {s.key: range(max(s.low, expected[s.key]["offset"]), s.next) for s in standings if s.key in expected}
+    expected = {p.key: last for p in partitions if not p.is_lost and (last := _last_read(checkpoint, p))}
+    ranges = {p.key: range(max(p.low, expected[p.key]["offset"]), p.next) for p in partitions if p.key in expected}
     fetch, diverged = Fetch(services, pipeline, ranges), set()
     # Retention or compaction may have removed that message. Nothing can have put another at or after it.
     for key, message in fetch.messages():
         if _fingerprint(message) != expected[key]:
             diverged.add(key)
             fetch.reached(key, ranges[key].stop)
-    return [replace(s, is_diverged=s.key in diverged) for s in standings]
+    return [replace(p, is_diverged=p.key in diverged) for p in partitions]
 
 
 def note_last_read(
-    services: Services, pipeline: Pipeline, standings: Sequence[PartitionOffsets], ends: Sequence[int], position: Any
+    services: Services,
+    pipeline: Pipeline,
+    partitions: Sequence[PartitionOffsets],
+    ends: Sequence[int],
+    checkpoint: Checkpoint,
 ) -> None:
-    """Updates `position` for a load that reads each partition up to its end."""
-    ranges = {s.key: range(s.next, end) for s, end in zip(standings, ends, strict=True)}
+    """Updates `checkpoint` for a load that reads each partition up to its end."""
+    ranges = {p.key: range(p.next, end) for p, end in zip(partitions, ends, strict=True)}
     found = _last_messages(services, pipeline, ranges)
-    for s, end in zip(standings, ends, strict=True):
-        if last := found.get(s.key) or _last_read(position, s):
-            position.setdefault("last_read", {})[s.label] = {"message": last, "next": max(s.next, end)}
+    for p, end in zip(partitions, ends, strict=True):
+        if last := found.get(p.key) or _last_read(checkpoint, p):
+            checkpoint.setdefault("last_read", {})[p.label] = {"message": last, "next": max(p.next, end)}
 
 
-def end_of_shared_log(services: Services, pipeline: Pipeline, standing: PartitionOffsets, position: Any) -> int:
+def end_of_shared_log(
+    services: Services, pipeline: Pipeline, partition: PartitionOffsets, checkpoint: Checkpoint
+) -> int:
     """Where a later leader's messages begin in a log that was cut. Its oldest offset, if that cannot be told."""
-    last = _last_read(position, standing)
-    if last is None or last["epoch"] is None or not standing.has_same_id:
-        return standing.low
-    read = range(standing.low, min(standing.next, standing.high))
-    for _, message in Fetch(services, pipeline, {standing.key: read}).messages():
+    last = _last_read(checkpoint, partition)
+    if last is None or last["epoch"] is None or not partition.has_same_id:
+        return partition.low
+    read = range(partition.low, min(partition.next, partition.high))
+    for _, message in Fetch(services, pipeline, {partition.key: read}).messages():
         if (message.leader_epoch() or 0) > last["epoch"]:
             return int(message.offset())
-    return standing.low
+    return partition.low
 
 
-def _last_read(position: Any, standing: PartitionOffsets) -> dict[str, Any] | None:
-    noted = position.get("last_read", {}).get(standing.label)
+def _last_read(checkpoint: Checkpoint, partition: PartitionOffsets) -> dict[str, Any] | None:
+    noted = checkpoint.get("last_read", {}).get(partition.label)
     # It says nothing once the offset has been moved without it, as by an earlier release.
-    return noted["message"] if noted and noted["next"] == standing.next else None
+    return noted["message"] if noted and noted["next"] == partition.next else None
 
 
 def _last_messages(

@@ -7,7 +7,8 @@ import polars as pl
 
 from flow_defs.formats.columns import fold
 from flow_defs.formats.objects.syntax import members
-from flow_defs.formats.reading import ReadOptions, parse_messages
+from flow_defs.formats.options import ReadOptions
+from flow_defs.formats.reading import parse_messages
 from flow_defs.formats.stored import MESSAGE_KEY
 from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, SPLIT, TextBatch
 from flow_defs.records.raw_batch import RawBatch

@@ -1,15 +1,17 @@
-"""Where a pipeline stands in its topics. Only offsets are read here, never messages."""
+"""A pipeline's offsets, and the watermarks of its topics. Only offsets are read here, never messages."""
 
+import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from flow_defs.ledger.loads import LoadId
+from flow_defs.ledger.records import Checkpoint, LoadId
 from flow_defs.problems import FlowError, OutageError, UsageError
 from flow_defs.services import Services
 from flow_defs.sources.topics.admin import takes_admin_calls, topic_ids
+from flow_defs.spec.builtin_sources import TopicsConfig
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.systems import KafkaSystem
 from flow_defs.storage.kafka import ConnectionErrors, client_config, kafka_module, masked
@@ -57,29 +59,29 @@ class PartitionOffsets:
         return self.is_cut or self.next < self.low
 
 
-def offsets_in(position: Any) -> dict[PartitionKey, int]:
-    topics = (position or {}).get("offsets", {})
+def offsets_in(checkpoint: Checkpoint | None) -> dict[PartitionKey, int]:
+    topics = (checkpoint or {}).get("offsets", {})
     return {(topic, int(partition)): offset for topic in topics for partition, offset in topics[topic].items()}
 
 
 def lost_messages(pipeline: str, lost: list[PartitionOffsets]) -> FlowError:
     reasons = "; ".join(dict.fromkeys(map(_why_lost, lost)))
     advice = f"To go on from the oldest message there is: flow recover {pipeline} --accept-gap"
-    if any(s.is_cut for s in lost):
+    if any(p.is_cut for p in lost):
         advice += (
             " (unless it can tell where the log was cut, an append then repeats what was loaded and is still there)"
         )
     return FlowError(f"{reasons}. {advice}")
 
 
-def _why_lost(s: PartitionOffsets) -> str:
-    if s.has_same_id is False:
-        return f"{s.topic} has another topic id: it was made anew"
-    if s.is_diverged:
-        return f"{s.label} no longer has the message that was read before offset {s.next}: it was cut or made anew"
-    if s.next > s.high:
-        return f"{s.label} ends at offset {s.high}, but {s.next} was reached: it was cut or made anew"
-    return f"{s.label} offsets {s.next} to {s.low - 1} were removed before they were loaded"
+def _why_lost(p: PartitionOffsets) -> str:
+    if p.has_same_id is False:
+        return f"{p.topic} has another topic id: it was made anew"
+    if p.is_diverged:
+        return f"{p.label} no longer has the message that was read before offset {p.next}: it was cut or made anew"
+    if p.next > p.high:
+        return f"{p.label} ends at offset {p.high}, but {p.next} was reached: it was cut or made anew"
+    return f"{p.label} offsets {p.next} to {p.low - 1} were removed before they were loaded"
 
 
 def kafka_system(services: Services, pipeline: Pipeline) -> KafkaSystem:
@@ -126,48 +128,70 @@ def open_consumer(services: Services, pipeline: Pipeline, settings: Mapping[str,
             consumer.close()
 
 
-def survey(
+def read_watermarks(
     services: Services, pipeline: Pipeline, consumer: Any, holder: LoadId | None = None, *, only_look: bool = False
 ) -> list[PartitionOffsets]:
     """A topic's starting offsets are noted when it is first seen, so that nothing after that moment is missed."""
-    known = services.ledger.loads.pipeline(pipeline.name) if services.has_ledger else None
-    position, looked_at = (known and known.position) or {}, time.time()
-    partitions, cluster = [], position.get("cluster")
-    for topic in pipeline.source.topics:
+    before = services.ledger.pipelines.get(pipeline.name).checkpoint if services.has_ledger else None
+    checkpoint, looked_at = copy.deepcopy(before or {}), time.time()
+    keys, has_admin = _list_partitions(pipeline, consumer, checkpoint, allows_other_cluster=only_look)
+    lows = _watermarks(pipeline, consumer, keys, kafka_module().OFFSET_BEGINNING)
+    highs = _watermarks(pipeline, consumer, keys, kafka_module().OFFSET_END)
+    ids = topic_ids(kafka_system(services, pipeline), pipeline.source.topic_names, TIMEOUT_SECONDS) if has_admin else {}
+    earlier_ids = checkpoint.get("topic_ids", {})
+    _start_new_partitions(pipeline, checkpoint, lows, highs)
+
+    reached, partitions = offsets_in(checkpoint), []
+    for key in keys:
+        topic = key[0]
+        has_same_id = ids[topic] == earlier_ids[topic] if topic in ids and topic in earlier_ids else None
+        partitions.append(PartitionOffsets(*key, lows[key], highs[key], reached[key], has_same_id))
+    if ids:
+        checkpoint["topic_ids"] = ids | earlier_ids
+    if pipeline.source.tombstone_key:
+        checkpoint["unread_since"] = _unread_since(checkpoint.get("unread_since", {}), partitions, looked_at)
+    if only_look or checkpoint == before:
+        return partitions
+    if holder:
+        save_checkpoint(services, holder, checkpoint)
+    else:
+        services.ledger.pipelines.set_checkpoint_if_idle(pipeline.name, before, checkpoint)
+    return partitions
+
+
+def save_checkpoint(services: Services, holder: LoadId, checkpoint: Checkpoint) -> None:
+    with services.ledger.fenced(holder):
+        services.ledger.pipelines.set_checkpoint(holder.pipeline, checkpoint)
+
+
+def _list_partitions(
+    pipeline: Pipeline, consumer: Any, checkpoint: Checkpoint, *, allows_other_cluster: bool
+) -> tuple[list[PartitionKey], bool]:
+    """Also whether the server takes admin calls. Notes the cluster in a checkpoint that has none."""
+    keys = []
+    for topic in pipeline.source.topic_names:
         metadata = consumer.list_topics(topic, timeout=TIMEOUT_SECONDS)
-        cluster = cluster or metadata.cluster_id
-        if metadata.cluster_id not in (None, cluster) and not only_look:
+        checkpoint["cluster"] = checkpoint.get("cluster") or metadata.cluster_id
+        if metadata.cluster_id not in (None, checkpoint["cluster"]) and not allows_other_cluster:
             raise FlowError(
                 f"The system {pipeline.source.system} is not the Kafka cluster that {pipeline.name} has read, so its "
                 f"offsets may mean other messages. Go on with flow recover {pipeline.name} --replaced same if the "
                 "messages were copied with their offsets, or --replaced other to read it from its oldest message."
             )
-        partitions += _partitions(pipeline, topic, metadata.topics[topic])
-    lows = _watermarks(pipeline, consumer, partitions, kafka_module().OFFSET_BEGINNING)
-    highs = _watermarks(pipeline, consumer, partitions, kafka_module().OFFSET_END)
-    ids, earlier_ids = {}, position.get("topic_ids", {})
-    if takes_admin_calls(metadata):
-        ids = topic_ids(kafka_system(services, pipeline), pipeline.source.topics, TIMEOUT_SECONDS)
+        keys += _partitions(pipeline, topic, metadata.topics[topic])
+    return keys, takes_admin_calls(metadata)
 
-    offsets = {topic: dict(reached) for topic, reached in position.get("offsets", {}).items()}
-    new_topics = set(pipeline.source.topics) - set(offsets)
-    standings = []
-    for topic, partition in partitions:
-        low, high = lows[topic, partition], highs[topic, partition]
+
+def _start_new_partitions(
+    pipeline: Pipeline, checkpoint: Checkpoint, lows: Mapping[PartitionKey, int], highs: Mapping[PartitionKey, int]
+) -> None:
+    assert isinstance(pipeline.source, TopicsConfig)
+    starts = highs if pipeline.source.start == "latest" else lows
+    offsets = checkpoint.setdefault("offsets", {})
+    known_topics = set(offsets)
+    for (topic, partition), start in starts.items():
         # All of a partition that was added later is new.
-        first = 0 if topic not in new_topics else high if pipeline.source.start == "latest" else low
-        reached = offsets.setdefault(topic, {}).setdefault(str(partition), first)
-        has_same_id = ids[topic] == earlier_ids[topic] if topic in ids and topic in earlier_ids else None
-        standings.append(PartitionOffsets(topic, partition, low, high, reached, has_same_id))
-
-    seen = position | {"offsets": offsets, "cluster": cluster}
-    if ids:
-        seen["topic_ids"] = ids | earlier_ids
-    if pipeline.source.tombstones == "delete":
-        seen["unread_since"] = _unread_since(position.get("unread_since", {}), standings, looked_at)
-    if seen != position and not only_look:
-        services.ledger.loads.move_position(pipeline.name, known and known.position, seen, holder)
-    return standings
+        offsets.setdefault(topic, {}).setdefault(str(partition), 0 if topic in known_topics else start)
 
 
 def _partitions(pipeline: Pipeline, topic: str, about: Any) -> list[PartitionKey]:
@@ -195,11 +219,11 @@ def _watermarks(
     return {(answer.topic, answer.partition): answer.offset for answer in answers}
 
 
-def _unread_since(noted: Mapping[str, float], standings: Sequence[PartitionOffsets], now: float) -> dict[str, float]:
+def _unread_since(noted: Mapping[str, float], partitions: Sequence[PartitionOffsets], now: float) -> dict[str, float]:
     """For each partition, a time before which no unread message was written. It bounds the age of tombstones."""
     since = dict(noted)
-    for s in standings:
-        is_idle = s.lag == 0 and not s.is_lost
-        if s.label not in since or (is_idle and now - since[s.label] > _IDLE_NOTE_SECONDS):
-            since[s.label] = now
+    for p in partitions:
+        is_idle = p.lag == 0 and not p.is_lost
+        if p.label not in since or (is_idle and now - since[p.label] > _IDLE_NOTE_SECONDS):
+            since[p.label] = now
     return since

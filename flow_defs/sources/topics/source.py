@@ -1,95 +1,122 @@
 """Kafka topics as a source: a load reads a range of offsets from each partition."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import polars as pl
 
-from flow_defs.ledger.loads import LoadId
-from flow_defs.records.batch import LINE, SPLIT
-from flow_defs.records.raw_batch import Chunk, Chunks
-from flow_defs.records.rejects import TIME
-from flow_defs.records.stored import Split
-from flow_defs.sources.findings import Findings
-from flow_defs.sources.grouping import keeps_splits_apart, read_options
-from flow_defs.sources.source import Selection, Source, Task
-from flow_defs.sources.topics.fetching import MESSAGES_AT_ONCE, Fetch
+from flow_defs.formats.options import ReadOptions
+from flow_defs.ledger.records import LoadId, LoadRecord, PipelineRecord
+from flow_defs.problems import plural
+from flow_defs.records.batch import LINE, SPLIT, members_as_text
+from flow_defs.records.raw_batch import Chunks, RawBatch
+from flow_defs.records.result import Result
+from flow_defs.services import Services
+from flow_defs.sources.run import Run
+from flow_defs.sources.selection import PlanContext, Selection
+from flow_defs.sources.source import Observation, ReadContext, RecoveryOptions, Source, SourceStatus, SplitOutcome
+from flow_defs.sources.topics.gaps import accept_cluster, accept_gaps
 from flow_defs.sources.topics.group import tell_group
-from flow_defs.sources.topics.messages import raw_batches
-from flow_defs.sources.topics.ranges import Ranges
-from flow_defs.storage.kafka import kafka_module
-from flow_defs.usercode.runner import UserCode
-
-_MOST_MESSAGES = 200_000
+from flow_defs.sources.topics.messages import TOMBSTONE_READING, tombstone_batch, with_keys, with_optional_key
+from flow_defs.sources.topics.offsets import offsets_in, open_consumer, read_watermarks
+from flow_defs.sources.topics.reading import MessageReader
+from flow_defs.sources.topics.selector import TopicSelector, range_ends, splits_between
+from flow_defs.spec.builtin_sources import TopicsConfig
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.storage.sql import literal
 
 
 class TopicSource(Source):
-    splits_splits = True
+    checkpoint_key = "offsets"
 
-    def select(self, load: LoadId, retried: Selection | None, code: UserCode) -> Selection:
-        return Ranges(self.run).select(load, retried)
+    def __init__(self, services: Services, pipeline: Pipeline) -> None:
+        super().__init__(services, pipeline)
+        assert isinstance(pipeline.source, TopicsConfig)
+        self._config = pipeline.source
 
-    def sample(self, records: int) -> Selection:
-        return Ranges(self.run).sample(records)
+    def selector(self, context: PlanContext) -> TopicSelector:
+        return TopicSelector(context, self)
 
-    def read(self, selection: Selection, task: Task, code: UserCode, findings: Findings) -> Chunks:
-        splits = {index: split for index in task.splits if (split := selection.splits[index]).end != split.start}
-        most_records, most_bytes = self.run.runtime.chunking.limits
-        if self.run.runtime.chunking.enabled:
-            most_records = min(most_records, _MOST_MESSAGES)
-        if not splits:
-            return
-        timed = len(selection.splits) > 1 and self.run.is_keyed
-        gathered: list[pl.DataFrame] = []
-        for frame in self._consume(splits, min(most_records, MESSAGES_AT_ONCE), timed):
-            gathered.append(frame)
-            if sum(map(len, gathered)) >= most_records or sum(f.estimated_size() for f in gathered) >= most_bytes:
-                yield from self._pieces(pl.concat(gathered), most_records, most_bytes)
-                gathered = []
-        if gathered:
-            yield from self._pieces(pl.concat(gathered), most_records, most_bytes)
+    def read(self, context: ReadContext) -> Chunks:
+        return MessageReader(context, self._config).chunks()
 
-    def after_load(self) -> list[str]:
-        return tell_group(self.services, self.run.pipeline)
+    def report(self, run: Run, selection: Selection, outcomes: Sequence[SplitOutcome], result: Result) -> None:
+        result.offsets = [
+            {"topic": split.source, "partition": split.partition, "start": split.start, "end": split.end}
+            for split in selection.splits
+        ]
 
-    def _consume(self, splits: dict[int, Split], at_once: int, timed: bool) -> Iterator[pl.DataFrame]:
-        message = kafka_module().Message
-        ranges = pl.DataFrame(
-            [(index, split.source, split.partition, split.end) for index, split in splits.items()],
-            {SPLIT: pl.Int32, "topic": pl.String, "partition": pl.Int64, "end": pl.Int64},
-            orient="row",
-        )
-        keys = ["partition"] if ranges["topic"].n_unique() == 1 else ["topic", "partition"]
-        columns: dict[str, tuple[Callable[[Any], Any], Any]] = {
-            "partition": (message.partition, pl.Int64),
-            LINE: (message.offset, pl.Int64),
-            "value": (message.value, pl.Binary),
-        }
-        if "topic" in keys:
-            columns["topic"] = (message.topic, pl.String)
-        if self.run.pipeline.source.key_field:
-            columns["key"] = (message.key, pl.Binary)
-        if timed:
-            columns[TIME] = (lambda one: one.timestamp()[1], pl.Int64)
-        offsets = {(p.source, p.partition or 0): range(p.start or 0, p.end or 0) for p in splits.values()}
-        fetch = Fetch(self.services, self.run.pipeline, offsets)
-        for batch in fetch.batches(at_once):
-            frame = pl.DataFrame(
-                [pl.Series(name, list(map(get, batch)), kind) for name, (get, kind) in columns.items()]
-            )
-            frame = frame.join(ranges, on=keys, maintain_order="left")
-            for topic, partition, last in frame.group_by("topic", "partition").agg(pl.max(LINE)).iter_rows():
-                fetch.reached((topic, partition), last + 1)
-            yield frame.filter(pl.col(LINE) < pl.col("end")).drop("topic", "partition", "end")
+    def after_commit(self, run: Run) -> list[str]:
+        return tell_group(self.services, self.pipeline)
 
-    def _pieces(self, messages: pl.DataFrame, most_records: int, most_bytes: int) -> Iterator[Chunk]:
-        source = self.run.pipeline.source
-        if source.tombstones == "skip" and (skipped := messages["value"].null_count()):
-            yield Chunk(None, 0, list, skipped)
-            messages = messages.filter(pl.col("value").is_not_null())
-        parse = partial(raw_batches, options=read_options(self.run), key_field=source.key_field)
-        for group in messages.partition_by(SPLIT) if keeps_splits_apart(self.run) else [messages]:
-            fitting = most_bytes * group.height / max(1, group["value"].estimated_size())
-            for frame in group.iter_slices(max(1, int(min(most_records, fitting)))) if group.height else ():
-                yield Chunk(None, frame.height, partial(parse, frame))
+    def poll(self, deadline: float) -> SourceStatus:
+        with open_consumer(self.services, self.pipeline) as consumer:
+            partitions = read_watermarks(self.services, self.pipeline, consumer)
+        lag = sum(p.lag for p in partitions)
+        is_due = lag > 0 or self._is_idle_batch_due() or self.is_reload_due() or any(p.is_lost for p in partitions)
+        rows = [{"topic": p.topic, "partition": p.partition, "next offset": p.next, "lag": p.lag} for p in partitions]
+        return SourceStatus(is_due, f"{plural(lag, 'message')} waiting.", {"lag": lag, "partitions": rows})
+
+    def _is_idle_batch_due(self) -> bool:
+        idle_seconds = self.pipeline.runtime.batch.idle_seconds
+        if idle_seconds < 0:
+            return False
+        return all(time.time() - (run.ended_at or 0) >= idle_seconds for run in self.ledger.runs.latest(self.name, 1))
+
+    def observe(self, result: Result) -> Observation | None:
+        return None if result.lag is None else {"lag": result.lag}
+
+    def sample(self, run: Run, records: int) -> Selection:
+        with open_consumer(self.services, self.pipeline) as consumer:
+            partitions = read_watermarks(self.services, self.pipeline, consumer, only_look=True)
+        if not any(p.lag for p in partitions) or any(p.is_lost for p in partitions):
+            partitions = [replace(p, next=max(p.low, p.high - records)) for p in partitions]
+        return Selection(splits=splits_between(partitions, range_ends(partitions, records)))
+
+    def origin(self) -> str:
+        return f"topics {self._config.system}"
+
+    def overlaps(self, other: PipelineRecord) -> bool:
+        return any(topic in self._config.topics for topic in (other.checkpoint or {}).get("offsets", ()))
+
+    def can_read_together(self, last: LoadRecord, candidate: LoadRecord) -> bool:
+        end, start = last.checkpoint or {}, candidate.checkpoint_before or {}
+        follows = end.get("resets") == start.get("resets") and offsets_in(end).items() <= offsets_in(start).items()
+        return follows and not self._loads_with_open_errors & {last.load, candidate.load}
+
+    @cached_property
+    def _loads_with_open_errors(self) -> set[int]:
+        """They are read again alone, so that their records keep their place among those of the same key."""
+        if not any(self.services.settings.targets[name].key for name in self.pipeline.target_names):
+            return set()
+        return {group.load for group in self.ledger.errors.groups(self.name)}
+
+    def relocate(self, holder: LoadId, options: RecoveryOptions) -> list[str]:
+        done = []
+        if options.replaced in ("same", "other"):
+            done += accept_cluster(self.services, self.pipeline, holder, is_same=options.replaced == "same")
+        if options.accept_gap:
+            done += accept_gaps(self.services, self.pipeline, holder)
+        return done
+
+    def rejected_in_split(self) -> str:
+        """A message is known by its offset, as long as its partition's log has not been cut since."""
+        cuts = self.ledger.pipelines.checkpoint(self.name).get("cuts", {})
+        cases = "".join(f"WHEN {literal(label)} THEN {resets} " for label, resets in cuts.items())
+        last_cut = f"CASE p.source || ' partition ' || p.partition {cases}ELSE 0 END" if cuts else "0"
+        in_range = "e.source = p.source AND e.partition = p.partition AND e.place >= p.start AND e.place < p.end"
+        same_load = super().rejected_in_split()
+        return f"CASE WHEN e.derived > 0 THEN {same_load} ELSE {in_range} AND e.part_delivery >= {last_cut} END"
+
+    def decode_rejected(self, records: pl.DataFrame, reading: str, options: ReadOptions) -> RawBatch:
+        key_field = self._config.key_field
+        if reading == TOMBSTONE_READING:
+            keys = members_as_text(records["record"], [key_field or ""]).to_series()
+            return RawBatch(tombstone_batch(keys, records.select(SPLIT, LINE)), tombstones=True)
+        options = with_optional_key(options, key_field)
+        raw = super().decode_rejected(records, reading, options)
+        if key_field and records["key"].count():
+            return RawBatch(with_keys(raw.batch, records.select(SPLIT, LINE, "key"), key_field, options))
+        return raw

@@ -8,17 +8,16 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema
 from deltalake.exceptions import DeltaError, DeltaProtocolError, TableNotFoundError
 
 from flow_defs.problems import OutageError
-from flow_defs.storage.local import LocalStore, flush
+from flow_defs.storage.local import flush
 from flow_defs.storage.store import ChangedError, Store
 from flow_defs.targets.change import Marker
-from flow_defs.targets.delta.access import table_uri, with_options
 from flow_defs.targets.snapshot import DataFile
 from flow_defs.targets.table import CannotCommitError
 
@@ -92,15 +91,17 @@ class Log:
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
         self._name = name
+        self._local_folder = store.local_path / name if store.local_path else None
+        self._uri = self._local_folder.as_uri() if self._local_folder else quote(store.locate(name), safe=":/")
         self.location = store.locate(name)
 
     def open(self, version: int | None = None) -> DeltaTable | None:
         # deltalake would make the folder of a table that it does not find.
-        if isinstance(self._store, LocalStore) and not (self._store.root / self._name / "_delta_log").is_dir():
+        if self._local_folder and not (self._local_folder / "_delta_log").is_dir():
             return None
-        with self.outages(), with_options(self._store) as options:
+        with self.outages(), self._store.object_store_options() as options:
             try:
-                return DeltaTable(table_uri(self._store, self._name), version=version, storage_options=options)
+                return DeltaTable(self._uri, version=version, storage_options=options)
             except TableNotFoundError:
                 return None
 
@@ -116,11 +117,11 @@ class Log:
         return None
 
     def create(self, columns: Mapping[str, str], key: Sequence[str], partition_columns: Sequence[str]) -> None:
-        with self.outages(), with_options(self._store) as options:
-            if isinstance(self._store, LocalStore):
-                (self._store.root / self._name).mkdir(parents=True, exist_ok=True)
+        with self.outages(), self._store.object_store_options() as options:
+            if self._local_folder:
+                self._local_folder.mkdir(parents=True, exist_ok=True)
             DeltaTable.create(
-                table_uri(self._store, self._name),
+                self._uri,
                 Schema.from_json(_schema_text(columns)),
                 partition_by=list(partition_columns),
                 name=self._name,
@@ -130,8 +131,8 @@ class Log:
                 commit_properties=CommitProperties(max_commit_retries=0),
             )
             # deltalake does not flush, and the ledger must not outlive the table in a power cut.
-            if isinstance(self._store, LocalStore):
-                flush(self._store.root / self._entry_path(0))
+            if self._store.local_path:
+                flush(self._store.local_path / self._entry_path(0))
 
     def require_plain(self, delta: DeltaTable) -> None:
         protocol = delta.protocol()

@@ -29,6 +29,8 @@ _ADDING_NO_ROWS |= {"VACUUM START", "VACUUM END"}
 
 
 class DeltaTarget(Table):
+    has_versions = True
+
     def __init__(self, name: str, store: Store, staging: Store, scratch: Path) -> None:
         self.name = name
         self._store = store
@@ -80,19 +82,19 @@ class DeltaTarget(Table):
         delta = self._log.open()
         return _refusals(delta) if delta else None
 
-    def ensure(self, layout: TableDefinition, *, emptied: bool) -> TableState:
+    def ensure(self, definition: TableDefinition, *, emptied: bool) -> TableState:
         state = self.state()
-        if state and emptied and lossy_differences(state, layout):
+        if state and emptied and lossy_differences(state, definition):
             self._store.delete_folder(self.name)
             state = None
         if state is None:
-            physical = [name for name in layout.partition_columns if layout.columns[name] in _PARTITION_TYPES]
-            self._log.create(layout.columns, layout.key, physical[: len(layout.columns) - 1])
-        elif any(layout.columns.get(name, kind) != kind for name, kind in state.columns.items()):
-            self._widen(state.columns | layout.columns)
-        elif layout.columns.keys() - state.columns.keys():
+            physical = [name for name in definition.partition_columns if definition.columns[name] in _PARTITION_TYPES]
+            self._log.create(definition.columns, definition.key, physical[: len(definition.columns) - 1])
+        elif any(definition.columns.get(name, kind) != kind for name, kind in state.columns.items()):
+            self._widen(state.columns | definition.columns)
+        elif definition.columns.keys() - state.columns.keys():
             delta = self._open()
-            self._log.commit(delta, [], [], columns=columns_of(delta) | layout.columns)
+            self._log.commit(delta, [], [], columns=columns_of(delta) | definition.columns)
         else:
             return state
         state = self.state()
@@ -199,23 +201,28 @@ class DeltaTarget(Table):
         # deltalake accepts an application transaction that it already has, so this check is the guard.
         if (self._marker(delta, marker.pipeline) or 0) >= marker.load:
             return delta.version()
-        partition_columns = delta.metadata().partition_columns
-        remove: list[DataFile] = self._snapshot(delta).files if change.wipe else []
-        add: list[DataFile] = []
-        if not change.wipe and (change.deletes or change.nulls or change.replaces_keys):
-            with Sql(self._scratch) as sql:
-                ordered = not change.key or bool(partition_columns)
-                remove, add = self._files.rewrite(
-                    sql, self._snapshot(delta), *self._matches(sql, change), ordered=ordered
-                )
+        remove, add = self._rewrite_stored_files(delta, change)
         if remove and _is_append_only(delta):
             raise self._append_only("this load")
-        if partition_columns and change.rows:
-            with Sql(self._scratch) as sql:
-                add += self._files.split(sql, self._staged_rows(sql, delta, change), partition_columns, marker.load)
-        else:
-            add += self._files.adopt(self._staging, change.rows, marker.load)
+        add += self._add_staged_rows(delta, change, marker.load)
         return self._log.commit(delta, add, remove, marker)
+
+    def _rewrite_stored_files(self, delta: DeltaTable, change: Change) -> tuple[list[DataFile], list[DataFile]]:
+        """The files that lose rows, and new files with the rows that they keep."""
+        if change.wipe:
+            return self._snapshot(delta).files, []
+        if not (change.deletes or change.nulls or change.replaces_keys):
+            return [], []
+        ordered = not change.key or bool(delta.metadata().partition_columns)
+        with Sql(self._scratch) as sql:
+            return self._files.rewrite(sql, self._snapshot(delta), *self._matches(sql, change), ordered=ordered)
+
+    def _add_staged_rows(self, delta: DeltaTable, change: Change, load: int) -> list[DataFile]:
+        partition_columns = delta.metadata().partition_columns
+        if not (partition_columns and change.rows):
+            return self._files.adopt(self._staging, change.rows, load)
+        with Sql(self._scratch) as sql:
+            return self._files.split(sql, self._staged_rows(sql, delta, change), partition_columns, load)
 
     def compact(self) -> int:
         delta = self._open()

@@ -43,15 +43,15 @@ def read_state(session: Session, name: str) -> TableState | None:
     return TableState(commits.table_id, commits.version(), columns, key)
 
 
-def changes_for(session: Session, name: str, layout: TableDefinition, state: TableState | None) -> list[str]:
+def changes_for(session: Session, name: str, definition: TableDefinition, state: TableState | None) -> list[str]:
     """The statements that make the table, or add and widen its columns."""
     table = session.qualified(name)
     if state is None:
-        parts = [f"{quote(column)} {postgres_type(kind)}" for column, kind in layout.columns.items()]
-        parts += [f"PRIMARY KEY ({quoted(layout.key)})"] if layout.key else []
+        parts = [f"{quote(column)} {postgres_type(kind)}" for column, kind in definition.columns.items()]
+        parts += [f"PRIMARY KEY ({quoted(definition.key)})"] if definition.key else []
         return [f"CREATE TABLE {table} ({', '.join(parts)})"]
     statements = []
-    for column, kind in layout.columns.items():
+    for column, kind in definition.columns.items():
         if column not in state.columns:
             statements.append(f"ALTER TABLE {table} ADD COLUMN {quote(column)} {postgres_type(kind)}")
         elif state.columns[column] != kind:

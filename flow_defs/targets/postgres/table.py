@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from flow_defs.records.dtypes import stored_type
+from flow_defs.spec.systems import PostgresSystem
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote, quoted
+from flow_defs.targets.catalog import Catalog, TableStores
 from flow_defs.targets.change import Change, Marker, Match, StagedMatch
 from flow_defs.targets.postgres.catalog import changes_for, foreign_key_changes, read_state
 from flow_defs.targets.postgres.commits import Commits
@@ -32,6 +34,20 @@ from flow_defs.targets.table import (
 _SCHEMA_LOCK = 0x666C6F78
 _LOCK_SECONDS = 3
 _LARGEST_COUNTED_BYTES = 256 << 20
+
+
+class PostgresCatalog(Catalog):
+    """The tables of one system share a session, so that they commit in one transaction."""
+
+    def __init__(self, name: str, system: PostgresSystem, stores: TableStores) -> None:
+        super().__init__(name, system, stores)
+        self._session = Session(name, system, stores.staging)
+
+    def table(self, name: str) -> "PostgresTarget":
+        return PostgresTarget(name, self._session, self.stores.scratch)
+
+    def close(self) -> None:
+        self._session.close()
 
 
 class PostgresTarget(Table):
@@ -84,22 +100,22 @@ class PostgresTarget(Table):
                 commits.undo_after(0)
             commits.renew_evidence(self._witnessed().evidence())
 
-    def ensure(self, layout: TableDefinition, *, emptied: bool) -> TableState:
+    def ensure(self, definition: TableDefinition, *, emptied: bool) -> TableState:
         """An ordinary load finds nothing to do here, and changes no definition."""
         self._evict_stale_writers()
         self._prepare_markers()
         with self._altering():
             state = self.state()
-            if state and emptied and lossy_differences(state, layout):
+            if state and emptied and lossy_differences(state, definition):
                 self._session.rows(f"DROP TABLE {self._table}")
                 state = None
-            statements = changes_for(self._session, self.name, layout, state)
+            statements = changes_for(self._session, self.name, definition, state)
             if state and statements and not emptied:
                 # The evidence is renewed below, and would then hide what has happened to the table.
                 self._note_undone(self._commits())
             for statement in statements:
                 self._session.rows(statement)
-            for statement in foreign_key_changes(self._session, self.name, layout.references):
+            for statement in foreign_key_changes(self._session, self.name, definition.references):
                 self._session.rows(statement)
             if state is None or not state.id:
                 self._commits().start_afresh(self._witnessed().evidence())
@@ -173,12 +189,16 @@ class PostgresTarget(Table):
     def row_count(self) -> int:
         return self._witnessed().count() if self.state() else 0
 
+    def quick_row_count(self) -> int | None:
+        size = self._session.rows("SELECT coalesce(pg_relation_size(to_regclass(%s)), 0)", [self._table])[0][0]
+        return None if size > _LARGEST_COUNTED_BYTES else self.row_count()
+
     def estimated_rows(self) -> int:
-        query = "SELECT pg_relation_size(relid), n_live_tup FROM pg_stat_user_tables WHERE relid = to_regclass(%s)"
+        query = "SELECT n_live_tup FROM pg_stat_user_tables WHERE relid = to_regclass(%s)"
         # This session's own commit is in the statistics only once it has been flushed.
         self._session.close()
-        size, live = next(iter(self._session.rows(query, [self._table])), (0, 0))
-        return int(live) if size > _LARGEST_COUNTED_BYTES and live else self.row_count()
+        (live,) = next(iter(self._session.rows(query, [self._table])), (0,))
+        return int(live) or self.row_count()
 
     def prepare(self, changes: Sequence[Change], marker: Marker) -> None:
         session = self._session

@@ -15,7 +15,7 @@ from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransp
 from paho.mqtt.client import CallbackAPIVersion, Client, MQTTv5
 from pydantic import TypeAdapter
 
-from flow_defs.rejects.destinations.registry import sink_for
+from flow_defs.rejects.destinations.opening import sink_for
 from flow_defs.rejects.destinations.sink import Outgoing
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import System

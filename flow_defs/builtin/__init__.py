@@ -1,0 +1,1 @@
+"""What the built-in plugins declare. pyproject.toml registers them, as any other package would."""

@@ -1,0 +1,74 @@
+"""The versions of each file that were committed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import ColumnElement, bindparam, delete
+
+from flow_defs.ledger.database import in_groups
+from flow_defs.ledger.records import Delivery, InputKey, LoadId
+from flow_defs.ledger.repository import Repository, of_load, select_for
+from flow_defs.ledger.tables import deliveries
+from flow_defs.records.split import ArchivedCopy
+
+
+class Deliveries(Repository):
+    def all(self, pipeline: str) -> list[Delivery]:
+        return self._select(Delivery, deliveries, deliveries.c.pipeline == pipeline)
+
+    def by_path(self, pipeline: str, paths: Iterable[str]) -> dict[str, list[Delivery]]:
+        """Oldest first."""
+        return self._grouped(pipeline, "path", paths)
+
+    def by_digest(self, pipeline: str, digests: Iterable[str]) -> dict[str, list[Delivery]]:
+        """Oldest first."""
+        return self._grouped(pipeline, "digest", digests)
+
+    def awaiting_reload(self, pipeline: str) -> list[Delivery]:
+        """In the order in which they were loaded."""
+        query = select_for(Delivery, deliveries).where(*self._awaiting_reload(pipeline))
+        return sorted(self._fetch(Delivery, query), key=lambda delivery: delivery.rank)
+
+    def latest_in_every_table(self, pipeline: str) -> Delivery | None:
+        is_whole = deliveries.c.held_by.is_(None) & deliveries.c.lacking.is_(None)
+        query = select_for(Delivery, deliveries).where(deliveries.c.pipeline == pipeline, is_whole)
+        newest = query.order_by(deliveries.c.load.desc(), deliveries.c.place.desc()).limit(1)
+        return next(iter(self._fetch(Delivery, newest)), None)
+
+    def add(self, pipeline: str, records: Iterable[Delivery]) -> None:
+        self._insert(deliveries, records, pipeline=pipeline)
+
+    def drop(self, pipeline: str, keys: Iterable[InputKey]) -> None:
+        this = (deliveries.c.path == bindparam("its_path")) & (deliveries.c.load == bindparam("its_load"))
+        rows = [{"its_path": key.path, "its_load": key.load} for key in keys]
+        self._database.execute(delete(deliveries).where(deliveries.c.pipeline == pipeline, this), rows)
+
+    def drop_every_version(self, pipeline: str, paths: Iterable[str]) -> None:
+        for group in in_groups(paths):
+            self._delete(deliveries, deliveries.c.pipeline == pipeline, deliveries.c.path.in_(group))
+
+    def drop_awaiting_reload(self, pipeline: str) -> None:
+        self._delete(deliveries, *self._awaiting_reload(pipeline))
+
+    def drop_all(self, pipeline: str) -> None:
+        self._delete(deliveries, deliveries.c.pipeline == pipeline)
+
+    def save_search(self, pipeline: str, copies: Mapping[InputKey, ArchivedCopy]) -> None:
+        """Notes that every delivery that awaits a reload was looked for, and the copies that were found."""
+        with self._database.transaction():
+            self._update(deliveries, *self._awaiting_reload(pipeline), archived_copy={})
+            for key, found in copies.items():
+                this = of_load(deliveries, LoadId(pipeline, key.load)), deliveries.c.path == key.path
+                self._update(deliveries, *this, archived_copy=found.model_dump())
+
+    @staticmethod
+    def _awaiting_reload(pipeline: str) -> tuple[ColumnElement[bool], ...]:
+        return deliveries.c.pipeline == pipeline, deliveries.c.held_by.is_not(None)
+
+    def _grouped(self, pipeline: str, column: str, values: Iterable[str]) -> dict[str, list[Delivery]]:
+        found = defaultdict(list)
+        query = select_for(Delivery, deliveries).where(deliveries.c.pipeline == pipeline).order_by(deliveries.c.load)
+        for group in in_groups(values):
+            for delivery in self._fetch(Delivery, query.where(deliveries.c[column].in_(group))):
+                found[getattr(delivery, column)].append(delivery)
+        return dict(found)

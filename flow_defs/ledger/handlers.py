@@ -1,0 +1,170 @@
+"""What each update does to the ledger."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from flow_defs.ledger.file_state import LOADED_STATES, UNSAVED, FileRecord, FileState
+from flow_defs.ledger.ledger import Ledger
+from flow_defs.ledger.records import HistoryRecord, LoadId, ReplayRecord
+from flow_defs.ledger.updates import (
+    AddDeliveries,
+    AddErrors,
+    AddHistory,
+    AddReceipt,
+    AddReplay,
+    CloseAllErrors,
+    CloseErrors,
+    DropDeliveries,
+    DropPendingReloads,
+    FinishReloads,
+    ForgetFailedRuns,
+    MarkFilesLoaded,
+    MoveCheckpoint,
+    RecordLoad,
+    ReplaceDeliveries,
+    RestoreRecords,
+    RetryWaitingFiles,
+    StartAfresh,
+    Update,
+    WriteOff,
+)
+from flow_defs.ledger.write_off import write_off
+
+
+def apply_updates(ledger: Ledger, load: LoadId, updates: Iterable[Update]) -> None:
+    """In one transaction, and in the order of _HANDLERS whatever their own: what removes comes before what adds."""
+    order = list(_HANDLERS)
+    with ledger.transaction():
+        for update in sorted(updates, key=lambda update: order.index(type(update))):
+            _HANDLERS[type(update)](ledger, load, update)
+
+
+def _restore_records(ledger: Ledger, load: LoadId, update: RestoreRecords) -> None:
+    ledger.inputs.restore(load, update.records)
+
+
+def _write_off(ledger: Ledger, load: LoadId, update: WriteOff) -> None:
+    write_off(ledger, load.pipeline, update.lost)
+
+
+def _start_afresh(ledger: Ledger, load: LoadId, update: StartAfresh) -> None:
+    pipeline = load.pipeline
+    ledger.loads.start_afresh(load)
+    ledger.inputs.give_up(pipeline, ledger.loads.awaiting_reload(pipeline))
+    ledger.deliveries.drop_all(pipeline)
+    ledger.errors.close_all(pipeline)
+    # A file that this load did not take has lost its rows, so it waits to be loaded again.
+    done = ledger.files.in_states(pipeline, (*LOADED_STATES, FileState.SKIPPED))
+    ledger.files.save(pipeline, [file.unloaded() for file in done])
+
+
+def _drop_pending_reloads(ledger: Ledger, load: LoadId, update: DropPendingReloads) -> None:
+    ledger.inputs.give_up(load.pipeline, ledger.loads.awaiting_reload(load.pipeline))
+    ledger.deliveries.drop_awaiting_reload(load.pipeline)
+
+
+def _finish_reloads(ledger: Ledger, load: LoadId, update: FinishReloads) -> None:
+    ledger.inputs.mark_reloaded(load, update.inputs, update.targets)
+
+
+def _record_load(ledger: Ledger, load: LoadId, update: RecordLoad) -> None:
+    ledger.loads.set_written(load, update.targets)
+    ledger.pipelines.set_last_committed(load)
+    if update.origin is not None:
+        ledger.pipelines.set_origin(load.pipeline, update.origin)
+
+
+def _move_checkpoint(ledger: Ledger, load: LoadId, update: MoveCheckpoint) -> None:
+    ledger.loads.set_checkpoints(load, update.before, update.after)
+    ledger.pipelines.set_checkpoint(load.pipeline, update.after)
+
+
+def _replace_deliveries(ledger: Ledger, load: LoadId, update: ReplaceDeliveries) -> None:
+    ledger.deliveries.drop_every_version(load.pipeline, update.paths)
+    ledger.errors.close(load.pipeline, dict.fromkeys(update.paths, 0))
+
+
+def _drop_deliveries(ledger: Ledger, load: LoadId, update: DropDeliveries) -> None:
+    ledger.deliveries.drop(load.pipeline, update.deliveries)
+
+
+def _add_deliveries(ledger: Ledger, load: LoadId, update: AddDeliveries) -> None:
+    ledger.deliveries.add(load.pipeline, update.deliveries)
+
+
+def _mark_files_loaded(ledger: Ledger, load: LoadId, update: MarkFilesLoaded) -> None:
+    # A ledger that is being rebuilt from the journal does not have them yet.
+    known = ledger.files.named(load.pipeline, (file.path for file in update.files))
+    records = []
+    for file in update.files:
+        record = FileRecord(
+            pipeline=load.pipeline,
+            path=file.path,
+            size=file.size,
+            modified=file.modified,
+            version=file.version,
+            changed_at=file.modified,
+            revision=known[file.path].revision if file.path in known else UNSAVED,
+        )
+        records.append(record.loaded(update.after and replace(update.after, digest=file.digest)))
+    ledger.files.save(load.pipeline, records)
+
+
+def _close_errors(ledger: Ledger, load: LoadId, update: CloseErrors) -> None:
+    ledger.errors.close(load.pipeline, update.since)
+
+
+def _close_all_errors(ledger: Ledger, load: LoadId, update: CloseAllErrors) -> None:
+    ledger.errors.close_all(load.pipeline)
+
+
+def _forget_failed_runs(ledger: Ledger, load: LoadId, update: ForgetFailedRuns) -> None:
+    ledger.errors.forget_failed_runs(load.pipeline, update.sources)
+
+
+def _add_errors(ledger: Ledger, load: LoadId, update: AddErrors) -> None:
+    if update.errors.listed:
+        ledger.errors.add(load, update.errors, committed=True)
+    ledger.outbox.add(load, update.errors)
+
+
+def _add_replay(ledger: Ledger, load: LoadId, update: AddReplay) -> None:
+    ledger.errors.add_replay(load.pipeline, ReplayRecord(load=load.number, blob=update.blob, via=update.via))
+
+
+def _add_history(ledger: Ledger, load: LoadId, update: AddHistory) -> None:
+    ledger.history.add(
+        HistoryRecord(target=update.target, pipeline=load.pipeline, load=load.number, entry=update.entry)
+    )
+
+
+def _add_receipt(ledger: Ledger, load: LoadId, update: AddReceipt) -> None:
+    ledger.receipts.save(load.pipeline, update.receipt)
+
+
+def _retry_waiting_files(ledger: Ledger, load: LoadId, update: RetryWaitingFiles) -> None:
+    ledger.files.retry_those_waiting_on(update.targets)
+
+
+_HANDLERS: dict[type, Callable[[Ledger, LoadId, Any], None]] = {
+    RestoreRecords: _restore_records,
+    WriteOff: _write_off,
+    StartAfresh: _start_afresh,
+    DropPendingReloads: _drop_pending_reloads,
+    FinishReloads: _finish_reloads,
+    RecordLoad: _record_load,
+    MoveCheckpoint: _move_checkpoint,
+    ReplaceDeliveries: _replace_deliveries,
+    DropDeliveries: _drop_deliveries,
+    AddDeliveries: _add_deliveries,
+    MarkFilesLoaded: _mark_files_loaded,
+    CloseErrors: _close_errors,
+    CloseAllErrors: _close_all_errors,
+    ForgetFailedRuns: _forget_failed_runs,
+    AddErrors: _add_errors,
+    AddReplay: _add_replay,
+    AddHistory: _add_history,
+    AddReceipt: _add_receipt,
+    RetryWaitingFiles: _retry_waiting_files,
+}

@@ -1,0 +1,67 @@
+"""Format 3: one state for each file, row counts, and the words checkpoint, task and held_by."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "3"
+down_revision = "2"
+
+_Json = sa.JSON(none_as_null=True)
+_RENAMED_COLUMNS = {
+    "flow_pipelines": {"position": "checkpoint"},
+    "flow_loads": {"position": "checkpoint", "position_before": "checkpoint_before", "only_in": "held_by"},
+    "flow_deliveries": {"only_in": "held_by", "copy": "archived_copy"},
+    "flow_replays": {"only_in": "held_by"},
+    "flow_files": {"returned": "redelivered", "status": "state", "waits_on": "waits_on_text"},
+    "flow_units": {"unit": "task"},
+}
+_FILE_STATE = """
+    CASE
+        WHEN gone AND state = 'processed' THEN 'removed'
+        WHEN gone OR state = 'missing' THEN 'missing'
+        WHEN state = 'processed' THEN CASE WHEN loaded THEN 'loaded' ELSE 'skipped' END
+        ELSE CASE WHEN loaded AND forced THEN 'reset_' WHEN loaded THEN 'reread_' ELSE '' END || state
+    END"""
+
+
+def upgrade() -> None:
+    op.drop_index("flow_files_by_status")
+    for table in ("flow_loads", "flow_deliveries"):
+        op.drop_index(f"{table}_owed")
+    for table, columns in _RENAMED_COLUMNS.items():
+        for old, new in columns.items():
+            op.alter_column(table, old, new_column_name=new)
+    op.rename_table("flow_units", "flow_tasks")
+    pending = sa.text("held_by IS NOT NULL")
+    for table in ("flow_loads", "flow_deliveries"):
+        op.create_index(f"{table}_pending", table, ["pipeline"], sqlite_where=pending, postgresql_where=pending)
+    op.execute("UPDATE flow_loads SET targets = '[]' WHERE targets IS NULL")
+    op.execute("UPDATE flow_loads SET wiped = false WHERE wiped IS NULL")
+    op.create_table(
+        "flow_row_counts",
+        sa.Column("target", sa.Text, primary_key=True),
+        sa.Column("table_id", sa.Text, nullable=False),
+        sa.Column("row_count", sa.BigInteger, nullable=False),
+    )
+    _upgrade_files()
+    _drop_undecided_work()
+
+
+def _upgrade_files() -> None:
+    op.execute(f"UPDATE flow_files SET state = {_FILE_STATE}")
+    op.add_column("flow_files", sa.Column("waits_on", _Json))
+    files = sa.table("flow_files", sa.column("waits_on_text"), sa.column("waits_on", _Json))
+    for joined in op.get_bind().scalars(sa.select(files.c.waits_on_text).distinct()).all():
+        if joined:
+            targets = joined.strip("|").split("|")
+            op.execute(files.update().where(files.c.waits_on_text == joined).values(waits_on=targets))
+    for column in ("gone", "loaded", "forced", "waits_on_text"):
+        op.drop_column("flow_files", column)
+    op.create_index("flow_files_by_state", "flow_files", ["pipeline", "state"])
+
+
+def _drop_undecided_work() -> None:
+    """Plans and staging reports have another shape now. Their input is read again; a decision needs none of them."""
+    op.execute("UPDATE flow_loads SET plan = NULL")
+    op.execute("DELETE FROM flow_tasks")
+    op.execute("DELETE FROM flow_chunks")

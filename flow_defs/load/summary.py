@@ -1,0 +1,45 @@
+"""A staged load in numbers."""
+
+from flow_defs.checks.bad_records import BadRecords
+from flow_defs.load.plan import Plan
+from flow_defs.records.result import Result
+from flow_defs.sources.run import Run
+from flow_defs.sources.source import SplitOutcome
+from flow_defs.transform.reports import Staged
+
+
+def summarise(run: Run, plan: Plan, staged: Staged, bad: BadRecords) -> Result:
+    counts = staged.counts
+    return Result(
+        run_id=run.id,
+        status="succeeded",
+        load=plan.number,
+        records_read=counts["read"],
+        records_filtered=counts["filtered"],
+        records_rejected=bad.rejected,
+        records_flagged=bad.flagged,
+        records_added=counts["added"],
+        records_passed=counts["passed"] - bad.orphaned,
+        lines_skipped=sum(staged.lines_skipped.values()),
+        reasons=bad.reasons(),
+        notes=list(plan.selection.notes),
+        chunks=len(staged.chunks),
+        chunks_reused=sum(chunk.reused for chunk in staged.chunks),
+        tombstones=counts["tombstones"] + counts["skipped_tombstones"],
+        lag=plan.selection.lag,
+        extra_columns={plan.splits[index].label: names for index, names in staged.extra_columns.items()},
+    )
+
+
+def split_outcomes(plan: Plan, staged: Staged, bad: BadRecords) -> list[SplitOutcome]:
+    rejected = bad.rejected_by_split()
+    return [
+        SplitOutcome(
+            split,
+            records=staged.read[index],
+            rejected=rejected.get(index, 0),
+            lines_skipped=staged.lines_skipped.get(index, 0),
+            digest=staged.digests.get(index),
+        )
+        for index, split in enumerate(plan.splits)
+    ]

@@ -1,0 +1,94 @@
+"""What a run reports. It names files, lines, fields and reasons, but never a record's value."""
+
+from typing import Any, Literal
+
+from flow_defs.problems import plural
+from flow_defs.records.stored import Stored
+
+
+class FileOutcome(Stored):
+    path: str
+    status: str
+    records: int = 0
+    rejected: int = 0
+    lines_skipped: int = 0
+    error: str | None = None
+
+
+class Reason(Stored):
+    """The bad records that share a field and a code."""
+
+    field: str | None
+    code: str
+    records: int
+    # Of the first of them.
+    place: str
+    message: str
+
+
+class TableRows(Stored):
+    """A table's number of rows after a commit."""
+
+    # As all the loads in the ledger have left it.
+    expected: int
+    # None for a table that is too large to count after every load.
+    found: int | None
+
+    @property
+    def differs(self) -> bool:
+        return self.found is not None and self.found != self.expected
+
+
+class Result(Stored):
+    run_id: str
+    status: Literal["succeeded", "failed", "skipped"]
+    records_read: int = 0
+    records_filtered: int = 0
+    records_rejected: int = 0
+    outputs: dict[str, dict[str, int]] = {}
+    table_rows: dict[str, TableRows] = {}
+    files: list[FileOutcome] = []
+    error: str | None = None
+    # Records that went on in inline mode; that a SQL or Python step made beyond those it was given; that reached
+    # an output. Read and added always equal filtered, rejected and passed.
+    records_flagged: int = 0
+    records_added: int = 0
+    records_passed: int = 0
+    # Titles, footers and control lines; and their copies in the error store.
+    lines_skipped: int = 0
+    skipped_lines_files: list[str] = []
+    reasons: list[Reason] = []
+    # Why it failed: the `data`, a wrong `call` or definition, a reused key's `conflict`, an `outage`, or `other`.
+    fault: Literal["data", "call", "conflict", "outage", "other"] | None = None
+    notes: list[str] = []
+    warnings: list[str] = []
+    load: int | None = None
+    chunks: int = 0
+    chunks_reused: int = 0
+    tombstones: int = 0
+    idle_batches: int = 0
+    lag: int | None = None
+    offsets: list[dict[str, Any]] = []
+    extra_columns: dict[str, list[str]] = {}
+    identical_files: dict[str, str] = {}
+    conflicting_keys: list[str] = []
+    undelivered_errors: int = 0
+    # In the error store, if this run rejected records.
+    errors_file: str | None = None
+
+    @property
+    def counts_in_words(self) -> str:
+        counts = [
+            f"{plural(self.records_read, 'record')} read",
+            f"{self.records_filtered:,} filtered",
+            f"{self.records_rejected:,} rejected",
+        ]
+        counts += [f"{self.records_flagged:,} flagged in _errors"] if self.records_flagged else []
+        counts += [f"{plural(self.lines_skipped, 'line')} skipped"] if self.lines_skipped else []
+        counts += [plural(self.tombstones, "tombstone")] if self.tombstones else []
+        return ", ".join(counts)
+
+    @property
+    def balances(self) -> bool:
+        accounted = self.records_filtered + self.records_rejected + self.records_passed
+        return self.records_read + self.records_added == accounted

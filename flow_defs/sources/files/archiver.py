@@ -1,0 +1,158 @@
+"""Moves loaded files to their archive, or deletes them. Only the very bytes that were loaded are removed."""
+
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from flow_defs.ledger.file_state import FileRecord
+from flow_defs.ledger.records import ArchivedFile
+from flow_defs.problems import FlowError, OutageError
+from flow_defs.services import Services
+from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.hashing import HashedStream
+from flow_defs.sources.files.readers import archive_url_of
+from flow_defs.sources.files.retention import archived_name
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store
+
+
+class _Outcome(NamedTuple):
+    file: FileRecord
+    copy: Entry | None
+    is_gone: bool
+
+
+class Archiver:
+    def __init__(self, services: Services, pipeline: Pipeline, readers: Mapping[str, Sequence[FileRecord]]) -> None:
+        """`readers` has, by path, the records that other pipelines have of the same file."""
+        self._ledger = services.ledger
+        self._name = pipeline.name
+        self._readers = readers
+        self._collection = FileCollection(services, pipeline)
+        self._source = self._collection.store
+
+    def archive_or_delete(self, files: Sequence[FileRecord]) -> None:
+        """A file that fails holds up no other, and its error is raised at the end."""
+        still_open = self._source.being_written(file.path for file in files if not file.is_gone)
+        failure: FlowError | None = StillWrittenError(min(still_open)) if still_open else None
+        outcomes: list[_Outcome] = []
+        for file in self._choose_places([file for file in files if file.path not in still_open]):
+            try:
+                outcomes += filter(None, [self._remove(file)])
+            except FlowError as error:
+                failure = error
+        with self._ledger.transaction():
+            self._note_in_file_lists(outcomes)
+            self._note_copies(outcomes)
+        if failure:
+            raise failure
+
+    def _choose_places(self, files: Sequence[FileRecord]) -> list[FileRecord]:
+        """Notes a free path in the archive for each. Gives the files that are still due, as the ledger has them now."""
+        placed = []
+        for file in files:
+            if file.after and file.after.archive_url and file.after.place is None and not file.is_gone:
+                archive = self._collection.archive(file.after.archive_url)
+                place = next(name for name in _names_for(file.path) if archive.entry(name) is None)
+                placed.append(replace(file, after=replace(file.after, place=place)))
+        self._ledger.files.save(self._name, placed)
+        saved = self._ledger.files.named(self._name, (file.path for file in placed))
+        pairs = ((saved.get(file.path, file), file) for file in files)
+        return [now for now, before in pairs if now.after and now.version == before.version]
+
+    def _remove(self, file: FileRecord) -> _Outcome | None:
+        """None if nothing was done."""
+        archived = self._archive(file)
+        if archived and any(_archives_elsewhere(reader, file) for reader in self._readers.get(file.path, ())):
+            # The last to make its copy removes the file.
+            return _Outcome(file, archived, is_gone=False)
+        try:
+            self._source.delete_version(file.path, file.version)
+        except ChangedError:
+            # If another version is there, the next sync finds out whether it is new or only touched.
+            is_gone = self._source.entry(file.path) is None
+            return _Outcome(file, archived, is_gone) if archived or is_gone else None
+        return _Outcome(file, archived, is_gone=True)
+
+    def _archive(self, file: FileRecord) -> Entry | None:
+        """The copy of the loaded bytes in the archive. None if none is wanted, or those bytes are gone."""
+        after = file.after
+        if after is None or after.archive_url is None:
+            return None
+        archive = self._collection.archive(after.archive_url)
+        if after.place and self._copy_to(archive, after.place, file, after.digest):
+            return archive.entry(after.place)
+        in_source = self._source.entry(file.path)
+        if in_source is None or in_source.version != file.version:
+            return None
+        self._ledger.files.save(self._name, [replace(file, after=replace(after, place=None))])
+        raise OutageError(f"The place of {file.path} in the archive was taken meanwhile.")
+
+    def _copy_to(self, archive: Store, place: str, file: FileRecord, digest: str) -> bool:
+        """Whether the place has the loaded bytes afterwards."""
+        if archive.entry(place):
+            return archive.digest(place) == digest
+        try:
+            with (
+                archive.writing(place, replace=False) as draft,
+                self._source.open(file.path, file.version) as stream,
+                draft.open("wb") as output,
+            ):
+                hashed = HashedStream(stream, file.path)
+                shutil.copyfileobj(hashed, output, 1 << 20)
+                if hashed.finish() != digest:
+                    raise ChangedError(file.path)
+        except (ChangedError, FileExistsError):
+            return False
+        return True
+
+    def _note_in_file_lists(self, outcomes: Sequence[_Outcome]) -> None:
+        # By pipeline and then by path: the outcome, and whether it is that pipeline's copy too.
+        affected: dict[str, dict[str, tuple[_Outcome, bool]]] = defaultdict(dict)
+        for outcome in outcomes:
+            affected[self._name][outcome.file.path] = outcome, True
+            for reader in self._readers.get(outcome.file.path, ()):
+                has_own_copy = reader.archived_to or _archives_elsewhere(reader, outcome.file)
+                affected[reader.pipeline][reader.path] = outcome, not has_own_copy
+        for pipeline, by_path in affected.items():
+            files = self._ledger.files.named(pipeline, by_path).values()
+            self._ledger.files.save(pipeline, [_with_outcome(file, *by_path[file.path]) for file in files])
+
+    def _note_copies(self, outcomes: Sequence[_Outcome]) -> None:
+        now = time.time()
+        self._ledger.archives.add(
+            [
+                ArchivedFile(pipeline=self._name, url=url, path=entry.path, version=entry.version, archived_at=now)
+                for file, entry, _ in outcomes
+                if entry and (url := archive_url_of(file))
+            ]
+        )
+
+
+def _with_outcome(file: FileRecord, outcome: _Outcome, is_its_copy: bool) -> FileRecord:
+    if file.version != outcome.file.version:
+        return file
+    if is_its_copy:
+        url = archive_url_of(outcome.file)
+        file = replace(
+            file, after=None, archived_to=archived_name(url, outcome.copy.path) if url and outcome.copy else None
+        )
+    return file.vanished() if outcome.is_gone else file
+
+
+def _archives_elsewhere(reader: FileRecord, file: FileRecord) -> bool:
+    return archive_url_of(reader) not in (None, archive_url_of(file))
+
+
+def _names_for(path: str) -> Iterator[str]:
+    """a/b.csv.gz, then a/b.2.csv.gz and so on."""
+    yield path
+    file = PurePosixPath(path)
+    stem, dot, extensions = file.name.partition(".")
+    for number in count(2):
+        yield str(file.with_name(f"{stem}.{number}{dot}{extensions}"))

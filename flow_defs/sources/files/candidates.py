@@ -1,0 +1,81 @@
+"""The files that a run may take, before its limits and before asking whether they were loaded already."""
+
+from collections.abc import Sequence
+
+from flow_defs.ledger.file_state import FileRecord
+from flow_defs.problems import FlowError, UsageError, some, suggest
+from flow_defs.sources.files.filters import narrowed, unfinished
+from flow_defs.sources.files.patterns import Pattern
+from flow_defs.sources.run import Run
+from flow_defs.sources.selection import Selection
+
+
+def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[FileRecord]:
+    """Oldest first."""
+    known = _known_files(run)
+    _require_matches(run.runtime.files.select, known)
+    present = [file for file in known if not file.is_gone]
+    chosen = narrowed(present, run.runtime.files)
+    if not run.reads_everything:
+        chosen = [file for file in chosen if file.status in ("pending", "failed")]
+    files = _without_failed(run, chosen) if retried is None else _same_as_before(run, chosen, retried)
+    files = _settled(run, files, notes)
+    if len(files) < len(chosen) and _rereads_into_keys(run):
+        # Without the files that are left out, older ones would put their values back.
+        files = [file for file in files if not file.is_loaded]
+    if run.pipeline.overwrites and files:
+        _require_none_left_failed(present, files)
+    return files
+
+
+def _known_files(run: Run) -> list[FileRecord]:
+    file_list, name = run.services.ledger.files, run.pipeline.name
+    if run.reads_everything or run.runtime.files.select:
+        return file_list.all(name)
+    return file_list.with_status(name, "pending", "failed")
+
+
+def _require_matches(globs: Sequence[str], known: Sequence[FileRecord]) -> None:
+    paths = {file.path for file in known if file.status != "missing"}
+    for pattern in map(Pattern, globs):
+        if pattern.text not in paths and not any(map(pattern.matches, paths)):
+            hint = suggest(pattern.text, sorted(paths)[:1000]) if paths else "The collection is empty."
+            raise UsageError(
+                f"files.select: '{pattern.text}' matches no file; paths are relative to the system. {hint}"
+            )
+
+
+def _without_failed(run: Run, files: list[FileRecord]) -> list[FileRecord]:
+    if run.runtime.files.include_failed or run.resets:
+        return files
+    return [file for file in files if file.status != "failed"]
+
+
+def _same_as_before(run: Run, files: list[FileRecord], retried: Selection) -> list[FileRecord]:
+    """A retry takes the files of the run that failed, unless the table is rebuilt from all of them."""
+    if run.pipeline.overwrites and run.pipeline.source.read == "full":
+        return files
+    same = {split.source for split in retried.splits} | set(retried.faults)
+    return [file for file in files if file.path in same]
+
+
+def _settled(run: Run, files: list[FileRecord], notes: list[str]) -> list[FileRecord]:
+    store = run.services.system_store(run.pipeline.source.system)
+    # A run by hand does not wait for files to settle.
+    growing, reasons = unfinished(store, files, run.runtime.files.settle_seconds if run.automatic else None)
+    notes += reasons
+    if growing and (run.pipeline.overwrites or run.resets):
+        return []
+    return [file for file in files if file.path not in growing]
+
+
+def _rereads_into_keys(run: Run) -> bool:
+    return run.pipeline.source.read == "full" and run.is_keyed and not run.resets and not run.pipeline.overwrites
+
+
+def _require_none_left_failed(present: Sequence[FileRecord], taken: Sequence[FileRecord]) -> None:
+    paths = {file.path for file in taken}
+    if failed := [file.path for file in present if file.status == "failed" and file.path not in paths]:
+        raise FlowError(
+            f"An overwrite cannot work from part of its files, and {some(failed)} failed. Fix or remove it."
+        )

@@ -1,0 +1,43 @@
+"""Narrowing a list of files: by the `files` parameters, and to those that have stopped changing."""
+
+import time
+from collections.abc import Sequence
+
+from flow_defs.ledger.file_state import FileRecord
+from flow_defs.problems import some
+from flow_defs.sources.files.patterns import Pattern
+from flow_defs.spec.runtime import Files
+from flow_defs.storage.store import Store
+
+
+def narrowed(files: Sequence[FileRecord], wanted: Files) -> list[FileRecord]:
+    if wanted.select:
+        paths = {file.path for file in files}
+        chosen: set[str] = set()
+        for pattern in map(Pattern, wanted.select):
+            chosen |= {pattern.text} if pattern.text in paths else set(filter(pattern.matches, paths))
+        files = [file for file in files if file.path in chosen]
+    return [file for file in files if _passes(file, wanted)]
+
+
+def _passes(file: FileRecord, wanted: Files) -> bool:
+    return (
+        (not wanted.status or file.status in wanted.status)
+        and (wanted.min_size is None or file.size >= wanted.min_size)
+        and (wanted.max_size is None or file.size <= wanted.max_size)
+        and (wanted.modified_after is None or file.modified > wanted.modified_after.timestamp())
+        and (wanted.modified_before is None or file.modified < wanted.modified_before.timestamp())
+    )
+
+
+def unfinished(store: Store, files: Sequence[FileRecord], settle_seconds: float | None) -> tuple[set[str], list[str]]:
+    """The files that may still grow, and a note on each kind. Without `settle_seconds`, only those that are open."""
+    still_open = store.being_written(file.path for file in files)
+    recent = set()
+    if settle_seconds is not None:
+        since = time.time() - settle_seconds
+        recent = {file.path for file in files if not file.is_loaded and file.changed_at > since} - still_open
+    notes = [f"Waiting for {some(sorted(recent))} to stop changing."] if recent else []
+    if still_open:
+        notes.append(f"Waiting for {some(sorted(still_open))}: still open for writing.")
+    return recent | still_open, notes

@@ -1,0 +1,184 @@
+"""The keys of the built-in sources, and how a `source` without `type` is told to be one of them."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from flow_defs import plugins
+from flow_defs.plugins import PluginError
+from flow_defs.problems import suggest
+from flow_defs.spec.model import Mistakes, NullText
+from flow_defs.spec.places import OWN_PLACES, example_urls, resolved, scheme_of
+from flow_defs.spec.pluggable import BadKey, Pluggable
+from flow_defs.spec.runtime import OneOrMany
+from flow_defs.spec.settings import Settings
+from flow_defs.spec.source import SourceConfig
+from flow_defs.spec.systems import FilesSystem
+
+# The key that stands for each built-in type.
+_TYPE_BY_KEY = {"path": "files", "table": "table", "topics": "topics", "http": "http"}
+_FALSE = ("false", "no", "off", "n", "f", "0")
+
+
+def _topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
+        raise ValueError("a topic's name has 1 to 249 characters of A-Z a-z 0-9 . _ -")
+    return name
+
+
+def _collection(path: str) -> str:
+    segments = [segment for segment in path.split("/") if segment != "."]
+    if not segments or ".." in segments or "" in segments:
+        raise ValueError("give a file or a glob inside the system, such as patients/*.csv")
+    return "/".join(segments)
+
+
+def _is_unset(key: str, value: Any) -> bool:
+    if value is None or isinstance(value, NullText):
+        return True
+    return (key == "topics" and value in ([], ())) or (key == "http" and str(value).lower() in _FALSE)
+
+
+class _BuiltInConfig(SourceConfig):
+    @classmethod
+    def expand_shorthand(cls, data: Any) -> Any:
+        """Another type's key does no harm while it says nothing, as in `http: false`."""
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if not (_owner_of(key) and _is_unset(key, value))}
+
+    @classmethod
+    def explain_unknown_key(cls, key: str) -> str | None:
+        owner = _owner_of(key)
+        return owner and f"`{key}` is for {plugins.sources[owner].noun}"
+
+
+class FilesConfig(_BuiltInConfig):
+    """Files in a folder or a bucket."""
+
+    type: Literal["files"] = "files"
+    path: Annotated[str, AfterValidator(_collection)] = Field(
+        description="A glob in the system, such as patients/*.csv. ** crosses folders."
+    )
+
+    @property
+    def label(self) -> str:
+        return self.path
+
+    def project_mistakes(self, settings: Settings, root: Path) -> Mistakes:
+        system = settings.systems[self.system or ""]
+        assert isinstance(system, FilesSystem)
+        if not system.has_store:
+            scheme = scheme_of(system.url)
+            yield ("system",), f"files are read from {example_urls()}; {scheme}:// only receives error records"
+            return
+        for name in OWN_PLACES:
+            if resolved(getattr(settings, name), root) == resolved(system.url, root):
+                yield ("system",), f"this is also the project's {name}; give that a folder of its own"
+
+
+class TableConfig(_BuiltInConfig):
+    """One of the project's targets."""
+
+    type: Literal["table"] = "table"
+    table: str = Field(min_length=1, description="A target to read.")
+
+    @property
+    def label(self) -> str:
+        return self.table
+
+    @property
+    def upstream_target(self) -> str:
+        return self.table
+
+    def project_mistakes(self, settings: Settings, root: Path) -> Mistakes:
+        if self.table not in settings.targets:
+            yield ("table",), f"unknown target '{self.table}'. {suggest(self.table, settings.targets)}"
+        for name, field in self.fields.items():
+            if field.path:
+                yield ("schema", name, "path"), "a table's field is a whole column; take it apart in a `map` step"
+
+
+class TopicsConfig(_BuiltInConfig):
+    """Kafka topics."""
+
+    type: Literal["topics"] = "topics"
+    topics: Annotated[tuple[Annotated[str, AfterValidator(_topic)], ...], OneOrMany] = Field(
+        min_length=1, description="Kafka topics to read."
+    )
+    start: Literal["earliest", "latest"] = Field("earliest", description="Where a topic is first read from.")
+    key_field: str | None = Field(None, description="The field that takes a message's key.")
+    tombstones: Literal["skip", "delete"] = Field("skip", description="For a message with a key and no value.")
+
+    @property
+    def label(self) -> str:
+        first, *others = self.topics
+        return f"{first} +{len(others)}" if others else first
+
+    def describe(self, pipeline: str) -> str:
+        return ", ".join(self.topics)
+
+    @property
+    def topic_names(self) -> tuple[str, ...]:
+        return self.topics
+
+    @property
+    def tombstone_key(self) -> str | None:
+        return self.key_field if self.tombstones == "delete" else None
+
+    def own_mistakes(self) -> Iterator[str]:
+        for name in sorted(set(self.topics)):
+            if self.topics.count(name) > 1:
+                yield f"topic '{name}' appears twice"
+        if self.tombstones == "delete" and self.key_field is None:
+            yield "`tombstones: delete` needs `key_field`"
+        if self.key_field is not None and self.key_field not in self.fields:
+            yield f"`key_field` is not in the schema. {suggest(self.key_field, self.fields)}"
+
+
+class HttpConfig(_BuiltInConfig):
+    """Requests to flow api."""
+
+    type: Literal["http"] = "http"
+    http: bool = Field(description="Take records from requests to flow api.")
+
+    def describe(self, pipeline: str) -> str:
+        return f"POST /pipelines/{pipeline}"
+
+
+def _owner_of(key: str) -> str | None:
+    """The built-in type that alone has this key."""
+    if key in SourceConfig.yaml_keys():
+        return None
+    return next((name for name in _TYPE_BY_KEY.values() if key in plugins.sources[name].config.model_fields), None)
+
+
+def _source_model(data: dict[str, Any]) -> type[BaseModel]:
+    if _is_unset("type", data.get("type")):
+        return plugins.sources[_type_by_key(data)].config
+    try:
+        return plugins.sources[str(data["type"])].config
+    except PluginError as error:
+        raise BadKey("type", str(error)) from None
+
+
+def _type_by_key(data: dict[str, Any]) -> str:
+    keys = [key for key in _TYPE_BY_KEY if not _is_unset(key, data.get(key))]
+    if not keys:
+        # For a misspelt key, the model that was meant gives the better message.
+        unknown = [str(key).lower() for key in data if key not in _TYPE_BY_KEY and key not in SourceConfig.yaml_keys()]
+        keys = [near for key in unknown for near in difflib.get_close_matches(key, _TYPE_BY_KEY, n=1)]
+    if len(keys) != 1:
+        raise ValueError("give exactly one of `path`, `table`, `topics` and `http: true`, or a plugin's `type`")
+    return _TYPE_BY_KEY[keys[0]]
+
+
+def _source_models() -> list[type[BaseModel]]:
+    return [plugin.config for plugin in plugins.sources.all().values()]
+
+
+AnySource = Annotated[SourceConfig, Pluggable(_source_model, _source_models)]
