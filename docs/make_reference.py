@@ -15,7 +15,9 @@ from pydantic.fields import FieldInfo
 
 from flow_defs.cli.main import app
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.pluggable import Pluggable
 from flow_defs.spec.settings import Settings
+from flow_defs.spec.source import SourceConfig
 
 PAGE = Path(__file__).with_name("reference.md")
 _WORDS = {str: "text", int: "whole number", float: "number", bool: "true or false", datetime: "time", Any: "anything"}
@@ -58,11 +60,11 @@ def _parameter(parameter: Any) -> list[str]:
 
 
 def _sections(title: str, model: type[BaseModel], path: str = "") -> Iterator[str]:
-    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    fields = {field.alias or name: field for name, field in model.model_fields.items() if not _is_shared(model, name)}
     rows, inner = [], []
     for key, field in fields.items():
         found: list[tuple[str, type[BaseModel]]] = []
-        kind = _kind(field.annotation, f"{path}.{key}".lstrip("."), found)
+        kind = _kind(field.rebuild_annotation(), f"{path}.{key}".lstrip("."), found)
         about = field.description or (inspect.getdoc(found[0][1]) if found else "") or ""
         rows.append([f"`{key}`", kind, _default(field), _as_text(about)])
         inner += found
@@ -73,10 +75,23 @@ def _sections(title: str, model: type[BaseModel], path: str = "") -> Iterator[st
         yield from _sections(f"### `{place}`" + (f" of type {tag[0]}" if tag else ""), nested, place)
 
 
+def _is_shared(model: type[BaseModel], name: str) -> bool:
+    """The keys that every source has stand once."""
+    return issubclass(model, SourceConfig) and model is not SourceConfig and name in SourceConfig.model_fields
+
+
+def _is_built_in(model: type[BaseModel]) -> bool:
+    return model.__module__.startswith("flow_defs.")
+
+
 def _kind(annotation: Any, path: str, found: list[tuple[str, type[BaseModel]]]) -> str:
     """In words. The models on the way are added to `found`."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
+        if pluggable := next((item for item in arguments if isinstance(item, Pluggable)), None):
+            shared = [SourceConfig] if arguments[0] is SourceConfig else []
+            found += [(path, model) for model in (*shared, *pluggable.all_models()) if _is_built_in(model)]
+            return "keys, below"
         return _kind(arguments[0], path, found)
     if origin is Literal:
         return ", ".join(f"`{word}`" for word in arguments)
@@ -95,7 +110,7 @@ def _kind(annotation: Any, path: str, found: list[tuple[str, type[BaseModel]]]) 
 def _default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
-    return "" if field.default_factory or field.default in (None, (), {}) else _code(field.default)
+    return "" if field.default_factory or field.default in (None, (), {}, "") else _code(field.default)
 
 
 def _code(value: Any) -> str:

@@ -1,7 +1,9 @@
 """The pages about the code say what is so."""
 
+import ast
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -35,3 +37,14 @@ def test_every_import_of_a_private_part_of_dagster_is_listed():
     private = re.compile(r"^\s*(from|import) dagster\w*(\.\w+)*\._", re.MULTILINE)
     users = [str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") if private.search(path.read_text())]
     assert users and [path for path in users if not path.startswith(listed)] == []
+
+
+def classes():
+    for path in PACKAGE.rglob("*.py"):
+        yield from (
+            node.name.lstrip("_") for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef)
+        )
+
+
+def test_no_class_name_has_two_meanings():
+    assert [name for name, count in Counter(classes()).items() if count > 1] == []

@@ -43,7 +43,7 @@ def test_the_tutorial_from_top_to_bottom(tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "tutorial"], ids=lambda page: page.name)
 def test_yaml_examples_fit_the_models_and_links_lead_somewhere(page):
     for language, text in BLOCK.findall(page.read_text()):
-        if language == "yaml" and not re.match(r"# (dagster|defs/)", text):
+        if language == "yaml" and not re.match(r"# (dagster|defs/|examples/)", text):
             document, _ = parse_document(
                 re.sub(r"\$\{(\w+)\}", lambda name: VARIABLES.get(name[1], "x"), text), page.name
             )

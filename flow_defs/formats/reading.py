@@ -1,5 +1,6 @@
 """Bytes to batches of text, through the format's plugin. Cutting is sequential; parsing can run on any thread."""
 
+import json
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -12,6 +13,7 @@ from flow_defs.formats.compression import extension, spooled, unpacked
 from flow_defs.formats.input_file import InputFile
 from flow_defs.formats.objects.reader import read_json_lines
 from flow_defs.formats.options import ChunkParser, ReadOptions
+from flow_defs.formats.stored import parse_stored
 from flow_defs.records.batch import FileChunk, FileFault, TextBatch
 
 # Takes a file's content in blocks and its name, both without any compression.
@@ -73,3 +75,11 @@ def parse_messages(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
     assert plugin.message_parser is not None
     batch: TextBatch = pkgutil.resolve_name(plugin.message_parser)(messages, options)
     return batch
+
+
+def parse_rejected(records: pl.DataFrame, reading: str, options: ReadOptions) -> TextBatch:
+    """Error records with the columns SPLIT, LINE and `record`, read again with the schema as it is now."""
+    if line_format := json.loads(reading).get("line_format"):
+        batch: TextBatch = plugins.formats[line_format].load().parse_rejected(records, reading, options)
+        return batch
+    return parse_stored(records, reading, options)

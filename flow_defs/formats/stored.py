@@ -14,11 +14,11 @@ from flow_defs.formats.delimited.reader import scan_row
 from flow_defs.formats.header import REPEATED_HEADER
 from flow_defs.formats.messages import UNDECODABLE
 from flow_defs.formats.objects.parsing import Extraction, batch_of
-from flow_defs.formats.objects.routes import BadRecord, Route, read_record
+from flow_defs.formats.objects.routes import Route, read_record
 from flow_defs.formats.objects.syntax import flaw_in, members
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.totals import TOTALS_ROW
-from flow_defs.records.batch import LINE, PLACE_SCHEMA, SPLIT, TextBatch
+from flow_defs.records.batch import LINE, PLACE_SCHEMA, SPLIT, BadRecord, TextBatch
 from flow_defs.spec.runtime import Csv
 
 # After a field's name, in a record from a topic: the member that stands for that field, whatever its path.

@@ -18,7 +18,7 @@ from flow_defs.problems import FlowError
 class FencedError(FlowError):
     def __init__(self) -> None:
         super().__init__(
-            "This run lost its lease: it was silent for too long, or was stopped by a reset or a failed step. "
+            "This run lost its turn: it was silent past its lease, or was stopped by a reset or a failed step. "
             "Nothing that it staged was committed."
         )
 

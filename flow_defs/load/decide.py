@@ -53,7 +53,9 @@ def decide(run: Run, plan: Plan, progress: Progress) -> Decision | Result:
     reports = services.ledger.staging.task_reports(plan.load)
     lock_targets(services, plan.load, targets_to_lock(run, plan.selection), progress)
     if len(reports) < len(plan.tasks):
-        raise FlowError(f"Only {len(reports)} of {len(plan.tasks)} tasks were staged, so nothing was committed.")
+        raise FlowError(
+            f"Only {len(reports)} of {len(plan.tasks)} units of work were staged, so nothing was committed."
+        )
     staged = Staged([TaskReport.model_validate_json(reports[task]) for task in range(len(plan.tasks))], run.fields)
     if staged.failed_task is None:
         check_deadline(run, plan.started_at)

@@ -55,7 +55,7 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
         for task in range(_plan_step(context, project, pipeline)):
             yield dg.DynamicOutput(None, mapping_key=str(task))
 
-    @dg.op(name=f"_{name}_stage", ins={"unit": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing), **shared)
+    @dg.op(name=f"_{name}_stage", ins={"task": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing), **shared)
     def stage(context: dg.OpExecutionContext) -> None:
         """Reads, converts and transforms one task into staged files."""
         _stage_step(context, project, pipeline)

@@ -42,6 +42,13 @@ class FileFault(FlowError):
     """A file cannot be read at all. The message names the cause and the setting that fixes it, but not the file."""
 
 
+class BadRecord(Exception):
+    """One record cannot be split into fields. The message says why, and quotes no value."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+
+
 class StatedSum(NamedTuple):
     """What a control line says that a field adds up to."""
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import polars as pl
 
 from flow_defs.formats.options import ReadOptions
-from flow_defs.formats.stored import parse_stored
+from flow_defs.formats.reading import parse_rejected
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import HeldInput, LoadId, LoadRecord, PipelineRecord
 from flow_defs.ledger.updates import Update
@@ -190,4 +190,4 @@ class Source(Feed):
 
     def decode_rejected(self, records: pl.DataFrame, reading: str, options: ReadOptions) -> RawBatch:
         """Error records as they were read, with the columns SPLIT, LINE, `record` and `key`, and their `reading`."""
-        return RawBatch(parse_stored(records.select(SPLIT, LINE, "record"), reading, options))
+        return RawBatch(parse_rejected(records.select(SPLIT, LINE, "record"), reading, options))

@@ -29,8 +29,8 @@ class SchemaField(Model):
     format: Annotated[tuple[str, ...], OneOrMany] | None = Field(
         None,
         min_length=1,
-        description="How a date or timestamp is spelt, such as %d/%m/%Y; or epoch_seconds, epoch_millis, epoch_micros, "
-        "epoch_days or excel_serial.",
+        description="How a date or timestamp is written, such as %d/%m/%Y; or epoch_seconds, epoch_millis, "
+        "epoch_micros, epoch_days or excel_serial.",
     )
     timezone: Timezone | None = Field(None, description="The zone of timestamps without an offset. UTC if unset.")
     decimal_mark: Literal[".", ","] | None = Field(None, description="The other of the two then groups thousands.")

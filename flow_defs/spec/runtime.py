@@ -47,8 +47,8 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
 
 
-def _in_utc(moment: datetime) -> datetime:
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+def _in_utc(timestamp: datetime) -> datetime:
+    return timestamp if timestamp.tzinfo else timestamp.replace(tzinfo=UTC)
 
 
 def _character(text: str) -> str:
@@ -79,7 +79,7 @@ def _encoding(name: str) -> str:
 
 
 OneOrMany = BeforeValidator(_listed)
-Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Timestamp = Annotated[datetime, AfterValidator(_in_utc)]
 Character = Annotated[str, AfterValidator(_character)]
 
 
@@ -92,8 +92,10 @@ class Files(Model):
     status: Annotated[tuple[FileStatus, ...], OneOrMany] = Field((), description="Only files with these statuses.")
     min_size: int | None = Field(None, ge=0, description="Only files of at least this many bytes.")
     max_size: int | None = Field(None, ge=0, description="Only files of at most this many bytes.")
-    modified_after: Moment | None = Field(None, description="Only files modified after this time (UTC by default).")
-    modified_before: Moment | None = Field(None, description="Only files modified before this time (UTC by default).")
+    modified_after: Timestamp | None = Field(None, description="Only files modified after this time (UTC by default).")
+    modified_before: Timestamp | None = Field(
+        None, description="Only files modified before this time (UTC by default)."
+    )
     sync: bool = Field(True, description="Refresh the file list first.")
     include_failed: bool = Field(True, description="Try failed files again. Sensors and schedules turn this off.")
     settle_seconds: float = Field(

@@ -58,7 +58,7 @@ class Settings(Model):
         default_factory=S3Options, description="For the three locations above, and any S3 system that sets neither key."
     )
     state: PostgresUrl | None = Field(None, repr=False, description="The ledger's database. SQLite in .flow/ if unset.")
-    lease_seconds: float = Field(15, ge=1, description="A run that is silent this long loses its turn to the next.")
+    lease_seconds: float = Field(15, ge=1, description="A run that is silent this long loses its lease to the next.")
     execution: Execution = Field(default_factory=Execution, description="Where the work of one run is done.")
     admins: tuple[str, ...] = Field((), description="Users and group:names who own every pipeline under flow serve.")
     systems: dict[Identifier, System] = Field({}, description="Folders, buckets, databases and brokers, by name.")

@@ -3,7 +3,7 @@
 import pytest
 
 from flow_defs.load.protocol import Loader
-from flow_defs_tests.faults import BOUNDARIES, DELTA_BOUNDARIES, FILE_BOUNDARIES, kill_at
+from flow_defs.testing.kills import BOUNDARIES, DELTA_BOUNDARIES, FILE_BOUNDARIES, kill_at
 from flow_defs_tests.sandbox import Sandbox
 from flow_defs_tests.topics import Topics
 
@@ -116,7 +116,7 @@ def test_topics(box, kafka):
 def test_finished_chunks_are_reused_while_nothing_has_changed(box, change, reused):
     set_up(box, "append", None)
     deliver(box, "append", 1)
-    kill_at(box, "p", "unit staged")
+    kill_at(box, "p", "task staged")
     result = box.load("p", *change)
     assert (result.chunks, result.chunks_reused) == (2, 2 if reused else 0)
     assert (box.column("first", "id"), [error["run_id"] for error in box.errors("p")]) == ([1, 1000], [result.run_id])

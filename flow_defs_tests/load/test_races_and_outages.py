@@ -10,8 +10,8 @@ import pytest
 from flow_defs.load import protocol
 from flow_defs.load.protocol import Loader
 from flow_defs.storage import local
+from flow_defs.testing.kills import start
 from flow_defs.transaction.progress import Progress
-from flow_defs_tests.faults import start
 from flow_defs_tests.sandbox import FLOW
 from flow_defs_tests.servers.processes import wait_until
 from flow_defs_tests.servers.relay import Relay
@@ -90,7 +90,7 @@ def test_a_runner_paused_inside_a_delta_commit_does_not_commit_again(box):
 def test_a_reset_stops_the_running_run(box):
     box.target("t", ID).pipeline("p", ID, "t")
     box.put("p/a.csv", "id\n1\n")
-    paused = pause_at(box, "p", "unit staged")
+    paused = pause_at(box, "p", "task staged")
     try:
         assert box.load("p", "reprocess.reset=true").chunks_reused == 0
     finally:

@@ -8,7 +8,7 @@ import pytest
 from deltalake import write_deltalake
 
 from flow_defs.storage.locations import open_store
-from flow_defs_tests.faults import kill_at
+from flow_defs.testing.kills import kill_at
 from flow_defs_tests.load.two_tables import ID, assert_whole, deliver, on_delta
 
 

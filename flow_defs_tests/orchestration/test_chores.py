@@ -9,7 +9,7 @@ import pytest
 
 from flow_defs.orchestration import backoff, reaping, sensors
 from flow_defs.storage import store
-from flow_defs_tests.faults import kill_at
+from flow_defs.testing.kills import kill_at
 from flow_defs_tests.orchestration.deployment import ID, PIPELINE
 
 

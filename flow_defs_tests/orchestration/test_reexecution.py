@@ -40,7 +40,7 @@ def failing(monkeypatch, function, times):
     monkeypatch.setattr(protocol, function, call)
 
 
-@pytest.mark.parametrize("function", ["make_plan", "stage_unit", "decide", "carry_out"])
+@pytest.mark.parametrize("function", ["make_plan", "stage_task", "decide", "carry_out"])
 def test_it_loads_once_whichever_step_failed_and_however_often(box, execute, monkeypatch, function):
     box.put("p/a.csv", "id\n1\n2\n")
     failing(monkeypatch, function, 1 if function == "carry_out" else 2)
@@ -53,7 +53,7 @@ def test_it_loads_once_whichever_step_failed_and_however_often(box, execute, mon
     assert (execute(first).success, box.rows("t")) == (True, [(1,), (2,)])
 
 
-@pytest.mark.parametrize("function", ["stage_unit", "carry_out"])
+@pytest.mark.parametrize("function", ["stage_task", "carry_out"])
 def test_a_reset_adds_its_rows_once(box, execute, monkeypatch, function):
     box.put("p/a.csv", "id\n1\n")
     box.load("p")
@@ -73,7 +73,7 @@ def test_it_takes_the_same_files_with_steps_in_processes_of_their_own(box, execu
 
 def test_a_stage_step_alone_does_not_pass_for_a_load(box, execute, monkeypatch):
     box.put("p/a.csv", "id\n1\n")
-    failing(monkeypatch, "stage_unit", 1)
+    failing(monkeypatch, "stage_task", 1)
     assert (execute(execute(), steps=["p.stage[0]"]).success, box.rows("t")) == (False, [])
 
 

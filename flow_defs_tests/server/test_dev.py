@@ -12,7 +12,7 @@ import httpx
 import psutil
 from playwright.sync_api import expect
 
-from flow_defs_tests.faults import kill_at
+from flow_defs.testing.kills import kill_at
 from flow_defs_tests.sandbox import FLOW, Sandbox
 from flow_defs_tests.servers.processes import free_port, running, wait_until
 from flow_defs_tests.topics import Topics

@@ -6,7 +6,8 @@ import uuid
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flow_defs_tests.sandbox import Sandbox, in_order
+from flow_defs.testing.sandbox import in_order
+from flow_defs_tests.sandbox import Sandbox
 
 COLUMNS = {"k1": "int", "k2": "string", "age": "int", "a": "string", "b": "string"}
 SCHEMA = {name: {"type": kind, "optional": name in "ab"} for name, kind in COLUMNS.items()}

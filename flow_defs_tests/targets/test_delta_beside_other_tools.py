@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
-from flow_defs_tests.sandbox import in_order
+from flow_defs.testing.sandbox import in_order
 
 ROW = {"id": "int", "city": "string"}
 BY_CITY = {"target": "t", "mode": "overwrite_partitions", "partition_columns": ["city"]}

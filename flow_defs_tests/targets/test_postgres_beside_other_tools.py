@@ -160,7 +160,7 @@ def test_the_operators_word_holds_when_another_pipeline_loads(loaded):
     sql(loaded, "TRUNCATE t")
     for number in (10, 11):
         loaded.put(f"q/{number}.csv", f"id,name\n{number},x\n")
-        loaded.load("q")
+        assert loaded.run("q").status == "succeeded"
         if number == 10:
             loaded.ask("recover", "p", "--replaced", "same")
         assert deliver(loaded, number - 7).error is None

@@ -9,11 +9,11 @@ import polars as pl
 from flow_defs.formats.columns import describe_extra
 from flow_defs.formats.cutting import damaged_frame
 from flow_defs.formats.limits import MAX_COLUMNS, MAX_RECORD_BYTES
-from flow_defs.formats.objects.routes import BadRecord, Route, read_record
+from flow_defs.formats.objects.routes import Route, read_record
 from flow_defs.formats.objects.shapes import shape_of
 from flow_defs.formats.objects.syntax import NOT_FINITE, flaw_in, with_nan_quoted
 from flow_defs.formats.options import ReadOptions
-from flow_defs.records.batch import SPLIT, TextBatch
+from flow_defs.records.batch import SPLIT, BadRecord, TextBatch
 
 READING = json.dumps({"format": "json"})
 _ROW = "__row"

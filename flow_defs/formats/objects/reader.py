@@ -13,10 +13,10 @@ from flow_defs.formats.input_file import InputFile
 from flow_defs.formats.lines import Lines, Tail, take_control_header, text_of_line
 from flow_defs.formats.objects.document import JsonDocument
 from flow_defs.formats.objects.parsing import extract, parse_objects
-from flow_defs.formats.objects.routes import BadRecord, read_record
+from flow_defs.formats.objects.routes import read_record
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.text import Utf8Lines, decoded
-from flow_defs.records.batch import FileFault, TextBatch
+from flow_defs.records.batch import BadRecord, FileFault, TextBatch
 
 _OPENING_BYTES = 256
 _BLANK = b" \t\x1a"
@@ -40,7 +40,7 @@ def read_json_lines(
     blocks: Iterable[bytes], encoding: str, file: InputFile, options: ReadOptions
 ) -> Iterator[LineChunk]:
     runs = _between_control_lines(Lines(iter(Utf8Lines(blocks, encoding))), file, options)
-    return _with_columns_checked(cut(runs, file.split, ObjectLayout(), options.runtime.chunking), options, "")
+    return with_columns_checked(cut(runs, file.split, ObjectLayout(), options.runtime.chunking), options, "")
 
 
 def _between_control_lines(lines: Lines, file: InputFile, options: ReadOptions) -> Iterator[LineRun]:
@@ -68,7 +68,7 @@ def read_json(blocks: Iterable[bytes], split: int, options: ReadOptions) -> Iter
     runtime = options.runtime
     document = JsonDocument(decoded(blocks, runtime.content.encoding), runtime.serialization.record_path)
     chunks = cut(document.records(), split, ObjectLayout(), runtime.chunking)
-    return _with_columns_checked(chunks, options, " If the records lie in a list, set serialization.record_path.")
+    return with_columns_checked(chunks, options, " If the records lie in a list, set serialization.record_path.")
 
 
 def _runs(blocks: Iterable[bytes], line: int) -> Generator[LineRun, None, int]:
@@ -90,7 +90,7 @@ def _runs(blocks: Iterable[bytes], line: int) -> Generator[LineRun, None, int]:
     return line
 
 
-def _with_columns_checked(chunks: Iterable[LineChunk], options: ReadOptions, advice: str) -> Iterator[LineChunk]:
+def with_columns_checked(chunks: Iterable[LineChunk], options: ReadOptions, advice: str) -> Iterator[LineChunk]:
     """The chunks, checked for missing columns: a record may leave a key out, but not every record of the file."""
     matcher = options.matcher
     missing = set(matcher.needed)
@@ -103,7 +103,7 @@ def _with_columns_checked(chunks: Iterable[LineChunk], options: ReadOptions, adv
         if missing or matcher.refuses_extra:
             found = extract(_texts([chunk]), options)
             missing -= found.seen
-            has_objects |= len(found.refused) < chunk.records
+            has_objects |= len(found.refused) + len(chunk.damaged) < chunk.records
             others = others or {key for keys, _ in found.extra[:100] for key in keys}
             matcher.check_extra(sorted(others))
         yield chunk
@@ -112,6 +112,8 @@ def _with_columns_checked(chunks: Iterable[LineChunk], options: ReadOptions, adv
 
 
 def _fields_of_first(chunk: LineChunk, options: ReadOptions) -> set[str]:
+    if not chunk.runs:
+        return set()
     data = chunk.runs[0].data
     try:
         return set(read_record(data[: data.index(b"\n")].decode(), options.routes)[0])

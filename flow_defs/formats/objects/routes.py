@@ -8,15 +8,11 @@ from functools import lru_cache
 from flow_defs.formats.columns import fold
 from flow_defs.formats.limits import MAX_COLUMNS, MAX_RECORD_BYTES, RECORD_LIMIT
 from flow_defs.formats.objects.syntax import WHITESPACE, flaw_in, members
+from flow_defs.records.batch import BadRecord
 from flow_defs.spec.fields import SchemaField
 
 _NOTHING = ('""', "[]")
 _folded = lru_cache(maxsize=4096)(fold)
-
-
-class BadRecord(Exception):
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(code, message)
 
 
 @dataclass

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flow_defs.formats.objects.routes import BadRecord, Route, read_record
+from flow_defs.formats.objects.routes import Route, read_record
 from flow_defs.formats.objects.syntax import NOT_FINITE, SPACE, WHITESPACE, levels_of, members, value_pattern
+from flow_defs.records.batch import BadRecord
 
 _MOST_LEVELS = 4
 _LONGEST_SEGMENT = 50_000

@@ -26,13 +26,10 @@ def search_for_lost_files(services: Services, pipeline: Pipeline, holder: LoadId
     _give_up_overwritten(services, LostFiles(services, pipeline), holder)
     lost = LostFiles(services, pipeline)
     away = [delivery for delivery in lost.deliveries if not lost.is_in_source(delivery)]
-    copies = {}
-    if not is_restored_by_any_run(services, pipeline):
-        copies = _archived_copies(
-            services, pipeline, [delivery for delivery in away if not lost.is_overtaken(delivery)]
-        )
-    unusable = _failed_last_time(services, pipeline, away) if gives_up else set()
-    found = {d.key: copies[d.digest] for d in away if d.digest in copies and d.key not in unusable}
+    found = _copies_to_read(services, pipeline, lost, away)
+    if gives_up:
+        for key in _failed_last_time(services, pipeline, away):
+            found.pop(key, None)
     gone = [delivery for delivery in away if delivery.key not in found]
     # The file list speaks of each file's last delivery, and that comes last.
     is_in_archive = {delivery.path: delivery.key in found for delivery in away}
@@ -64,6 +61,15 @@ def _give_up_overwritten(services: Services, lost: LostFiles, holder: LoadId) ->
     with services.ledger.fenced(holder):
         services.ledger.files.change(holder.pipeline, done, lambda file: file.skipped(file.note, is_loaded=True))
         services.ledger.inputs.give_up(holder.pipeline, overwritten)
+
+
+def _copies_to_read(
+    services: Services, pipeline: Pipeline, lost: LostFiles, away: Sequence[Delivery]
+) -> dict[InputKey, ArchivedCopy]:
+    if is_restored_by_any_run(services, pipeline):
+        return {}
+    copies = _archived_copies(services, pipeline, [delivery for delivery in away if not lost.is_overtaken(delivery)])
+    return {delivery.key: copies[delivery.digest] for delivery in away if delivery.digest in copies}
 
 
 def _archived_copies(services: Services, pipeline: Pipeline, deliveries: Sequence[Delivery]) -> dict[str, ArchivedCopy]:

@@ -197,7 +197,7 @@ def _start_new_partitions(
 def _partitions(pipeline: Pipeline, topic: str, about: Any) -> list[PartitionKey]:
     if about.error is not None:
         codes = kafka_module().KafkaError
-        missing = about.error.code() in (codes.UNKNOWN_TOPIC_OR_SPLIT, codes._UNKNOWN_TOPIC)
+        missing = about.error.code() in (codes.UNKNOWN_TOPIC_OR_PART, codes._UNKNOWN_TOPIC)
         reason = "does not exist" if missing else f"cannot be read: {about.error.str()}"
         raise OutageError(f"The topic {topic} in system {pipeline.source.system} {reason}.")
     return [(topic, partition) for partition in sorted(about.partitions)]

@@ -67,7 +67,7 @@ class Commits:
         found = self._rows(query, self.table_id, pipeline)
         return int(found[0][0]) if found else None
 
-    def standing(self, count: int) -> list[Commit]:
+    def in_effect(self, count: int) -> list[Commit]:
         """The latest that were not undone, newest first."""
         query = "SELECT version, evidence FROM {markers} WHERE table_id = %s AND undone_at IS NULL"
         found = self._rows(f"{query} ORDER BY version DESC LIMIT %s", self.table_id, count)
@@ -114,9 +114,9 @@ class Commits:
 
     def renew_evidence(self, evidence: Evidence) -> None:
         """For a table that has changed, and still holds the loads that stand."""
-        if standing := self.standing(1):
+        if in_effect := self.in_effect(1):
             query = "UPDATE {markers} SET evidence = %s WHERE table_id = %s AND version = %s"
-            self._rows(query, evidence.model_dump_json(), self.table_id, standing[0].version)
+            self._rows(query, evidence.model_dump_json(), self.table_id, in_effect[0].version)
         else:
             self._insert(0, Marker("", 0), evidence)
 

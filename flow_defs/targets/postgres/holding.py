@@ -14,7 +14,7 @@ History = dict[int, Evidence]
 
 def held_version(commits: Commits, table: Witnessed) -> int:
     """The last commit whose rows are there. Other writers may have added, changed or deleted some rows since."""
-    latest = next(iter(commits.standing(1)), Commit(0, None))
+    latest = next(iter(commits.in_effect(1)), Commit(0, None))
     if latest.version == 0:
         return 0
     if latest.evidence is None:
@@ -23,7 +23,7 @@ def held_version(commits: Commits, table: Witnessed) -> int:
         return latest.version
     if table.is_in_place(latest.evidence):
         return latest.version
-    history = {version: evidence for version, evidence in commits.standing(_COMMITS_COMPARED) if evidence}
+    history = {version: evidence for version, evidence in commits.in_effect(_COMMITS_COMPARED) if evidence}
     rows = table.count()
     same_count = {version: evidence for version, evidence in history.items() if evidence.rows == rows}
     if rows == 0:

@@ -87,7 +87,7 @@ class PostgresTarget(Table):
         return self._commits().began_empty() and not self.is_ahead_of_its_markers()
 
     def is_ahead_of_its_markers(self) -> bool:
-        evidence = next((commit.evidence for commit in self._commits().standing(1)), None)
+        evidence = next((commit.evidence for commit in self._commits().in_effect(1)), None)
         return evidence is not None and self.row_count() > evidence.rows
 
     def accept_content(self, *, holds_loads: bool) -> None:
@@ -145,7 +145,7 @@ class PostgresTarget(Table):
     def _note_undone(self, commits: Commits) -> bool:
         """Before a commit's evidence takes the place of the last. True if the last still holds as it was."""
         table = self._witnessed()
-        evidence = next((commit.evidence for commit in commits.standing(1)), None)
+        evidence = next((commit.evidence for commit in commits.in_effect(1)), None)
         if evidence and table.is_in_place(evidence):
             return True
         try:
@@ -235,7 +235,7 @@ class PostgresTarget(Table):
         return 0
 
     def _evict_stale_writers(self, marker: Marker | None = None) -> None:
-        """Ends the open transaction of a runner that lost its turn but is only paused.
+        """Ends the open transaction of a runner that lost its lease but is only paused.
 
         The caller holds the target's lock in the ledger. With a `marker`, a caller that is itself stale ends nobody.
         """
@@ -255,7 +255,7 @@ class PostgresTarget(Table):
         growth = before.growth()
         self._apply(change, state)
         after = self._witnessed()
-        last = commits.standing(1)[0].evidence if is_as_left else None
+        last = commits.in_effect(1)[0].evidence if is_as_left else None
         commits.add(marker, after.evidence(last, after.growth() - growth))
 
     def _apply(self, change: Change, state: TableState) -> None:

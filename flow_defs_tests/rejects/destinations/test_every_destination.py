@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from flow_defs.problems import FlowError, OutageError
+from flow_defs.testing import DestinationContract
 from flow_defs_tests.rejects.destinations import receivers
-from flow_defs_tests.rejects.destinations.receivers import BATCH, of_size, outgoing
+from flow_defs_tests.rejects.destinations.receivers import BATCH, outgoing
 from flow_defs_tests.servers.mosquitto import PASSWORD
 from flow_defs_tests.servers.relay import Relay
 
@@ -23,19 +24,18 @@ def by_id(records):
     return sorted(records, key=lambda record: record.id)
 
 
-def test_records_arrive_unchanged_beyond_one_requests_count(receiver):
-    records = RECORDS + [outgoing(f"d{n:04}") for n in range(1100)]
-    sink = receiver.sink()
-    sink.send(BATCH, records)
-    assert by_id(receiver.received()) == records
+class TestContract(DestinationContract):
+    @pytest.fixture(autouse=True)
+    def use_receiver(self, receiver):
+        self.receiver = receiver
 
+    def create_destination(self, box):
+        self.receiver.root = box.root / "receiving"
+        system = self.receiver.system(self.receiver.port)
+        return system | ({"url": "receiving/outbox"} if system.get("url") == "outbox" else {}), self.receiver.place
 
-def test_large_records_arrive_beyond_one_requests_size(receiver):
-    sink = receiver.sink()
-    size = min(sink.max_record_bytes or 1 << 20, 1 << 20)
-    records = [of_size(id, size) for id in "abcdef"]
-    sink.send(BATCH, records)
-    assert by_id(receiver.received()) == records
+    def received(self, box):
+        return self.receiver.received()
 
 
 def test_a_repeat_is_dropped_or_has_the_same_ids(receiver):

@@ -4,11 +4,17 @@ import multiprocessing
 import os
 import pkgutil
 import signal
+from itertools import count
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
 
 from flow_defs.load.protocol import Loader
 from flow_defs.services import Services
 from flow_defs.sources.run import Run
 from flow_defs.spec.project import read_project
+from flow_defs.testing.sandbox import Sandbox
 
 # Each is a function of the product, and the call after which the signal comes.
 BOUNDARIES = {
@@ -16,7 +22,7 @@ BOUNDARIES = {
     "planned": ("ledger.loads:Loads.save_plan", 1),
     "chunk written": ("load.stage:write_frame", 1),
     "chunk staged": ("ledger.staging:StagingReports.save_chunk", 1),
-    "unit staged": ("ledger.staging:StagingReports.save_task", 1),
+    "task staged": ("ledger.staging:StagingReports.save_task", 1),
     "targets locked": ("ledger.loads:Loads.lock", 1),
     "errors stored": ("load.decide:store_errors", 1),
     "journal written": ("transaction.journal:write_journal", 1),
@@ -45,7 +51,9 @@ _processes.set_forkserver_preload(
 )
 
 
-def start(box, name, boundary=None, number=signal.SIGKILL):
+def start(
+    box: Sandbox, name: str, boundary: str | None = None, number: int = signal.SIGKILL
+) -> tuple[BaseProcess, Connection]:
     """The process, and the end of a pipe on which its result comes."""
     receiver, sender = _processes.Pipe(duplex=False)
     process = _processes.Process(target=_load, args=(box.root, name, boundary, number, sender))
@@ -53,7 +61,7 @@ def start(box, name, boundary=None, number=signal.SIGKILL):
     return process, receiver
 
 
-def kill_at(box, name, boundary):
+def kill_at(box: Sandbox, name: str, boundary: str) -> str:
     """Gives the run's id."""
     process, results = start(box, name, boundary)
     process.join(120)
@@ -61,25 +69,25 @@ def kill_at(box, name, boundary):
     return f"run-{process.pid}"
 
 
-def _load(root, name, boundary, number, results):
+def _load(root: Path, name: str, boundary: str | None, number: int, results: Connection) -> None:
     if boundary:
-        _signal_after(*_EVERY_BOUNDARY[boundary], number)
+        function, call = _EVERY_BOUNDARY[boundary]
+        _signal_after(function, call, number)
     project = read_project(root)
     pipeline = project.pipeline(name)
     with Services(project) as services:
         results.send(Loader(Run(services, pipeline, pipeline.runtime, f"run-{os.getpid()}")).run_to_end())
 
 
-def _signal_after(function, call, number):
+def _signal_after(function: str, call: int, number: int) -> None:
     module, _, path = function.partition(":")
     holder, _, attribute = path.rpartition(".")
     owner = pkgutil.resolve_name(f"flow_defs.{module}:{holder}")
-    original, calls = getattr(owner, attribute), []
+    original, calls = getattr(owner, attribute), count(1)
 
-    def wrapper(*arguments, **options):
+    def wrapper(*arguments: Any, **options: Any) -> Any:
         result = original(*arguments, **options)
-        calls.append(None)
-        if len(calls) == call:
+        if next(calls) == call:
             os.kill(os.getpid(), number)
         return result
 

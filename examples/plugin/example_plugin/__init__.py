@@ -1,0 +1,1 @@
+"""A source and a format for Flow Defs. docs/extending.md walks through them."""
