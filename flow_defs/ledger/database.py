@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Executable, RowMapping, create_engine, event, insert, inspect, select
+from sqlalchemy import URL, Connection, Executable, create_engine, event, insert, inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from flow_defs.ledger import tables
@@ -59,15 +59,16 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
-    def rows(self, query: Executable) -> Sequence[RowMapping]:
-        if connection := self._open_transaction.connection:
-            return connection.execute(query).mappings().all()
-        with self._outages(), self._engine.connect() as connection:
-            return connection.execute(query).mappings().all()
+    def rows(self, query: Executable) -> list[dict[str, Any]]:
+        with self._connection() as connection:
+            result = connection.execute(query)
+            columns = list(result.keys())
+            return [dict(zip(columns, row, strict=True)) for row in result.all()]
 
     def values(self, query: Executable) -> list[Any]:
         """Those of the query's only column."""
-        return [value for row in self.rows(query) for value in row.values()]
+        with self._connection() as connection:
+            return list(connection.scalars(query))
 
     def execute(self, statement: Executable, parameters: Sequence[Mapping[str, Any]] | None = None) -> None:
         """With `parameters`, once for each of them."""
@@ -89,6 +90,14 @@ class Database:
                 yield
             finally:
                 self._open_transaction.connection = None
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        if self._open_transaction.connection:
+            yield self._open_transaction.connection
+        else:
+            with self._outages(), self._engine.connect() as connection:
+                yield connection
 
     @contextmanager
     def _begin(self) -> Iterator[Connection]:

@@ -1,21 +1,20 @@
 """The file list of each pipeline."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, func, select, update
+from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
 
 from flow_defs.ledger.database import in_groups
 from flow_defs.ledger.file_state import GONE_STATES, STATES_BY_STATUS, STATUS_OF, UNSAVED, FileRecord, FileState
-from flow_defs.ledger.repository import Repository, as_row
+from flow_defs.ledger.repository import Repository
 from flow_defs.ledger.tables import files
 from flow_defs.spec.runtime import FILE_STATUSES
 
 FileChange = Callable[[FileRecord], FileRecord]
 
-_CHANGING_COLUMNS = [column.name for column in files.c if not column.primary_key and column.name != "revision"]
+_IS_THIS = (files.c.pipeline == bindparam("its_pipeline")) & (files.c.path == bindparam("its_path"))
 
 
 class SeenFile(NamedTuple):
@@ -71,14 +70,15 @@ class FileList(Repository):
 
     def save(self, pipeline: str, records: Sequence[FileRecord]) -> None:
         """Adds or updates them, but not one that has changed in the ledger since its record was read."""
-        if not records:
-            return
+        if records:
+            with self._database.transaction():
+                stored = self._revisions(pipeline, records)
+                self._write([file for file in records if file.revision == stored.get(file.path, UNSAVED)], stored)
+
+    def overwrite(self, pipeline: str, records: Sequence[FileRecord]) -> None:
+        """Adds or updates them, whatever the ledger has."""
         with self._database.transaction():
-            stored = self.named(pipeline, (file.path for file in records))
-            new = [file for file in records if file.revision == UNSAVED and file.path not in stored]
-            self._insert(files, new, revision=0)
-            pairs = ((stored.get(file.path), file) for file in records)
-            self._write((before, after) for before, after in pairs if before and before.revision == after.revision)
+            self._write(records, self._revisions(pipeline, records))
 
     def release_claims(self, pipeline: str) -> None:
         self._change_each(self.with_status(pipeline, "processing"), FileRecord.released)
@@ -96,17 +96,31 @@ class FileList(Repository):
     def _where(self, *conditions: ColumnElement[bool]) -> list[FileRecord]:
         return sorted(self._fetch(FileRecord, select(files).where(*conditions)), key=attrgetter("modified", "path"))
 
-    def _change_each(self, records: Iterable[FileRecord], change: FileChange) -> None:
-        self._write((file, change(file)) for file in records)
+    def _revisions(self, pipeline: str, records: Sequence[FileRecord]) -> dict[str, int]:
+        query = select(files.c.path, files.c.revision).where(files.c.pipeline == pipeline)
+        groups = in_groups(file.path for file in records)
+        rows = (row for group in groups for row in self._database.rows(query.where(files.c.path.in_(group))))
+        return {row["path"]: row["revision"] for row in rows}
 
-    def _write(self, changes: Iterable[tuple[FileRecord, FileRecord]]) -> None:
-        """Each record before and after. Files that change in the same columns share a statement."""
-        by_columns: dict[tuple[str, ...], list[dict[str, Any]]] = defaultdict(list)
-        for before, after in changes:
-            columns = tuple(name for name in _CHANGING_COLUMNS if getattr(before, name) != getattr(after, name))
-            row = as_row(after)
-            key = {"its_pipeline": after.pipeline, "its_path": after.path}
-            by_columns[columns].append(key | {name: row[name] for name in columns})
-        this = (files.c.pipeline == bindparam("its_pipeline")) & (files.c.path == bindparam("its_path"))
-        for rows in by_columns.values():
-            self._database.execute(update(files).where(this).values(revision=files.c.revision + 1), rows)
+    def _change_each(self, records: Iterable[FileRecord], change: FileChange) -> None:
+        self._update_rows(map(change, records))
+
+    def _write(self, records: Sequence[FileRecord], stored: Collection[str]) -> None:
+        self._update_rows(file for file in records if file.path in stored)
+        new = [
+            _values(file) | {"pipeline": file.pipeline, "path": file.path}
+            for file in records
+            if file.path not in stored
+        ]
+        self._database.execute(insert(files), new)
+
+    def _update_rows(self, records: Iterable[FileRecord]) -> None:
+        rows = [_values(file) | {"its_pipeline": file.pipeline, "its_path": file.path} for file in records]
+        self._database.execute(update(files).where(_IS_THIS).values(revision=files.c.revision + 1), rows)
+
+
+def _values(file: FileRecord) -> dict[str, Any]:
+    """Of the columns that may change."""
+    values = vars(file) | {"after": vars(file.after) if file.after else None}
+    del values["pipeline"], values["path"], values["revision"]
+    return values

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from flow_defs.ledger.file_state import LOADED_STATES, UNSAVED, FileRecord, FileState
+from flow_defs.ledger.file_state import LOADED_STATES, FileRecord, FileState
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import HistoryRecord, LoadId, ReplayRecord
 from flow_defs.ledger.updates import (
@@ -94,8 +94,6 @@ def _add_deliveries(ledger: Ledger, load: LoadId, update: AddDeliveries) -> None
 
 
 def _mark_files_loaded(ledger: Ledger, load: LoadId, update: MarkFilesLoaded) -> None:
-    # A ledger that is being rebuilt from the journal does not have them yet.
-    known = ledger.files.named(load.pipeline, (file.path for file in update.files))
     records = []
     for file in update.files:
         record = FileRecord(
@@ -105,10 +103,9 @@ def _mark_files_loaded(ledger: Ledger, load: LoadId, update: MarkFilesLoaded) ->
             modified=file.modified,
             version=file.version,
             changed_at=file.modified,
-            revision=known[file.path].revision if file.path in known else UNSAVED,
         )
         records.append(record.loaded(update.after and replace(update.after, digest=file.digest)))
-    ledger.files.save(load.pipeline, records)
+    ledger.files.overwrite(load.pipeline, records)
 
 
 def _close_errors(ledger: Ledger, load: LoadId, update: CloseErrors) -> None:

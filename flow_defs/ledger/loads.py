@@ -150,6 +150,6 @@ class Loads(Repository):
         self._delete(loads, loads.c.state == LoadState.DISCARDED, loads.c.load < before * 1000)
 
     def _add(self, load: LoadId, run_id: str, state: LoadState) -> None:
-        self._insert(
-            loads, [LoadRecord(pipeline=load.pipeline, load=load.number, run_id=run_id, state=state, targets=[])]
+        self._database.execute(
+            insert(loads).values(pipeline=load.pipeline, load=load.number, run_id=run_id, state=state)
         )

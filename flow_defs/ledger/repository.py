@@ -20,7 +20,7 @@ class Repository:
 
     def _fetch(self, record_type: type[R], query: Executable) -> list[R]:
         adapter = _adapter(cast(Hashable, record_type))
-        return [adapter.validate_python(dict(row)) for row in self._database.rows(query)]
+        return [adapter.validate_python(row) for row in self._database.rows(query)]
 
     def _select(self, record_type: type[R], table: Table, *conditions: ColumnElement[bool]) -> list[R]:
         """In the order of the table's key."""
@@ -30,7 +30,7 @@ class Repository:
         return next(iter(self._select(record_type, table, *conditions)), None)
 
     def _insert(self, table: Table, records: Iterable[Any], **more_columns: Any) -> None:
-        self._database.execute(insert(table), [as_row(record) | more_columns for record in records])
+        self._database.execute(insert(table), [vars(record) | more_columns for record in records])
 
     def _update(self, table: Table, *conditions: ColumnElement[bool], **values: Any) -> None:
         self._database.execute(update(table).where(*conditions).values(values))
@@ -42,11 +42,6 @@ class Repository:
 def select_for(record_type: type[Any], table: Table) -> Select[Any]:
     """Only the columns that the record has: others, such as a load's plan, may be large."""
     return select(*(table.c[field.name] for field in dataclasses.fields(record_type)))
-
-
-def as_row(record: Any) -> dict[str, Any]:
-    row: dict[str, Any] = _adapter(cast(Hashable, type(record))).dump_python(record, mode="json")
-    return row
 
 
 def of_load(table: Table, load: LoadId) -> ColumnElement[bool]:

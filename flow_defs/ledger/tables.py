@@ -2,7 +2,21 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
 
 FORMAT = "3"
 
@@ -12,6 +26,16 @@ _Json = JSON(none_as_null=True)
 
 def _key(name: str, column_type: Any = Text) -> Column[Any]:
     return Column(name, column_type, primary_key=True, autoincrement=False)
+
+
+class _StateText(TypeDecorator[str]):
+    """A member of a StrEnum, by its value. psycopg would store its name."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str:
+        return str(value)
 
 
 def _flag(name: str) -> Column[bool]:
@@ -72,7 +96,7 @@ loads = Table(
     _key("load", BigInteger),
     Column("run_id", Text, nullable=False),
     # staging, then discarded; or staging, decided, committed.
-    Column("state", Text, nullable=False),
+    Column("state", _StateText, nullable=False),
     Column("plan", Text),
     Column("decision", Text),
     # Of a committed load: the targets that still have what it wrote, and the source's checkpoint before and after.
@@ -130,7 +154,7 @@ files = Table(
     Column("version", Text, nullable=False),
     Column("changed_at", Double, nullable=False),
     # See file_state.py.
-    Column("state", Text, nullable=False),
+    Column("state", _StateText, nullable=False),
     _flag("redelivered"),
     Column("error", Text),
     Column("note", Text),

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from flow_defs.ledger.errors import ErrorBlob
 from flow_defs.ledger.file_state import AfterAction
@@ -17,6 +17,9 @@ from flow_defs.records.stored import Stored
 
 
 class _Update(Stored):
+    # Built once here, and not again inside each model that holds updates.
+    model_config = ConfigDict(defer_build=False)
+
     kind: str
 
     @model_serializer(mode="wrap")

@@ -87,7 +87,7 @@ class Loader:
     def resume(self) -> Result:
         """Concludes the saved plan, or gives the result of a run that is over already."""
         with suppress(FlowError):
-            if isinstance(ended := self._earlier_attempt(), Result):
+            if ended := self._earlier_result():
                 return ended
         plan = self.saved_plan()
         return plan if isinstance(plan, Result) else self.conclude(plan)
@@ -107,6 +107,9 @@ class Loader:
         return self._guarded(conclude)
 
     def _earlier_attempt(self) -> Plan | Result | None:
+        return self._earlier_result() or plan_of_run(self.run, self.run.id)
+
+    def _earlier_result(self) -> Result | None:
         run, ledger = self.run, self.run.services.ledger
         if (ended := ledger.runs.get(run.pipeline.name, run.id)) and ended.result:
             return Result.model_validate(ended.result)
@@ -114,7 +117,7 @@ class Loader:
         if load and load.state == LoadState.COMMITTED:
             # Its runner was lost while it cleaned up.
             return self._end(read_journal(run.services.metadata_store, load.id).result, load.id)
-        return plan_of_run(run, run.id)
+        return None
 
     def _begin(self) -> Plan | Result:
         run, loads = self.run, self.run.services.ledger.loads
@@ -151,7 +154,7 @@ class Loader:
 
     def _end(self, result: Result, load: LoadId | None) -> Result:
         run = self.run
-        result = result.model_copy(deep=True)
+        result = result.model_copy(update={"warnings": list(result.warnings)})
         if load:
             clean_up(run, load, result)
         redact = run.services.project.secrets.redact

@@ -3,9 +3,6 @@
 import re
 from typing import Annotated
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-from packaging.version import Version
 from pydantic import AfterValidator, Field
 
 from flow_defs.spec.model import Model, repeated
@@ -15,6 +12,11 @@ _PIN = re.compile(r"[\w.-]+(\[[\w., -]+\])? *== *(?P<version>[\w.!+-]+)", re.ASC
 
 def normalized_pin(pin: str) -> str:
     """One spelling for each pin. The error does not quote it, because a URL may hold a password."""
+    # Few pipelines have pins, and every command would pay for these.
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+    from packaging.version import Version
+
     try:
         match, requirement = _PIN.fullmatch(pin), Requirement(pin)
     except InvalidRequirement:
@@ -31,7 +33,7 @@ def _pin(pin: str) -> str:
 
 
 def _each_once(pins: tuple[str, ...]) -> tuple[str, ...]:
-    if again := repeated([canonicalize_name(Requirement(pin).name) for pin in pins]):
+    if again := repeated([re.split(r"[\[=]", normalized_pin(pin))[0] for pin in pins]):
         raise ValueError(f"'{again[0]}' is pinned more than once")
     return pins
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import polars as pl
+from pydantic import Field
 
 from flow_defs.problems import plural
 from flow_defs.records.batch import SPLIT, StatedSum, TextBatch
@@ -31,12 +32,12 @@ class Tally(Stored):
     """The conventions and sums of some records of one file."""
 
     # By field, the first line that shows each convention.
-    conventions: dict[str, dict[str, int]] = {}
+    conventions: dict[str, dict[str, int]] = Field(default_factory=dict)
     # Why the file cannot be used, if parsing has shown that.
     fault: str | None = None
     # By field: its sum, in units of its last place; and the records that have no readable number there.
-    sums: dict[str, int] = {}
-    unreadable: dict[str, int] = {}
+    sums: dict[str, int] = Field(default_factory=dict)
+    unreadable: dict[str, int] = Field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
         self.fault = self.fault or other.fault

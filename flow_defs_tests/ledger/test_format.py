@@ -4,9 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, inspect
 
 from flow_defs.ledger import tables
 from flow_defs.ledger.ledger import Ledger
@@ -14,14 +12,28 @@ from flow_defs.problems import FlowError
 from flow_defs_tests.ledger.samples import unpack_sample
 
 
+def layout_of(engine):
+    found = inspect(engine)
+    return {
+        table: (
+            {(column["name"], str(column["type"]), column["nullable"]) for column in found.get_columns(table)},
+            found.get_pk_constraint(table)["constrained_columns"],
+            {(index["name"], *index["column_names"]) for index in found.get_indexes(table)},
+        )
+        for table in found.get_table_names()
+        if table.startswith("flow_")
+    }
+
+
 @pytest.mark.parametrize("back_end", ["sqlite", "postgres"])
 def test_the_migrations_lead_to_the_current_tables(box, request, back_end):
     url = request.getfixturevalue("database_url") if back_end == "postgres" else None
     unpack_sample(box, "reloading", url).ask("files", "p")
     engine = create_engine(url.replace("://", "+psycopg://") if url else f"sqlite:///{box.root}/.flow/ledger.sqlite")
-    only_the_ledger = {"include_name": lambda name, kind, _: kind != "table" or name.startswith("flow_")}
-    with engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection, opts=only_the_ledger), tables.metadata) == []
+    migrated = layout_of(engine)
+    tables.metadata.drop_all(engine)
+    box.ask("sync", "p")
+    assert migrated == layout_of(engine) != {}
     engine.dispose()
 
 
