@@ -70,6 +70,11 @@ class Database:
         with self._connection() as connection:
             return list(connection.scalars(query))
 
+    def tuples(self, query: Executable) -> Sequence[Any]:
+        """For many narrow rows, where a dict for each would cost more than the query."""
+        with self._connection() as connection:
+            return connection.execute(query).all()
+
     def execute(self, statement: Executable, parameters: Sequence[Mapping[str, Any]] | None = None) -> None:
         """With `parameters`, once for each of them."""
         if parameters is not None and not parameters:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
-from typing import Any, Self
+from typing import Self
 
 
 class FileState(StrEnum):
@@ -28,6 +28,7 @@ class FileState(StrEnum):
 
 class FileEvent(Enum):
     CLAIM = auto()
+    # Its load ended without a commit, through no fault of this file.
     RELEASE = auto()
     FAIL = auto()
     RETRY = auto()
@@ -107,13 +108,22 @@ class AfterAction:
     place: str | None = None
 
 
+@dataclass(frozen=True)
+class LoadedFile:
+    path: str
+    size: int
+    modified: float
+    version: str
+    digest: str
+
+
 # The revision of a file that the ledger does not have yet.
 UNSAVED = -1
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileRecord:
-    """Each method gives the record after one transition. Nothing else sets `state`."""
+    """Each method gives the record after one transition. The file list applies CLAIM and RELEASE, to many at once."""
 
     pipeline: str
     path: str
@@ -155,13 +165,6 @@ class FileRecord:
         """What an operator should know of it, beside its status."""
         return self.error or self.note or (f"Archived to {self.archived_to}" if self.archived_to else "")
 
-    def claimed(self) -> Self:
-        return self._on(FileEvent.CLAIM)
-
-    def released(self) -> Self:
-        """Its load ended without a commit, through no fault of this file."""
-        return self._on(FileEvent.RELEASE)
-
     def failed(self, reason: str, waits_on: list[str] | None) -> Self:
         # A reason may quote a column's name, and PostgreSQL stores no NUL.
         return replace(self._on(FileEvent.FAIL), error=reason.replace("\0", "\\0"), waits_on=waits_on)
@@ -186,9 +189,19 @@ class FileRecord:
             present = replace(present, after=after and replace(after, digest=loaded_digest))
         return replace(present, state=FileState.LOADED, redelivered=False)
 
-    def loaded(self, after: AfterAction | None) -> Self:
-        cleared: dict[str, Any] = dict.fromkeys(("error", "note", "waits_on", "archived_to"))
-        return replace(self, state=FileState.LOADED, redelivered=False, after=after, **cleared)
+    @classmethod
+    def loaded(cls, pipeline: str, file: LoadedFile, after: AfterAction | None) -> Self:
+        """A load has committed this version, whatever the file's state was."""
+        return cls(
+            pipeline=pipeline,
+            path=file.path,
+            size=file.size,
+            modified=file.modified,
+            version=file.version,
+            changed_at=file.modified,
+            state=FileState.LOADED,
+            after=after and replace(after, digest=file.digest),
+        )
 
     def skipped(self, note: str | None, *, is_loaded: bool) -> Self:
         """No load will take these bytes. `is_loaded`: the tables have them, or have no need of them."""

@@ -2,12 +2,21 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, case, func, insert, select, update
 
 from flow_defs.ledger.database import in_groups
-from flow_defs.ledger.file_state import GONE_STATES, STATES_BY_STATUS, STATUS_OF, UNSAVED, FileRecord, FileState
+from flow_defs.ledger.file_state import (
+    GONE_STATES,
+    STATES_BY_STATUS,
+    STATUS_OF,
+    UNSAVED,
+    FileEvent,
+    FileRecord,
+    FileState,
+    next_state,
+)
 from flow_defs.ledger.repository import Repository
 from flow_defs.ledger.tables import files
 from flow_defs.spec.runtime import FILE_STATUSES
@@ -15,12 +24,6 @@ from flow_defs.spec.runtime import FILE_STATUSES
 FileChange = Callable[[FileRecord], FileRecord]
 
 _IS_THIS = (files.c.pipeline == bindparam("its_pipeline")) & (files.c.path == bindparam("its_path"))
-
-
-class SeenFile(NamedTuple):
-    # None if the file is gone.
-    version: str | None
-    revision: int
 
 
 class FileList(Repository):
@@ -55,13 +58,11 @@ class FileList(Repository):
             counts[STATUS_OF[row["state"]]] += row["files"]
         return counts
 
-    def seen(self, pipeline: str) -> dict[str, SeenFile]:
-        """By path: the least that a sync has to read."""
-        query = select(files.c.path, files.c.version, files.c.state, files.c.revision)
-        return {
-            row["path"]: SeenFile(None if row["state"] in GONE_STATES else row["version"], row["revision"])
-            for row in self._database.rows(query.where(files.c.pipeline == pipeline))
-        }
+    def versions(self, pipeline: str) -> dict[str, tuple[str | None, int]]:
+        """Each path's version (None if it is gone) and revision: the least that a sync has to read."""
+        version = case((files.c.state.not_in(GONE_STATES), files.c.version))
+        query = select(files.c.path, version, files.c.revision).where(files.c.pipeline == pipeline)
+        return {path: (version, revision) for path, version, revision in self._database.tuples(query)}
 
     def change(self, pipeline: str, paths: Iterable[str], change: FileChange) -> None:
         """Applies a transition to these files as they are now."""
@@ -80,8 +81,12 @@ class FileList(Repository):
         with self._database.transaction():
             self._write(records, self._revisions(pipeline, records))
 
+    def claim(self, pipeline: str, paths: Iterable[str]) -> None:
+        for group in in_groups(paths):
+            self._apply(FileEvent.CLAIM, files.c.pipeline == pipeline, files.c.path.in_(group))
+
     def release_claims(self, pipeline: str) -> None:
-        self._change_each(self.with_status(pipeline, "processing"), FileRecord.released)
+        self._apply(FileEvent.RELEASE, files.c.pipeline == pipeline, files.c.state.in_(STATES_BY_STATUS["processing"]))
 
     def retry_those_waiting_on(self, targets: Collection[str]) -> None:
         """In every pipeline."""
@@ -96,11 +101,15 @@ class FileList(Repository):
     def _where(self, *conditions: ColumnElement[bool]) -> list[FileRecord]:
         return sorted(self._fetch(FileRecord, select(files).where(*conditions)), key=attrgetter("modified", "path"))
 
+    def _apply(self, event: FileEvent, *conditions: ColumnElement[bool]) -> None:
+        state = case({before.value: next_state(before, event).value for before in FileState}, value=files.c.state)
+        self._update(files, *conditions, state=state, error=None, waits_on=None, revision=files.c.revision + 1)
+
     def _revisions(self, pipeline: str, records: Sequence[FileRecord]) -> dict[str, int]:
         query = select(files.c.path, files.c.revision).where(files.c.pipeline == pipeline)
         groups = in_groups(file.path for file in records)
-        rows = (row for group in groups for row in self._database.rows(query.where(files.c.path.in_(group))))
-        return {row["path"]: row["revision"] for row in rows}
+        rows = (row for group in groups for row in self._database.tuples(query.where(files.c.path.in_(group))))
+        return dict(rows)
 
     def _change_each(self, records: Iterable[FileRecord], change: FileChange) -> None:
         self._update_rows(map(change, records))

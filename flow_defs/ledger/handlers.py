@@ -1,7 +1,6 @@
 """What each update does to the ledger."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
 from flow_defs.ledger.file_state import LOADED_STATES, FileRecord, FileState
@@ -94,17 +93,7 @@ def _add_deliveries(ledger: Ledger, load: LoadId, update: AddDeliveries) -> None
 
 
 def _mark_files_loaded(ledger: Ledger, load: LoadId, update: MarkFilesLoaded) -> None:
-    records = []
-    for file in update.files:
-        record = FileRecord(
-            pipeline=load.pipeline,
-            path=file.path,
-            size=file.size,
-            modified=file.modified,
-            version=file.version,
-            changed_at=file.modified,
-        )
-        records.append(record.loaded(update.after and replace(update.after, digest=file.digest)))
+    records = [FileRecord.loaded(load.pipeline, file, update.after) for file in update.files]
     ledger.files.overwrite(load.pipeline, records)
 
 

@@ -4,13 +4,12 @@
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from flow_defs.ledger.errors import ErrorBlob
-from flow_defs.ledger.file_state import AfterAction
+from flow_defs.ledger.file_state import AfterAction, LoadedFile
 from flow_defs.ledger.inputs import PipelineRecords
 from flow_defs.ledger.records import Checkpoint, Delivery, InputKey, Receipt
 from flow_defs.records.stored import Stored
@@ -94,15 +93,6 @@ class DropDeliveries(_Update):
 class AddDeliveries(_Update):
     kind: Literal["add_deliveries"] = "add_deliveries"
     deliveries: list[Delivery]
-
-
-@dataclass(frozen=True)
-class LoadedFile:
-    path: str
-    size: int
-    modified: float
-    version: str
-    digest: str
 
 
 class MarkFilesLoaded(_Update):

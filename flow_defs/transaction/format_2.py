@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from flow_defs.ledger.file_state import LoadedFile
 from flow_defs.ledger.inputs import PipelineRecords
 from flow_defs.ledger.records import Delivery, InputKey, Receipt
 from flow_defs.ledger.updates import (
@@ -17,7 +18,6 @@ from flow_defs.ledger.updates import (
     DropPendingReloads,
     FinishReloads,
     ForgetFailedRuns,
-    LoadedFile,
     MarkFilesLoaded,
     MoveCheckpoint,
     RecordLoad,

@@ -3,17 +3,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flow_defs.ledger.file_state import STATUS_OF, FileRecord, FileState
+from flow_defs.ledger.file_state import STATUS_OF, FileEvent, FileRecord, FileState, next_state
 from flow_defs.spec.runtime import FILE_STATUSES
 
-# What only concerns runs leaves the tables as they are.
-OF_RUNS = {
-    "claim": FileRecord.claimed,
-    "release": FileRecord.released,
-    "fail": lambda file: file.failed("why", ["parent"]),
-    "retry": FileRecord.retried,
-    "reset": FileRecord.reset,
-}
+OF_RUNS = [event for event in FileEvent if event != FileEvent.VANISH]
 
 
 def file_in(state):
@@ -24,13 +17,13 @@ def test_every_state_shows_as_a_status_of_the_manual():
     assert STATUS_OF.keys() == set(FileState) and set(STATUS_OF.values()) == set(FILE_STATUSES)
 
 
-@given(st.sampled_from(FileState), st.lists(st.sampled_from(list(OF_RUNS))))
+@given(st.sampled_from(FileState), st.lists(st.sampled_from(OF_RUNS)))
 def test_no_run_that_does_not_commit_changes_what_is_loaded_or_gone(state, events):
     file = first = file_in(state)
     for event in events:
-        file = OF_RUNS[event](file)
+        file = file_in(next_state(file.state, event))
         assert (file.is_loaded, file.is_gone) == (first.is_loaded, first.is_gone)
-    assert file.released().status != "processing"
+    assert STATUS_OF[next_state(file.state, FileEvent.RELEASE)] != "processing"
 
 
 @given(st.sampled_from(FileState))

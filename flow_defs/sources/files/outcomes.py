@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from flow_defs.ledger.file_state import LoadedFile
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import Delivery
-from flow_defs.ledger.updates import AddDeliveries, LoadedFile, MarkFilesLoaded, Update
+from flow_defs.ledger.updates import AddDeliveries, MarkFilesLoaded, Update
 from flow_defs.records.result import FileOutcome, Result
 from flow_defs.sources.files.after import after_action
 from flow_defs.sources.run import Run

@@ -116,7 +116,7 @@ class FileSelector(Selector[Delivery]):
     def _claim(self) -> None:
         paths = [split.source for split in self._selection.splits if not split.archived]
         with self.services.ledger.fenced(self.load):
-            self.services.ledger.files.change(self.load.pipeline, paths, FileRecord.claimed)
+            self.services.ledger.files.claim(self.load.pipeline, paths)
 
     def _count_records(self, split: Split) -> int:
         reopen = partial(self._collection.open, split)

@@ -68,21 +68,26 @@ class _Sync:
 
     def run(self) -> Synced:
         # Read before listing: a record that a run changes in between has a new revision, and is left alone.
-        seen = self._ledger.files.seen(self._name)
+        known = self._ledger.files.versions(self._name)
         listed = {entry.path: entry for entry in self._collection.list(self._runtime.after)}
         now = time.time()
-        records = [self._new(entry, now) for path, entry in listed.items() if path not in seen]
+        records, changed = [], []
+        for path, entry in listed.items():
+            if path not in known:
+                records.append(self._new(entry, now))
+            elif known[path][0] != entry.version:
+                changed.append(path)
+        vanished = [path for path, (version, _) in known.items() if version is not None and path not in listed]
 
-        versions = {path: entry.version for path, entry in listed.items()}
-        differing = [path for path, before in seen.items() if before.version != versions.get(path)]
-        deliveries = self._ledger.deliveries.by_path(self._name, (path for path in differing if path in listed))
-        for path, file in self._ledger.files.named(self._name, differing).items():
-            if file.status == "processing" or file.revision != seen[path].revision:
+        deliveries = self._ledger.deliveries.by_path(self._name, changed)
+        for path, file in self._ledger.files.named(self._name, changed + vanished).items():
+            _, revision = known[path]
+            if file.status == "processing" or file.revision != revision:
                 continue
             if path not in listed:
                 records.append(file.vanished())
-            elif changed := self._changed(file, new_file(self._name, listed[path], now), deliveries.get(path, [])):
-                records.append(changed)
+            elif record := self._changed(file, new_file(self._name, listed[path], now), deliveries.get(path, [])):
+                records.append(record)
         self._ledger.files.save(self._name, records)
         return self._result
 
