@@ -13,9 +13,10 @@ from flow_defs.checks.orphans import find_orphans
 from flow_defs.load.plan import Plan, refusals_of
 from flow_defs.load.stage import transformer_for
 from flow_defs.problems import FlowError
-from flow_defs.records.batch import LINE, SPLIT, fields_of
+from flow_defs.records.batch import fields_of
+from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, SPLIT
 from flow_defs.records.raw_batch import Chunks
-from flow_defs.records.rejects import CAUSE_SCHEMA, DERIVED, IDENTITY, IDENTITY_SCHEMA
+from flow_defs.records.rejects import CAUSE_SCHEMA, IDENTITY_SCHEMA
 from flow_defs.sources.findings import Findings
 from flow_defs.sources.grouping import read_options
 from flow_defs.sources.opening import source_for_run

@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from flow_defs.problems import plural
-from flow_defs.records.batch import LINE, SPLIT
+from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, SPLIT
 from flow_defs.records.load_kind import LOAD_KINDS
-from flow_defs.records.rejects import DERIVED, IDENTITY, REJECT_SCHEMA
+from flow_defs.records.rejects import REJECT_SCHEMA
 from flow_defs.records.result import Reason
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection

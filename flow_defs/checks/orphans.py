@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from flow_defs.records.rejects import ABSENT, IDENTITY, IDENTITY_SCHEMA, TOMBSTONE
+from flow_defs.records.hidden_columns import ABSENT, IDENTITY, TOMBSTONE
+from flow_defs.records.rejects import IDENTITY_SCHEMA
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.storage.sql import Sql, literal, quote, quoted
 from flow_defs.targets.change import Match

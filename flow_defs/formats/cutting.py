@@ -8,7 +8,8 @@ from typing import NamedTuple
 import polars as pl
 
 from flow_defs.formats.options import ChunkParser
-from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, PLACE_SCHEMA, SPLIT
+from flow_defs.records.batch import DAMAGED_SCHEMA, PLACE_SCHEMA
+from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.spec.runtime import Chunking
 
 

@@ -12,7 +12,8 @@ from flow_defs.formats.header import bind_by_position
 from flow_defs.formats.objects.parsing import parse_objects
 from flow_defs.formats.options import ReadOptions
 from flow_defs.problems import UsageError
-from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, SPLIT, FileFault, TextBatch
+from flow_defs.records.batch import DAMAGED_SCHEMA, FileFault, TextBatch
+from flow_defs.records.hidden_columns import LINE, SPLIT
 
 # Stands for bytes that are not text in a damaged record, so that replaying it uncorrected is refused again.
 UNDECODABLE = "\ufffd"

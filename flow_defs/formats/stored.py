@@ -18,7 +18,8 @@ from flow_defs.formats.objects.routes import Route, read_record
 from flow_defs.formats.objects.syntax import flaw_in, members
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.totals import TOTALS_ROW
-from flow_defs.records.batch import LINE, PLACE_SCHEMA, SPLIT, BadRecord, TextBatch
+from flow_defs.records.batch import PLACE_SCHEMA, BadRecord, TextBatch
+from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.spec.runtime import Csv
 
 # After a field's name, in a record from a topic: the member that stands for that field, whatever its path.

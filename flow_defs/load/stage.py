@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from flow_defs.load.plan import Plan, check_deadline
-from flow_defs.records.batch import LINE, SPLIT, fields_of
+from flow_defs.records.batch import fields_of
+from flow_defs.records.hidden_columns import ABSENT, DERIVED, IDENTITY, ITEM, LINE, SPLIT, TIME, TOMBSTONE
 from flow_defs.records.raw_batch import Chunk
-from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.recovery.quarantine import Quarantine
 from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.findings import Findings

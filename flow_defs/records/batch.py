@@ -8,11 +8,8 @@ from typing import NamedTuple, Protocol
 import polars as pl
 
 from flow_defs.problems import FlowError
+from flow_defs.records.hidden_columns import LINE, SPLIT
 
-# A split is one file, offset range or request of a load; its index in the load is also its order.
-SPLIT = "__split"
-# The physical line where a record starts, from 1; for a message, its offset.
-LINE = "__line"
 PLACE_SCHEMA = pl.Schema({SPLIT: pl.Int32, LINE: pl.Int64})
 DAMAGED_SCHEMA = pl.Schema([*PLACE_SCHEMA.items(), *((name, pl.String()) for name in ("code", "message", "record"))])
 # `row` indexes the batch. A message never quotes a value, because messages reach logs.

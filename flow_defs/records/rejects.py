@@ -2,20 +2,10 @@
 
 import polars as pl
 
-from flow_defs.records.batch import LINE, SPLIT
+from flow_defs.records.hidden_columns import DERIVED, LINE, SPLIT
 from flow_defs.records.stored import Stored
 
-# 0 for a record that was read. A step whose rows cannot be traced to its input numbers them here, from 1.
-DERIVED = "__derived"
-IDENTITY = [SPLIT, LINE, DERIVED]
 IDENTITY_SCHEMA = pl.Schema({SPLIT: pl.Int32, LINE: pl.Int64, DERIVED: pl.Int64})
-
-# Columns of staged rows, beside the identity.
-ITEM = "__item"
-TIME = "__time"
-TOMBSTONE = "__tombstone"
-# In front of a field's or column's name: true where no value is known, so an upsert leaves the stored one.
-ABSENT = "__absent:"
 
 # `record` is what users see. Where that is not the record as read, `original` is; and `resume` says how it goes on.
 RECORD_SCHEMA = pl.Schema({"record": pl.String, "original": pl.String, "reading": pl.String, "resume": pl.String})

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.records.batch import LINE, SPLIT
+from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.records.raw_batch import RawBatch
 from flow_defs.records.split import Split
 from flow_defs.records.stored import Blob

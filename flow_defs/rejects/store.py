@@ -10,8 +10,7 @@ import polars as pl
 from flow_defs.ledger.errors import ErrorBlob
 from flow_defs.ledger.records import LoadId
 from flow_defs.problems import FlowError, some
-from flow_defs.records.batch import LINE, SPLIT
-from flow_defs.records.rejects import DERIVED
+from flow_defs.records.hidden_columns import DERIVED, LINE, SPLIT
 from flow_defs.records.split import Split
 from flow_defs.services import Services
 from flow_defs.storage.blobs import write_query

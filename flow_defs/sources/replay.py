@@ -9,9 +9,10 @@ from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.stored import still_not_records
 from flow_defs.ledger.updates import AddReplay
 from flow_defs.problems import FlowError
-from flow_defs.records.batch import LINE, SPLIT, TextBatch, members_as_text
+from flow_defs.records.batch import TextBatch, members_as_text
+from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, SPLIT
 from flow_defs.records.raw_batch import Chunk, Chunks, RawBatch
-from flow_defs.records.rejects import DERIVED, IDENTITY, Resume
+from flow_defs.records.rejects import Resume
 from flow_defs.records.split import Split
 from flow_defs.rejects.store import open_errors
 from flow_defs.sources.grouping import keeps_splits_apart

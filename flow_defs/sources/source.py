@@ -13,7 +13,7 @@ from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import HeldInput, LoadId, LoadRecord, PipelineRecord
 from flow_defs.ledger.updates import Update
 from flow_defs.problems import UsageError
-from flow_defs.records.batch import LINE, SPLIT
+from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.records.raw_batch import Chunks, RawBatch
 from flow_defs.records.result import Result
 from flow_defs.records.split import Split

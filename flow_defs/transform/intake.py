@@ -7,17 +7,17 @@ from typing import Any
 
 import polars as pl
 
-from flow_defs.records.batch import LINE, NO_FAULTS, SPLIT
+from flow_defs.records.batch import NO_FAULTS
 from flow_defs.records.dtypes import polars_type
+from flow_defs.records.hidden_columns import ABSENT, DERIVED, INDEX, LINE, SPLIT, TIME
 from flow_defs.records.load_kind import LoadKind
 from flow_defs.records.raw_batch import RawBatch
-from flow_defs.records.rejects import ABSENT, DERIVED, TIME
 from flow_defs.records.split import Split
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import ERRORS_COLUMN, Runtime
 from flow_defs.spec.settings import Settings
 from flow_defs.transform.conversion.convert import Converted, convert, convert_text
-from flow_defs.transform.record_batch import INDEX, RecordBatch
+from flow_defs.transform.record_batch import RecordBatch
 from flow_defs.transform.tally import tally
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from flow_defs.problems import UsageError
-from flow_defs.records.batch import LINE, SPLIT
-from flow_defs.records.rejects import ABSENT, DERIVED, TIME
+from flow_defs.records.hidden_columns import ABSENT, BAD, DERIVED, LINE, SPLIT, TIME
 from flow_defs.spec.model import repeated
 from flow_defs.spec.runtime import ERRORS_COLUMN
-from flow_defs.transform.record_batch import BAD, RecordBatch, marked
+from flow_defs.transform.record_batch import RecordBatch, marked
 
 ORIGIN = "__origin"
 # For each new field of a step's result, the fields that it may come from.

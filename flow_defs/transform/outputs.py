@@ -9,7 +9,7 @@ from flow_defs.plugins import TargetPlugin
 from flow_defs.problems import UsageError
 from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
 from flow_defs.records.dtypes import polars_type
-from flow_defs.records.rejects import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
+from flow_defs.records.hidden_columns import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.settings import Settings
 from flow_defs.targets.table import Refusals

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from flow_defs.records.batch import SPLIT
+from flow_defs.records.hidden_columns import INDEX, SPLIT
 from flow_defs.storage.blobs import write_frame
 from flow_defs.storage.local import LocalStore
-from flow_defs.transform.record_batch import INDEX, RecordBatch
+from flow_defs.transform.record_batch import RecordBatch
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 
 from flow_defs.problems import FlowError, OutageError
-from flow_defs.records.batch import SPLIT, faults_where
-from flow_defs.records.rejects import DERIVED
+from flow_defs.records.batch import faults_where
+from flow_defs.records.hidden_columns import DERIVED, SPLIT
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.transform.expressions import with_detail
 from flow_defs.transform.lineage import (

@@ -7,17 +7,10 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from flow_defs.records.batch import fields_of
-from flow_defs.records.rejects import ABSENT, DERIVED, IDENTITY, REJECT_SCHEMA, Resume
+from flow_defs.records.hidden_columns import ABSENT, BAD, DERIVED, IDENTITY, INDEX, ORIGINAL, READING
+from flow_defs.records.rejects import REJECT_SCHEMA, Resume
 from flow_defs.spec.runtime import ERRORS_COLUMN, Errors
 from flow_defs.transform.tally import Tally
-
-# The record's row in the batch that it was read from.
-INDEX = "__index"
-# In their place once the batch is gone.
-ORIGINAL = "__original"
-READING = "__reading"
-# In front of a field's name: true where inline mode made it null.
-BAD = "__bad:"
 
 
 @dataclass

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from flow_defs.records.batch import SPLIT, StatedSum, TextBatch
+from flow_defs.records.batch import StatedSum, TextBatch
+from flow_defs.records.hidden_columns import SPLIT
 from flow_defs.records.stored import Blob, Stored
 from flow_defs.spec.fields import SchemaField
 from flow_defs.transform.tally import Tally, added_up, faults_of

@@ -7,10 +7,10 @@ import polars as pl
 
 from flow_defs.problems import UsageError, suggest
 from flow_defs.records.batch import NO_FAULTS, faults_where
-from flow_defs.records.rejects import ABSENT
+from flow_defs.records.hidden_columns import ABSENT, BAD
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.expressions import Evaluator, Value
-from flow_defs.transform.record_batch import BAD, RecordBatch, marked, mask
+from flow_defs.transform.record_batch import RecordBatch, marked, mask
 from flow_defs.transform.syntax import find_field
 
 

@@ -11,7 +11,8 @@ import polars as pl
 from pydantic import Field
 
 from flow_defs.problems import plural
-from flow_defs.records.batch import SPLIT, StatedSum, TextBatch
+from flow_defs.records.batch import StatedSum, TextBatch
+from flow_defs.records.hidden_columns import SPLIT
 from flow_defs.records.stored import Stored
 from flow_defs.spec.column_types import decimal_digits, kind_of
 from flow_defs.spec.fields import SchemaField

@@ -11,9 +11,9 @@ from typing import Any, Self
 import polars as pl
 
 from flow_defs.problems import UsageError
+from flow_defs.records.hidden_columns import DERIVED
 from flow_defs.records.load_kind import LoadKind
 from flow_defs.records.raw_batch import RawBatch
-from flow_defs.records.rejects import DERIVED
 from flow_defs.records.split import Split
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project

@@ -6,8 +6,7 @@ That lets a replay keep its place (later_writes.py), though the tables themselve
 from collections.abc import Sequence
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.records.batch import LINE, SPLIT
-from flow_defs.records.rejects import ABSENT, DERIVED, TOMBSTONE
+from flow_defs.records.hidden_columns import ABSENT, DERIVED, LINE, SPLIT, TOMBSTONE
 from flow_defs.records.split import Split
 from flow_defs.records.stored import Stored
 from flow_defs.rejects.store import splits_table

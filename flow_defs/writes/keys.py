@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-from flow_defs.records.batch import LINE, SPLIT
 from flow_defs.records.dtypes import stored_type
-from flow_defs.records.rejects import ABSENT, DERIVED, ITEM, TIME, TOMBSTONE
+from flow_defs.records.hidden_columns import ABSENT, DERIVED, ITEM, LINE, SPLIT, TIME, TOMBSTONE
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.sql import quote, quoted

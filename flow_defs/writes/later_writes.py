@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from flow_defs.records.batch import LINE, SPLIT
-from flow_defs.records.rejects import ABSENT, DERIVED, ITEM, TOMBSTONE
+from flow_defs.records.hidden_columns import ABSENT, DERIVED, ITEM, LINE, SPLIT, TOMBSTONE
 from flow_defs.records.split import Split
 from flow_defs.rejects.store import splits_table
 from flow_defs.spec.targets import ADDED_COLUMNS

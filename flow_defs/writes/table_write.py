@@ -3,7 +3,7 @@
 from collections import Counter
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.records.rejects import IDENTITY, ITEM
+from flow_defs.records.hidden_columns import IDENTITY, ITEM
 from flow_defs.records.stored import Blob
 from flow_defs.services import Services
 from flow_defs.storage.blobs import write_frame, write_query, write_query_in_pieces

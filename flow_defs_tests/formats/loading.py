@@ -14,7 +14,8 @@ from flow_defs.formats.input_file import InputFile
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.reading import parse_chunks, read_chunks
 from flow_defs.formats.stored import parse_stored
-from flow_defs.records.batch import LINE, SPLIT, FileFault
+from flow_defs.records.batch import FileFault
+from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.spec.complete import Complete
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Runtime

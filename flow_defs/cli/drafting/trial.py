@@ -14,7 +14,8 @@ from flow_defs.formats.limits import MEGABYTE
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.reading import parse_chunks, read_chunks
 from flow_defs.problems import UsageError, some
-from flow_defs.records.batch import LINE, SPLIT, FileChunk, FileFault, TextBatch
+from flow_defs.records.batch import FileChunk, FileFault, TextBatch
+from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.storage.store import Store
 from flow_defs.transform.conversion.columns import Cleanup
 from flow_defs.transform.conversion.convert import convert

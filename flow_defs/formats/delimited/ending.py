@@ -12,7 +12,7 @@ from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.delimited.parsing import DelimitedLayout
 from flow_defs.formats.row_form import Cells
 from flow_defs.formats.totals import LAST_ROWS, TOTALS_ROW, RowsAbove, is_footnote, is_totals_row
-from flow_defs.records.batch import LINE
+from flow_defs.records.hidden_columns import LINE
 from flow_defs.spec.runtime import Chunking
 
 ScannedRuns = Iterable[LineRun | Damage]

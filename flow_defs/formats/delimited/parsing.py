@@ -15,7 +15,8 @@ from flow_defs.formats.delimited.scanner import wrong_count
 from flow_defs.formats.header import REPEATED_HEADER, reordered_fault
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.row_form import Cells, RowForm
-from flow_defs.records.batch import SPLIT, TextBatch
+from flow_defs.records.batch import TextBatch
+from flow_defs.records.hidden_columns import SPLIT
 
 
 @dataclass(frozen=True)

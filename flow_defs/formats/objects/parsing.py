@@ -13,7 +13,8 @@ from flow_defs.formats.objects.routes import Route, read_record
 from flow_defs.formats.objects.shapes import shape_of
 from flow_defs.formats.objects.syntax import NOT_FINITE, flaw_in, with_nan_quoted
 from flow_defs.formats.options import ReadOptions
-from flow_defs.records.batch import SPLIT, BadRecord, TextBatch
+from flow_defs.records.batch import BadRecord, TextBatch
+from flow_defs.records.hidden_columns import SPLIT
 
 READING = json.dumps({"format": "json"})
 _ROW = "__row"

@@ -18,7 +18,8 @@ from flow_defs.formats.objects.routes import Route, collect
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.parquet.as_text import is_text, json_objects, json_texts, out_of_range, plain, texts
 from flow_defs.formats.parquet.int96 import TIMESTAMP_TEXT, with_nanoseconds
-from flow_defs.records.batch import LINE, NO_FAULTS, SPLIT, BadRecord, FileFault, TextBatch, faults_where
+from flow_defs.records.batch import NO_FAULTS, BadRecord, FileFault, TextBatch, faults_where
+from flow_defs.records.hidden_columns import LINE, SPLIT
 
 _OUT_OF_RANGE = "out_of_range", "this lies outside the years 1 to 9999."
 

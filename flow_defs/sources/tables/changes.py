@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from flow_defs.ledger.records import Checkpoint, LoadId, LoadRecord
 from flow_defs.problems import FlowError, UsageError, some, suggest
-from flow_defs.records.batch import SPLIT
+from flow_defs.records.hidden_columns import SPLIT
 from flow_defs.services import Services
 from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.pipeline import Pipeline

@@ -8,7 +8,8 @@ import polars as pl
 
 from flow_defs.formats.options import ReadOptions
 from flow_defs.ledger.records import LoadId, LoadRecord
-from flow_defs.records.batch import LINE, SPLIT, TextBatch, members_as_text
+from flow_defs.records.batch import TextBatch, members_as_text
+from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.records.raw_batch import Chunk, Chunks, RawBatch
 from flow_defs.records.split import Split
 from flow_defs.records.stored import Blob

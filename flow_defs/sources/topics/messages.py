@@ -10,9 +10,9 @@ from flow_defs.formats.objects.syntax import members
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.reading import parse_messages
 from flow_defs.formats.stored import MESSAGE_KEY
-from flow_defs.records.batch import DAMAGED_SCHEMA, LINE, SPLIT, TextBatch
+from flow_defs.records.batch import DAMAGED_SCHEMA, TextBatch
+from flow_defs.records.hidden_columns import LINE, SPLIT, TIME
 from flow_defs.records.raw_batch import RawBatch
-from flow_defs.records.rejects import TIME
 
 TOMBSTONE_READING = '{"tombstone": true}'
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from flow_defs.records.batch import LINE, SPLIT
+from flow_defs.records.hidden_columns import LINE, SPLIT, TIME
 from flow_defs.records.raw_batch import Chunk, Chunks
-from flow_defs.records.rejects import TIME
 from flow_defs.sources.grouping import keeps_splits_apart
 from flow_defs.sources.source import ReadContext
 from flow_defs.sources.topics.fetching import MESSAGES_AT_ONCE, Fetch

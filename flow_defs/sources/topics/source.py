@@ -10,7 +10,8 @@ import polars as pl
 from flow_defs.formats.options import ReadOptions
 from flow_defs.ledger.records import LoadId, LoadRecord, PipelineRecord
 from flow_defs.problems import plural
-from flow_defs.records.batch import LINE, SPLIT, members_as_text
+from flow_defs.records.batch import members_as_text
+from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.records.raw_batch import Chunks, RawBatch
 from flow_defs.records.result import Result
 from flow_defs.services import Services

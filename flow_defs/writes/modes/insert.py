@@ -1,8 +1,7 @@
 """`mode: insert`: adds rows with new keys, and fails the splits that bring a key that is taken."""
 
 from flow_defs.problems import plural
-from flow_defs.records.batch import LINE, SPLIT
-from flow_defs.records.rejects import DERIVED
+from flow_defs.records.hidden_columns import DERIVED, LINE, SPLIT
 from flow_defs.sources.source import SplitFault
 from flow_defs.storage.sql import quoted
 from flow_defs.writes.failure import DataFailure

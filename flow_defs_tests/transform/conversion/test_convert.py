@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flow_defs.records.batch import FAULT_SCHEMA, SPLIT, TextBatch
+from flow_defs.records.batch import FAULT_SCHEMA, TextBatch
 from flow_defs.records.dtypes import polars_type
+from flow_defs.records.hidden_columns import SPLIT
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Content
 from flow_defs.transform.conversion.convert import convert, convert_text

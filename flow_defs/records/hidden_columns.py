@@ -1,0 +1,24 @@
+"""The columns that travel with a record beside its fields. No field's name may start with two underscores."""
+
+# A split is one file, offset range or request of a load; its index in the load is also its order.
+SPLIT = "__split"
+# The physical line where a record starts, from 1; for a message, its offset.
+LINE = "__line"
+# 0 for a record that was read. A step whose rows cannot be traced to its input numbers them here, from 1.
+DERIVED = "__derived"
+IDENTITY = [SPLIT, LINE, DERIVED]
+
+# The record's row in the batch that it was read from.
+INDEX = "__index"
+# In their place once the batch is gone.
+ORIGINAL = "__original"
+READING = "__reading"
+# In front of a field's name: true where inline mode made it null.
+BAD = "__bad:"
+
+# Columns of staged rows, beside the identity.
+ITEM = "__item"
+TIME = "__time"
+TOMBSTONE = "__tombstone"
+# In front of a field's or column's name: true where no value is known, so an upsert leaves the stored one.
+ABSENT = "__absent:"
