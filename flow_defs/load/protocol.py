@@ -4,7 +4,7 @@ Each gives a Result once the run is over, and none raises: whatever goes wrong e
 """
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -15,7 +15,7 @@ from flow_defs.load.cleanup import clean_up
 from flow_defs.load.decide import decide
 from flow_defs.load.plan import Plan, definition_digest, make_plan, plan_of_run
 from flow_defs.load.stage import stage_task
-from flow_defs.problems import FlowError, UsageError
+from flow_defs.problems import FlowError, UsageError, plural
 from flow_defs.records.result import Result
 from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.run import KeyReusedError, Run
@@ -24,6 +24,7 @@ from flow_defs.transaction.journal import read_journal
 from flow_defs.transaction.locks import take_lease
 from flow_defs.transaction.progress import Progress
 from flow_defs.transaction.retries import as_outage, with_retries
+from flow_defs.transaction.row_counts import compare_without_a_commit
 
 T = TypeVar("T")
 
@@ -125,9 +126,9 @@ class Loader:
         plan = make_plan(run, load, self._progress)
         if not plan.is_empty:
             return plan
-        loads.discard(load)
         selection = plan.selection
         if selection.answered is not None:
+            loads.discard(load)
             return self._end(Result.model_validate(selection.answered), None)
         result = Result(
             run_id=run.id,
@@ -135,7 +136,9 @@ class Loader:
             notes=selection.notes,
             lag=selection.lag,
             identical_files=selection.identical,
+            table_rows=compare_without_a_commit(run.services, load, run.pipeline.target_names),
         )
+        loads.discard(load)
         if run.automatic and run.runtime.batch.idle_seconds >= 0:
             result.status, result.idle_batches = "succeeded", 1
         return self._end(result, load)
@@ -154,7 +157,7 @@ class Loader:
 
     def _end(self, result: Result, load: LoadId | None) -> Result:
         run = self.run
-        result = result.model_copy(update={"warnings": list(result.warnings)})
+        result = result.model_copy(update={"warnings": [*result.warnings, *self._row_count_warnings(result)]})
         if load:
             clean_up(run, load, result)
         redact = run.services.project.secrets.redact
@@ -163,6 +166,14 @@ class Loader:
         with suppress(FlowError):
             run.services.ledger.runs.end(run.pipeline.name, run.id, result.status, result.model_dump(mode="json"))
         return result
+
+    def _row_count_warnings(self, result: Result) -> Iterator[str]:
+        for target, rows in result.table_rows.items():
+            if rows.differs:
+                yield (
+                    f"{target} has {plural(rows.found or 0, 'row')}, where its loads have left {rows.expected:,}. "
+                    f"If someone meant to add or remove rows: flow recover {self.run.pipeline.name}"
+                )
 
     def _fail(self, error: Exception) -> Result:
         run = self.run

@@ -44,7 +44,7 @@ def check_specs(project: Project, pipeline: Pipeline) -> list[dg.AssetCheckSpec]
 
 
 def evaluations(run: Run, result: Result) -> Iterator[dg.AssetCheckResult]:
-    """A run that read nothing leaves the verdicts on the last load as they are."""
+    """A run that read nothing leaves the verdicts on the last load's records as they are."""
     outcomes = dict(_outcomes(run, result))
     for spec in check_specs(run.services.project, run.pipeline):
         if spec.name in outcomes:

@@ -17,6 +17,7 @@ from flow_defs.spec.pipeline import Pipeline
 from flow_defs.targets.change import Change, Marker
 from flow_defs.transaction.decision import FORMAT, Decision
 from flow_defs.transaction.journal import has_journal, write_journal
+from flow_defs.transaction.row_counts import accept_row_count
 
 
 def write_off_lost_loads(
@@ -57,6 +58,8 @@ class _Losses:
                 "Some of its rows came by flow replay. After the runs, replay them again, with their corrections."
             )
         self._record()
+        for target in inspections:
+            accept_row_count(self._services, target)
         return self._done
 
     def _expected_in(self, target: str) -> dict[int, LoadRecord]:
@@ -120,7 +123,6 @@ class _Losses:
         with ledger.fenced(self._holder):
             for target in self._pipeline.target_names:
                 ledger.marks.forget(self._name, target)
-                ledger.marks.forget_row_count(target)
             for mark in self._marks:
                 ledger.marks.save(mark)
             if decision:

@@ -1,20 +1,20 @@
 """Steps 4 and 5: commit each table once, then tell the ledger. Anyone may repeat either, at any time."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 from flow_defs.ledger.handlers import apply_updates
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import LoadState, Mark
 from flow_defs.problems import FlowError, OutageError
-from flow_defs.records.result import Result, TableRows
+from flow_defs.records.result import Result
 from flow_defs.services import Services
 from flow_defs.storage.store import ChangedError
 from flow_defs.targets.change import Change
 from flow_defs.targets.table import CannotCommitError
 from flow_defs.transaction.decision import Decision
 from flow_defs.transaction.retries import with_retries
+from flow_defs.transaction.row_counts import compare_row_counts
 
 
 def carry_out(services: Services, decision: Decision) -> Result:
@@ -24,7 +24,8 @@ def carry_out(services: Services, decision: Decision) -> Result:
         version = retried(partial(commit_table, services, decision, change))
         marks.append(decision.mark(change, version))
     # While this load has the locks, no other can change the counts.
-    table_rows = _count_rows(services, decision)
+    tables = {change.target: services.warehouse.table_in(change.system, change.target) for change in decision.changes}
+    table_rows = compare_row_counts(decision.row_counts, tables)
     retried(partial(finish, services.ledger, decision, marks))
     return decision.result.model_copy(update={"table_rows": table_rows})
 
@@ -66,14 +67,3 @@ def finish(ledger: Ledger, decision: Decision, marks: Sequence[Mark]) -> None:
             ledger.marks.forget_row_count(target)
         ledger.staging.forget_chunks(decision.pipeline)
         ledger.loads.close(decision.load, LoadState.COMMITTED)
-
-
-def _count_rows(services: Services, decision: Decision) -> dict[str, TableRows]:
-    """For the check counts_balance, which is no reason to fail a load that is committed."""
-    systems = {change.target: change.system for change in decision.changes}
-    counted = {}
-    for count in decision.row_counts:
-        with suppress(FlowError):
-            found = services.warehouse.table_in(systems[count.target], count.target).quick_row_count()
-            counted[count.target] = TableRows(expected=count.row_count, found=found)
-    return counted

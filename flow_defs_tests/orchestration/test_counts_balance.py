@@ -8,8 +8,9 @@ from flow_defs.testing.kills import kill_at
 ID = {"id": "int"}
 
 
-def balances(box, deployed, content):
-    box.put(f"p/{len(box.listing('inbox'))}.csv", f"id\n{content}\n")
+def balances(box, deployed, content=None):
+    if content:
+        box.put(f"p/{len(box.listing('inbox'))}.csv", f"id\n{content}\n")
     [check] = [c for c in deployed.launch().get_asset_check_evaluations() if c.check_name == "counts_balance"]
     [row] = check.metadata["tables"].records
     return check.passed, row.data["rows by the ledger"], row.data["rows in the table"]
@@ -29,9 +30,12 @@ def test_a_row_that_someone_deleted_shows_until_it_is_accepted(anywhere, deploye
     anywhere.target("t", ID, key).pipeline("p", ID, "t")
     assert balances(anywhere, deployed, "1\n2\n3") == (True, 3, 3)
     delete_row(anywhere, 2)
+    assert balances(anywhere, deployed) == (False, 3, 2)
+    assert "t has 2 rows, where its loads have left 3" in anywhere.cli("run", "p").err
     assert balances(anywhere, deployed, "4") == (False, 4, 3)
     assert balances(anywhere, deployed, "5") == (False, 5, 4)
     assert "t has 4 rows, where its loads left 5" in anywhere.ask("recover", "p")["done"][0]
+    assert balances(anywhere, deployed) == (True, 4, 4)
     assert balances(anywhere, deployed, "6") == (True, 5, 5)
 
 
