@@ -1,6 +1,7 @@
 """Failures that carry a message for a person. None of them holds a record's value."""
 
 import difflib
+import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,12 @@ class DefinitionError(UsageError):
     def __init__(self, problems: Sequence[Problem]) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = tuple(problems)
+
+
+def unexpected(error: Exception) -> FlowError:
+    """A library's or plugin's message may quote a record or a secret, so only its type and place are shown."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return FlowError(f"Unexpected {type(error).__name__} in {frame.name}.", "".join(traceback.format_exception(error)))
 
 
 def not_installed(what: str, extra: str) -> str:

@@ -23,7 +23,7 @@ from flow_defs.cli import (
     share,
     suggest,
 )
-from flow_defs.problems import DefinitionError, FlowError, UsageError, plural
+from flow_defs.problems import DefinitionError, FlowError, UsageError, plural, unexpected
 
 app = typer.Typer(
     help="YAML ingestion pipelines for Dagster that never lose, double or silently change a record.",
@@ -88,7 +88,10 @@ def main() -> None:
 
         if outage := as_outage(error):
             sys.exit(report(outage))
-        raise
+        # A fault in Flow Defs or a plugin. Its author needs the traceback, but that may quote a secret.
+        failure = unexpected(error)
+        console.remark(console.secrets.redact(failure.detail))
+        sys.exit(report(failure))
 
 
 def report(error: FlowError) -> int:

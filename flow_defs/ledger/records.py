@@ -51,7 +51,7 @@ class RunRecord:
     started_at: float
     expires_at: float
     ended_at: float | None
-    # By a reset.
+    # Whether a reset has stopped it.
     stopped: bool
     status: str | None
     result: dict[str, Any] | None
@@ -72,7 +72,13 @@ class InputKey:
 
 @dataclass(frozen=True, kw_only=True)
 class HeldInput:
-    """Input that was committed, and which targets hold it. Until a table is lost, those that its load wrote do."""
+    """Input that was committed, and which targets hold it. Say that load 1 wrote it to the targets a and b:
+
+    at first                    held_by None   lacking None    via None
+    b is lost, and written off  held_by [a]    lacking [b]     via {}       (held_by is [] if a is lost too)
+    load 2 has reloaded it      held_by None   lacking None    via {b: 2}
+    or that was given up        held_by None   lacking [b]     via {}
+    """
 
     load: int
     # While its reload is pending, the targets that still hold it. None at any other time.

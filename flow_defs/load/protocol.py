@@ -3,7 +3,6 @@
 Each gives a Result once the run is over, and none raises: whatever goes wrong ends the run with a safe message.
 """
 
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,7 +14,7 @@ from flow_defs.load.cleanup import clean_up
 from flow_defs.load.decide import decide
 from flow_defs.load.plan import Plan, definition_digest, make_plan, plan_of_run
 from flow_defs.load.stage import stage_task
-from flow_defs.problems import FlowError, UsageError, plural
+from flow_defs.problems import FlowError, UsageError, plural, unexpected
 from flow_defs.records.result import Result
 from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.run import KeyReusedError, Run
@@ -183,7 +182,7 @@ class Loader:
         elif isinstance(error, UsageError):
             result.fault = "conflict" if isinstance(error, KeyReusedError) else "call"
         elif not isinstance(error, FlowError):
-            result.error = self._describe_unexpected(error)
+            result.error = self._describe(unexpected(error))
         with suppress(FlowError):
             run.services.warehouse.close()
             if isinstance(error, FencedError):
@@ -196,12 +195,6 @@ class Loader:
                 if run.services.ledger.loads.state(self._load) == LoadState.DECIDED:
                     result.error = f"{result.error} The load is decided, and the next run finishes it."
         return self._end(result, None)
-
-    def _describe_unexpected(self, error: Exception) -> str:
-        """A library's message may quote a record, so only its type and place are shown."""
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        summary = f"Unexpected {type(error).__name__} in {frame.name}."
-        return self._describe(FlowError(summary, "".join(traceback.format_exception(error))))
 
     def _describe(self, failure: FlowError) -> str:
         with suppress(FlowError):

@@ -8,8 +8,8 @@ from flow_defs.ledger.records import LoadState
 from flow_defs.orchestration import names
 from flow_defs.orchestration.backoff import recent_runs, seconds_to_wait
 from flow_defs.orchestration.own_runs import OwnRuns, project_tags
-from flow_defs.orchestration.reporting import LogProgress
-from flow_defs.problems import FlowError, OutageError, plural
+from flow_defs.orchestration.reporting import LogProgress, safe_message
+from flow_defs.problems import OutageError, plural
 from flow_defs.rejects.outbox import deliver, undelivered
 from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
@@ -25,11 +25,13 @@ def chore_job(project: Project) -> dg.JobDefinition:
 
     @dg.op(name="_do_chore", config_schema=config, out=dg.Out(dg.Nothing), tags=project_tags(project))
     def do_chore(context: dg.OpExecutionContext) -> None:
-        with Services(project) as services:
-            try:
+        try:
+            with Services(project) as services:
                 _with_heartbeat(context, services)
-            except FlowError as error:
-                raise dg.Failure(project.secrets.redact(str(error))) from None
+                return
+        except Exception as error:
+            message = safe_message(project, context.op_config["pipeline"], context.run_id, error)
+        raise dg.Failure(message)
 
     # The sensor asks again after a failure, with a backoff that Dagster's run retries lack.
     @dg.job(name=names.CHORE_JOB, executor_def=dg.in_process_executor, tags={"dagster/max_retries": "0"})

@@ -8,13 +8,16 @@ from typing import Any
 import dagster as dg
 
 from flow_defs.orchestration.names import collection_key, target_key
-from flow_defs.problems import FlowError, plural, some
+from flow_defs.problems import FlowError, plural, some, unexpected
 from flow_defs.records.result import Result
 from flow_defs.records.split import Split
+from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.services import Services
 from flow_defs.sources.source import Observation
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.project import Project
 from flow_defs.transaction.progress import Progress
+from flow_defs.transaction.retries import as_outage
 
 MOST_ROWS = 200
 STAGED = "Staged"
@@ -116,3 +119,12 @@ def source_event(pipeline: Pipeline, observation: Observation) -> dg.AssetObserv
         name: table(value) if isinstance(value, list) else value for name, value in observation.items() if value != []
     }
     return dg.AssetObservation(collection_key(pipeline), metadata=metadata)
+
+
+def safe_message(project: Project, pipeline: str, name: str, error: Exception) -> str:
+    """For Dagster's history. The text of an unexpected error goes to the error store, under that name."""
+    failure = error if isinstance(error, FlowError) else as_outage(error) or unexpected(error)
+    message = str(failure)
+    with suppress(FlowError), Services(project) as services:
+        message = keep_failure_detail(services, pipeline, name, failure)
+    return project.secrets.redact(message)

@@ -12,8 +12,7 @@ from flow_defs.orchestration.config import with_parameters
 from flow_defs.orchestration.names import TRIGGER_TAG
 from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
 from flow_defs.orchestration.reaping import reap_dead_runs
-from flow_defs.orchestration.reporting import source_event
-from flow_defs.problems import FlowError
+from flow_defs.orchestration.reporting import safe_message, source_event
 from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
 from flow_defs.sources.source import Source
@@ -44,8 +43,8 @@ def sensor_for(
         try:
             with Services(project) as services:
                 return _tick(OwnRuns(context, services), pipeline, context.cursor)
-        except FlowError as error:
-            message = project.secrets.redact(str(error))
+        except Exception as error:
+            message = safe_message(project, pipeline.name, "sensor", error)
         raise dg.Failure(message)
 
     launches = ", and launches a run when there is something new" if pipeline.watches else ""

@@ -22,11 +22,14 @@ class Split(Stored):
     size: int = 0
     modified: float | None = None
     version: str | None = None
-    # How many times this source was loaded before, which keeps error ids apart.
+    # Keeps apart the error ids of input that is loaded more than once: for a file, how often it was loaded before;
+    # for other sources a number that changes when they start again.
     delivery: int = 0
     partition: int | None = None
     start: int | None = None
     end: int | None = None
+    # How many it must have, where the plan knows that.
+    records: int | None = None
     # Where to read a file that a table has lost, if it has left the source.
     archived: ArchivedCopy | None = None
 

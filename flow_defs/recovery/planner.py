@@ -7,6 +7,7 @@ from flow_defs.ledger.records import HeldInput, LoadId
 from flow_defs.ledger.updates import FinishReloads
 from flow_defs.problems import plural
 from flow_defs.recovery.quarantine import stage_quarantined
+from flow_defs.services import Services
 from flow_defs.sources.selection import Selection, Selector
 from flow_defs.sources.source import Source
 from flow_defs.spec.pipeline import Pipeline
@@ -17,7 +18,7 @@ H = TypeVar("H", bound=HeldInput)
 def select_input(selector: Selector[H]) -> Selection:
     """The next batch of lost input, for the targets that lack it; or, if there is none, what is new."""
     pipeline = selector.run.pipeline
-    batch = _next_batch(pipeline, selector.lost_inputs(), selector.admit)
+    batch = _next_batch(_joins_loads(selector.services, pipeline), selector.lost_inputs(), selector.admit)
     if not batch:
         return selector.select_new()
     selection = selector.select_lost(batch)
@@ -39,28 +40,27 @@ def give_up_gone_input(source: Source, holder: LoadId) -> list[str]:
     def admit(batch: Sequence[HeldInput], candidate: HeldInput) -> bool:
         return not batch or source.can_read_together(batch[-1], candidate)
 
-    given_up = 0
-    while (batch := _next_batch(source.pipeline, source.pending_reloads(), admit)) and source.is_gone(batch):
+    given_up, joins_loads = 0, _joins_loads(source.services, source.pipeline)
+    while (batch := _next_batch(joins_loads, source.pending_reloads(), admit)) and source.is_gone(batch):
         with source.ledger.fenced(holder):
             source.ledger.inputs.give_up(source.name, batch)
         given_up += len(batch)
     return [f"Gave up {plural(given_up, 'load')} that a table lacks."] if given_up else []
 
 
-def _next_batch(pipeline: Pipeline, lost: Iterable[H], admit: Callable[[Sequence[H], H], bool]) -> list[H]:
+def _next_batch(joins_loads: bool, lost: Iterable[H], admit: Callable[[Sequence[H], H], bool]) -> list[H]:
     """The oldest lost input, and as much more as one load can take with it."""
     batch: list[H] = []
     for candidate in lost:
-        if batch and not _gives_the_same_rows_together(pipeline, batch[0], candidate):
-            break
-        if not admit(batch, candidate):
+        first = batch[0] if batch else candidate
+        is_for_the_same_targets = (first.held_by, first.lacking) == (candidate.held_by, candidate.lacking)
+        if not (is_for_the_same_targets and (joins_loads or first.load == candidate.load) and admit(batch, candidate)):
             break
         batch.append(candidate)
     return batch
 
 
-def _gives_the_same_rows_together(pipeline: Pipeline, first: HeldInput, other: HeldInput) -> bool:
-    # An overwrite takes the place of the one before, and a step over the whole load gives one result for each.
-    if first.load != other.load and (pipeline.overwrites or pipeline.has_whole_load_step):
-        return False
-    return (first.held_by, first.lacking) == (other.held_by, other.lacking)
+def _joins_loads(services: Services, pipeline: Pipeline) -> bool:
+    """Whether the input of several loads gives the same rows in one. A whole-load step gives one result for each."""
+    modes = (output.write_mode(services.settings.targets[output.target]) for output in pipeline.outputs)
+    return all(mode.joins_loads for mode in modes) and not pipeline.has_whole_load_step

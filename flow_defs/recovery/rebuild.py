@@ -96,7 +96,7 @@ def abandon_decided_load(services: Services, pipeline: str) -> list[str]:
 
 
 def _marks_of_tables_that_have(services: Services, decision: Decision) -> list[Mark]:
-    """That have this load, or a later one."""
+    """The marks of the tables that have this load, or a later one."""
     marks = []
     for change in decision.changes:
         table = services.warehouse.table_in(change.system, change.target)

@@ -1,5 +1,6 @@
 """What the rest of Flow Defs asks of a source. Nothing outside sources/ and spec/ knows which kind it is talking to."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from flow_defs.sources.findings import Findings
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import PlanContext, Selection, Selector, Task
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.systems import SystemConfig
 
 # For the source's asset in Dagster: numbers, texts, and lists of rows that are shown as tables. No record values.
 Observation = dict[str, Any]
@@ -124,6 +126,11 @@ class Source(Feed):
         self.has_whole_splits = pipeline.source.plugin.has_whole_splits
         self.parallelism = pipeline.source.plugin.parallelism
 
+    @property
+    def system(self) -> SystemConfig:
+        """The entry of flow.yaml that `source.system` names, for a plugin that declares a `system_type`."""
+        return self.services.settings.systems[self.pipeline.source.system or ""]
+
     # Looking
 
     def poll(self, deadline: float) -> SourceStatus:
@@ -149,8 +156,12 @@ class Source(Feed):
     # Knowing a pipeline that was renamed
 
     def origin(self) -> str | None:
-        """Equal for pipelines that read from the same place. None where a new name would load nothing twice."""
-        return f"{self.pipeline.source.type} {self.pipeline.source.label}"
+        """Equal for pipelines that read from the same place. None where a new name would load nothing twice.
+
+        By default every key of `source` counts, apart from those that only describe the records.
+        """
+        place = self.pipeline.source.model_dump_json(exclude={"fields", "read", "complete"})
+        return hashlib.sha256(place.encode()).hexdigest()[:16]
 
     def overlaps(self, other: PipelineRecord) -> bool:
         """Whether it would read what that pipeline, which has the same origin, has loaded."""
@@ -163,8 +174,9 @@ class Source(Feed):
         return self.lost_loads()
 
     def lost_loads(self) -> list[LoadRecord]:
+        """Those that await a reload, and were made by this kind of source."""
         loads = self.ledger.loads.awaiting_reload(self.name)
-        return [load for load in loads if self.checkpoint_key in (load.checkpoint or ())]
+        return [load for load in loads if load.checkpoint is not None and self.checkpoint_key in load.checkpoint]
 
     def is_reload_due(self) -> bool:
         """Whether the next run would begin with lost input."""
@@ -179,11 +191,18 @@ class Source(Feed):
         return False
 
     def relocate(self, holder: LoadId, options: RecoveryOptions) -> list[str]:
-        """The last step of `flow recover`: finds lost input, or moves the checkpoint over a gap. Gives what it did."""
+        """The source's part in `flow recover`, which comes last. Gives what it did, in sentences.
+
+        It finds where lost input lies now, and moves the checkpoint as the operator's options say.
+        """
         return []
 
     def rejected_in_split(self) -> str:
-        """An SQL condition: the error record `e` (rejects/store.py) came from the input that the Split `p` reloads."""
+        """An SQL condition: the error record `e` came from the input that the split `p` reloads.
+
+        `p` has the fields of a Split. `e` has the record's line as `place`, its DERIVED as `derived`, and its first
+        split's `source`, `partition`, and `load` and `delivery` as `part_load` and `part_delivery`.
+        """
         return "e.part_load = p.load AND e.source IN (p.source, '')"
 
     # Replay

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -53,8 +54,13 @@ class _BuiltInConfig(SourceConfig):
 
     @classmethod
     def explain_unknown_key(cls, key: str) -> str | None:
-        owner = _owner_of(key)
-        return owner and f"`{key}` is for {plugins.sources[owner].noun}"
+        if owner := _owner_of(key):
+            return f"`{key}` is for {plugins.sources[owner].noun}"
+        for name in plugins.sources.names():
+            with suppress(PluginError):
+                if key in plugins.sources[name].config.model_fields and key not in SourceConfig.model_fields:
+                    return f"`{key}` is for a source with `type: {name}`"
+        return None
 
 
 class FilesConfig(_BuiltInConfig):

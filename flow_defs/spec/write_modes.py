@@ -17,15 +17,17 @@ class ModeTraits:
     needs_partition_columns: bool = False
     # Each load leaves nothing of the loads before it.
     replaces_table: bool = False
+    # One load of some input leaves the same rows as several loads of it in turn, so that a reload may join them.
+    joins_loads: bool = False
 
 
 _KEYED = ("entity", "relation")
 WRITE_MODES = {
     mode.name: mode
     for mode in (
-        ModeTraits("append", ("dataset",), appends=True),
-        ModeTraits("upsert", _KEYED, merges=True),
-        ModeTraits("insert", _KEYED),
+        ModeTraits("append", ("dataset",), appends=True, joins_loads=True),
+        ModeTraits("upsert", _KEYED, merges=True, joins_loads=True),
+        ModeTraits("insert", _KEYED, joins_loads=True),
         ModeTraits("overwrite", ("dataset", *_KEYED), overwrites=True, replaces_table=True),
         ModeTraits("overwrite_partitions", ("dataset",), overwrites=True, needs_partition_columns=True),
     )

@@ -119,6 +119,14 @@ class Sandbox:
                 raise AssertionError(services.error_store.read(f"{name}/failures/{result.run_id}.txt").decode())
         return result
 
+    def run_with_pause(self, name: str, meanwhile: Callable[[], object]) -> Result:
+        """Calls `meanwhile` after the load is planned, and before anything is read."""
+        with self.services() as services:
+            loader = Loader(self.new_run(services, name))
+            plan = loader.begin()
+            meanwhile()
+            return loader.run_from(plan)
+
     def load(self, name: str, *assignments: str, **options: Any) -> Result:
         """A run that must succeed, and leave as many rows as the ledger expects."""
         result = self.run(name, *assignments, **options)

@@ -60,7 +60,7 @@ class LaterWrites:
         for columns in self._blobs:
             history = self._history(columns)
             if write.target.key:
-                rows = _silenced(write, rows, history)
+                rows = _without_overwritten_columns(write, rows, history)
             else:
                 later = f"FROM {history} h WHERE {same(columns, 'h', 'r')} AND h.__load > r.__load"
                 rows = sql.view(f"FROM {rows} r WHERE NOT EXISTS ({later})")
@@ -76,7 +76,7 @@ class LaterWrites:
         write.counts["superseded"] += before - write.count_rows()
 
 
-def _silenced(write: TableWrite, rows: str, later: str) -> str:
+def _without_overwritten_columns(write: TableWrite, rows: str, later: str) -> str:
     """Marks as absent the columns that a later record of the key wrote, and drops the rows with nothing else."""
     sql, order_by = write.sql, write.target.order_by
     present = sql.types(f"FROM {rows}")
@@ -87,16 +87,17 @@ def _silenced(write: TableWrite, rows: str, later: str) -> str:
         else "true"
     )
     is_dead = f"coalesce(r.{TOMBSTONE}, false)" if TOMBSTONE in present else "false"
+    # In the history, __passed lists the columns that a record had values for.
     overtaken = f"""
         SELECT {quoted(_ROW, "r")},
-            flatten(list(DISTINCT h.__passed)) AS __later, bool_or(h.{TOMBSTONE} OR {is_dead}) AS __void
+            flatten(list(DISTINCT h.__passed)) AS __later_columns, bool_or(h.{TOMBSTONE} OR {is_dead}) AS __is_deleted
         FROM {rows} r JOIN {later} h ON {same(write.target.key, "h", "r")}
         WHERE (h.__load, h.__order, h.{LINE}, h.{DERIVED}) > (r.__load, r.__order, r.{LINE}, r.{DERIVED})
             AND (h.{TOMBSTONE} OR {is_dead} OR {same_age})
         GROUP BY ALL"""
     values = [name for name in present if name in write.columns and name not in (*write.target.key, order_by)]
     marks = [
-        f"coalesce(list_contains(__later, {literal(name)}), false)"
+        f"coalesce(list_contains(__later_columns, {literal(name)}), false)"
         + (f" OR coalesce({quote(ABSENT + name)}, false)" if ABSENT + name in present else "")
         + f" AS {quote(ABSENT + name)}"
         for name in values
@@ -106,5 +107,5 @@ def _silenced(write: TableWrite, rows: str, later: str) -> str:
     own = f"list_filter({columns_with_values(write, present)}, lambda name: name NOT IN ({added}))"
     return sql.view(
         f"SELECT {', '.join([kept, *marks])} FROM {rows} r LEFT JOIN ({overtaken}) o USING ({quoted(_ROW)}) "
-        f"WHERE __later IS NULL OR NOT (__void OR list_has_all(__later, {own}))"
+        f"WHERE __later_columns IS NULL OR NOT (__is_deleted OR list_has_all(__later_columns, {own}))"
     )

@@ -7,6 +7,7 @@ from flow_defs.records.load_kind import LOAD_KINDS
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
 from flow_defs.spec.targets import Target
+from flow_defs.spec.write_modes import WRITE_MODES
 from flow_defs.storage.sql import Sql
 from flow_defs.transform.reports import Staged
 from flow_defs.writes.failure import DataFailure
@@ -26,6 +27,7 @@ MODES: dict[str, type[WriteMode]] = {
     "overwrite": Overwrite,
     "overwrite_partitions": OverwritePartitions,
 }
+assert MODES.keys() == WRITE_MODES.keys(), "each write mode needs both its traits and its class"
 
 
 def referrers(targets: Mapping[str, Target], entity: str) -> list[tuple[str, str]]:

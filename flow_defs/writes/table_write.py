@@ -32,15 +32,19 @@ class TableWrite:
             for c, kind in (state.columns if state and self.exists else {}).items()
             if c not in definition.columns
         }
+        # Shown in the run's result. Each record counts as written, superseded or filtered; in a keyed table the written
+        # ones are also inserted or updated. Of stored rows: deleted, and cleared for those that get a null.
         self.counts: Counter[str] = Counter()
 
         # The staged files, for as long as they can be committed as they are; else a relation.
         self.blobs: list[Blob] = []
         self._rows: str | None = None
         self._is_rewritten = False
+        # What becomes of the stored rows; see Change.
         self.wipe = emptied
         self.deletes: list[Match] = []
         self.nulls: list[Match] = []
+        # Whether some of `rows` have the key of a stored row.
         self.replaces_keys = False
         # Of a keyed target: its records before the winners were picked, and the splits that disagree on a key.
         self.incoming: str | None = None

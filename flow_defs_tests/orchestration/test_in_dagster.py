@@ -215,3 +215,11 @@ def test_an_executor_that_would_drop_work_is_refused(box, deployed, executor, wo
     project = read_project(box.root)
     with pytest.raises(UsageError, match=words):
         runners_under(context, project, project.pipeline("p"))
+
+
+def test_a_sensor_that_meets_an_unexpected_error_keeps_its_text_out_of_dagster(box, deployed, monkeypatch):
+    monkeypatch.setattr("flow_defs.sources.files.source.poll_files", lambda *arguments: int("private"))
+    with pytest.raises(dg.Failure, match=r"Unexpected ValueError.*p/failures/sensor\.txt") as failure:
+        deployed.tick("p_sync")
+    assert ("private" in str(failure.value), failure.value.__context__) == (False, None)
+    assert "private" in (box.root / "errors/p/failures/sensor.txt").read_text()

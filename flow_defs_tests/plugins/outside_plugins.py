@@ -3,11 +3,17 @@
 from pathlib import Path
 from typing import Literal
 
-from flow_defs.plugins import AddressRule, DestinationPlugin, StorePlugin, TargetPlugin
-from flow_defs.problems import OutageError
-from flow_defs.spec.systems import FilesSystem, SystemConfig
+from flow_defs.plugin_api import (
+    AddressRule,
+    Catalog,
+    DestinationPlugin,
+    FilesSystem,
+    OutageError,
+    StorePlugin,
+    SystemConfig,
+    TargetPlugin,
+)
 from flow_defs.storage.local import LocalStore
-from flow_defs.targets.catalog import Catalog
 from flow_defs.targets.delta.table import DeltaTarget
 
 
@@ -18,6 +24,8 @@ class VaultSystem(FilesSystem):
 
 class Vault(LocalStore):
     def __init__(self, config, project):
+        if config.password.startswith("crash"):
+            raise ValueError(config.password)
         if config.password != "sesame":
             raise OutageError(f"The vault refuses the password {config.password}.")
         super().__init__(Path(config.folder, config.url.removeprefix("vault://")))

@@ -63,12 +63,18 @@ class TestCsv(FormatContract):
     def encode(self, records):
         return as_csv(records)
 
+    def damage(self, content):
+        return content.replace(b"Bo", b"B,o")
+
 
 class TestJsonLines(FormatContract):
     extension = "ndjson"
 
     def encode(self, records):
         return "".join(f"{json.dumps(record)}\n" for record in records).encode()
+
+    def damage(self, content):
+        return content.replace(b'"Bo"', b"Bo")
 
 
 class TestJson(FormatContract):
@@ -77,6 +83,9 @@ class TestJson(FormatContract):
     def encode(self, records):
         return json.dumps(records, indent=2).encode()
 
+    def damage(self, content):
+        return content.replace(b'"Bo"', b"Bo")
+
 
 class TestParquet(FormatContract):
     extension = "parquet"
@@ -84,6 +93,9 @@ class TestParquet(FormatContract):
     def encode(self, records):
         pl.DataFrame(records).write_parquet(content := io.BytesIO())
         return content.getvalue()
+
+    def damage(self, content):
+        return content[: len(content) // 2]
 
 
 class TestWorkbook(FormatContract):
@@ -98,6 +110,9 @@ class TestWorkbook(FormatContract):
                 cell.data_type = "s"
         workbook.save(content := io.BytesIO())
         return content.getvalue()
+
+    def damage(self, content):
+        return content[: len(content) // 2]
 
 
 class TestFolder(StoreContract):

@@ -7,9 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from flow_defs.spec.write_modes import WRITE_MODES
-from flow_defs.writes.load_writes import MODES
-
 NAME = {"name": "string"}
 OUTSIDE = {
     "store.vault": "outside_plugins:VAULT",
@@ -92,5 +89,11 @@ def test_a_plugin_that_cannot_be_used_breaks_only_its_own_pipelines(box, install
     assert box.flow("run", "p").status == 0
 
 
-def test_every_write_mode_that_is_declared_has_its_class():
-    assert MODES.keys() == WRITE_MODES.keys()
+def test_an_error_in_a_plugin_shows_no_secret(box, install):
+    install("outside", OUTSIDE)
+    box.system("inbox", type="files", url="vault://in", folder="x", password="${VAULT_PASSWORD}")
+    box.target("t", NAME).pipeline("p", NAME, "t")
+    for command in ("run", "preview", "sync"):
+        outcome = box.flow(command, "p", VAULT_PASSWORD="crashing")
+        assert (outcome.status, "Unexpected ValueError in __init__." in outcome.err + outcome.out) == (1, True)
+        assert "crashing" not in outcome.err + outcome.out

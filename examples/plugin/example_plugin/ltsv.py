@@ -1,11 +1,13 @@
 """Labelled tab-separated values: one record on each line, as `label:value` fields."""
 
+import re
+
 from pydantic import Field
 
-from flow_defs.formats.records import LineReader
-from flow_defs.plugins import FormatPlugin
-from flow_defs.records.batch import BadRecord
-from flow_defs.spec.model import Model
+from flow_defs.plugin_api import BadRecord, FormatPlugin, LineReader, Model
+
+# Labels are shown in messages, so free text must not pass for one.
+LABEL = re.compile(r"[\w.-]+")
 
 
 class LtsvOptions(Model):
@@ -16,7 +18,7 @@ def parse_line(line: str, options: LtsvOptions) -> dict[str, str]:
     record = {}
     for field in filter(None, line.split(options.separator)):
         label, colon, value = field.partition(":")
-        if not (label and colon):
+        if not (colon and LABEL.fullmatch(label)):
             raise BadRecord("no_label", "a field does not start with a label and a colon.")
         if label in record:
             raise BadRecord("repeated_label", "two fields have the same label.")

@@ -1,17 +1,15 @@
 """A table in a SQLite file, read by a column whose value is greater in each new row."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from flow_defs.plugins import SourcePlugin
-from flow_defs.problems import OutageError, UsageError
-from flow_defs.sources.cursor.checkpoint import Extent
-from flow_defs.sources.cursor.source import CursorSource
-from flow_defs.spec.source import SourceConfig
+from flow_defs.plugin_api import CursorSource, Extent, OutageError, SourceConfig, SourcePlugin, UsageError
 
 
 class SqliteConfig(SourceConfig):
@@ -33,8 +31,14 @@ class SqliteSource(CursorSource):
         assert isinstance(self.pipeline.source, SqliteConfig)
         return self.pipeline.source
 
+    @property
+    def file(self) -> Path:
+        return (self.services.project.root / self.config.database).resolve()
+
     def origin(self) -> str:
-        return f"sqlite {self.config.database} {self.config.table} {self.config.cursor}"
+        """The same however the path is written, and wherever the project is moved."""
+        path = os.path.relpath(self.file, self.services.project.root)
+        return f"sqlite {path} {self.config.table.lower()} {self.config.cursor.lower()}"
 
     def measure(self, after: int | None, until: int | None, limit: int | None) -> Extent:
         table, cursor = quote(self.config.table), quote(self.config.cursor)
@@ -59,9 +63,8 @@ class SqliteSource(CursorSource):
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
-        file = (self.services.project.root / self.config.database).resolve()
         try:
-            with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as connection:
+            with closing(sqlite3.connect(f"{self.file.as_uri()}?mode=ro", uri=True)) as connection:
                 connection.text_factory = decode
                 yield connection
         except sqlite3.Error as error:

@@ -12,6 +12,9 @@ class TestLtsv(FormatContract):
         lines = ("\t".join(f"{label}:{value}" for label, value in record.items()) for record in records)
         return "".join(f"{line}\n" for line in lines).encode()
 
+    def damage(self, content):
+        return content.replace(b"name:Bo", b"Bo said: no")
+
 
 @pytest.fixture
 def box(tmp_path):
@@ -37,3 +40,12 @@ def test_options_are_checked_and_used(box):
     assert "Did you mean 'separator'?" in box.cli(*as_ltsv, "serialization.options={seperator: '|'}").err
     box.ask(*as_ltsv, "serialization.options={separator: '|'}")
     assert box.rows("t") == [(1, "Ana")]
+
+
+@pytest.mark.parametrize("correction", ["name:B|id:2|oops", "name:B|id:2\nx:1"])
+def test_a_replay_reads_a_line_as_its_first_run_did(box, correction):
+    box.put("p/a.ltsv", "name:B|id:2|oops\n")
+    box.load("p", "serialization.format=ltsv", "serialization.options={separator: '|'}")
+    assert box.replay_with("p", lambda line: correction)["records_rejected"] == 1
+    box.replay_with("p", lambda line: "name:B|id:2")
+    assert box.rows("t") == [(2, "B")]

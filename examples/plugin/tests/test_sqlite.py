@@ -32,8 +32,9 @@ def shop(tmp_path):
     return box
 
 
-def test_a_limit_leaves_the_rest_for_the_next_run(shop):
-    assert [shop.load("p", "batch.max_records=2").records_read for _ in range(2)] == [2, 1]
+def test_a_missing_type_is_named(shop):
+    shop.pipeline("p", {"n": "int"}, "t", source={"database": "shop.db", "table": "orders"})
+    assert "`database` is for a source with `type: sqlite`" in shop.cli("validate").err
 
 
 @pytest.mark.parametrize("cursor", ["30", "NULL", "'x'", "35.5"])
@@ -52,12 +53,45 @@ def test_a_row_behind_the_cursor_stops_the_pipeline_until_the_operator_answers(s
     assert shop.column("t", "n") == expected
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ["DELETE FROM orders", "INSERT INTO orders VALUES (10, 7), (40, 8)"],
+        ["DELETE FROM orders WHERE id = 10", "INSERT INTO orders VALUES (25, 7), (40, 8)"],
+        ["UPDATE orders SET n = n + 10"],
+        ["DELETE FROM orders WHERE id = 30"],
+    ],
+)
+def test_a_table_that_is_no_longer_what_was_read_stops_the_pipeline(shop, changes):
+    shop.load("p")
+    for change in changes:
+        execute(shop, change)
+        result = shop.run("p")
+    assert "--replaced same" in result.error
+    assert "--replaced same" in shop.cli("recover", "p").err
+
+
+def test_ordinary_changes_do_not(shop):
+    shop.load("p")
+    shop.pipeline("p", {"n": "int"}, "t", source=SOURCE | {"database": "./shop.db"})
+    execute(shop, "UPDATE orders SET n = 33 WHERE id = 30")
+    execute(shop, "ALTER TABLE orders ADD photo DEFAULT x'ff'")
+    execute(shop, "INSERT INTO orders (id, n) VALUES (40, 4)")
+    shop.load("p")
+    assert shop.column("t", "n") == [1, 2, 3, 4]
+
+
+def test_rows_that_go_between_planning_and_reading_are_not_passed_over(shop):
+    result = shop.run_with_pause("p", lambda: execute(shop, "DELETE FROM orders WHERE id = 20"))
+    assert ("gave 2 records, but had 3" in result.error, shop.rows("t")) == (True, [])
+
+
 def test_a_reload_says_what_is_gone(shop):
     shop.load("p")
     execute(shop, "DELETE FROM orders WHERE id = 20")
     shop.drop("t")
     shop.ask("recover", "p")
-    assert "no longer has 1 record that t lost" in shop.run("p").error
+    assert "has 2 records where the load that t lost had 3" in shop.run("p").error
     shop.ask("recover", "p", "--accept-gap")
     shop.load_all("p")
     assert shop.column("t", "n") == [1, 3]
@@ -75,3 +109,4 @@ def test_a_value_that_is_no_text_or_number_is_a_bad_record(shop, value):
     execute(shop, f"INSERT INTO orders VALUES (40, {value})")
     shop.load("p", "errors.mode=forgiving")
     assert [(error["line"], error["code"]) for error in shop.errors("p")] == [(40, "unreadable_value")]
+    assert shop.ask("replay", "p", "--set", "errors.mode=forgiving")["records_rejected"] == 1

@@ -83,6 +83,9 @@ class TableSource(Source):
             rows = write_query(changes.sql, self._sample_store, "", f"{changes.between(None, None)} LIMIT {records}")
         return Selection(splits=[Split(source=self._table)], input=rows)
 
+    def origin(self) -> str:
+        return f"table {self._table}"
+
     def can_read_together(self, last: LoadRecord, candidate: LoadRecord) -> bool:
         # Between two loads the checkpoint moves only over versions that brought nothing.
         end, start = last.checkpoint, candidate.checkpoint_before

@@ -23,6 +23,10 @@ class FormatContract(Contract):
     def encode(self, records: list[dict[str, str]]) -> bytes:
         """A whole file of these records, which all have the same keys."""
 
+    @abstractmethod
+    def damage(self, content: bytes) -> bytes:
+        """Gets a file of the records named Ana, Bo and Cy. Breaks the format's syntax in Bo's record."""
+
     @pytest.fixture
     def project(self, box: Sandbox) -> Sandbox:
         box.target("first", _COLUMNS).target("second", _COLUMNS)
@@ -39,6 +43,22 @@ class FormatContract(Contract):
         self._deliver(project, "a", *enumerate(_NAMES))
         assert project.load("p", chunking).records_read == len(_NAMES)
         assert project.rows("first") == list(enumerate(_NAMES))
+
+    def test_no_record_of_a_large_file_is_left_out(self, project: Sandbox) -> None:
+        # Several of the blocks in which a reader gets its bytes.
+        rows = [(number, f"{number:050}") for number in range(20_000)]
+        self._deliver(project, "a", *rows)
+        project.load("p")
+        assert project.rows("first") == rows
+
+    def test_a_damaged_record_is_rejected_or_fails_its_file(self, project: Sandbox) -> None:
+        file = self._deliver(project, "a", (1, "Ana"), (2, "Bo"), (3, "Cy"))
+        file.write_bytes(self.damage(file.read_bytes()))
+        result = project.run("p")
+        if result.status == "failed":
+            assert (result.fault, project.rows("first")) == ("data", [])
+        else:
+            assert (project.column("first", "id"), len(project.errors("p"))) == ([1, 3], 1)
 
     def test_a_compressed_file_is_the_same(self, project: Sandbox) -> None:
         project.put(f"p/a.{self.extension}.gz", gzip.compress(self.encode([{"id": "1", "name": "Ana"}])))

@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from flow_defs.sources.opening import source_of
+from flow_defs.spec.project import read_project
 from flow_defs.spec.runtime import Files
 from flow_defs.testing.contracts.contract import Contract
 from flow_defs.testing.kills import BOUNDARIES, kill_at
@@ -57,6 +58,28 @@ class SourceContract(Contract):
         self._send(box, *((n % 3, n) for n in range(10)))
         assert box.load("p", "chunking.records=3").records_read == 10
         assert (box.column("log", "n"), box.rows("latest")) == (list(range(10)), [(0, 9), (1, 7), (2, 8)])
+
+    def test_no_record_of_a_large_backlog_is_left_out(self, box: Sandbox, source: Any) -> None:
+        self._send(box, *((n, n) for n in range(5000)))
+        box.load_all("p")
+        assert box.column("log", "n") == list(range(5000))
+
+    def test_a_limit_leaves_the_rest_for_the_next_run(self, box: Sandbox, source: Any) -> None:
+        for n in range(5):
+            self._send(box, (0, n))
+        if read_project(box.root).pipeline("p").source.plugin.honours("batch.max_records"):
+            assert 1 <= box.load("p", "batch.max_records=2").records_read <= 2
+        else:
+            assert "no meaning" in box.cli("run", "p", "--set", "batch.max_records=2").err
+        box.load_all("p")
+        assert (box.column("log", "n"), box.rows("latest")) == ([0, 1, 2, 3, 4], [(0, 4)])
+
+    def test_a_record_that_comes_during_a_load_waits_for_the_next(self, box: Sandbox, source: Any) -> None:
+        self._send(box, (1, 10))
+        result = box.run_with_pause("p", lambda: self._send(box, (2, 20)))
+        assert (result.error, result.records_read) == (None, 1)
+        box.load("p")
+        assert box.rows("log") == [(1, 10), (2, 20)]
 
     def test_it_runs_as_a_dagster_job(self, box: Sandbox, source: Any) -> None:
         self._send(box, (1, 10))

@@ -12,7 +12,11 @@ _SOURCE_FILE = "_source_file"
 
 
 class WriteMode(ABC):
-    """Turns the rows that a load has staged for one target into a change to its table, by editing the TableWrite."""
+    """Turns the rows that a load has staged for one target into a change to its table, by editing the TableWrite.
+
+    It leaves in `write.rows` the rows to put, adds to `write.deletes` and `write.nulls`, and keeps `write.counts`.
+    For a keyed target KeyResolver (writes/keys.py) does all that, once `write.rows` has the records that compete.
+    """
 
     def __init__(self, write: TableWrite, selection: Selection) -> None:
         self.write = write
