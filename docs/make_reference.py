@@ -17,7 +17,6 @@ from flow_defs.cli.main import app
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.pluggable import Pluggable
 from flow_defs.spec.settings import Settings
-from flow_defs.spec.source import SourceConfig
 
 PAGE = Path(__file__).with_name("reference.md")
 _WORDS = {str: "text", int: "whole number", float: "number", bool: "true or false", datetime: "time", Any: "anything"}
@@ -60,7 +59,7 @@ def _parameter(parameter: Any) -> list[str]:
 
 
 def _sections(title: str, model: type[BaseModel], path: str = "") -> Iterator[str]:
-    fields = {field.alias or name: field for name, field in model.model_fields.items() if not _is_shared(model, name)}
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
     rows, inner = [], []
     for key, field in fields.items():
         found: list[tuple[str, type[BaseModel]]] = []
@@ -75,11 +74,6 @@ def _sections(title: str, model: type[BaseModel], path: str = "") -> Iterator[st
         yield from _sections(f"### `{place}`" + (f" of type {tag[0]}" if tag else ""), nested, place)
 
 
-def _is_shared(model: type[BaseModel], name: str) -> bool:
-    """The keys that every source has stand once."""
-    return issubclass(model, SourceConfig) and model is not SourceConfig and name in SourceConfig.model_fields
-
-
 def _is_built_in(model: type[BaseModel]) -> bool:
     return model.__module__.startswith("flow_defs.")
 
@@ -89,8 +83,7 @@ def _kind(annotation: Any, path: str, found: list[tuple[str, type[BaseModel]]]) 
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         if pluggable := next((item for item in arguments if isinstance(item, Pluggable)), None):
-            shared = [SourceConfig] if arguments[0] is SourceConfig else []
-            found += [(path, model) for model in (*shared, *pluggable.all_models()) if _is_built_in(model)]
+            found += [(path, model) for model in pluggable.all_models() if _is_built_in(model)]
             return "keys, below"
         return _kind(arguments[0], path, found)
     if origin is Literal:

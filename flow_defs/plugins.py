@@ -67,7 +67,7 @@ class SourcePlugin(Plugin):
 
     # The model of a pipeline's `source`: a subclass of SourceConfig.
     config: type[BaseModel]
-    # What it reads, as a plural noun for messages and for its asset's key.
+    # What it reads, in the plural, for messages. Its asset's key ends with the last word.
     noun: str
     # The type of system that `source.system` must name; and that type's model, if this plugin brings it.
     system_type: str | None = None

@@ -10,6 +10,10 @@ class FileState(StrEnum):
     PENDING = "pending"
     PROCESSING = "processing"
     FAILED = "failed"
+    # They do not, and a reset has asked for the file. That still holds if bytes come back that were loaded.
+    RESET_NEW_PENDING = "reset_new_pending"
+    RESET_NEW_PROCESSING = "reset_new_processing"
+    RESET_NEW_FAILED = "reset_new_failed"
     # They do, and a reset has asked for the file again.
     RESET_PENDING = "reset_pending"
     RESET_PROCESSING = "reset_processing"
@@ -39,15 +43,16 @@ class FileEvent(Enum):
 _S = FileState
 # What users see of each state.
 STATES_BY_STATUS: dict[str, tuple[FileState, ...]] = {
-    "pending": (_S.PENDING, _S.RESET_PENDING, _S.REREAD_PENDING),
-    "processing": (_S.PROCESSING, _S.RESET_PROCESSING, _S.REREAD_PROCESSING),
+    "pending": (_S.PENDING, _S.RESET_NEW_PENDING, _S.RESET_PENDING, _S.REREAD_PENDING),
+    "processing": (_S.PROCESSING, _S.RESET_NEW_PROCESSING, _S.RESET_PROCESSING, _S.REREAD_PROCESSING),
     "processed": (_S.LOADED, _S.SKIPPED, _S.REMOVED),
-    "failed": (_S.FAILED, _S.RESET_FAILED, _S.REREAD_FAILED),
+    "failed": (_S.FAILED, _S.RESET_NEW_FAILED, _S.RESET_FAILED, _S.REREAD_FAILED),
     "missing": (_S.MISSING,),
 }
 STATUS_OF = {state: status for status, states in STATES_BY_STATUS.items() for state in states}
 
 _UNLOADED = (_S.PENDING, _S.PROCESSING, _S.FAILED, _S.SKIPPED)
+_RESET_NEW = (_S.RESET_NEW_PENDING, _S.RESET_NEW_PROCESSING, _S.RESET_NEW_FAILED)
 _RESET = (_S.RESET_PENDING, _S.RESET_PROCESSING, _S.RESET_FAILED)
 _REREAD = (_S.REREAD_PENDING, _S.REREAD_PROCESSING, _S.REREAD_FAILED)
 LOADED_STATES = (_S.LOADED, *_RESET, *_REREAD)
@@ -58,31 +63,42 @@ GONE_STATES = (_S.REMOVED, _S.MISSING)
 _TRANSITIONS: dict[FileEvent, dict[FileState, tuple[FileState, ...]]] = {
     FileEvent.CLAIM: {
         _S.PROCESSING: _UNLOADED,
+        _S.RESET_NEW_PROCESSING: _RESET_NEW,
         _S.RESET_PROCESSING: _RESET,
         _S.REREAD_PROCESSING: (_S.LOADED, *_REREAD),
     },
     FileEvent.RELEASE: {
         _S.PENDING: (_S.PROCESSING,),
+        _S.RESET_NEW_PENDING: (_S.RESET_NEW_PROCESSING,),
         _S.RESET_PENDING: (_S.RESET_PROCESSING,),
         _S.LOADED: (_S.REREAD_PROCESSING,),
     },
     FileEvent.FAIL: {
         _S.FAILED: _UNLOADED,
+        _S.RESET_NEW_FAILED: _RESET_NEW,
         _S.RESET_FAILED: _RESET,
         _S.REREAD_FAILED: (_S.LOADED, *_REREAD),
     },
     FileEvent.RETRY: {
         _S.PENDING: (_S.FAILED,),
+        _S.RESET_NEW_PENDING: (_S.RESET_NEW_FAILED,),
         _S.RESET_PENDING: (_S.RESET_FAILED,),
         _S.REREAD_PENDING: (_S.REREAD_FAILED,),
     },
     FileEvent.RESET: {
-        _S.PENDING: _UNLOADED,
+        _S.RESET_NEW_PENDING: (*_UNLOADED, *_RESET_NEW),
         _S.RESET_PENDING: LOADED_STATES,
     },
     FileEvent.VANISH: {
         _S.REMOVED: (_S.LOADED, _S.SKIPPED, _S.RESET_PENDING, _S.RESET_FAILED),
-        _S.MISSING: (_S.PENDING, _S.FAILED, _S.REREAD_PENDING, _S.REREAD_FAILED),
+        _S.MISSING: (
+            _S.PENDING,
+            _S.FAILED,
+            _S.RESET_NEW_PENDING,
+            _S.RESET_NEW_FAILED,
+            _S.REREAD_PENDING,
+            _S.REREAD_FAILED,
+        ),
     },
 }
 
@@ -154,7 +170,7 @@ class FileRecord:
 
     @property
     def is_reset(self) -> bool:
-        return self.state in _RESET
+        return self.state in (*_RESET, *_RESET_NEW)
 
     @property
     def is_gone(self) -> bool:
@@ -183,7 +199,9 @@ class FileRecord:
         """The source has another version of it. `loaded_digest` is set if every table has those very bytes."""
         present = replace(self, error=None, waits_on=None, archived_to=None if self.is_gone else self.archived_to)
         if loaded_digest is None or self.is_reset:
-            state = FileState.PENDING if loaded_digest is None else FileState.RESET_PENDING
+            state = FileState.PENDING
+            if self.is_reset:
+                state = FileState.RESET_PENDING if loaded_digest else FileState.RESET_NEW_PENDING
             return replace(present, state=state, redelivered=self.redelivered or self.is_gone, note=None, after=None)
         if self.is_gone or (self.after is None and not self.is_loaded):
             present = replace(present, after=after and replace(after, digest=loaded_digest))

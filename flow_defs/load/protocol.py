@@ -3,7 +3,7 @@
 Each gives a Result once the run is over, and none raises: whatever goes wrong ends the run with a safe message.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -14,7 +14,7 @@ from flow_defs.load.cleanup import clean_up
 from flow_defs.load.decide import decide
 from flow_defs.load.plan import Plan, definition_digest, make_plan, plan_of_run
 from flow_defs.load.stage import stage_task
-from flow_defs.problems import FlowError, UsageError, plural, unexpected
+from flow_defs.problems import FlowError, UsageError, unexpected
 from flow_defs.records.result import Result
 from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.run import KeyReusedError, Run
@@ -23,7 +23,7 @@ from flow_defs.transaction.journal import read_journal
 from flow_defs.transaction.locks import take_lease
 from flow_defs.transaction.progress import Progress
 from flow_defs.transaction.retries import as_outage, with_retries
-from flow_defs.transaction.row_counts import compare_without_a_commit
+from flow_defs.transaction.row_counts import compare_without_a_commit, row_count_warnings
 
 T = TypeVar("T")
 
@@ -156,7 +156,9 @@ class Loader:
 
     def _end(self, result: Result, load: LoadId | None) -> Result:
         run = self.run
-        result = result.model_copy(update={"warnings": [*result.warnings, *self._row_count_warnings(result)]})
+        result = result.model_copy(
+            update={"warnings": [*result.warnings, *row_count_warnings(run.services.project, result)]}
+        )
         if load:
             clean_up(run, load, result)
         redact = run.services.project.secrets.redact
@@ -165,14 +167,6 @@ class Loader:
         with suppress(FlowError):
             run.services.ledger.runs.end(run.pipeline.name, run.id, result.status, result.model_dump(mode="json"))
         return result
-
-    def _row_count_warnings(self, result: Result) -> Iterator[str]:
-        for target, rows in result.table_rows.items():
-            if rows.differs:
-                yield (
-                    f"{target} has {plural(rows.found or 0, 'row')}, where its loads have left {rows.expected:,}. "
-                    f"If someone meant to add or remove rows: flow recover {self.run.pipeline.name}"
-                )
 
     def _fail(self, error: Exception) -> Result:
         run = self.run

@@ -12,6 +12,7 @@ from flow_defs.sources.run import Run
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Errors
+from flow_defs.transaction.row_counts import row_count_warnings
 
 # Whether a check has passed, and its metadata.
 _Outcome = tuple[bool, dict[str, Any]]
@@ -70,7 +71,7 @@ def _outcomes(run: Run, result: Result) -> Iterator[tuple[str, _Outcome]]:
     if result.load and result.status == "succeeded":
         yield "no_conflicting_keys", _none_of("files", [{"path": path} for path in result.conflicting_keys])
     if result.table_rows:
-        yield "counts_balance", _counts_balance(run.pipeline.name, result)
+        yield "counts_balance", _counts_balance(run.services.project, result)
 
 
 def _error_rate(errors: Errors, result: Result) -> _Outcome:
@@ -80,16 +81,15 @@ def _error_rate(errors: Errors, result: Result) -> _Outcome:
     return not bad or (has_limit and result.status != "failed"), {"bad records": bad, "percent": percent}
 
 
-def _counts_balance(pipeline: str, result: Result) -> _Outcome:
+def _counts_balance(project: Project, result: Result) -> _Outcome:
     rows = [
         {"target": name, "rows by the ledger": count.expected, "rows in the table": count.found}
         for name, count in result.table_rows.items()
     ]
     metadata: dict[str, Any] = {"tables": table(rows)}
-    passed = not any(count.differs for count in result.table_rows.values())
-    if not passed:
-        metadata["advice"] = f"Rows were added or removed outside the loads. If that is meant: flow recover {pipeline}"
-    return passed, metadata
+    if warnings := list(row_count_warnings(project, result)):
+        metadata["advice"] = "\n".join(warnings)
+    return not warnings, metadata
 
 
 def _none_of(what: str, rows: list[dict[str, Any]]) -> _Outcome:

@@ -25,7 +25,7 @@ def system_key(name: str) -> dg.AssetKey:
 
 # The lineage graph shows only a key's last part, so each names its pipeline there.
 def collection_key(pipeline: Pipeline) -> dg.AssetKey:
-    noun = pipeline.source.plugin.noun.replace(" ", "_")
+    noun = pipeline.source.plugin.noun.split()[-1]
     return dg.AssetKey(["collections", f"{pipeline.name}_{noun}"])
 
 

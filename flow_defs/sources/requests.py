@@ -46,9 +46,10 @@ class RequestSource(Source):
         return None
 
     def relocate(self, holder: LoadId, options: RecoveryOptions) -> list[str]:
-        if not self.ledger.loads.awaiting_reload(self.name):
+        # A recovery that writes off loads is journalled, and so is the pipeline's last commit.
+        if self.ledger.pipelines.get(self.name).last_committed != holder.number:
             return []
-        return ["Send the lost requests again, each with its Idempotency-Key: one without a key goes to every table."]
+        return ["Send their requests again, each with its Idempotency-Key: one without a key goes to every table."]
 
 
 class _RequestSelector(Selector[LoadRecord]):

@@ -1,13 +1,13 @@
 """The keys of the built-in sources, and how a `source` without `type` is told to be one of them."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, create_model, model_validator
 
 from flow_defs import plugins
 from flow_defs.plugins import PluginError
@@ -55,12 +55,9 @@ class _BuiltInConfig(SourceConfig):
     @classmethod
     def explain_unknown_key(cls, key: str) -> str | None:
         if owner := _owner_of(key):
-            return f"`{key}` is for {plugins.sources[owner].noun}"
-        for name in plugins.sources.names():
-            with suppress(PluginError):
-                if key in plugins.sources[name].config.model_fields and key not in SourceConfig.model_fields:
-                    return f"`{key}` is for a source with `type: {name}`"
-        return None
+            own = plugins.sources[cls.model_fields["type"].default].noun
+            return f"`{key}` is for {plugins.sources[owner].noun}, and this source reads {own}"
+        return _hint_at_a_plugin(key)
 
 
 class FilesConfig(_BuiltInConfig):
@@ -91,7 +88,7 @@ class TableConfig(_BuiltInConfig):
     """One of the project's targets."""
 
     type: Literal["table"] = "table"
-    table: str = Field(min_length=1, description="A target to read.")
+    table: str = Field(description="A target to read.")
 
     @property
     def label(self) -> str:
@@ -114,7 +111,7 @@ class TopicsConfig(_BuiltInConfig):
 
     type: Literal["topics"] = "topics"
     topics: Annotated[tuple[Annotated[str, AfterValidator(_topic)], ...], OneOrMany] = Field(
-        min_length=1, description="Kafka topics to read."
+        description="Kafka topics to read."
     )
     start: Literal["earliest", "latest"] = Field("earliest", description="Where a topic is first read from.")
     key_field: str | None = Field(None, description="The field that takes a message's key.")
@@ -150,41 +147,70 @@ class HttpConfig(_BuiltInConfig):
     """Requests to flow api."""
 
     type: Literal["http"] = "http"
-    http: bool = Field(description="Take records from requests to flow api.")
+    http: bool = Field(True, description="Take records from requests to flow api.")
 
     def describe(self, pipeline: str) -> str:
         return f"POST /pipelines/{pipeline}"
 
 
+class _UndecidedConfig(SourceConfig):
+    """Where records come from: files, a target, topics or requests."""
+
+    @classmethod
+    def explain_unknown_key(cls, key: str) -> str | None:
+        return _hint_at_a_plugin(key)
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        raise ValueError("give exactly one of `path`, `table`, `topics` and `http: true`, or a plugin's `type`")
+
+
+@cache
+def _any_built_in() -> type[BaseModel]:
+    """The keys of all the built-in types, each optional: for editors, and for a source whose type cannot be told."""
+    keys: dict[str, Any] = {}
+    for model in _BUILT_IN:
+        for name in _own_keys(model):
+            field = model.model_fields[name]
+            default = None if field.is_required() or name in _TYPE_BY_KEY else field.default
+            keys[name] = (field.rebuild_annotation() | None, Field(default, description=field.description))
+    return create_model(
+        "Source", __base__=_UndecidedConfig, __doc__=_UndecidedConfig.__doc__, __module__=__name__, **keys
+    )
+
+
+def _own_keys(model: type[SourceConfig]) -> list[str]:
+    return [name for name in model.model_fields if name not in SourceConfig.model_fields]
+
+
 def _owner_of(key: str) -> str | None:
     """The built-in type that alone has this key."""
-    if key in SourceConfig.yaml_keys():
-        return None
-    return next((name for name in _TYPE_BY_KEY.values() if key in plugins.sources[name].config.model_fields), None)
+    return next((model.model_fields["type"].default for model in _BUILT_IN if key in _own_keys(model)), None)
+
+
+def _hint_at_a_plugin(key: str) -> str | None:
+    """For a source that has left out its `type`."""
+    for name in plugins.sources.names():
+        with suppress(PluginError):
+            if key in plugins.sources[name].config.model_fields and key not in SourceConfig.model_fields:
+                return f"`{key}` is for a source with `type: {name}`"
+    return None
 
 
 def _source_model(data: dict[str, Any]) -> type[BaseModel]:
-    if _is_unset("type", data.get("type")):
-        return plugins.sources[_type_by_key(data)].config
-    try:
-        return plugins.sources[str(data["type"])].config
-    except PluginError as error:
-        raise BadKey("type", str(error)) from None
-
-
-def _type_by_key(data: dict[str, Any]) -> str:
-    keys = [key for key in _TYPE_BY_KEY if not _is_unset(key, data.get(key))]
-    if not keys:
-        # For a misspelt key, the model that was meant gives the better message.
-        unknown = [str(key).lower() for key in data if key not in _TYPE_BY_KEY and key not in SourceConfig.yaml_keys()]
-        keys = [near for key in unknown for near in difflib.get_close_matches(key, _TYPE_BY_KEY, n=1)]
-    if len(keys) != 1:
-        raise ValueError("give exactly one of `path`, `table`, `topics` and `http: true`, or a plugin's `type`")
-    return _TYPE_BY_KEY[keys[0]]
+    if not _is_unset("type", data.get("type")):
+        try:
+            return plugins.sources[str(data["type"])].config
+        except PluginError as error:
+            raise BadKey("type", str(error)) from None
+    stated = [name for key, name in _TYPE_BY_KEY.items() if not _is_unset(key, data.get(key))]
+    return plugins.sources[stated[0]].config if len(stated) == 1 else _any_built_in()
 
 
 def _source_models() -> list[type[BaseModel]]:
-    return [plugin.config for plugin in plugins.sources.all().values()]
+    others = [plugin.config for plugin in plugins.sources.all().values() if plugin.config not in _BUILT_IN]
+    return [_any_built_in(), *others]
 
 
+_BUILT_IN: tuple[type[SourceConfig], ...] = (FilesConfig, TableConfig, TopicsConfig, HttpConfig)
 AnySource = Annotated[SourceConfig, Pluggable(_source_model, _source_models)]

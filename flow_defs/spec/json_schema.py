@@ -51,7 +51,9 @@ class _AsYaml(GenerateJsonSchema):
 
     def function_plain_schema(self, schema: Any) -> Schema:
         pluggable: Pluggable = schema["function"]["function"].__self__
-        return {"anyOf": [self.generate_inner(_core_schema(model)) for model in pluggable.all_models()]}
+        choices = [self.generate_inner(_core_schema(model)) for model in pluggable.all_models()]
+        # Against a single model, an editor can name the key that is wrong.
+        return choices[0] if len(choices) == 1 else {"anyOf": choices}
 
     def model_schema(self, schema: Any) -> Schema:
         model: type[Model] = schema["cls"]

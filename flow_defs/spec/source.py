@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 
 class SourceConfig(Model):
-    """Where records come from. `path`, `table`, `topics` or `http: true` chooses a built-in type."""
+    """The keys that every source has."""
 
     # A subclass narrows this to its plugin's name.
-    type: str = Field("", description="The name of a source that a plugin adds.")
+    type: str = Field("", description="For a source that a plugin adds.")
     system: str | None = Field(None, description="The system of the files or topics.")
     read: Literal["incremental", "full"] = Field("incremental", description="full takes everything on every run.")
     fields: dict[FieldName, SchemaField] = Field(

@@ -18,16 +18,16 @@ from flow_defs.transaction.row_counts import compare_row_counts
 
 
 def carry_out(services: Services, decision: Decision) -> Result:
-    retried = partial(with_retries, decision.write_retries)
+    retries = decision.write_retries
     marks = []
     for change in decision.changes:
-        version = retried(partial(commit_table, services, decision, change))
+        version = with_retries(retries, partial(commit_table, services, decision, change))
         marks.append(decision.mark(change, version))
-    # While this load has the locks, no other can change the counts.
     tables = {change.target: services.warehouse.table_in(change.system, change.target) for change in decision.changes}
     table_rows = compare_row_counts(decision.row_counts, tables)
-    retried(partial(finish, services.ledger, decision, marks))
-    return decision.result.model_copy(update={"table_rows": table_rows})
+    # If another run has finished this load meanwhile, its locks were gone, and the counts may be of later loads.
+    had_the_locks = with_retries(retries, partial(finish, services.ledger, decision, marks))
+    return decision.result.model_copy(update={"table_rows": table_rows if had_the_locks else {}})
 
 
 def commit_table(services: Services, decision: Decision, change: Change) -> int:
@@ -51,12 +51,12 @@ def commit_table(services: Services, decision: Decision, change: Change) -> int:
         raise CannotCommitError(f"The load cannot be committed to {change.target}. {error} {way_out}") from None
 
 
-def finish(ledger: Ledger, decision: Decision, marks: Sequence[Mark]) -> None:
-    """`marks` are of the tables that have the load: all, unless it is being abandoned."""
+def finish(ledger: Ledger, decision: Decision, marks: Sequence[Mark]) -> bool:
+    """False if it was finished already. `marks` are of the tables that have the load: all, unless it is abandoned."""
     committed = {mark.target for mark in marks}
     with ledger.transaction():
         if ledger.loads.state(decision.load) != LoadState.DECIDED:
-            return
+            return False
         apply_updates(ledger, decision.load, decision.updates)
         for mark in marks:
             ledger.marks.save(mark)
@@ -67,3 +67,4 @@ def finish(ledger: Ledger, decision: Decision, marks: Sequence[Mark]) -> None:
             ledger.marks.forget_row_count(target)
         ledger.staging.forget_chunks(decision.pipeline)
         ledger.loads.close(decision.load, LoadState.COMMITTED)
+    return True

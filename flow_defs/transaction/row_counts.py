@@ -1,12 +1,13 @@
 """Compares the rows that the ledger accounts for with those in the tables, for the asset check counts_balance."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from flow_defs.ledger.records import LoadId, RowCount
-from flow_defs.problems import FlowError
-from flow_defs.records.result import TableRows
+from flow_defs.problems import FlowError, plural
+from flow_defs.records.result import Result, TableRows
 from flow_defs.services import Services
+from flow_defs.spec.project import Project
 from flow_defs.targets.table import Table
 
 
@@ -36,3 +37,14 @@ def accept_row_count(services: Services, target: str) -> None:
         services.ledger.marks.save_row_count(RowCount(target=target, table_id=state.id, row_count=rows))
     else:
         services.ledger.marks.forget_row_count(target)
+
+
+def row_count_warnings(project: Project, result: Result) -> Iterator[str]:
+    for target, rows in result.table_rows.items():
+        if rows.differs:
+            # A load may also change a table that refers to its own, which only that table's pipelines recover.
+            writer = next(iter(project.writers(target)), "NAME")
+            yield (
+                f"{target} has {plural(rows.found or 0, 'row')}, where its loads have left {rows.expected:,}. "
+                f"If someone meant to add or remove rows: flow recover {writer}"
+            )

@@ -30,4 +30,6 @@ def test_no_run_that_does_not_commit_changes_what_is_loaded_or_gone(state, event
 def test_new_bytes_are_pending_and_a_new_delivery_only_if_the_name_was_gone(state):
     before = file_in(state)
     after = before.changed(None, None)
-    assert (after.state, after.redelivered) == (FileState.PENDING, before.is_gone)
+    assert (after.status, after.is_loaded, after.redelivered) == ("pending", False, before.is_gone)
+    # A reset outlasts them, and holds again for the bytes that were loaded.
+    assert after.changed("digest", None).status == ("pending" if before.is_reset else "processed")

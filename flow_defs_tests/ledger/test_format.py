@@ -40,7 +40,7 @@ def test_the_migrations_lead_to_the_current_tables(box, request, back_end):
 def test_a_migration_that_is_cut_short_leaves_the_ledger_as_it_was(box, monkeypatch):
     unpack_sample(box, "waiting")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("alembic.op.drop_column", lambda *arguments: 1 / 0)
+        patch.setattr("alembic.op.batch_alter_table", lambda *arguments: 1 / 0)
         Ledger(box.root / ".flow/ledger.sqlite", 15)
     assert "failed" in box.statuses("p").values()
 

@@ -1,9 +1,14 @@
 """The check `counts_balance` compares the rows that the ledger accounts for with those in the table."""
 
+import os
+import signal
+
+import psutil
 import psycopg
 import pytest
 
-from flow_defs.testing.kills import kill_at
+from flow_defs.testing.kills import kill_at, start
+from flow_defs_tests.servers.processes import wait_until
 
 ID = {"id": "int"}
 
@@ -46,3 +51,16 @@ def test_the_loads_of_other_pipelines_count_also_if_they_were_killed(box, deploy
     box.put("q/a.csv", "id\n2\n3\n")
     kill_at(box, "q", "first target committed")
     assert balances(box, deployed, "3\n4") == (True, 4, 4)
+
+
+def test_a_run_that_wakes_after_others_have_loaded_compares_nothing(box):
+    box.configure(lease_seconds=1).target("t", ID).pipeline("p", ID, "t")
+    box.pipeline("q", ID, "t")
+    box.put("p/a.csv", "id\n1\n")
+    box.put("q/a.csv", "id\n2\n")
+    process, results = start(box, "p", "first target committed", signal.SIGSTOP)
+    wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, "the run to pause")
+    box.load("q")
+    os.kill(process.pid, signal.SIGCONT)
+    result = results.recv()
+    assert (result.status, result.table_rows, result.warnings) == ("succeeded", {}, [])

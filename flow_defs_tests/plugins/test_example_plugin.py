@@ -1,5 +1,6 @@
 """examples/plugin, built and installed as any package is."""
 
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from jsonschema import validate
+from ruamel.yaml import YAML
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/plugin"
@@ -36,6 +39,16 @@ def test_the_commands_of_the_manual_work(environment, tmp_path):
     script = "\n".join(line for line in commands.splitlines() if not line.startswith(("pip ", "pytest ")))
     done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "19.90" in done.stdout and "/cart" in done.stdout, done.stderr
+
+
+def test_editors_are_told_of_its_keys(environment, tmp_path):
+    project = shutil.copytree(EXAMPLE / "project", tmp_path / "project")
+    subprocess.run(["flow", "schema"], cwd=project, env=environment, check=True, capture_output=True)
+    pipelines = sorted(project.glob("pipelines/*.yaml"))
+    assert pipelines
+    for file, kind in [(project / "flow.yaml", "flow"), *((pipeline, "pipeline") for pipeline in pipelines)]:
+        [schema] = project.glob(f".schemas/{kind}*.json")
+        validate(YAML(typ="safe").load(file), json.loads(schema.read_text()))
 
 
 def test_the_code_in_the_manual_is_the_examples():

@@ -402,3 +402,19 @@ def test_a_full_read_cannot_remove_its_files(box, action):
     file = box.put("p/a.csv", "id\n1\n")
     outcome = box.cli("run", "p")
     assert (outcome.status, f"cannot {action} them" in outcome.err, file.exists()) == (2, True, True)
+
+
+def test_a_file_that_another_pipeline_only_skipped_is_not_deleted_after_it_was_away(box):
+    schema = {"id": "int"}
+    box.target("kept", schema).target("other", schema)
+    box.pipeline("keeps", schema, "kept", path="in/*", runtime={"files": {"on_change": "skip"}})
+    box.put("in/a.csv", "id\n1\n")
+    box.load("keeps")
+    box.put("in/a.csv", "id\n22\n")
+    assert box.run("keeps").status == "skipped"
+    (box.root / "inbox/in").rename(box.root / "away")
+    box.ask("sync", "keeps")
+    (box.root / "away").rename(box.root / "inbox/in")
+    box.pipeline("deletes", schema, "other", path="in/*", runtime={"after": {"action": "delete"}})
+    box.load("deletes")
+    assert box.listing("inbox") == ["in/a.csv"]

@@ -176,3 +176,22 @@ def test_the_forms_of_a_postgres_url(box, url):
 def test_places_that_would_clean_each_other_up_are_refused(box, settings):
     box.configure(**settings).write("pipelines/p.yaml", SOUND)
     assert "this is also the" in box.cli("validate").err
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("paht: a", ["4: source.paht: unknown key 'paht'. Did you mean 'path'?"]),
+        ("glob: a\n  raed: full", ["4: source.glob: unknown key 'glob'", "5: source.raed: unknown key 'raed'"]),
+        ("path: a\n  http: maybe", ["5: source.http: give true or false"]),
+        ("path: a\n  table: t", ["2: source: give exactly one of"]),
+        ("path: a\n  start: latest", ["5: source.start: `start` is for topics, and this source reads files"]),
+        ("path: a\n  fields: {}", ["5: source.fields: unknown key 'fields'"]),
+        ("path: a\n  http: false\n  table:\n  topics: []", []),
+    ],
+)
+def test_mistakes_in_choosing_a_source_have_their_own_line(box, keys, expected):
+    text = f"name: p\nsource:\n  system: inbox\n  {keys}\n  schema: {{id: int}}\noutputs: [{{target: t}}]\n"
+    box.target("t", {"id": "int"}).write("pipelines/p.yaml", text)
+    found = [f"{problem.line}: {problem.message}" for problem in read_project(box.root).problems]
+    assert len(found) == len(expected) and all(map(str.startswith, found, expected)), found

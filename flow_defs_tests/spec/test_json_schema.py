@@ -11,11 +11,13 @@ from flow_defs.spec.json_schema import json_schemas
 CHECKOUT = Path(__file__).parents[2]
 VALIDATORS = {kind: Draft202012Validator(schema) for kind, schema in json_schemas().items()}
 FOLDERS = [CHECKOUT / name for name in ("flow_defs", "deploy", "examples", "benchmarks")]
+NEEDS_ITS_PLUGIN = CHECKOUT / "examples/plugin"
 FILES = [
     path
     for folder in FOLDERS
     for path in sorted(folder.rglob("*.yaml"))
     if path.name == "flow.yaml" or "pipelines" in path.relative_to(folder).parts
+    if not path.is_relative_to(NEEDS_ITS_PLUGIN)
 ]
 PIPELINE = "name: p\nsource: {system: s, path: a.csv, schema: {ZIP: string}}\noutputs: [{target: t}]\n"
 

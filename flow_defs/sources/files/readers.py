@@ -41,7 +41,9 @@ def _other_file_pipelines(services: Services, pipeline: Pipeline) -> Iterator[Pi
 def _is_done_with(other: Pipeline, theirs: FileRecord, mine: FileRecord) -> bool:
     if other.source.read == "full" or other.runtime.after.external:
         return False
-    return theirs.state in (FileState.LOADED, FileState.REMOVED) and theirs.version == mine.version
+    # A file that they only skipped is REMOVED too once it has gone, so that counts only if there is nothing to lose.
+    is_done = theirs.state == FileState.LOADED or (theirs.state == FileState.REMOVED and mine.is_gone)
+    return is_done and theirs.version == mine.version
 
 
 def _takes_precedence(other: Pipeline, theirs: FileRecord, pipeline: Pipeline, mine: FileRecord) -> bool:

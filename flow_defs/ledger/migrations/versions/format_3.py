@@ -20,7 +20,8 @@ _FILE_STATE = """
         WHEN gone AND state = 'processed' THEN 'removed'
         WHEN gone OR state = 'missing' THEN 'missing'
         WHEN state = 'processed' THEN CASE WHEN loaded THEN 'loaded' ELSE 'skipped' END
-        ELSE CASE WHEN loaded AND forced THEN 'reset_' WHEN loaded THEN 'reread_' ELSE '' END || state
+        WHEN forced THEN CASE WHEN loaded THEN 'reset_' ELSE 'reset_new_' END || state
+        ELSE CASE WHEN loaded THEN 'reread_' ELSE '' END || state
     END"""
 
 
@@ -55,8 +56,10 @@ def _upgrade_files() -> None:
         if joined:
             targets = joined.strip("|").split("|")
             op.execute(files.update().where(files.c.waits_on_text == joined).values(waits_on=targets))
-    for column in ("gone", "loaded", "forced", "waits_on_text"):
-        op.drop_column("flow_files", column)
+    # As a batch, since SQLite before 3.35 cannot drop a column.
+    with op.batch_alter_table("flow_files") as batch:
+        for column in ("gone", "loaded", "forced", "waits_on_text"):
+            batch.drop_column(column)
     op.create_index("flow_files_by_state", "flow_files", ["pipeline", "state"])
 
 
