@@ -1,4 +1,4 @@
-"""Projects as a release left them. make_samples.py writes them, and tells what happened in each."""
+"""Projects as a release left them. make_samples.py writes them, and situations.py tells what happened in each."""
 
 import json
 import sqlite3

@@ -1,4 +1,4 @@
-"""What a release has written opens whole in every later one. make_samples.py tells what happened in each sample.
+"""What a release has written opens whole in every later one. situations.py tells what happened in each sample.
 
 These tests see only what a user sees, so that they outlast any change inside. Each runs on both back ends, and both
 with the ledger and with only the journal. To save time most take two of those four ways; when a format changes, set
