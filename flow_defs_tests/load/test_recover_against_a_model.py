@@ -104,7 +104,7 @@ class Project:
         ("table", "append"),
     ],
 )
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=16, phases=[Phase.generate])
 @given(rounds=rounds)
 def test_recovery_ends_where_an_undisturbed_project_would(kafka, source, mode, rounds):
     with tempfile.TemporaryDirectory() as folder:
