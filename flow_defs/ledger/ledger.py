@@ -15,7 +15,7 @@ from flow_defs.ledger.marks import Marks
 from flow_defs.ledger.outbox import Outbox
 from flow_defs.ledger.pipelines import Pipelines
 from flow_defs.ledger.receipts import Receipts
-from flow_defs.ledger.records import LoadId
+from flow_defs.ledger.records import Checkpoint, LoadId
 from flow_defs.ledger.runs import Runs
 from flow_defs.ledger.staging import StagingReports
 
@@ -44,6 +44,11 @@ class Ledger:
     def fenced(self, load: LoadId) -> AbstractContextManager[None]:
         """A transaction that raises FencedError unless this load still holds the lease and is undecided."""
         return self.loads.fenced(load)
+
+    def save_checkpoint(self, holder: LoadId, checkpoint: Checkpoint) -> None:
+        """For a move that no commit carries. Raises FencedError unless `holder` still has the lease."""
+        with self.fenced(holder):
+            self.pipelines.set_checkpoint(holder.pipeline, checkpoint)
 
     def close(self) -> None:
         self._database.close()

@@ -30,7 +30,7 @@ _DESCRIPTIONS = {
 
 def check_specs(project: Project, pipeline: Pipeline) -> list[dg.AssetCheckSpec]:
     plugin = pipeline.source.plugin
-    is_keyed = any(project.settings.targets[name].key for name in pipeline.target_names)
+    is_keyed = pipeline.is_keyed(project.settings.targets)
     applies = {
         "no_failed_files": plugin.lists_files,
         "no_identical_files": plugin.lists_files,

@@ -54,7 +54,7 @@ class Run:
 
     @property
     def is_keyed(self) -> bool:
-        return any(self.services.settings.targets[name].key for name in self.pipeline.target_names)
+        return self.pipeline.is_keyed(self.services.settings.targets)
 
     @property
     def fields(self) -> dict[str, SchemaField]:

@@ -138,6 +138,9 @@ class Pipeline(Model):
             return self.source.fields
         return {name: SchemaField(type=kind) for name, kind in targets[upstream].columns.items()}
 
+    def is_keyed(self, targets: Mapping[str, Target]) -> bool:
+        return any(targets[name].key for name in self.target_names)
+
     def appends(self, targets: Mapping[str, Target]) -> bool:
         """Whether loading a record again would double it."""
         return any(output.write_mode(targets[output.target]).appends for output in self.outputs)

@@ -29,8 +29,7 @@ class CursorSelector(Selector[LoadRecord]):
         if look.behind != self._checkpoint.behind:
             # Records were deleted. Without this note, as many could later come behind the cursor unnoticed.
             self._checkpoint.behind = look.behind
-            with source.ledger.fenced(self.load):
-                source.ledger.pipelines.set_checkpoint(source.name, self._checkpoint.as_json())
+            source.ledger.save_checkpoint(self.load, self._checkpoint.as_json())
         self._admitted_records = 0
 
     def select_new(self) -> Selection:

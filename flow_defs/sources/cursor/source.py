@@ -76,8 +76,7 @@ class CursorSource(Source, Ranges):
             checkpoint.gaps_accepted_to = lost[-1].load
             done.append(f"What a table lacks is read again as {label} has it now.")
         if done:
-            with self.ledger.fenced(holder):
-                self.ledger.pipelines.set_checkpoint(self.name, checkpoint.as_json())
+            self.ledger.save_checkpoint(holder, checkpoint.as_json())
         return done
 
     def rejected_in_split(self) -> str:

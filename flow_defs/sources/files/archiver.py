@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -120,8 +121,7 @@ class Archiver:
                 has_own_copy = reader.archived_to or _archives_elsewhere(reader, outcome.file)
                 affected[reader.pipeline][reader.path] = outcome, not has_own_copy
         for pipeline, by_path in affected.items():
-            files = self._ledger.files.named(pipeline, by_path).values()
-            self._ledger.files.save(pipeline, [_with_outcome(file, *by_path[file.path]) for file in files])
+            self._ledger.files.change(pipeline, by_path, partial(_with_outcome, by_path))
 
     def _note_copies(self, outcomes: Sequence[_Outcome]) -> None:
         now = time.time()
@@ -134,7 +134,8 @@ class Archiver:
         )
 
 
-def _with_outcome(file: FileRecord, outcome: _Outcome, is_its_copy: bool) -> FileRecord:
+def _with_outcome(outcomes: Mapping[str, tuple[_Outcome, bool]], file: FileRecord) -> FileRecord:
+    outcome, is_its_copy = outcomes[file.path]
     if file.version != outcome.file.version:
         return file
     if is_its_copy:

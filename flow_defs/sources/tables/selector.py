@@ -71,7 +71,7 @@ class TableSelector(Selector[LoadRecord]):
         what = f"{self._table}, which was made anew," if self._is_another_table else self._table
         if repeats_rows and not self.run.may_read_again(what):
             if self._is_another_table:
-                self._move_checkpoint(self._changes.checkpoint(self.load, None))
+                self.services.ledger.save_checkpoint(self.load, self._changes.checkpoint(self.load, None))
             return Selection(
                 notes=[f"The rows that {self._table} has now are passed over, because of files.on_change."]
             )
@@ -81,14 +81,14 @@ class TableSelector(Selector[LoadRecord]):
         rows = self._stage(self._changes.between(self._before, None))
         if rows.rows:
             return self._selection(rows, self._before, self._changes.checkpoint(self.load, self._before))
-        self._move_checkpoint(self._changes.checkpoint_without_new_rows(self._before))
+        self.services.ledger.save_checkpoint(self.load, self._changes.checkpoint_without_new_rows(self._before))
         return Selection()
 
     def _select_all_rows(self, repeats_rows: bool) -> Selection:
         run = self.run
         rows, checkpoint = self._stage(self._changes.between(None, None)), self._changes.checkpoint(self.load, None)
         if rows.rows == 0 and run.pipeline.source.read != "full" and not run.wipes:
-            self._move_checkpoint(checkpoint)
+            self.services.ledger.save_checkpoint(self.load, checkpoint)
             return Selection()
         selection = self._selection(rows, None, checkpoint)
         selection.updates.append(DropPendingReloads())
@@ -102,11 +102,6 @@ class TableSelector(Selector[LoadRecord]):
 
     def _stage(self, query: str) -> Blob:
         return write_query(self._sql, self.services.staging, self.load.folder, query)
-
-    def _move_checkpoint(self, checkpoint: Checkpoint) -> None:
-        """For a move that loads nothing."""
-        with self.services.ledger.fenced(self.load):
-            self.services.ledger.pipelines.set_checkpoint(self.load.pipeline, checkpoint)
 
     def _is_any_load_held(self) -> bool:
         return any(load.holders(load.targets) for load in self.services.ledger.loads.committed(self.load.pipeline))

@@ -108,8 +108,7 @@ class TableSource(Source):
             if changes is None or before.get("table_id") != changes.table_id or changes.can_tell_since(before):
                 return []
             after = changes.first_checkpoint_after(before, holder)
-        with self.ledger.fenced(holder):
-            self.ledger.pipelines.set_checkpoint(self.name, after)
+        self.ledger.save_checkpoint(holder, after)
         return [f"Gave up the changes to {self._table} up to its version {after['version']}."]
 
     def rejected_in_split(self) -> str:

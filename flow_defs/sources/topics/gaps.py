@@ -11,7 +11,6 @@ from flow_defs.sources.topics.offsets import (
     offsets_in,
     open_consumer,
     read_watermarks,
-    save_checkpoint,
 )
 from flow_defs.sources.topics.tombstones import exposed_partitions
 from flow_defs.spec.pipeline import Pipeline
@@ -45,7 +44,7 @@ def accept_gaps(services: Services, pipeline: Pipeline, holder: LoadId) -> list[
         if any(max(start.get(p.key, p.low), floors.get(p.label, 0)) < p.low for start in starts):
             floors[p.label] = p.low
             done.append(f"What a table lacks of {p.label} before offset {p.low} is given up.")
-    save_checkpoint(services, holder, checkpoint)
+    services.ledger.save_checkpoint(holder, checkpoint)
     return done
 
 
@@ -66,7 +65,7 @@ def accept_cluster(services: Services, pipeline: Pipeline, holder: LoadId, *, is
             checkpoint["offsets"][p.topic][str(p.partition)] = p.low
         checkpoint.pop("unread_since", None)
         _note_cuts(checkpoint, partitions)
-    save_checkpoint(services, holder, checkpoint)
+    services.ledger.save_checkpoint(holder, checkpoint)
     return [f"The new Kafka cluster is read from {'the same offsets' if is_same else 'its oldest messages'}."]
 
 

@@ -153,15 +153,10 @@ def read_watermarks(
     if only_look or checkpoint == before:
         return partitions
     if holder:
-        save_checkpoint(services, holder, checkpoint)
+        services.ledger.save_checkpoint(holder, checkpoint)
     else:
         services.ledger.pipelines.set_checkpoint_if_idle(pipeline.name, before, checkpoint)
     return partitions
-
-
-def save_checkpoint(services: Services, holder: LoadId, checkpoint: Checkpoint) -> None:
-    with services.ledger.fenced(holder):
-        services.ledger.pipelines.set_checkpoint(holder.pipeline, checkpoint)
 
 
 def _list_partitions(

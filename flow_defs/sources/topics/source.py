@@ -90,7 +90,7 @@ class TopicSource(Source):
     @cached_property
     def _loads_with_open_errors(self) -> set[int]:
         """They are read again alone, so that their records keep their place among those of the same key."""
-        if not any(self.services.settings.targets[name].key for name in self.pipeline.target_names):
+        if not self.pipeline.is_keyed(self.services.settings.targets):
             return set()
         return {group.load for group in self.ledger.errors.groups(self.name)}
 
