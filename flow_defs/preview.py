@@ -21,7 +21,7 @@ from flow_defs.sources.findings import Findings
 from flow_defs.sources.grouping import read_options
 from flow_defs.sources.opening import source_for_run
 from flow_defs.sources.run import Run
-from flow_defs.sources.selection import Task
+from flow_defs.sources.selection import Selection, Task
 from flow_defs.sources.source import ReadContext, Source
 from flow_defs.transform.python_step import StepFailure
 from flow_defs.transform.record_batch import RecordBatch
@@ -127,7 +127,8 @@ def _follow(run: Run, transformer: Transformer, batches: list[RecordBatch], resu
     outputs: dict[str, list[pl.DataFrame]] = {}
     for batch in batches:
         for name, rows in transformer.finish(batch).items():
-            outputs.setdefault(name, []).append(rows)
+            if name in run.pipeline.target_names:
+                outputs.setdefault(name, []).append(rows)
     rejects = [frame for batch in everything for frame in batch.rejects] + _add_outputs(run, outputs, result)
     shown = [frame.select(_SHOWN_OF_REJECTS.names()) for frame in rejects]
     return pl.concat([_SHOWN_OF_REJECTS.to_frame(), *shown], how="vertical_relaxed")
@@ -138,7 +139,8 @@ def _add_outputs(run: Run, outputs: Mapping[str, list[pl.DataFrame]], result: Pr
     services = run.services
     with services.sql() as sql:
         writes = {
-            name: TableWrite(services, sql, name, services.warehouse.definition(name, {})) for name in _involved(run)
+            name: TableWrite(run, Selection(), sql, name, services.warehouse.definition(name, {}))
+            for name in _involved(run)
         }
         for name, frames in outputs.items():
             writes[name].rows = sql.table(f"FROM {sql.register(pl.concat(frames, how='diagonal_relaxed'))}")

@@ -29,7 +29,7 @@ class BadRecords:
         self._quarantined = selection.quarantined
         # Whether a row that a step made cannot be put down to one split.
         self.loses_splits = (
-            mixes_splits(run.pipeline, LOAD_KINDS[selection.kind], len(selection.splits))
+            mixes_splits(run.pipeline, LOAD_KINDS[selection.kind], selection.splits)
             and "source_file" not in run.runtime.metadata.columns
         )
         self._orphans = orphans if orphans and sql.exists(orphans) else None

@@ -2,7 +2,7 @@
 
 from flow_defs.checks.check import Check, StagedLoad
 from flow_defs.problems import plural
-from flow_defs.storage.sql import quote, quoted
+from flow_defs.storage.sql import quote
 from flow_defs.targets.change import Match, surviving
 from flow_defs.writes.failure import DataFailure
 from flow_defs.writes.keys import removed_keys
@@ -16,14 +16,14 @@ class DependentsStayWhole(Check):
         try:
             for write in load.writes.outputs:
                 if referrers(load.run.services.settings.targets, write.name) and (removed := removed_keys(write)):
-                    _let_go_of(load.writes, write, removed, may_clear=write.name in clearing)
+                    _let_go_of(load.writes, write, removed, write.last_effective(), may_clear=write.name in clearing)
         except DataFailure as failure:
             return failure
         return None
 
 
-def _let_go_of(writes: LoadWrites, entity: TableWrite, removed: str, *, may_clear: bool) -> None:
-    """`removed` has the keys that this load takes out of the entity."""
+def _let_go_of(writes: LoadWrites, entity: TableWrite, removed: str, effective: str, *, may_clear: bool) -> None:
+    """`removed` has the keys that this load takes out of the entity, and `effective` says when, as SQL."""
     sql = entity.sql
     if not sql.exists(removed):
         return
@@ -40,11 +40,14 @@ def _let_go_of(writes: LoadWrites, entity: TableWrite, removed: str, *, may_clea
             )
         target = dangling.write.target
         if target.kind != "relation" and column not in target.key:
+            if target.key:
+                dangling.write.draft.note_cleared(dangling.keys(), column, writes.load, effective)
             dangling.set_to_null()
             continue
         deleted_keys = dangling.delete()
+        dangling.write.draft.note_cleared(deleted_keys, None, writes.load, effective)
         if target.kind == "entity":
-            _let_go_of(writes, dangling.write, deleted_keys, may_clear=True)
+            _let_go_of(writes, dangling.write, deleted_keys, effective, may_clear=True)
 
 
 class _Dangling:
@@ -61,6 +64,9 @@ class _Dangling:
             self._incoming = sql.count(self._relations[1])
         self.count = sql.count(self._relations[0]) + self._incoming
 
+    def keys(self) -> str:
+        return self.write.events.keys_of(*self._relations)
+
     def set_to_null(self) -> None:
         self.write.nulls.append(self._match)
         self.write.counts["cleared"] += self.count
@@ -69,7 +75,7 @@ class _Dangling:
     def delete(self) -> str:
         """Gives their keys."""
         write, key = self.write, self.write.target.key
-        keys = write.sql.table(" UNION ".join(f"SELECT {quoted(key)} FROM {rows}" for rows in self._relations))
+        keys = self.keys()
         write.deletes.append(self._match)
         write.counts["deleted"] += self.count
         if self._incoming:

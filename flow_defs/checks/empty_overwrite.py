@@ -1,4 +1,6 @@
-"""An overwrite does not empty its table only because all its records were bad."""
+"""A delivery does not take the place of rows only because all its records were bad."""
+
+from collections import defaultdict
 
 from flow_defs.checks.check import Check, StagedLoad
 from flow_defs.writes.failure import DataFailure
@@ -6,8 +8,25 @@ from flow_defs.writes.failure import DataFailure
 
 class OverwriteHasRecords(Check):
     def failure(self, load: StagedLoad) -> DataFailure | None:
-        wipes = any(write.wipe for write in load.writes.outputs)
-        overwrites = load.run.pipeline.overwrites and not load.kind.is_late
-        if (wipes or overwrites) and load.bad.total and not load.result.records_passed:
+        if not load.bad.total or load.kind.is_late:
+            return None
+        run, splits = load.run, load.selection.splits
+        if (run.wipes or run.pipeline.overwrites) and not load.result.records_passed:
             return load.bad.failure("Some records were bad and none passed, so an overwrite would empty the table.")
-        return None
+        by_delivery = defaultdict(list)
+        for index, split in enumerate(splits):
+            if split.placement.replaces or split.placement.replaced_paths or run.pipeline.takes_whole_deliveries:
+                by_delivery[split.placement.delivery].append(index)
+        rejected = load.bad.rejected_by_split()
+        unsound = [
+            index
+            for parts in by_delivery.values()
+            if any(map(rejected.get, parts)) and all(load.staged.read[part] <= rejected.get(part, 0) for part in parts)
+            for index in parts
+        ]
+        if not unsound:
+            return None
+        failure = load.bad.failure(
+            "A delivery has bad records and no sound one, so the rows that it would replace stay."
+        )
+        return DataFailure(str(failure), {index: failure.faults[index] for index in unsound if index in failure.faults})

@@ -39,7 +39,9 @@ def find_orphans(outputs: Sequence[TableWrite], to_target: Callable[[str], Table
         if link not in fatal:
             orphans.set_to_null(link)
     for write in outputs:
+        write.orphans = write.sql.view(f"FROM {orphans.found} WHERE NOT kept")
         if write.rows:
+            write.orphan_rows = write.sql.view(f"FROM {write.rows} SEMI JOIN {write.orphans} USING ({_IDENTITY})")
             write.rows = write.sql.view(f"FROM {orphans.without_rejected(write)}")
     return orphans.found
 
@@ -106,7 +108,7 @@ class _Orphans:
         return f"{value} IS NOT NULL AND NOT EXISTS (FROM ({known}) k WHERE k.{link.key} = {value})"
 
     def _is_live(self, write: TableWrite) -> str:
-        return f"{TOMBSTONE} IS NULL" if TOMBSTONE in self._sql.types(f"FROM {write.rows}") else "true"
+        return f"{TOMBSTONE} IS NOT true" if TOMBSTONE in self._sql.types(f"FROM {write.rows}") else "true"
 
     def _edges(self, link: _Link) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
         """Each key and record: of the references that only this load satisfies, and of the keys that it brings."""

@@ -6,15 +6,20 @@ from flow_defs.checks.dependents import DependentsStayWhole
 from flow_defs.checks.empty_overwrite import OverwriteHasRecords
 from flow_defs.checks.readable_splits import ReadableSplits
 from flow_defs.checks.reload_rejects import ReloadPassesAgain
+from flow_defs.checks.source_faults import SourceAgrees
 from flow_defs.checks.steps import StepsRanThrough
 from flow_defs.checks.thresholds import BadRecordLimits
+from flow_defs.checks.totals import TotalsStayWhole
+from flow_defs.checks.unknown_keys import RejectedKeysAreKnown
 from flow_defs.checks.verdict import Verdict
 
 # They see the staged rows. All of them run, so that one run blames every split that is at fault.
 BEFORE_WRITE_MODES: tuple[Check, ...] = (
     ReadableSplits(),
-    FirstOf(ReloadPassesAgain(), BadRecordLimits(), OverwriteHasRecords()),
+    SourceAgrees(),
+    FirstOf(ReloadPassesAgain(), BadRecordLimits(), OverwriteHasRecords(), RejectedKeysAreKnown()),
     StepsRanThrough(),
+    TotalsStayWhole(),
 )
 # They see each table's change. Each runs only while nothing has failed.
 AFTER_WRITE_MODES: tuple[Check, ...] = (DependentsStayWhole(), RecordsAddUp())
@@ -28,6 +33,7 @@ def check_load(load: StagedLoad) -> Verdict:
             verdict.add(failure)
     # After a failed step some rows are not staged, so what the modes found would mislead.
     if load.staged.failed_task is None:
+        load.writes.distrust(verdict.faults.keys())
         for failure in load.writes.apply_modes():
             verdict.add(failure)
     for check in AFTER_WRITE_MODES:

@@ -10,6 +10,7 @@ import typer
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
 from flow_defs.problems import UsageError, plural
+from flow_defs.spec.project import Project
 
 _SHOWN = 50
 
@@ -25,10 +26,11 @@ def errors(
     export: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write them to a .csv, .jsonl or .json file.")
     ] = None,
+    dismiss: Annotated[bool, typer.Option("--dismiss", help="Give up those that the filters select.")] = False,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List or export a pipeline's open error records."""
+    """List, export or dismiss a pipeline's open error records."""
     from flow_defs.rejects.export import write_export
     from flow_defs.rejects.store import as_json as error_json
     from flow_defs.rejects.store import listing, open_errors
@@ -39,6 +41,13 @@ def errors(
     if export and export.suffix.lower() not in (".csv", ".json", ".jsonl"):
         raise UsageError("An export is a .csv, .jsonl or .json file.")
     condition = _condition(file, field, code, stage, run_id)
+    if dismiss:
+        if export or limit is not None:
+            raise UsageError(
+                "--dismiss takes all that the filters select, so it goes with neither --export nor --limit."
+            )
+        _dismiss(opened, name, condition, as_json)
+        return
     if limit is None and not (export or as_json):
         limit = _SHOWN
     with Services(opened, leaves_no_trace=True) as services, services.sql() as sql:
@@ -61,6 +70,19 @@ def errors(
             console.print_json_items(map(error_json, records()))
         elif not export:
             _print(list(records()), sql.count(f"{view} WHERE {condition}") if view else 0)
+
+
+def _dismiss(project: Project, name: str, condition: str, as_json: bool) -> None:
+    from flow_defs.services import Services
+    from flow_defs.transaction.progress import Progress
+    from flow_defs.upkeep.dismiss import dismiss_errors
+
+    with Services(project) as services:
+        count = dismiss_errors(services, project.pipeline(name), condition, Progress(console.remark))
+    if as_json:
+        console.print_json({"dismissed": count})
+    else:
+        console.say(f"Dismissed {plural(count, 'error record')}.")
 
 
 def _condition(file: str | None, field: str | None, code: str | None, stage: str | None, run_id: str | None) -> str:

@@ -7,7 +7,7 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
-from flow_defs.problems import DefinitionError, UsageError
+from flow_defs.problems import DefinitionError, UsageError, some
 from flow_defs.spec.document import Document
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
@@ -16,6 +16,7 @@ from flow_defs.spec.validation import validate
 
 if TYPE_CHECKING:
     from flow_defs.ledger.file_state import FileRecord
+    from flow_defs.services import Services
 
 
 def _file_pipeline(project: Project, name: str) -> Pipeline:
@@ -52,15 +53,18 @@ def files(
         str | None, typer.Option(metavar="TIME", help="Such as 2026-01-31; UTC by default.")
     ] = None,
     modified_before: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    dismiss: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Give up this failed file, until its bytes change.")
+    ] = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List a pipeline's files, as of the last sync or run."""
+    """List a pipeline's files, as of the last sync or run, or give up a failed one."""
     from flow_defs.services import Services
     from flow_defs.sources.files.filters import narrowed
 
     opened = console.open_project(project)
-    _file_pipeline(opened, name)
+    pipeline = _file_pipeline(opened, name)
     filters: dict[str, object] = {
         "select": paths or (),
         "status": statuses or (),
@@ -73,6 +77,8 @@ def files(
     if wanted is None:
         raise DefinitionError(problems)
     with Services(opened) as services:
+        if dismiss:
+            _dismiss(services, pipeline, dismiss)
         known = services.ledger.files.all(name) if services.has_ledger else []
     chosen = narrowed(known, wanted)
     if as_json:
@@ -87,6 +93,14 @@ def files(
                 for file in chosen
             ),
         )
+
+
+def _dismiss(services: "Services", pipeline: Pipeline, paths: list[str]) -> None:
+    from flow_defs.transaction.progress import Progress
+    from flow_defs.upkeep.dismiss import dismiss_files
+
+    dismiss_files(services, pipeline, paths, Progress(console.remark))
+    console.remark(f"Dismissed {some(paths)}.")
 
 
 def _modified(file: "FileRecord") -> str:

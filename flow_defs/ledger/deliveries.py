@@ -1,7 +1,8 @@
 """The versions of each file that were committed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from sqlalchemy import ColumnElement, bindparam, delete
 
@@ -24,19 +25,49 @@ class Deliveries(Repository):
         """Oldest first."""
         return self._grouped(pipeline, "digest", digests)
 
+    def by_size(self, pipeline: str, sizes: Iterable[int]) -> list[Delivery]:
+        query = select_for(Delivery, deliveries).where(deliveries.c.pipeline == pipeline)
+        groups = (self._fetch(Delivery, query.where(deliveries.c.size.in_(group))) for group in in_groups(sizes))
+        return [delivery for group in groups for delivery in group]
+
+    def sorted_between(self, pipeline: str, low: str, high: str) -> list[Delivery]:
+        """By `sort_key`."""
+        return self._select(
+            Delivery, deliveries, deliveries.c.pipeline == pipeline, deliveries.c.sort_key.between(low, high)
+        )
+
+    def moved_after(self, pipeline: str, load: int) -> list[Delivery]:
+        return self._select(Delivery, deliveries, deliveries.c.pipeline == pipeline, deliveries.c.moved_in > load)
+
     def awaiting_reload(self, pipeline: str) -> list[Delivery]:
         """In the order in which they were loaded."""
         query = select_for(Delivery, deliveries).where(*self._awaiting_reload(pipeline))
         return sorted(self._fetch(Delivery, query), key=lambda delivery: delivery.rank)
 
     def latest_in_every_table(self, pipeline: str) -> Delivery | None:
-        is_whole = deliveries.c.held_by.is_(None) & deliveries.c.lacking.is_(None)
+        """Of those that 0.1.0 loaded."""
+        is_whole = (
+            deliveries.c.held_by.is_(None) & deliveries.c.lacking.is_(None) & deliveries.c.stated_placement.is_(None)
+        )
         query = select_for(Delivery, deliveries).where(deliveries.c.pipeline == pipeline, is_whole)
         newest = query.order_by(deliveries.c.load.desc(), deliveries.c.place.desc()).limit(1)
         return next(iter(self._fetch(Delivery, newest)), None)
 
     def add(self, pipeline: str, records: Iterable[Delivery]) -> None:
         self._insert(deliveries, records, pipeline=pipeline)
+
+    def move(self, pipeline: str, moved: Sequence[Delivery]) -> None:
+        """Each is known by its rank. Two files may have swapped their paths."""
+        by_rank = {delivery.rank: delivery for delivery in moved}
+        stored = self.by_path(pipeline, {path for delivery in moved for path in delivery.paths})
+        before = [delivery for versions in stored.values() for delivery in versions if delivery.rank in by_rank]
+        after = []
+        for delivery in before:
+            now = by_rank[delivery.rank]
+            after.append(replace(delivery, path=now.path, former_paths=now.former_paths, moved_in=now.moved_in))
+        with self._database.transaction():
+            self.drop(pipeline, [delivery.key for delivery in before])
+            self.add(pipeline, after)
 
     def drop(self, pipeline: str, keys: Iterable[InputKey]) -> None:
         this = (deliveries.c.path == bindparam("its_path")) & (deliveries.c.load == bindparam("its_load"))

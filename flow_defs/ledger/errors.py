@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from sqlalchemy import bindparam, delete, select
 
 from flow_defs.ledger.database import in_groups
-from flow_defs.ledger.records import ErrorGroup, LoadId, ReplayRecord
+from flow_defs.ledger.records import ErrorGroup, LoadId, ReplayRecord, RulingRecord
 from flow_defs.ledger.repository import Repository
-from flow_defs.ledger.tables import errors, outbox, replays
+from flow_defs.ledger.tables import errors, outbox, replays, rulings
 from flow_defs.records.stored import Stored
+
+_WITH_BLOBS = (outbox, errors, replays, rulings)
 
 
 class ErrorBlob(Stored):
@@ -30,6 +32,11 @@ class ErrorIndex(Repository):
         """Oldest first."""
         return self._select(ReplayRecord, replays, replays.c.pipeline == pipeline)
 
+    def rulings(self, pipeline: str, kind: str | None = None) -> list[RulingRecord]:
+        """Oldest first."""
+        found = self._select(RulingRecord, rulings, rulings.c.pipeline == pipeline)
+        return [ruling for ruling in found if kind in (None, ruling.kind)]
+
     def pipelines(self) -> list[str]:
         """Those that have any."""
         return self._database.values(select(errors.c.pipeline).distinct())
@@ -40,7 +47,7 @@ class ErrorIndex(Repository):
 
     def blobs(self, pipeline: str) -> set[str]:
         """The files of the error store that the ledger refers to."""
-        queries = (select(table.c.blob).where(table.c.pipeline == pipeline) for table in (errors, outbox, replays))
+        queries = (select(table.c.blob).where(table.c.pipeline == pipeline) for table in _WITH_BLOBS)
         return {blob for query in queries for blob in self._database.values(query)}
 
     def add(self, load: LoadId, blob: ErrorBlob, *, committed: bool) -> None:
@@ -52,6 +59,9 @@ class ErrorIndex(Repository):
 
     def add_replay(self, pipeline: str, replay: ReplayRecord) -> None:
         self._insert(replays, [replay], pipeline=pipeline)
+
+    def add_ruling(self, pipeline: str, ruling: RulingRecord) -> None:
+        self._insert(rulings, [ruling], pipeline=pipeline)
 
     def close(self, pipeline: str, since: Mapping[str, int]) -> None:
         """Those of each source, from that load on."""
@@ -75,5 +85,5 @@ class ErrorIndex(Repository):
                     # Nobody knows any more which of the earlier records it loaded.
                     self._delete(errors, errors.c.pipeline == pipeline, errors.c.load < replay.load)
             for group in in_groups(blobs):
-                for table in (outbox, errors, replays):
+                for table in _WITH_BLOBS:
                     self._delete(table, table.c.pipeline == pipeline, table.c.blob.in_(group))

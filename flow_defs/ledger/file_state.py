@@ -17,6 +17,7 @@ class FileState(StrEnum):
     # They do, and a reset has asked for the file again.
     RESET_PENDING = "reset_pending"
     RESET_PROCESSING = "reset_processing"
+    # Only in a ledger that 0.1.0 left: a reset that fails leaves its file LOADED.
     RESET_FAILED = "reset_failed"
     # They do, and a run that takes every file, such as `read: full`, reads it again.
     REREAD_PENDING = "reread_pending"
@@ -25,6 +26,9 @@ class FileState(StrEnum):
     # Nothing is left to do.
     LOADED = "loaded"
     SKIPPED = "skipped"
+    # No run takes it: an operator has given it up, or its path only nearly matches.
+    DISMISSED = "dismissed"
+    UNMATCHED = "unmatched"
     # It has left the source: after it was dealt with, or before.
     REMOVED = "removed"
     MISSING = "missing"
@@ -48,6 +52,8 @@ STATES_BY_STATUS: dict[str, tuple[FileState, ...]] = {
     "processed": (_S.LOADED, _S.SKIPPED, _S.REMOVED),
     "failed": (_S.FAILED, _S.RESET_NEW_FAILED, _S.RESET_FAILED, _S.REREAD_FAILED),
     "missing": (_S.MISSING,),
+    "dismissed": (_S.DISMISSED,),
+    "unmatched": (_S.UNMATCHED,),
 }
 STATUS_OF = {state: status for status, states in STATES_BY_STATUS.items() for state in states}
 
@@ -76,7 +82,7 @@ _TRANSITIONS: dict[FileEvent, dict[FileState, tuple[FileState, ...]]] = {
     FileEvent.FAIL: {
         _S.FAILED: _UNLOADED,
         _S.RESET_NEW_FAILED: _RESET_NEW,
-        _S.RESET_FAILED: _RESET,
+        _S.LOADED: _RESET,
         _S.REREAD_FAILED: (_S.LOADED, *_REREAD),
     },
     FileEvent.RETRY: {
@@ -86,11 +92,11 @@ _TRANSITIONS: dict[FileEvent, dict[FileState, tuple[FileState, ...]]] = {
         _S.REREAD_PENDING: (_S.REREAD_FAILED,),
     },
     FileEvent.RESET: {
-        _S.RESET_NEW_PENDING: (*_UNLOADED, *_RESET_NEW),
+        _S.RESET_NEW_PENDING: (*_UNLOADED, *_RESET_NEW, _S.DISMISSED),
         _S.RESET_PENDING: LOADED_STATES,
     },
     FileEvent.VANISH: {
-        _S.REMOVED: (_S.LOADED, _S.SKIPPED, _S.RESET_PENDING, _S.RESET_FAILED),
+        _S.REMOVED: (_S.LOADED, _S.SKIPPED, _S.DISMISSED, _S.RESET_PENDING, _S.RESET_FAILED),
         _S.MISSING: (
             _S.PENDING,
             _S.FAILED,
@@ -131,6 +137,7 @@ class LoadedFile:
     modified: float
     version: str
     digest: str
+    changed_at: float | None = None
 
 
 # The revision of a file that the ledger does not have yet.
@@ -146,7 +153,7 @@ class FileRecord:
     size: int
     modified: float
     version: str
-    # When these bytes came, by a clock that the sender cannot set.
+    # When these bytes came, by a clock that the sender cannot set; or when a sync found them gone.
     changed_at: float
     state: FileState = FileState.PENDING
     # These bytes came after the name had been gone, so they are a new delivery and not a change in place.
@@ -183,7 +190,17 @@ class FileRecord:
 
     def failed(self, reason: str, waits_on: list[str] | None) -> Self:
         # A reason may quote a column's name, and PostgreSQL stores no NUL.
-        return replace(self._on(FileEvent.FAIL), error=reason.replace("\0", "\\0"), waits_on=waits_on)
+        file, reason = self._on(FileEvent.FAIL), reason.replace("\0", "\\0")
+        if file.state == FileState.LOADED:
+            return replace(file, note=f"Its rows stay as they were, since a reset failed. {reason}")
+        return replace(file, error=reason, waits_on=waits_on)
+
+    def dismissed(self) -> Self:
+        """Until its bytes change, or a reset names it."""
+        return replace(self, state=FileState.DISMISSED, note=f"Dismissed. {self.error}", error=None, waits_on=None)
+
+    def unmatched(self, note: str) -> Self:
+        return replace(self, state=FileState.UNMATCHED, note=note, error=None, waits_on=None, after=None)
 
     def retried(self) -> Self:
         """A target that it waited on has changed."""
@@ -192,8 +209,9 @@ class FileRecord:
     def reset(self) -> Self:
         return replace(self._on(FileEvent.RESET), after=None)
 
-    def vanished(self) -> Self:
-        return self._on(FileEvent.VANISH)
+    def vanished(self, noticed_at: float = 0) -> Self:
+        """`noticed_at` is 0 if a run has archived or deleted it."""
+        return replace(self._on(FileEvent.VANISH), changed_at=noticed_at)
 
     def changed(self, loaded_digest: str | None, after: AfterAction | None) -> Self:
         """The source has another version of it. `loaded_digest` is set if every table has those very bytes."""
@@ -216,7 +234,7 @@ class FileRecord:
             size=file.size,
             modified=file.modified,
             version=file.version,
-            changed_at=file.modified,
+            changed_at=file.changed_at or file.modified,
             state=FileState.LOADED,
             after=after and replace(after, digest=file.digest),
         )

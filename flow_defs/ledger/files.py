@@ -1,5 +1,6 @@
 """The file list of each pipeline."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -27,7 +28,7 @@ _IS_THIS = (files.c.pipeline == bindparam("its_pipeline")) & (files.c.path == bi
 
 
 class FileList(Repository):
-    """Lists are in the order of loading: oldest first, then by path."""
+    """Lists are oldest first, then by path."""
 
     def all(self, pipeline: str) -> list[FileRecord]:
         return self._where(files.c.pipeline == pipeline)
@@ -37,6 +38,9 @@ class FileList(Repository):
 
     def in_states(self, pipeline: str, states: Iterable[FileState]) -> list[FileRecord]:
         return self._where(files.c.pipeline == pipeline, files.c.state.in_(states))
+
+    def gone_since(self, pipeline: str, time: float) -> list[FileRecord]:
+        return self._where(files.c.pipeline == pipeline, files.c.state.in_(GONE_STATES), files.c.changed_at >= time)
 
     def with_after_action(self, pipeline: str) -> list[FileRecord]:
         return self._where(files.c.pipeline == pipeline, files.c.after.is_not(None))
@@ -51,12 +55,12 @@ class FileList(Repository):
         return self._fetch(FileRecord, select(files).where(files.c.pipeline == pipeline).order_by(*order).limit(limit))
 
     def counts(self, pipeline: str) -> dict[str, int]:
-        """By status."""
+        """By status. The last two are there only if some file has them."""
         query = select(files.c.state, func.count().label("files")).where(files.c.pipeline == pipeline)
-        counts = dict.fromkeys(FILE_STATUSES, 0)
+        counts = Counter(dict.fromkeys(FILE_STATUSES[:-2], 0))
         for row in self._database.rows(query.group_by(files.c.state)):
             counts[STATUS_OF[row["state"]]] += row["files"]
-        return counts
+        return dict(counts)
 
     def versions(self, pipeline: str) -> dict[str, tuple[str | None, int]]:
         """Each path's version (None if it is gone) and revision: the least that a sync has to read."""
@@ -92,6 +96,10 @@ class FileList(Repository):
         """In every pipeline."""
         waiting = self._where(files.c.state.in_(STATES_BY_STATUS["failed"]), files.c.waits_on.is_not(None))
         self._change_each([file for file in waiting if set(file.waits_on or ()) & set(targets)], FileRecord.retried)
+
+    def forget(self, pipeline: str, paths: Iterable[str]) -> None:
+        for group in in_groups(paths):
+            self._delete(files, files.c.pipeline == pipeline, files.c.path.in_(group))
 
     def forget_archived_copies(self, names: Iterable[str], note: str) -> None:
         """In every pipeline. `names` are values of `archived_to`."""

@@ -5,13 +5,14 @@ from typing import Any
 
 from flow_defs.ledger.file_state import LOADED_STATES, FileRecord, FileState
 from flow_defs.ledger.ledger import Ledger
-from flow_defs.ledger.records import HistoryRecord, LoadId, ReplayRecord
+from flow_defs.ledger.records import LoadId, ReplayRecord, WriteLogRecord
 from flow_defs.ledger.updates import (
     AddDeliveries,
     AddErrors,
-    AddHistory,
+    AddLogEntry,
     AddReceipt,
     AddReplay,
+    AddRuling,
     CloseAllErrors,
     CloseErrors,
     DropDeliveries,
@@ -20,6 +21,8 @@ from flow_defs.ledger.updates import (
     ForgetFailedRuns,
     MarkFilesLoaded,
     MoveCheckpoint,
+    MoveDeliveries,
+    PassOverFiles,
     RecordLoad,
     ReplaceDeliveries,
     RestoreRecords,
@@ -79,6 +82,10 @@ def _move_checkpoint(ledger: Ledger, load: LoadId, update: MoveCheckpoint) -> No
     ledger.pipelines.set_checkpoint(load.pipeline, update.after)
 
 
+def _move_deliveries(ledger: Ledger, load: LoadId, update: MoveDeliveries) -> None:
+    ledger.deliveries.move(load.pipeline, update.deliveries)
+
+
 def _replace_deliveries(ledger: Ledger, load: LoadId, update: ReplaceDeliveries) -> None:
     ledger.deliveries.drop_every_version(load.pipeline, update.paths)
     ledger.errors.close(load.pipeline, dict.fromkeys(update.paths, 0))
@@ -95,6 +102,10 @@ def _add_deliveries(ledger: Ledger, load: LoadId, update: AddDeliveries) -> None
 def _mark_files_loaded(ledger: Ledger, load: LoadId, update: MarkFilesLoaded) -> None:
     records = [FileRecord.loaded(load.pipeline, file, update.after) for file in update.files]
     ledger.files.overwrite(load.pipeline, records)
+
+
+def _pass_over_files(ledger: Ledger, load: LoadId, update: PassOverFiles) -> None:
+    ledger.files.overwrite(load.pipeline, update.files)
 
 
 def _close_errors(ledger: Ledger, load: LoadId, update: CloseErrors) -> None:
@@ -119,9 +130,13 @@ def _add_replay(ledger: Ledger, load: LoadId, update: AddReplay) -> None:
     ledger.errors.add_replay(load.pipeline, ReplayRecord(load=load.number, blob=update.blob, via=update.via))
 
 
-def _add_history(ledger: Ledger, load: LoadId, update: AddHistory) -> None:
-    ledger.history.add(
-        HistoryRecord(target=update.target, pipeline=load.pipeline, load=load.number, entry=update.entry)
+def _add_ruling(ledger: Ledger, load: LoadId, update: AddRuling) -> None:
+    ledger.errors.add_ruling(load.pipeline, update.ruling)
+
+
+def _add_log_entry(ledger: Ledger, load: LoadId, update: AddLogEntry) -> None:
+    ledger.write_log.add(
+        WriteLogRecord(target=update.target, pipeline=load.pipeline, load=load.number, entry=update.entry)
     )
 
 
@@ -135,6 +150,7 @@ def _retry_waiting_files(ledger: Ledger, load: LoadId, update: RetryWaitingFiles
 
 _HANDLERS: dict[type, Callable[[Ledger, LoadId, Any], None]] = {
     RestoreRecords: _restore_records,
+    MoveDeliveries: _move_deliveries,
     WriteOff: _write_off,
     StartAfresh: _start_afresh,
     DropPendingReloads: _drop_pending_reloads,
@@ -145,12 +161,14 @@ _HANDLERS: dict[type, Callable[[Ledger, LoadId, Any], None]] = {
     DropDeliveries: _drop_deliveries,
     AddDeliveries: _add_deliveries,
     MarkFilesLoaded: _mark_files_loaded,
+    PassOverFiles: _pass_over_files,
     CloseErrors: _close_errors,
     CloseAllErrors: _close_all_errors,
     ForgetFailedRuns: _forget_failed_runs,
     AddErrors: _add_errors,
     AddReplay: _add_replay,
-    AddHistory: _add_history,
+    AddRuling: _add_ruling,
+    AddLogEntry: _add_log_entry,
     AddReceipt: _add_receipt,
     RetryWaitingFiles: _retry_waiting_files,
 }

@@ -15,6 +15,7 @@ from flow_defs.ledger.records import (
     LoadRecord,
     Receipt,
     ReplayRecord,
+    RulingRecord,
 )
 from flow_defs.ledger.repository import Repository, of_load
 from flow_defs.records.stored import Stored
@@ -29,6 +30,7 @@ class PipelineRecords(Stored):
     deliveries: list[Delivery] = []
     errors: list[ErrorGroup] = []
     replays: list[ReplayRecord] = []
+    rulings: list[RulingRecord] = []
     receipts: list[Receipt] = []
 
 
@@ -74,6 +76,7 @@ class Inputs(Repository):
             tables.deliveries: records.deliveries,
             tables.errors: records.errors,
             tables.replays: records.replays,
+            tables.rulings: records.rulings,
             tables.requests: records.receipts,
         }
         for table, rows in by_table.items():

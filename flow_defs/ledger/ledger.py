@@ -8,7 +8,6 @@ from flow_defs.ledger.database import Database
 from flow_defs.ledger.deliveries import Deliveries
 from flow_defs.ledger.errors import ErrorIndex
 from flow_defs.ledger.files import FileList
-from flow_defs.ledger.history import History
 from flow_defs.ledger.inputs import Inputs
 from flow_defs.ledger.loads import Loads
 from flow_defs.ledger.marks import Marks
@@ -18,6 +17,7 @@ from flow_defs.ledger.receipts import Receipts
 from flow_defs.ledger.records import Checkpoint, LoadId
 from flow_defs.ledger.runs import Runs
 from flow_defs.ledger.staging import StagingReports
+from flow_defs.ledger.write_log import WriteLogIndex
 
 
 class Ledger:
@@ -34,7 +34,7 @@ class Ledger:
         self.inputs = Inputs(database)
         self.errors = ErrorIndex(database)
         self.outbox = Outbox(database)
-        self.history = History(database)
+        self.write_log = WriteLogIndex(database)
         self.receipts = Receipts(database)
 
     def transaction(self) -> AbstractContextManager[None]:

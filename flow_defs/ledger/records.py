@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
+
+from flow_defs.records.split import Placement
 
 # How far a source has been read. It is JSON, in the source's own terms.
 Checkpoint = dict[str, Any]
@@ -139,6 +141,23 @@ class Delivery(HeldInput):
     replaced: bool
     # While its reload is pending: an ArchivedCopy of its bytes; empty if there is none, None until that was looked for.
     archived_copy: dict[str, str] | None = None
+    # A Placement, and the part of it that later deliveries are compared with. None for a file that 0.1.0 loaded.
+    stated_placement: dict[str, Any] | None = None
+    sort_key: str | None = None
+    # If the file was moved: the paths that it had, and the load that noticed the last move.
+    former_paths: list[str] | None = None
+    moved_in: int | None = None
+
+    @property
+    def placement(self) -> Placement:
+        if self.stated_placement is None:
+            return Placement.on_arrival(self.load, self.place)
+        return Placement.model_validate(self.stated_placement)
+
+    @property
+    def paths(self) -> list[str]:
+        """All that its rows and error records may name."""
+        return [self.path, *(self.former_paths or ())]
 
     @property
     def key(self) -> InputKey:
@@ -153,6 +172,16 @@ class Delivery(HeldInput):
 @dataclass(frozen=True, kw_only=True)
 class ReplayRecord(HeldInput):
     # A file in the error store, with the ids that the replay took. They are closed in the errors of earlier loads.
+    blob: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RulingRecord:
+    """An operator's word on some error records, which holds whenever they are read again."""
+
+    load: int
+    kind: Literal["corrected", "dismissed"]
+    # In the error store.
     blob: str
 
 
@@ -205,13 +234,13 @@ class OutboxItem:
 
 
 @dataclass(frozen=True, kw_only=True)
-class HistoryRecord:
-    """Which keys or partitions a load wrote, so that a replayed record keeps its place in the order."""
+class WriteLogRecord:
+    """What one load added to a target's write log."""
 
     target: str
     pipeline: str
     load: int
-    # A WriteHistory, as JSON.
+    # A LogEntry, as JSON.
     entry: str
 
 

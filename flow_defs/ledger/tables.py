@@ -184,6 +184,10 @@ deliveries = Table(
     *_holding(),
     # While its reload is pending: see Delivery in records.py.
     Column("archived_copy", _Json),
+    Column("stated_placement", _Json),
+    Column("sort_key", Text().with_variant(Text(collation="C"), "postgresql")),
+    Column("former_paths", _Json),
+    Column("moved_in", BigInteger),
     Index("flow_deliveries_by_digest", "pipeline", "digest"),
     _pending_reloads("flow_deliveries"),
 )
@@ -220,6 +224,16 @@ replays = Table(
     *_holding(),
 )
 
+# The error records that an operator has corrected or dismissed.
+rulings = Table(
+    "flow_rulings",
+    metadata,
+    _key("pipeline"),
+    _key("load", BigInteger),
+    Column("kind", Text, nullable=False),
+    Column("blob", Text, nullable=False),
+)
+
 outbox = Table(
     "flow_outbox",
     metadata,
@@ -234,9 +248,9 @@ outbox = Table(
     Column("error", Text),
 )
 
-# Which keys or partitions each load wrote, so that a replayed record keeps its place in the order.
-history = Table(
-    "flow_history",
+# Which keys or partitions each load wrote, so that a late record keeps its place in the order.
+write_log = Table(
+    "flow_write_log",
     metadata,
     _key("target"),
     _key("pipeline"),

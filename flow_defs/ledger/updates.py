@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from flow_defs.ledger.errors import ErrorBlob
-from flow_defs.ledger.file_state import AfterAction, LoadedFile
+from flow_defs.ledger.file_state import AfterAction, FileRecord, LoadedFile
 from flow_defs.ledger.inputs import PipelineRecords
-from flow_defs.ledger.records import Checkpoint, Delivery, InputKey, Receipt
+from flow_defs.ledger.records import Checkpoint, Delivery, InputKey, Receipt, RulingRecord
 from flow_defs.records.stored import Stored
 
 
@@ -76,6 +76,13 @@ class MoveCheckpoint(_Update):
     after: Checkpoint
 
 
+class MoveDeliveries(_Update):
+    """Their files have other paths now. The ledger may know that already."""
+
+    kind: Literal["move_deliveries"] = "move_deliveries"
+    deliveries: list[Delivery]
+
+
 class ReplaceDeliveries(_Update):
     """This load took the place of every earlier version of these files, and of their error records."""
 
@@ -99,6 +106,13 @@ class MarkFilesLoaded(_Update):
     kind: Literal["mark_files_loaded"] = "mark_files_loaded"
     files: list[LoadedFile]
     after: AfterAction | None = None
+
+
+class PassOverFiles(_Update):
+    """No load will take these bytes: an operator has dismissed them, or a later version has their place."""
+
+    kind: Literal["pass_over_files"] = "pass_over_files"
+    files: list[FileRecord]
 
 
 class CloseErrors(_Update):
@@ -135,8 +149,13 @@ class AddReplay(_Update):
     via: dict[str, int] = {}
 
 
-class AddHistory(_Update):
-    kind: Literal["add_history"] = "add_history"
+class AddRuling(_Update):
+    kind: Literal["add_ruling"] = "add_ruling"
+    ruling: RulingRecord
+
+
+class AddLogEntry(_Update):
+    kind: Literal["add_log_entry"] = "add_log_entry"
     target: str
     entry: str
 
@@ -161,16 +180,19 @@ Update = Annotated[
     | FinishReloads
     | RecordLoad
     | MoveCheckpoint
+    | MoveDeliveries
     | ReplaceDeliveries
     | DropDeliveries
     | AddDeliveries
     | MarkFilesLoaded
+    | PassOverFiles
     | CloseErrors
     | CloseAllErrors
     | ForgetFailedRuns
     | AddErrors
     | AddReplay
-    | AddHistory
+    | AddRuling
+    | AddLogEntry
     | AddReceipt
     | RetryWaitingFiles,
     Field(discriminator="kind"),

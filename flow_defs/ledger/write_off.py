@@ -33,4 +33,4 @@ def write_off(ledger: Ledger, pipeline: str, lost: Mapping[int, list[str]]) -> N
     for number, targets in lost.items():
         load = LoadId(pipeline, number)
         ledger.loads.set_written(load, [name for name in written.get(number, ()) if name not in targets])
-        ledger.history.forget(load, targets)
+        ledger.write_log.forget(load, targets)

@@ -3,7 +3,7 @@
 Until `record_decision` a load can still be discarded; after it, it only goes forward.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from flow_defs.checks.bad_records import BadRecords
@@ -15,7 +15,6 @@ from flow_defs.ledger.errors import ErrorBlob
 from flow_defs.ledger.records import LoadState, RowCount
 from flow_defs.ledger.updates import (
     AddErrors,
-    AddHistory,
     AddReceipt,
     ForgetFailedRuns,
     RecordLoad,
@@ -25,12 +24,13 @@ from flow_defs.ledger.updates import (
     find_update,
 )
 from flow_defs.load.plan import Plan, check_deadline
-from flow_defs.load.summary import split_outcomes, summarise
+from flow_defs.load.summary import split_outcomes, summarise, superseded_notes
 from flow_defs.problems import FlowError
 from flow_defs.records.result import Result
 from flow_defs.recovery.consistency import check_consistency
 from flow_defs.rejects.store import store_errors
 from flow_defs.sources.opening import feed_of, source_of
+from flow_defs.sources.positions import Positions
 from flow_defs.sources.run import Run
 from flow_defs.storage.sql import Sql
 from flow_defs.targets.change import Change
@@ -39,7 +39,6 @@ from flow_defs.transaction.journal import open_decision, record_decision
 from flow_defs.transaction.locks import lock_targets
 from flow_defs.transaction.progress import Progress
 from flow_defs.transform.reports import Staged, TaskReport
-from flow_defs.writes.history import errors_may_be_open, note_writes
 from flow_defs.writes.load_writes import LoadWrites, targets_to_lock
 from flow_defs.writes.table_write import TableWrite
 
@@ -74,8 +73,8 @@ class _Decider:
         self._plan = plan
         self._staged = staged
         self._sql = sql
-        self._feed = feed_of(run)
-        self._writes = LoadWrites(run, plan.selection, staged, sql)
+        self._feed = feed_of(run, plan.selection)
+        self._writes = LoadWrites(run, plan.selection, staged, sql, plan.load)
         orphans = find_orphans(self._writes.outputs, self._writes.to_target, inline=run.runtime.errors.mode == "inline")
         self._bad = BadRecords(run, sql, plan.selection, staged, orphans)
         self._outcomes = split_outcomes(plan, staged, self._bad)
@@ -104,12 +103,15 @@ class _Decider:
 
     def _record(self) -> Decision:
         run, plan, result = self._run, self._plan, self._result
+        errors = self._store_errors()
+        log_entries = self._writes.save_logs(opens_errors=errors is not None and errors.listed)
         writes = self._writes.in_commit_order()
+        result.notes += superseded_notes(writes)
         result.outputs = {write.name: dict(write.counts) for write in writes}
         conflicting = {index for write in writes for index in write.conflicting_splits}
         result.conflicting_keys = [plan.splits[index].label for index in sorted(conflicting)]
         self._keep_skipped_lines()
-        updates = self._updates()
+        updates = [*self._updates(errors), *log_entries]
 
         self._ledger.loads.require_lease(plan.load)
         changes = self._changes(writes)
@@ -132,8 +134,7 @@ class _Decider:
 
     def _changes(self, writes: Sequence[TableWrite]) -> list[Change]:
         """Makes or alters each table first."""
-        emptied = self._writes.outputs if self._run.wipes else []
-        states = [write.table.ensure(write.definition, emptied=write in emptied) for write in writes]
+        states = [write.table.ensure(write.definition, emptied=write.is_emptied) for write in writes]
         return [write.to_change(self._plan.load, state.id) for write, state in zip(writes, states, strict=True)]
 
     def _row_count(self, write: TableWrite, change: Change) -> RowCount:
@@ -151,7 +152,7 @@ class _Decider:
     def _sources(self) -> list[str]:
         return list(dict.fromkeys(split.source for split in self._plan.splits))
 
-    def _updates(self) -> list[Update]:
+    def _updates(self, errors: ErrorBlob | None) -> list[Update]:
         run, plan = self._run, self._plan
         updates = [*plan.selection.updates, *self._feed.commit_updates(run, plan.selection, self._outcomes)]
         written = RecordLoad(targets=[write.name for write in self._writes.outputs])
@@ -161,19 +162,11 @@ class _Decider:
             updates.append(ForgetFailedRuns(sources=self._sources))
         if run.wipes:
             updates.append(StartAfresh())
-        errors = self._store_errors()
         if errors:
             updates.append(AddErrors(errors=errors))
-        updates += self._history(opens_errors=errors is not None and errors.listed)
         if answered := find_update(updates, AddReceipt):
             answered.receipt = replace(answered.receipt, result=self._result.model_dump(mode="json"))
         return updates
-
-    def _history(self, *, opens_errors: bool) -> Iterator[AddHistory]:
-        for write in self._writes.outputs:
-            is_needed = opens_errors or errors_may_be_open(self._services, write.name)
-            if is_needed and (entry := note_writes(write, self._plan.load, self._plan.splits)):
-                yield AddHistory(target=write.name, entry=entry.model_dump_json())
 
     def _store_errors(self) -> ErrorBlob | None:
         run, plan, errors = self._run, self._plan, self._run.runtime.errors
@@ -186,7 +179,7 @@ class _Decider:
             self._sql,
             plan.load,
             run.id,
-            self._bad.new_rejects,
+            Positions(self._sql, self._services.staging, plan.selection).added_to(self._bad.new_rejects),
             plan.splits,
             of_files=run.pipeline.source.plugin.lists_files,
             mixes_splits=self._bad.loses_splits,

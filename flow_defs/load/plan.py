@@ -17,10 +17,12 @@ from flow_defs.recovery.consistency import check_consistency
 from flow_defs.recovery.planner import select_input
 from flow_defs.recovery.renames import check_not_renamed
 from flow_defs.sources.grouping import read_options
-from flow_defs.sources.opening import feed_of
+from flow_defs.sources.kept_corrections import stage_kept_corrections
+from flow_defs.sources.opening import feed_of, source_for_run
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import PlanContext, Selection, Task
 from flow_defs.sources.source import Feed
+from flow_defs.spec.log_needs import has_ordered_readers, is_overwritten
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
 from flow_defs.targets.snapshot import Snapshot
@@ -28,6 +30,7 @@ from flow_defs.targets.table import Refusals
 from flow_defs.transaction.progress import Progress
 from flow_defs.usercode.digest import code_digest
 from flow_defs.usercode.runner import UserCode
+from flow_defs.writes.history import is_up_to_date
 
 # Parameters that cannot change what a chunk's staged files hold.
 _NOT_IN_A_CHUNK: dict[str, Any] = {
@@ -48,6 +51,8 @@ class Plan(Stored):
     tasks: list[Task] = []
     lookups: dict[str, Snapshot | None] = {}
     refusals: dict[str, Refusals] = {}
+    # The datasets whose staged rows must say which record they come from.
+    traced_datasets: list[str] = []
     # Equal for loads in which equal input gives equal staged files.
     fingerprint: str = ""
 
@@ -65,7 +70,7 @@ class Plan(Stored):
 
     @property
     def is_empty(self) -> bool:
-        return not self.splits and not self.selection.faults
+        return not (self.splits or self.selection.faults or self.selection.rebuilds)
 
 
 def plan_of_run(run: Run, run_id: str) -> Plan | None:
@@ -116,8 +121,11 @@ def make_plan(run: Run, load: LoadId, progress: Progress) -> Plan:
             definition=definition_digest(services.project, pipeline),
             selection=select_input(feed.selector(context)),
         )
+        plan.selection.rebuilds = plan.is_empty and _lacks_history(run)
         if plan.is_empty:
             return plan
+        if plan.kind.reads_source:
+            plan.selection.corrections = stage_kept_corrections(source_for_run(run), load, plan.splits)
         code.prepare()
     if run.runtime.chunking.clean_pending or run.resets:
         with services.ledger.fenced(load):
@@ -126,16 +134,45 @@ def make_plan(run: Run, load: LoadId, progress: Progress) -> Plan:
         with services.sql() as sql:
             plan.lookups = {n: services.warehouse.table(n).snapshot(sql, load.folder) for n in pipeline.lookup_names}
     plan.refusals = refusals_of(run)
-    plan.tasks = _tasks(run, feed, plan.splits) if plan.splits else []
+    plan.traced_datasets = [name for name in pipeline.target_names if _needs_identity(run, plan, name)]
+    plan.tasks = _tasks(run, feed_of(run, plan.selection), plan.splits) if plan.splits else []
     plan.fingerprint = _fingerprint(run, plan)
     services.ledger.loads.save_plan(load, plan.model_dump_json(exclude_defaults=True))
     progress.planned(plan.splits, len(plan.tasks))
     return plan
 
 
+def _lacks_history(run: Run) -> bool:
+    """Whether a history is new, was lost or has other tracked columns, though its entity has rows."""
+    services = run.services
+    loaded = [
+        name
+        for name in run.pipeline.target_names
+        if services.settings.histories(name) and services.warehouse.table(name).state()
+    ]
+    return not all(is_up_to_date(services, name) for name in services.settings.histories(*loaded))
+
+
 def refusals_of(run: Run) -> dict[str, Refusals]:
     found = {name: run.services.warehouse.table(name).refusals() for name in run.pipeline.target_names}
     return {name: refusals for name, refusals in found.items() if refusals}
+
+
+def _needs_identity(run: Run, plan: Plan, target: str) -> bool:
+    """A dataset's staged files are committed as they are, unless the decision has to tell their rows apart."""
+    project, splits = run.services.project, plan.splits
+    if any(project.settings.targets[name].references for name in run.pipeline.target_names) or plan.kind.is_late:
+        return True
+    if (
+        run.pipeline.source.version_fields
+        or any(split.is_removed for split in splits)
+        or has_ordered_readers(project, target)
+    ):
+        return True
+    is_one_delivery = (
+        len({split.placement.delivery for split in splits}) == 1 and not splits[0].placement.later_positions
+    )
+    return is_overwritten(project, target) and not is_one_delivery
 
 
 def _fingerprint(run: Run, plan: Plan) -> str:
@@ -149,7 +186,18 @@ def _fingerprint(run: Run, plan: Plan) -> str:
     left_out = plan.selection.skipped_targets, plan.selection.quarantined and plan.selection.quarantined.rows
     # The run may have a reader other than the pipeline's.
     reader = code_digest(run.services.project.root, filter(None, [run.runtime.serialization.reader]))
-    everything = plan.definition, parameters, reader, lookups, plan.refusals, own_id, left_out
+    corrections = run.services.ledger.errors.rulings(run.pipeline.name, "corrected")
+    everything = (
+        plan.definition,
+        parameters,
+        reader,
+        lookups,
+        plan.refusals,
+        own_id,
+        left_out,
+        corrections,
+        plan.traced_datasets,
+    )
     return hashlib.sha256(repr(everything).encode()).hexdigest()[:24]
 
 

@@ -135,7 +135,9 @@ class Loader:
             notes=selection.notes,
             lag=selection.lag,
             identical_files=selection.identical,
-            table_rows=compare_without_a_commit(run.services, load, run.pipeline.target_names),
+            table_rows=compare_without_a_commit(
+                run.services, load, run.services.settings.with_histories(run.pipeline.target_names)
+            ),
         )
         loads.discard(load)
         if run.automatic and run.runtime.batch.idle_seconds >= 0:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -10,15 +10,19 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from flow_defs.formats.options import ReadOptions
+from flow_defs.load.holds import stage_held_keys
 from flow_defs.load.plan import Plan, check_deadline
 from flow_defs.records.batch import fields_of
-from flow_defs.records.hidden_columns import ABSENT, DERIVED, IDENTITY, ITEM, LINE, SPLIT, TIME, TOMBSTONE
-from flow_defs.records.raw_batch import Chunk
+from flow_defs.records.hidden_columns import ABSENT, EFFECTIVE, IDENTITY, ITEM, PARENT_AGE, SPLIT, TIME, TOMBSTONE
+from flow_defs.records.raw_batch import Chunk, RawBatch
+from flow_defs.records.rejects import Resume
 from flow_defs.recovery.quarantine import Quarantine
 from flow_defs.rejects.store import keep_failure_detail
 from flow_defs.sources.findings import Findings
 from flow_defs.sources.grouping import read_options
-from flow_defs.sources.opening import feed_of
+from flow_defs.sources.kept_corrections import KeptCorrections
+from flow_defs.sources.opening import feed_of, source_for_run
 from flow_defs.sources.run import Run
 from flow_defs.sources.source import ReadContext
 from flow_defs.storage.blobs import write_frame
@@ -26,9 +30,10 @@ from flow_defs.transaction.progress import Progress
 from flow_defs.transform.parking import Parked
 from flow_defs.transform.python_step import StepFailure
 from flow_defs.transform.record_batch import RecordBatch
-from flow_defs.transform.reports import ChunkReport, TaskReport
+from flow_defs.transform.reports import SCOPES, ChunkReport, TaskReport
 from flow_defs.transform.tally import added_up
 from flow_defs.transform.transformer import Transformer
+from flow_defs.transform.whole_truth import keyed_whole_outputs
 from flow_defs.usercode.runner import UserCode
 
 _MOST_THREADS = 8
@@ -38,12 +43,16 @@ def checks_references(run: Run) -> bool:
     return any(run.services.settings.targets[name].references for name in run.pipeline.target_names)
 
 
-def transformer_for(run: Run, plan: Plan, code: UserCode) -> Transformer:
-    services = run.services
+def transformer_for(run: Run, plan: Plan, code: UserCode, *, only_keys: bool = False) -> Transformer:
+    services, runtime = run.services, run.runtime
+    if only_keys:
+        runtime = runtime.model_copy(
+            update={"errors": runtime.errors.model_copy(update={"mode": "inline", "record_retries": 0})}
+        )
     return Transformer(
         services.project,
         run.pipeline,
-        run.runtime,
+        runtime,
         plan.splits,
         kind=plan.kind,
         run_id=run.id,
@@ -53,6 +62,7 @@ def transformer_for(run: Run, plan: Plan, code: UserCode) -> Transformer:
         refusals=plan.refusals,
         scratch=services.scratch,
         before_step=lambda: check_deadline(run, plan.started_at),
+        only_keys=only_keys,
     )
 
 
@@ -62,9 +72,9 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
         transformer_for(run, plan, code) as transformer,
         Findings() as findings,
     ):
-        feed = feed_of(run)
-        stager = _Stager(run, plan, transformer, progress, adds_up_splits=feed.has_whole_splits)
-        chunks = feed.read(ReadContext(run, plan.selection, plan.tasks[task], read_options(run, code), findings))
+        feed, options = feed_of(run, plan.selection), read_options(run, code)
+        stager = _Stager(run, plan, transformer, options, progress, adds_up_splits=feed.has_whole_splits)
+        chunks = feed.read(ReadContext(run, plan.selection, plan.tasks[task], options, findings))
         report = TaskReport()
         with closing(chunks):
             try:
@@ -73,6 +83,13 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
                 report.failure = keep_failure_detail(run.services, run.pipeline.name, run.id, failure)
                 report.blamed = failure.splits
         _add_findings(run, plan, task, report, findings)
+        if plan.kind.reads_source and any(keyed_whole_outputs(run.pipeline, run.services.settings)):
+            for target, rows in transformer.scopes_of_splits(plan.tasks[task].splits).items():
+                report.rows[SCOPES + target] = [write_frame(run.services.staging, plan.load.folder, rows)]
+            rejects = [blob for chunk in report.chunks for blob in chunk.rejects if run.runtime.errors.mode != "strict"]
+            if (rejects or plan.selection.quarantined) and not report.failure:
+                with transformer_for(run, plan, code, only_keys=True) as lenient:
+                    stage_held_keys(run, plan, lenient, options, rejects, report)
     run.services.ledger.staging.save_task(plan.load, task, report.model_dump_json(exclude_defaults=True))
 
 
@@ -96,7 +113,14 @@ class _StagedChunk:
 
 class _Stager:
     def __init__(
-        self, run: Run, plan: Plan, transformer: Transformer, progress: Progress, *, adds_up_splits: bool
+        self,
+        run: Run,
+        plan: Plan,
+        transformer: Transformer,
+        options: ReadOptions,
+        progress: Progress,
+        *,
+        adds_up_splits: bool,
     ) -> None:
         self._run = run
         self._adds_up_splits = adds_up_splits
@@ -109,6 +133,9 @@ class _Stager:
         self._finished = self._reports.finished_chunks(plan.pipeline)
         self._checks_references = checks_references(run)
         self._quarantine = plan.selection.quarantined and Quarantine(run, plan.selection.quarantined)
+        corrections = plan.selection.corrections
+        self._corrections = corrections and KeptCorrections(source_for_run(run), corrections, options)
+        self._removed = [index for index, split in enumerate(plan.splits) if split.is_removed]
         limit = run.runtime.batch.max_runners
         share = max(1, limit // len(plan.tasks)) if limit else _MOST_THREADS
         self._threads = min(share, os.cpu_count() or 1)
@@ -169,14 +196,23 @@ class _Stager:
             staged.report.counts["skipped_tombstones"] = chunk.skipped
         for raw in chunk.parse():
             staged.report.note_read(raw.batch)
-            batch = self._transformer.begin(self._quarantine.leave_out(raw) if self._quarantine else raw)
-            if self._adds_up_splits:
-                staged.report.tallies = added_up([staged.report.tallies, batch.tallies])
-            self._carry_on(batch, staged)
+            for batch in map(self._transformer.begin, self._as_ruled(raw)):
+                if self._adds_up_splits:
+                    staged.report.tallies = added_up([staged.report.tallies, batch.tallies])
+                self._carry_on(batch, staged)
         # What waits for a whole-load step lies in this process's scratch space, which no later load has.
         reusable_as = None if staged.parked else key
         self._reports.save_chunk(self._plan.load, reusable_as, staged.report.model_dump_json(exclude_defaults=True))
         return staged
+
+    def _as_ruled(self, raw: RawBatch) -> list[RawBatch]:
+        """Without the records that have error records already, and with the corrections that were kept."""
+        raw = self._quarantine.leave_out(raw) if self._quarantine else raw
+        if not self._corrections:
+            return [raw]
+        return self._corrections.applied_to(
+            raw, is_current=lambda text: self._transformer.can_resume(Resume.model_validate_json(text))
+        )
 
     def _reusable_report(self, key: str | None) -> ChunkReport | None:
         """Of an interrupted load that staged the same input in the same way."""
@@ -191,8 +227,9 @@ class _Stager:
         if self._transformer.advance(batch):
             for target, rows in self._transformer.finish(batch).items():
                 if rows.height and target not in self._plan.selection.skipped_targets:
+                    trimmed = rows if target.startswith(SCOPES) else self._trimmed(target, rows)
                     report.rows.setdefault(target, []).append(
-                        write_frame(self._staging, folder, self._trimmed(target, rows))
+                        write_frame(self._staging, folder, self._of_present_rows(target, trimmed))
                     )
             if self._checks_references and batch.rows.height:
                 # A reference is checked only at the decision, and its error record needs the record.
@@ -200,15 +237,25 @@ class _Stager:
                 report.records.append(write_frame(self._staging, folder, records))
         else:
             staged.parked.append(self._transformer.park(batch))
-        if batch.rejects:
+        if batch.rejects and batch.rejects[0][SPLIT][0] in self._removed:
+            # They were bad when they came, so no target has them.
+            batch.counts["filtered"] += pl.concat(batch.rejects).filter(~pl.col("kept")).height
+        elif batch.rejects:
             report.rejects.append(write_frame(self._staging, folder, pl.concat(batch.rejects)))
-        report.counts = dict(Counter(report.counts) + batch.counts)
+        batch.counts.update(report.counts)
+        report.counts = {name: count for name, count in batch.counts.items() if count}
+
+    def _of_present_rows(self, target: str, rows: pl.DataFrame) -> pl.DataFrame:
+        """What is made from a removed row deletes, and is the whole truth for nothing."""
+        if not self._removed or rows[SPLIT][0] not in self._removed:
+            return rows
+        return rows.clear() if target.startswith(SCOPES) else rows.with_columns(pl.lit(True).alias(TOMBSTONE))
 
     def _trimmed(self, name: str, rows: pl.DataFrame) -> pl.DataFrame:
         """A dataset's file is committed as it is, so it carries nothing more unless the decision needs it."""
         columns = fields_of(rows)
         if self._run.services.settings.targets[name].key:
             marks = [c for c in rows.columns if c.startswith((ABSENT, TOMBSTONE)) and rows[c].any()]
-            return rows.select(*columns, SPLIT, LINE, DERIVED, ITEM, *marks, *({TIME} & set(rows.columns)))
-        needs_identity = self._checks_references or self._plan.kind.is_late
-        return rows.select(*columns, *IDENTITY, ITEM) if needs_identity else rows.select(columns)
+            order = [c for c in rows.columns if c.startswith((TIME, EFFECTIVE, PARENT_AGE))]
+            return rows.select(*columns, *IDENTITY, ITEM, *marks, *order)
+        return rows.select(*columns, *IDENTITY, ITEM) if name in self._plan.traced_datasets else rows.select(columns)

@@ -1,11 +1,15 @@
 """A staged load in numbers."""
 
+from collections.abc import Iterator, Sequence
+
 from flow_defs.checks.bad_records import BadRecords
 from flow_defs.load.plan import Plan
+from flow_defs.problems import plural
 from flow_defs.records.result import Result
 from flow_defs.sources.run import Run
 from flow_defs.sources.source import SplitOutcome
 from flow_defs.transform.reports import Staged
+from flow_defs.writes.table_write import TableWrite
 
 
 def summarise(run: Run, plan: Plan, staged: Staged, bad: BadRecords) -> Result:
@@ -43,3 +47,9 @@ def split_outcomes(plan: Plan, staged: Staged, bad: BadRecords) -> list[SplitOut
         )
         for index, split in enumerate(plan.splits)
     ]
+
+
+def superseded_notes(writes: Sequence[TableWrite]) -> Iterator[str]:
+    for write in writes:
+        if count := write.counts["superseded"]:
+            yield f"{plural(count, 'record')} for {write.name} superseded by later ones."

@@ -58,7 +58,11 @@ def pipeline_spec(project: Project, file: PipelineFile, pipeline: Pipeline, shap
 
 def _lookup_keys(project: Project, pipeline: Pipeline) -> list[dg.AssetKey]:
     """A lookup that the pipeline's own rows reach gets no edge, since Dagster refuses a cycle."""
-    fed = pipeline.reaches(project.pipelines.values(), through_lookups=True) if pipeline.lookup_names else set()
+    fed = (
+        pipeline.reaches(project.pipelines.values(), project.settings, through_lookups=True)
+        if pipeline.lookup_names
+        else set()
+    )
     return [target_key(name) for name in pipeline.lookup_names if name not in fed]
 
 
@@ -96,7 +100,7 @@ def shared_specs(project: Project, shapes: Mapping[str, Shape]) -> Iterator[dg.A
         if readers := [pipeline for pipeline in pipelines if pipeline.source.system == name]:
             yield _system_spec(project, name, readers, groups[readers[0].name])
     for name in project.settings.targets:
-        writers = [pipeline for pipeline in pipelines if name in pipeline.target_names]
+        writers = [pipeline for pipeline in pipelines if name in project.settings.with_histories(pipeline.target_names)]
         yield _target_spec(project, name, writers, shapes, groups[writers[0].name] if writers else "default")
 
 

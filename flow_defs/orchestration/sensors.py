@@ -68,7 +68,7 @@ def _tick(runs: OwnRuns, pipeline: Pipeline, cursor: str | None) -> dg.SensorRes
     requests, said = [], status.summary
     if status.needs_refresh and can_refresh and not is_refreshing:
         requests.append(chore_request(runs.services.project, "sync", pipeline.name))
-    if status.is_due and pipeline.watches:
+    if status.is_due and (pipeline.watches or _left_files_behind(runs, pipeline)):
         if obstacle := _obstacle(runs, source):
             said += f" {obstacle}"
         else:
@@ -77,6 +77,15 @@ def _tick(runs: OwnRuns, pipeline: Pipeline, cursor: str | None) -> dg.SensorRes
     digest = hashlib.sha256(repr(status.observation).encode()).hexdigest()[:16]
     events = [source_event(pipeline, status.observation)] if status.observation and digest != cursor else []
     return dg.SensorResult(requests, skip_reason=None if requests else said, cursor=digest, asset_events=events)
+
+
+def _left_files_behind(runs: OwnRuns, pipeline: Pipeline) -> bool:
+    """Whether the last run was automatic and failed on some of its files. The others need not wait for the schedule."""
+    for last in runs.services.ledger.runs.latest(pipeline.name, 1):
+        if last.result and last.fault == "data" and any(file["status"] == "pending" for file in last.result["files"]):
+            run = runs.instance.get_run_by_id(last.run_id)
+            return run is not None and run.tags.get(TRIGGER_TAG) in ("schedule", "sensor")
+    return False
 
 
 def _obstacle(runs: OwnRuns, source: Source) -> str | None:

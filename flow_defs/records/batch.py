@@ -1,7 +1,7 @@
 """Records on their way from a format to the transform."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -89,6 +89,22 @@ class TextBatch:
     @cached_property
     def is_of_one_split(self) -> bool:
         return not self.places.height or self.places[SPLIT][0] == self.places[SPLIT][-1]
+
+    def only(self, is_wanted: pl.Expr) -> "TextBatch":
+        """The records for which a test of SPLIT and LINE is true."""
+        rows = self.places.select(is_wanted).to_series().arg_true()
+        renumbered = rows.to_frame("row").with_row_index("new")
+        unreadable = self.unreadable.join(renumbered, on="row", maintain_order="left")
+        return replace(
+            self,
+            values=self.values[rows],
+            places=self.places[rows],
+            originals=lambda wanted: self.originals(rows.gather(wanted)),
+            damaged=self.damaged.filter(is_wanted),
+            absent={name: marks.gather(rows) for name, marks in self.absent.items()},
+            native={name: marks.gather(rows) for name, marks in self.native.items()},
+            unreadable=unreadable.with_columns(row="new").drop("new"),
+        )
 
 
 class FileChunk(Protocol):

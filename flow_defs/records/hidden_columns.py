@@ -19,6 +19,13 @@ BAD = "__bad:"
 # Columns of staged rows, beside the identity.
 ITEM = "__item"
 TIME = "__time"
+# True for a record that deletes its key: a tombstone, one that `delete_when` picks, or a row that its table has lost.
 TOMBSTONE = "__tombstone"
+# The record's `effective`; and, before a number, the `order_by` values of the parent that an exploded row came with.
+EFFECTIVE = "__effective"
+PARENT_AGE = "__parent_age"
+# The position of the record's split, or of the row that it was read from; and that of its delivery.
+POSITION = "__position"
+DELIVERY = "__delivery"
 # In front of a field's or column's name: true where no value is known, so an upsert leaves the stored one.
 ABSENT = "__absent:"

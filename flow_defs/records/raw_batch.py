@@ -16,10 +16,12 @@ class RawBatch:
     times: pl.Series | None = None
     # Messages with a key and no value.
     tombstones: bool = False
+    # They stand for records of the same chunk, which are left out.
+    are_corrections: bool = False
     # For replayed records that have been through some steps already: how they go on, and their DERIVED.
     resume: Resume | None = None
     derived: pl.Series | None = None
-    # Records that an earlier load of this input rejected: true for each such row, and how many were damaged.
+    # Records that an earlier load of this input rejected, or that have a correction: true for each such row, and how many were damaged.
     left_out: pl.Series | None = None
     damaged_left_out: int = 0
 

@@ -23,6 +23,7 @@ def check_consistency(run: Run) -> None:
                 f"The table {target} has loads back that flow recover had found lost, and loading them again would "
                 f"double them. Nothing was written. Drop the table, then: flow recover {name}"
             )
+    for target in services.settings.with_histories(run.pipeline.target_names):
         if reason := lossy_change(services, target):
             raise UsageError(reason)
 

@@ -55,7 +55,7 @@ class _Losses:
             self._note_losses(target, inspection.undone)
         if any(replay.load in self._lost for replay in self._ledger.errors.replays(self._name)):
             self._done.append(
-                "Some of its rows came by flow replay. After the runs, replay them again, with their corrections."
+                "Some of its rows came by flow replay. The runs bring back those that were corrected; replay the others."
             )
         self._record()
         for target in inspections:
@@ -162,5 +162,6 @@ class _Losses:
             deliveries=self._ledger.deliveries.all(self._name),
             errors=self._ledger.errors.groups(self._name),
             replays=self._ledger.errors.replays(self._name),
+            rulings=self._ledger.errors.rulings(self._name),
             receipts=self._ledger.receipts.all(self._name),
         )

@@ -8,6 +8,7 @@ from flow_defs.ledger.updates import FinishReloads
 from flow_defs.problems import plural
 from flow_defs.recovery.quarantine import stage_quarantined
 from flow_defs.services import Services
+from flow_defs.sources.opening import lost_corrections
 from flow_defs.sources.selection import Selection, Selector
 from flow_defs.sources.source import Source
 from flow_defs.spec.pipeline import Pipeline
@@ -16,11 +17,11 @@ H = TypeVar("H", bound=HeldInput)
 
 
 def select_input(selector: Selector[H]) -> Selection:
-    """The next batch of lost input, for the targets that lack it; or, if there is none, what is new."""
+    """The next batch of lost input, for the targets that lack it; then lost corrections; and only then what is new."""
     pipeline = selector.run.pipeline
     batch = _next_batch(_joins_loads(selector.services, pipeline), selector.lost_inputs(), selector.admit)
     if not batch:
-        return selector.select_new()
+        return lost_corrections(selector.context) or selector.select_new()
     selection = selector.select_lost(batch)
     selection.kind = "reload"
     selection.write_only_where_lost(batch[0], pipeline.target_names)

@@ -11,17 +11,14 @@ from flow_defs.records.raw_batch import RawBatch
 from flow_defs.records.split import Split
 from flow_defs.records.stored import Blob
 from flow_defs.rejects.store import listed_errors, splits_table
+from flow_defs.sources.error_records import comparable
 from flow_defs.sources.opening import source_of
 from flow_defs.sources.run import Run
 from flow_defs.storage.blobs import read_frame, write_query
 
-# A table's row is kept as an object whose values are all text or null.
-_TEXT = r'"(?:[^"\\]|\\.)*"'
-_MEMBER = f"{_TEXT}:(?:{_TEXT}|null)"
-
 
 def stage_quarantined(run: Run, load: LoadId, splits: Sequence[Split]) -> Blob | None:
-    """SPLIT and LINE of each such record. One without a stable line has its `record` instead."""
+    """SPLIT and LINE of each such record, or without a stable line its `record`; and under `error` all of it."""
     services, source = run.services, source_of(run.services, run.pipeline)
     with services.sql() as sql:
         errors = listed_errors(services, sql, run.pipeline.name)
@@ -30,7 +27,9 @@ def stage_quarantined(run: Run, load: LoadId, splits: Sequence[Split]) -> Blob |
         has_line = f"e.derived = 0 AND {source.has_stable_lines}"
         query = f"""
             SELECT p.{SPLIT}::INT AS {SPLIT}, CASE WHEN {has_line} THEN e.place END AS {LINE},
-                CASE WHEN NOT ({has_line}) THEN coalesce(e.original, e.record) END AS record
+                CASE WHEN NOT ({has_line}) THEN coalesce(e.original, e.record) END AS record,
+                {{'line': e.place, 'derived': e.derived, 'code': e.code, 'record': e.record, 'original': e.original,
+                    'reading': e.reading, 'resume': e.resume}} AS error
             FROM ({errors}) e JOIN {splits_table(sql, splits)} p ON {source.rejected_in_split()} WHERE e.committed"""
         blob = write_query(sql, services.staging, load.folder, query)
     return blob if blob.rows else None
@@ -41,7 +40,7 @@ class Quarantine:
         records = read_frame(run.services.staging, blob)
         self._by_value = not source_of(run.services, run.pipeline).has_stable_lines
         if self._by_value:
-            records = records.with_columns(_comparable(records["record"]))
+            records = records.with_columns(comparable(records["record"]))
         self._on = [SPLIT, "record" if self._by_value else LINE]
         self._records = records.select(self._on).unique().with_columns(found=True)
 
@@ -49,7 +48,7 @@ class Quarantine:
         batch, places, damaged = raw.batch, raw.batch.places, raw.batch.damaged
         if self._by_value:
             texts = batch.originals(pl.int_range(places.height, dtype=pl.UInt32, eager=True))
-            places = places.with_columns(record=_comparable(texts))
+            places = places.with_columns(record=comparable(texts))
         found = places.join(self._records, on=self._on, how="left", maintain_order="left")["found"]
         damaged = damaged.join(self._records, on=self._on, how="anti", maintain_order="left")
         return replace(
@@ -58,9 +57,3 @@ class Quarantine:
             left_out=found.is_not_null(),
             damaged_left_out=batch.damaged.height - damaged.height,
         )
-
-
-def _comparable(records: pl.Series) -> pl.Series:
-    """A column that the table has gained since changes no row."""
-    members = records.str.extract_all(_MEMBER)
-    return members.list.filter(~pl.element().str.ends_with(":null")).list.sort().list.join(",")

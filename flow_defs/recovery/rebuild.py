@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from flow_defs.ledger.handlers import apply_updates
 from flow_defs.ledger.records import LoadId, LoadState, Mark
-from flow_defs.ledger.updates import MarkFilesLoaded, RecordLoad, StartAfresh, WriteOff, find_update
+from flow_defs.ledger.updates import MarkFilesLoaded, RecordLoad, StartAfresh, find_update
 from flow_defs.problems import FlowError, plural
 from flow_defs.rejects.store import forget_missing_errors
 from flow_defs.services import Services
@@ -34,7 +34,7 @@ def rebuild_ledger(services: Services, pipeline: Pipeline, holder: LoadId) -> li
         ledger.files.save(pipeline.name, [replace(file, redelivered=True) for file in removed])
         # Records that were delivered and not kept are no longer in the store. Others may be delivered again.
         forget_missing_errors(services, pipeline.name)
-    loads = [decision for decision in missing if find_update(decision.updates, WriteOff) is None]
+    loads = [decision for decision in missing if decision.changes]
     return [f"Entered {plural(len(loads), 'load')} that the ledger did not have."]
 
 

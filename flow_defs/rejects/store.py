@@ -10,8 +10,9 @@ import polars as pl
 from flow_defs.ledger.errors import ErrorBlob
 from flow_defs.ledger.records import LoadId
 from flow_defs.problems import FlowError, some
-from flow_defs.records.hidden_columns import DERIVED, LINE, SPLIT
+from flow_defs.records.hidden_columns import DELIVERY, DERIVED, LINE, POSITION, SPLIT
 from flow_defs.records.split import Split
+from flow_defs.rejects.rulings import dismissed_ids
 from flow_defs.services import Services
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import Sql, literal, quoted
@@ -21,8 +22,8 @@ PUBLIC_COLUMNS = (
     *("id", "pipeline", "run_id", "file", "line", "topic", "partition", "offset"),
     *("stage", "field", "code", "message"),
 )
-_OWN_FILE = re.compile(r"(\d{13})-(replayed-)?[0-9a-f]{32}\.parquet")
-_SPLIT_SCHEMA = {
+_OWN_FILE = re.compile(r"(\d{13})-(replayed-|corrected-|dismissed-)?[0-9a-f]{32}\.parquet")
+_SPLIT_SCHEMA: dict[str, Any] = {
     "source": pl.String,
     "load": pl.Int64,
     "order": pl.Int64,
@@ -32,11 +33,14 @@ _SPLIT_SCHEMA = {
     "partition": pl.Int64,
     "start": pl.Int64,
     "end": pl.Int64,
+    "former_paths": pl.List(pl.String),
 }
 
 
 def splits_table(sql: Sql, splits: Sequence[Split]) -> str:
     frame = pl.DataFrame({name: [getattr(split, name) for split in splits] for name in _SPLIT_SCHEMA}, _SPLIT_SCHEMA)
+    fields = (json.dumps(split.placement.fields) for split in splits)
+    frame = frame.with_columns(path_fields=pl.Series(fields, dtype=pl.String))
     return sql.table(f"FROM {sql.register(frame.with_row_index(SPLIT))}")
 
 
@@ -52,7 +56,7 @@ def store_errors(
     mixes_splits: bool,
     earlier_ids: str | None = None,
 ) -> ErrorBlob:
-    """`rejects` has REJECT_SCHEMA. A replayed record keeps its id, from the relation `earlier_ids`."""
+    """`rejects` has REJECT_SCHEMA, DELIVERY and POSITION. A replayed record keeps its id, from the relation `earlier_ids`."""
     traced = f"r.{DERIVED} = 0"
     source = f"CASE WHEN {traced} OR {not mixes_splits} THEN p.source ELSE '' END"
     # The same record at the same place has the same id in every attempt. The letter keeps it text in a spreadsheet.
@@ -72,7 +76,8 @@ def store_errors(
             r.stage, r.field, r.code, r.message, r.record, r.original, r.reading, r.resume,
             {load.number}::BIGINT AS load, {source} AS source, p.load AS part_load, p."order" AS part_order,
             p.size AS part_size, p.modified AS part_modified, p.delivery AS part_delivery,
-            r.{LINE} AS place, r.{DERIVED} AS derived
+            r.{LINE} AS place, r.{DERIVED} AS derived,
+            r.{DELIVERY} AS delivery_position, r.{POSITION} AS position, p.path_fields
         FROM {joined}"""
     blob = write_query(sql, services.error_store, f"{load.pipeline}/{load.number}-", query, wide_rows=True)
     return ErrorBlob(path=blob.path, counts=dict(sql.rows(f"SELECT {source}, count(*) FROM {joined} GROUP BY 1")))
@@ -83,17 +88,33 @@ def listed_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
     listed = services.ledger.errors.groups(pipeline)
     if not listed:
         return None
-    replays = services.ledger.errors.replays(pipeline)
-    if missing := {*(group.blob for group in listed), *(replay.blob for replay in replays)} - _stored_files(
-        services, pipeline
-    ):
+    require_stored(services, pipeline)
+    stored = _with_positions(sql.parquet(services.error_store, sorted({row.blob for row in listed})))
+    sources = pl.DataFrame({name: [getattr(row, name) for row in listed] for name in ("load", "source", "committed")})
+    return f"SELECT * FROM {stored} JOIN {sql.table(f'FROM {sql.register(sources)}')} USING (load, source)"
+
+
+def require_stored(services: Services, pipeline: str) -> None:
+    errors = services.ledger.errors
+    needed = {group.blob for group in errors.groups(pipeline)} | {replay.blob for replay in errors.replays(pipeline)}
+    needed |= {ruling.blob for ruling in errors.rulings(pipeline)}
+    if missing := needed - _stored_files(services, pipeline):
         raise FlowError(
             f"The error store lacks {some(sorted(missing))}. Restore it from a backup, "
             f"or give up those error records with: flow recover {pipeline} --accept-gap"
         )
-    stored = sql.parquet(services.error_store, sorted({row.blob for row in listed}))
-    sources = pl.DataFrame({name: [getattr(row, name) for row in listed] for name in ("load", "source", "committed")})
-    return f"SELECT * FROM {stored} JOIN {sql.table(f'FROM {sql.register(sources)}')} USING (load, source)"
+
+
+def _with_positions(stored: str) -> str:
+    """Those that 0.1.0 stored stand in the order of loading."""
+    columns = (
+        "SELECT NULL::VARCHAR AS delivery_position, NULL::VARCHAR AS position, NULL::VARCHAR AS path_fields LIMIT 0"
+    )
+    return f"""(
+        SELECT * REPLACE (
+            coalesce(delivery_position, printf('%015d', part_load)) AS delivery_position,
+            coalesce(position, printf('%015d-%09d', part_load, part_order)) AS position
+        ) FROM (FROM {stored} UNION ALL BY NAME ({columns})))"""
 
 
 def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
@@ -104,6 +125,8 @@ def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
     query = listed_errors(services, sql, pipeline)
     if query is None:
         return None
+    if dismissed := dismissed_ids(services, sql, pipeline):
+        query = f"FROM ({query}) ANTI JOIN {dismissed} USING (id)"
     replays = services.ledger.errors.replays(pipeline)
     if not replays:
         return sql.view(f"SELECT *, NULL::BIGINT AS reopened FROM ({query})")

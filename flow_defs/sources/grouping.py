@@ -21,7 +21,8 @@ def read_options(run: Run, code: UserCode) -> ReadOptions:
 
 def keeps_splits_apart(pipeline: Pipeline) -> bool:
     """A step may return rows that cannot be traced; then only the chunk that it was given tells their split."""
-    return any(step.python and not step.sees_whole_load for step in pipeline.steps)
+    sees_each_delivery = pipeline.has_whole_load_step and pipeline.source.delivery is not None
+    return sees_each_delivery or any(step.python and not step.sees_whole_load for step in pipeline.steps)
 
 
 def grouped(run: Run, chunks: Iterable[tuple[str, FileChunk]], options: ReadOptions) -> Chunks:

@@ -1,21 +1,17 @@
 """Open error records as a load's input. Each keeps the place in the order that it had when it was read."""
 
-from functools import partial
+import json
 from typing import Any
 
-import polars as pl
-
-from flow_defs.formats.options import ReadOptions
-from flow_defs.formats.stored import still_not_records
-from flow_defs.ledger.updates import AddReplay
+from flow_defs.ledger.records import RulingRecord
+from flow_defs.ledger.updates import AddReplay, AddRuling
 from flow_defs.problems import FlowError
-from flow_defs.records.batch import TextBatch, members_as_text
-from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, SPLIT
-from flow_defs.records.raw_batch import Chunk, Chunks, RawBatch
-from flow_defs.records.rejects import Resume
+from flow_defs.records.hidden_columns import DELIVERY, DERIVED, IDENTITY, LINE, POSITION, SPLIT
+from flow_defs.records.raw_batch import Chunks
 from flow_defs.records.split import Split
+from flow_defs.rejects.rulings import kept_corrections
 from flow_defs.rejects.store import open_errors
-from flow_defs.sources.grouping import keeps_splits_apart
+from flow_defs.sources.error_records import KEY_AND_READING, NOT_RECORDS, chunks_of
 from flow_defs.sources.selection import PlanContext, Selection, Selector
 from flow_defs.sources.source import Feed, ReadContext, Source
 from flow_defs.storage.blobs import write_query
@@ -33,35 +29,34 @@ class ReplayFeed(Feed):
     def selector(self, context: PlanContext) -> Selector[Any]:
         if self._source.is_reload_due():
             raise FlowError(f"A table still lacks input that would undo this replay. First: flow run {self.name}")
-        return _ReplaySelector(context)
+        return _ReplaySelector(context, self._source)
 
     def read(self, context: ReadContext) -> Chunks:
         assert context.selection.input is not None
-        alike = ["reading", "resume", "lasting_code"]
-        if keeps_splits_apart(self.pipeline) or self.pipeline.has_whole_load_step:
-            alike.append(SPLIT)
         most_records = min(context.run.runtime.chunking.limits[0], _MOST_RECORDS)
         with self.services.sql() as sql:
             staged = sql.parquet(self.services.staging, [context.selection.input.path])
             for frame in sql.frames(f"FROM {staged}", most_records):
-                # Only neighbours go together, so that the records stay in order.
-                groups = frame.with_columns(group=pl.struct(alike).rle_id()).partition_by("group", maintain_order=True)
-                for records in groups:
-                    yield Chunk(None, records.height, partial(self._parse, records, context.options))
+                yield from chunks_of(self._source, frame, context.options)
 
-    def _parse(self, records: pl.DataFrame, options: ReadOptions) -> list[RawBatch]:
-        reading = records["reading"][0]
-        if resume := records["resume"][0]:
-            resumed = Resume.model_validate_json(resume)
-            values = members_as_text(records["record"], resumed.types)
-            batch = TextBatch(values, records.select(SPLIT, LINE), records["record"].gather, reading=reading)
-            return [RawBatch(batch, resume=resumed, derived=records[DERIVED])]
-        if code := records["lasting_code"][0]:
-            return [RawBatch(still_not_records(records, code, reading, options))]
-        return [self._source.decode_rejected(records, reading, options)]
+
+def select_lost_corrections(context: PlanContext, source: Source) -> Selection | None:
+    """A replay of the corrected records that a table has lost. None if there are none."""
+    errors, name = source.ledger.errors, source.name
+    corrected = {ruling.load for ruling in errors.rulings(name, "corrected")}
+    if not corrected or corrected <= {replay.load for replay in errors.replays(name) if not replay.awaits_reload}:
+        return None
+    selection = _ReplaySelector(context, source, only_corrected=True).select_new()
+    selection.notes.append("These were corrected records that a table had lost. Run again for what follows them.")
+    return selection if selection.splits else None
 
 
 class _ReplaySelector(Selector[Any]):
+    def __init__(self, context: PlanContext, source: Source, *, only_corrected: bool = False) -> None:
+        super().__init__(context)
+        self._source = source
+        self._only_corrected = only_corrected
+
     def select_new(self) -> Selection:
         sql = self.context.resources.enter_context(self.services.sql())
         wanted = self._wanted_records(sql)
@@ -72,7 +67,10 @@ class _ReplaySelector(Selector[Any]):
         (reopened,) = groups[0]
         chosen = sql.view(f"FROM {wanted} WHERE reopened IS NOT DISTINCT FROM {reopened or 'NULL'}")
         rows = write_query(sql, self.services.staging, self.load.folder, self._input_query(chosen))
-        selection = Selection(kind="replay", splits=_splits(sql, chosen), input=rows, error_ids=rows)
+        places = f"SELECT DISTINCT {SPLIT}, {LINE}, {DELIVERY}, {POSITION} FROM {sql.parquet(self.services.staging, [rows.path])}"
+        selection = Selection(kind="replay", splits=self._splits(sql, chosen), input=rows, error_ids=rows)
+        selection.positions = write_query(sql, self.services.staging, self.load.folder, places)
+        selection.updates += self._corrections_to_keep(sql, chosen)
 
         prefix = f"{self.load.pipeline}/{self.load.number}-replayed-"
         closed = AddReplay(blob=write_query(sql, self.services.error_store, prefix, f"SELECT id FROM {chosen}").path)
@@ -90,33 +88,62 @@ class _ReplaySelector(Selector[Any]):
         view = open_errors(self.services, sql, self.load.pipeline)
         if view is None:
             return None
+        named = None
         if self.run.corrections:
-            corrections = sql.parquet(self.services.staging, [self.run.corrections])
-            return sql.table(f"SELECT * FROM {view} JOIN {corrections} c USING (id) WHERE committed")
-        return sql.table(f"SELECT *, NULL::VARCHAR AS correction FROM {view} WHERE committed")
+            named = sql.parquet(self.services.staging, [self.run.corrections])
+        records = (
+            f"SELECT * FROM {view} JOIN {named} USING (id)"
+            if named
+            else f"SELECT *, NULL::VARCHAR AS correction FROM {view}"
+        )
+        kept = kept_corrections(self.services, sql, self.load.pipeline)
+        if kept is None:
+            return sql.table(f"SELECT *, correction IS NOT NULL AS is_newly_corrected FROM ({records}) WHERE committed")
+        is_same = "k.source = e.source AND k.partition IS NOT DISTINCT FROM e.partition AND k.place = e.place"
+        joined = f"({records}) e LEFT JOIN {kept} k ON {is_same} AND k.as_read = coalesce(e.original, e.record)"
+        wanted = "k.correction IS NOT NULL" if self._only_corrected else "true"
+        return sql.table(
+            "SELECT e.* REPLACE (coalesce(e.correction, k.correction) AS correction), e.correction IS NOT NULL "
+            f"AS is_newly_corrected FROM {joined} WHERE committed AND {wanted}"
+        )
+
+    def _corrections_to_keep(self, sql: Sql, chosen: str) -> list[AddRuling]:
+        corrected = f"{chosen} WHERE is_newly_corrected AND derived = 0"
+        if not sql.exists(corrected):
+            return []
+        query = f"SELECT source, partition, place, coalesce(original, record) AS as_read, correction, reading, resume FROM {corrected}"
+        blob = write_query(sql, self.services.error_store, f"{self.load.pipeline}/{self.load.number}-corrected-", query)
+        return [AddRuling(ruling=RulingRecord(load=self.load.number, kind="corrected", blob=blob.path))]
 
     def _input_query(self, chosen: str) -> str:
         # An uncorrected record starts again as it was read, wherever it failed.
         afresh = "correction IS NULL AND original IS NOT NULL"
         # These rows are no records, and stay so until someone changes them.
-        lasting = "'repeated_header'" + (", 'totals_row'" if self.run.runtime.csv.totals_row == "reject" else "")
+        lasting = NOT_RECORDS if self.run.runtime.csv.totals_row == "reject" else "'repeated_header'"
         return f"""
             SELECT id, (dense_rank() OVER (ORDER BY {_PLACE}) - 1)::INT AS {SPLIT}, place AS {LINE},
-                derived AS {DERIVED}, coalesce(correction, original, record) AS record, reading ->> 'key' AS key,
-                CASE WHEN key IS NULL THEN reading ELSE json_merge_patch(reading, '{{"key": null}}')::VARCHAR END
-                    AS reading,
+                derived AS {DERIVED}, coalesce(correction, original, record) AS record, {KEY_AND_READING},
                 CASE WHEN NOT ({afresh}) THEN resume END AS resume,
-                CASE WHEN correction IS NULL AND code IN ({lasting}) THEN code END AS lasting_code
+                CASE WHEN correction IS NULL AND code IN ({lasting}) THEN code END AS lasting_code,
+                delivery_position AS {DELIVERY}, position AS {POSITION}
             FROM {chosen} ORDER BY {quoted(IDENTITY)}"""
 
-
-def _splits(sql: Sql, chosen: str) -> list[Split]:
-    """Those that the records first came in."""
-    about = "any_value(part_size), any_value(part_modified), any_value(part_delivery), any_value(partition)"
-    rows = sql.rows(f"SELECT {_PLACE}, {about} FROM {chosen} GROUP BY ALL ORDER BY {_PLACE}")
-    return [
-        Split(
-            load=load, order=order, source=source, size=size, modified=modified, delivery=delivery, partition=partition
-        )
-        for load, order, source, size, modified, delivery, partition in rows
-    ]
+    def _splits(self, sql: Sql, chosen: str) -> list[Split]:
+        """Those that the records first came in."""
+        about = ("part_size", "part_modified", "part_delivery", "partition", "path_fields")
+        query = f"SELECT {_PLACE}, {', '.join(f'any_value({name})' for name in about)} FROM {chosen} GROUP BY ALL"
+        splits = []
+        for load, order, source, size, modified, delivery, partition, fields in sql.rows(f"{query} ORDER BY {_PLACE}"):
+            split = Split(
+                source=source,
+                load=load,
+                order=order,
+                size=size,
+                modified=modified,
+                delivery=delivery,
+                partition=partition,
+            )
+            split.stated_placement = split.placement
+            split.stated_placement.fields = json.loads(fields or "{}") | self._source.path_fields(source)
+            splits.append(split)
+        return splits

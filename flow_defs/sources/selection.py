@@ -35,23 +35,38 @@ class Selection(Stored):
     notes: list[str] = []
     # Sources that are at fault before a byte is read, with the reason.
     faults: dict[str, str] = {}
-    # The files whose earlier rows this load takes the place of.
-    replaced: list[str] = []
+    # The positions that it reads again. What they wrote before no longer counts, except in an append.
+    reread: list[str] = []
     # Rows that were worked out while planning, in the staging store.
     input: Blob | None = None
+    # Where the records of a split have positions of their own: SPLIT, LINE, DELIVERY and POSITION of each.
+    positions: Blob | None = None
     # For input that only some targets lack: the other targets, and whether any of them holds it.
     skipped_targets: list[str] = []
     is_held_elsewhere: bool = False
     # For a reload: its records that have error records already, in the staging store.
     quarantined: Blob | None = None
+    # The kept corrections of its records, in the staging store.
+    corrections: Blob | None = None
     # For a replay: the id of each record, in the staging store. One that is rejected again keeps it.
     error_ids: Blob | None = None
     # Files that were skipped for having the bytes of another.
     identical: dict[str, str] = {}
     # Records that are left waiting.
     lag: int | None = None
+    # A history has to be made anew, which takes a load even without input.
+    rebuilds: bool = False
     # The result that an earlier request with the same Idempotency-Key got.
     answered: dict[str, Any] | None = None
+
+    @property
+    def replaced_paths(self) -> list[str]:
+        """The values of `_source_file` whose rows this load takes the place of."""
+        return [path for split in self.splits for path in split.placement.replaced_paths]
+
+    @property
+    def replaced_positions(self) -> list[str]:
+        return [position for split in self.splits for position in split.placement.replaces]
 
     def write_only_where_lost(self, held: HeldInput, targets: Iterable[str]) -> None:
         self.skipped_targets = [name for name in targets if not held.is_awaited_by(name)]

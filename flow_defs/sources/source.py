@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -17,7 +17,7 @@ from flow_defs.problems import UsageError
 from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.records.raw_batch import Chunks, RawBatch
 from flow_defs.records.result import Result
-from flow_defs.records.split import Split
+from flow_defs.records.split import PathFields, Split
 from flow_defs.services import Services
 from flow_defs.sources.findings import Findings
 from flow_defs.sources.run import Run
@@ -102,6 +102,10 @@ class Feed(ABC):
 
     def report(self, run: Run, selection: Selection, outcomes: Sequence[SplitOutcome], result: Result) -> None:
         """Adds to the result of a staged load what only this source can say."""
+
+    def faults(self, run: Run, selection: Selection, result: Result) -> dict[int, str]:
+        """The splits, by index, that it refuses now that they have been read. `report` has filled in the result."""
+        return {}
 
     def commit_updates(self, run: Run, selection: Selection, outcomes: Sequence[SplitOutcome]) -> list[Update]:
         """The ledger's updates that were not known before reading."""
@@ -206,6 +210,14 @@ class Source(Feed):
         return "e.part_load = p.load AND e.source IN (p.source, '')"
 
     # Replay
+
+    def path_fields(self, source: str) -> PathFields:
+        """For an error record's file, by the patterns as they are now. Empty if those do not tell."""
+        return {}
+
+    def other_names(self, split: Split, among: Collection[str]) -> list[str]:
+        """The other values of `source` under which the split's input was read before. Only those `among` matter."""
+        return []
 
     def decode_rejected(self, records: pl.DataFrame, reading: str, options: ReadOptions) -> RawBatch:
         """Error records as they were read, with the columns SPLIT, LINE, `record` and `key`, and their `reading`."""

@@ -12,7 +12,8 @@ from pydantic import AfterValidator, BaseModel, Field, create_model, model_valid
 from flow_defs import plugins
 from flow_defs.plugins import PluginError
 from flow_defs.problems import suggest
-from flow_defs.spec.model import Mistakes, NullText
+from flow_defs.spec.model import Mistakes, NullText, repeated
+from flow_defs.spec.path_fields import ORDER_WORDS, field_types
 from flow_defs.spec.places import OWN_PLACES, example_urls, resolved, scheme_of
 from flow_defs.spec.pluggable import BadKey, Pluggable
 from flow_defs.spec.runtime import OneOrMany
@@ -35,6 +36,7 @@ def _collection(path: str) -> str:
     segments = [segment for segment in path.split("/") if segment != "."]
     if not segments or ".." in segments or "" in segments:
         raise ValueError("give a file or a glob inside the system, such as patients/*.csv")
+    field_types([path])
     return "/".join(segments)
 
 
@@ -64,13 +66,48 @@ class FilesConfig(_BuiltInConfig):
     """Files in a folder or a bucket."""
 
     type: Literal["files"] = "files"
-    path: Annotated[str, AfterValidator(_collection)] = Field(
-        description="A glob in the system, such as patients/*.csv. ** crosses folders."
+    path: Annotated[tuple[Annotated[str, AfterValidator(_collection)], ...], OneOrMany] = Field(
+        min_length=1,
+        description="A glob in the system, such as patients/*.csv. ** crosses folders. "
+        "{name}, {name:d} and {name:%Y%m%d} are fields of every record.",
+    )
+    order: Annotated[tuple[str, ...], OneOrMany] = Field(
+        (), description="Path fields, modified, name or arrival. Ties go by the path's dates, modified, then name."
     )
 
     @property
     def label(self) -> str:
-        return self.path
+        first, *others = self.path
+        return f"{first} +{len(others)}" if others else first
+
+    def describe(self, pipeline: str) -> str:
+        return ", ".join(self.path)
+
+    @property
+    def path_fields(self) -> dict[str, str]:
+        return field_types(self.path)
+
+    @property
+    def order_terms(self) -> list[str]:
+        """`order`, and then what settles its ties."""
+        dates = [name for name, kind in self.path_fields.items() if kind in ("date", "timestamp")]
+        return list(dict.fromkeys([*self.order, *dates, "modified", "name"]))
+
+    def own_mistakes(self) -> Iterator[str]:
+        fields = self.path_fields
+        for name in repeated([*self.fields, *fields]):
+            if name in fields:
+                yield f"'{name}' is a path field, so it has no entry in `schema`; to read the column too, rename one"
+        for name in self.order:
+            if name not in (*fields, *ORDER_WORDS):
+                yield f"`order` names '{name}', which is no path field. {suggest(name, [*fields, *ORDER_WORDS])}"
+        for name in set(self.order_terms) & set(ORDER_WORDS) & set(fields):
+            if name in self.order or fields[name] in ("date", "timestamp"):
+                yield f"in `order`, '{name}' would also mean the file's own; give the path field another name"
+        for name in self.version_fields:
+            if name not in fields:
+                known = [*fields, "file", "folder", "run"]
+                yield f"`delivery` is file, folder, run or a list of path fields, not '{name}'. {suggest(name, known)}"
 
     def project_mistakes(self, settings: Settings, root: Path) -> Mistakes:
         system = settings.systems[self.system or ""]
@@ -89,6 +126,9 @@ class TableConfig(_BuiltInConfig):
 
     type: Literal["table"] = "table"
     table: str = Field(description="A target to read.")
+    deletes: Literal["apply", "ignore"] | None = Field(
+        None, description="For rows that were removed from it. Unset, such an increment fails."
+    )
 
     @property
     def label(self) -> str:
@@ -97,6 +137,14 @@ class TableConfig(_BuiltInConfig):
     @property
     def upstream_target(self) -> str:
         return self.table
+
+    @property
+    def removes_rows(self) -> bool:
+        return self.deletes == "apply"
+
+    def own_mistakes(self) -> Iterator[str]:
+        if self.deletes and self.read == "full":
+            yield "`deletes` is for increments. With `read: full`, `mode: snapshot` or `overwrite` removes rows"
 
     def project_mistakes(self, settings: Settings, root: Path) -> Mistakes:
         if self.table not in settings.targets:

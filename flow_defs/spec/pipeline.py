@@ -12,6 +12,7 @@ from flow_defs.spec.model import Expression, FieldName, FunctionReference, Ident
 from flow_defs.spec.options import Access, Options, Retry
 from flow_defs.spec.runtime import Content, OneOrMany, Runtime
 from flow_defs.spec.schedule import Schedule
+from flow_defs.spec.settings import Settings
 from flow_defs.spec.targets import Target
 from flow_defs.spec.variables import env_values
 from flow_defs.spec.write_modes import MODE_ALIASES, WRITE_MODES, ModeName, ModeTraits
@@ -81,6 +82,13 @@ class Output(Model):
     partition_columns: Annotated[tuple[str, ...], OneOrMany] = Field(
         (), description="What makes a dataset's partition."
     )
+    scope: Annotated[tuple[str, ...], OneOrMany] = Field(
+        (), description="For a snapshot, the columns that say which rows it is the whole truth for. All rows, if unset."
+    )
+    delete_when: Expression | None = Field(None, description="In an upsert, such a record deletes its key.")
+    effective: Expression | None = Field(
+        None, description="The date or timestamp from which a record holds. It orders records before all else."
+    )
     dependents: Literal["fail", "clear"] = Field(
         "fail", description="When entities go: clear deletes their link rows and nulls foreign keys to them."
     )
@@ -92,7 +100,8 @@ class Output(Model):
 
     @property
     def expressions(self) -> list[str]:
-        return list(filter(None, (self.filter, self.explode, *(self.map or {}).values())))
+        mapped = (self.map or {}).values()
+        return list(filter(None, (self.filter, self.explode, self.delete_when, self.effective, *mapped)))
 
     @property
     def overwrites(self) -> bool:
@@ -101,6 +110,15 @@ class Output(Model):
     @property
     def replaces_table(self) -> bool:
         return self.mode in WRITE_MODES and WRITE_MODES[self.mode].replaces_table
+
+    @property
+    def has_scope(self) -> bool:
+        return self.mode in WRITE_MODES and WRITE_MODES[self.mode].has_scope
+
+    @property
+    def takes_whole_deliveries(self) -> bool:
+        """Whether it removes the rows that a delivery lacks."""
+        return self.overwrites or (self.has_scope and not self.explode)
 
 
 class Pipeline(Model):
@@ -145,12 +163,13 @@ class Pipeline(Model):
         """Whether loading a record again would double it."""
         return any(output.write_mode(targets[output.target]).appends for output in self.outputs)
 
-    def reaches(self, pipelines: Collection["Pipeline"], *, through_lookups: bool) -> set[str]:
+    def reaches(self, pipelines: Collection["Pipeline"], settings: Settings, *, through_lookups: bool) -> set[str]:
         """The targets that it writes, and those that get their rows from them."""
         reached, waiting = set(), self.target_names
         while waiting:
             if (name := waiting.pop()) not in reached:
                 reached.add(name)
+                waiting += settings.histories(name)
                 for reader in pipelines:
                     if name == reader.source.upstream_target or (through_lookups and name in reader.lookup_names):
                         waiting += reader.target_names
@@ -185,3 +204,14 @@ class Pipeline(Model):
     @property
     def overwrites(self) -> bool:
         return any(output.overwrites for output in self.outputs)
+
+    @property
+    def takes_whole_deliveries(self) -> bool:
+        return any(output.takes_whole_deliveries for output in self.outputs)
+
+    @property
+    def needs_all_its_input(self) -> bool:
+        """Whether all that is pending may be one delivery, which it cannot load a part of."""
+        if self.source.delivery_unit == "run":
+            return self.takes_whole_deliveries
+        return self.overwrites and (self.source.read == "full" or self.source.delivery is None)

@@ -75,7 +75,14 @@ class Project:
 
     def writers(self, target: str) -> list[str]:
         """The pipelines that write a target, broken ones included where that can be told."""
-        return [file.name for file in self.files if file.pipeline and target in file.pipeline.target_names]
+        return [pipeline.name for pipeline in self.pipelines_writing(target)]
+
+    def pipelines_writing(self, target: str) -> list[Pipeline]:
+        """A history is written with its entity."""
+        entity = self.settings.targets[target].of if target in self.settings.targets else None
+        return [
+            file.pipeline for file in self.files if file.pipeline and (entity or target) in file.pipeline.target_names
+        ]
 
 
 def find_project(folder: Path | str | None = None) -> Path:

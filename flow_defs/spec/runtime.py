@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 from flow_defs import plugins
 from flow_defs.spec.model import FunctionReference, Model
 
-FileStatus = Literal["pending", "processing", "processed", "failed", "missing"]
+FileStatus = Literal["pending", "processing", "processed", "failed", "missing", "dismissed", "unmatched"]
 FILE_STATUSES: tuple[str, ...] = get_args(FileStatus)
 MetadataColumn = Literal[
     "source_file",
@@ -104,7 +104,9 @@ class Files(Model):
     on_change: Literal["append", "replace", "skip"] | None = Field(
         None, description="What to do with a file that was loaded before: add its rows, replace its rows, or skip it."
     )
-    skip_identical: bool = Field(False, description="Skip a file whose bytes were loaded under another name.")
+    skip_identical: bool | None = Field(
+        None, description="Skip a file whose bytes were loaded under another name. Unset, an append fails on it."
+    )
 
     @property
     def filters(self) -> list[str]:
@@ -245,6 +247,9 @@ class Errors(Model):
     )
     threshold: int = Field(-1, ge=-1, description="More bad records than this fail the run. -1 is unlimited.")
     max_percent: float | None = Field(None, ge=0, le=100, description="A greater share of bad records fails the run.")
+    max_deleted_percent: float = Field(
+        50, ge=0, le=100, description="A snapshot that would delete a greater share of its scope fails."
+    )
     record_retries: int = Field(3, ge=0, description="More tries for a record on which a Python step raised.")
     write_retries: int = Field(3, ge=0, description="More tries for a write that failed.")
     record: Literal["original", "current"] = Field(

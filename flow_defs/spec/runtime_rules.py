@@ -82,7 +82,7 @@ def _check_limits(runtime: Runtime, pipeline: Pipeline) -> Mistakes:
     for name in ("max_files", "max_records"):
         if getattr(runtime.batch, name) is None:
             continue
-        if pipeline.overwrites:
+        if pipeline.needs_all_its_input:
             yield ("batch", name), "an overwrite cannot work from part of its input"
         elif reads_all:
             yield ("batch", name), "`read: full` takes all"
@@ -119,7 +119,7 @@ def _check_archive(after: After, pipeline: Pipeline, settings: Settings, root: P
         return
     archive, inbox = resolved(after.archive_url or DEFAULT_ARCHIVE, root), resolved(system.url, root)
     # Any other archive inside the system is left out of its listing.
-    if lies_in(archive, inbox) and lies_in(f"{inbox}/{source.path}", archive):
+    if lies_in(archive, inbox) and any(lies_in(f"{inbox}/{path}", archive) for path in source.path):
         yield ("after", "archive_url"), "the pipeline reads from there, so it would load its own archive again"
 
 

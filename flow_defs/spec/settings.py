@@ -1,5 +1,6 @@
 """flow.yaml."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
@@ -77,6 +78,20 @@ class Settings(Model):
             ):
                 systems[name] = system.model_copy(update=shared)
         return systems
+
+    @field_validator("targets")
+    @classmethod
+    def _with_columns_of_histories(cls, targets: dict[str, Target]) -> dict[str, Target]:
+        for name, target in targets.items():
+            if target.of in targets and targets[target.of].kind != "history":
+                targets[name] = target.as_history_of(targets[target.of])
+        return targets
+
+    def histories(self, *entities: str) -> list[str]:
+        return [name for name, target in self.targets.items() if target.of in entities]
+
+    def with_histories(self, targets: Sequence[str]) -> list[str]:
+        return [*targets, *self.histories(*targets)]
 
     def target_plugin(self, name: str) -> TargetPlugin:
         system = self.targets[name].system

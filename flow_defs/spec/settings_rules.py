@@ -9,6 +9,7 @@ from flow_defs.spec.model import Mistakes, repeated
 from flow_defs.spec.places import OWN_PLACES, example_urls, is_shared, resolved, shared_example_urls
 from flow_defs.spec.settings import DEFAULT_TARGET_PLUGIN, Settings
 from flow_defs.spec.systems import FilesSystem
+from flow_defs.spec.targets import VALID_FROM, VALID_TO
 
 
 def check(settings: Settings, root: Path) -> Mistakes:
@@ -23,6 +24,7 @@ def check(settings: Settings, root: Path) -> Mistakes:
     for name in settings.targets:
         yield from _check_target_system(name, settings)
         yield from _check_references(name, settings)
+        yield from _check_history(name, settings)
     yield from _check_execution(settings)
 
 
@@ -52,6 +54,24 @@ def _check_references(name: str, settings: Settings) -> Mistakes:
             yield key, f"'{entity_name}' must be an entity with a key of one column"
         elif (wanted := entity.columns[entity.key[0]]) != target.columns[column]:
             yield key, f"this column is {target.columns[column]}, but the key of '{entity_name}' is {wanted}"
+
+
+def _check_history(name: str, settings: Settings) -> Mistakes:
+    history = settings.targets[name]
+    if history.of is None:
+        return
+    entity = settings.targets.get(history.of)
+    if entity is None or entity.kind not in ("entity", "relation"):
+        keyed = [other for other, target in settings.targets.items() if target.kind in ("entity", "relation")]
+        yield ("targets", name, "of"), f"'{history.of}' is no entity or relation. {suggest(history.of, keyed)}"
+        return
+    for column in entity.columns:
+        if column.casefold() in (VALID_FROM, VALID_TO):
+            yield ("targets", name, "of"), f"a history adds the column {column}, which '{history.of}' has already"
+    for column in history.track:
+        if column not in entity.columns:
+            message = f"'{history.of}' has no column '{column}'. {suggest(column, entity.columns)}"
+            yield ("targets", name, "track"), message
 
 
 def _check_execution(settings: Settings) -> Mistakes:

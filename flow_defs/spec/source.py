@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,7 @@ from flow_defs.plugins import SourcePlugin
 from flow_defs.spec.complete import Complete
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.model import FieldName, Mistakes, Model, repeated
+from flow_defs.spec.runtime import OneOrMany
 
 if TYPE_CHECKING:
     from flow_defs.spec.settings import Settings
@@ -27,6 +28,11 @@ class SourceConfig(Model):
         {}, alias="schema", description="The fields and their types. A table source has its columns if unset."
     )
     complete: Complete = Field(default_factory=Complete, description="How a file shows that it is whole.")
+    delivery: Annotated[tuple[str, ...], OneOrMany] | None = Field(
+        None,
+        min_length=1,
+        description="What a sender sends at once: file, folder, run, or the path fields that its versions share.",
+    )
 
     @property
     def plugin(self) -> SourcePlugin:
@@ -55,6 +61,26 @@ class SourceConfig(Model):
         """The one field that a tombstone has, if this source's tombstones delete rows."""
         return None
 
+    @property
+    def path_fields(self) -> dict[str, str]:
+        """The fields that each split gives all its records, with their types."""
+        return {}
+
+    @property
+    def delivery_unit(self) -> str | None:
+        """file, folder or run, if `delivery` says that."""
+        return self.delivery[0] if self.delivery in (("file",), ("folder",), ("run",)) else None
+
+    @property
+    def version_fields(self) -> tuple[str, ...]:
+        """The path fields in which the versions of one delivery are equal."""
+        return () if self.delivery_unit else self.delivery or ()
+
+    @property
+    def removes_rows(self) -> bool:
+        """Whether it tells of rows that are gone, apart from tombstones."""
+        return False
+
     def own_mistakes(self) -> Iterator[str]:
         """What is wrong between this model's own keys."""
         yield from ()
@@ -81,6 +107,8 @@ class SourceConfig(Model):
             yield f"a source of {plugin.noun} takes no `system`"
         if self.read == "full" and not plugin.can_read_in_full:
             yield f"`read: full` is for files and tables, not for this source of {plugin.noun}"
+        if self.delivery and self.delivery_unit != "run" and not plugin.lists_files:
+            yield f"for a source of {plugin.noun}, `delivery` can only be run"
         if self.complete.patterns and not plugin.has_whole_splits:
             yield "`complete` is for files and requests"
         else:

@@ -13,26 +13,57 @@ from flow_defs.spec.runtime import ERRORS_COLUMN, METADATA_TYPES, OneOrMany
 ADDED_COLUMNS = {f"_{name}": kind for name, kind in METADATA_TYPES.items()} | {ERRORS_COLUMN: "json"}
 
 
+VALID_FROM, VALID_TO = "valid_from", "valid_to"
+
+
 class Target(Model):
     """A table."""
 
-    kind: Literal["dataset", "entity", "relation"] = Field(
-        description="A dataset has no key; an entity has one row for each key; a relation links entities."
+    kind: Literal["dataset", "entity", "relation", "history"] = Field(
+        description="A dataset has no key; an entity has one row for each key; a relation links entities; "
+        "a history has each version of an entity's rows."
     )
-    columns: dict[FieldName, ColumnType] = Field(min_length=1, description="Each column's type.")
+    columns: dict[FieldName, ColumnType] = Field({}, description="Each column's type. A history has its entity's.")
     key: Annotated[tuple[str, ...], OneOrMany] = Field((), description="The columns that identify a row.")
-    order_by: str | None = Field(None, description="A record with a lesser value here never replaces a stored one.")
+    order_by: Annotated[tuple[str, ...], OneOrMany] = Field(
+        (), description="A record with lesser values in these columns never replaces a stored one."
+    )
     references: dict[str, str] = Field({}, description="For each foreign-key column, the entity that it points to.")
+    of: str | None = Field(None, description="For a history, its entity or relation.")
+    track: Annotated[tuple[str, ...], OneOrMany] = Field(
+        (), description="For a history, the columns whose change starts a version. All, if unset."
+    )
     system: str | None = Field(None, description="A postgres system, for a PostgreSQL table in place of Delta.")
     description: str | None = Field(None, description="Shown on the target's asset.")
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
-        if mistakes := [*self._kind_mistakes(), *self._column_mistakes()]:
+        if self.kind == "history":
+            mistakes = list(self._history_mistakes())
+        else:
+            mistakes = [*self._kind_mistakes(), *self._column_mistakes()]
+        if mistakes:
             raise ValueError("\n".join(mistakes))
         return self
 
+    def as_history_of(self, entity: "Target") -> Self:
+        columns = entity.columns | {VALID_FROM: "timestamp", VALID_TO: "timestamp"}
+        values = (name for name in entity.columns if name not in (*entity.key, *ADDED_COLUMNS))
+        derived = {"columns": columns, "key": (*entity.key, VALID_FROM), "track": self.track or tuple(values)}
+        return self.model_copy(update=derived)
+
+    def _history_mistakes(self) -> Iterator[str]:
+        if self.of is None:
+            yield "a history needs `of`: the entity whose versions it keeps"
+        for setting in ("columns", "key", "order_by", "references"):
+            if getattr(self, setting):
+                yield f"a history takes no `{setting}`; it has its entity's"
+
     def _kind_mistakes(self) -> Iterator[str]:
+        if not self.columns:
+            yield "`columns` is missing"
+        if self.of or self.track:
+            yield "`of` and `track` are for `kind: history`"
         if self.kind == "dataset" and (self.key or self.order_by):
             yield "a dataset has no `key` or `order_by`; make it an entity"
         if self.kind != "dataset" and not self.key:
@@ -43,8 +74,7 @@ class Target(Model):
     def _column_mistakes(self) -> Iterator[str]:
         for name in repeated(list(self.columns)) + repeated(self.key):
             yield f"column '{name}' appears twice"
-        ordering = (self.order_by,) if self.order_by else ()
-        for setting, names in (("key", self.key), ("order_by", ordering), ("references", self.references)):
+        for setting, names in (("key", self.key), ("order_by", self.order_by), ("references", self.references)):
             for name in names:
                 if name not in self.columns:
                     yield f"`{setting}` names the unknown column '{name}'. {suggest(name, self.columns)}"

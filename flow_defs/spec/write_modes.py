@@ -10,9 +10,11 @@ class ModeTraits:
     target_kinds: tuple[str, ...]
     # It removes rows that the load does not bring, so it cannot work from a part of its input.
     overwrites: bool = False
+    # A delivery is the whole truth for its scope: keys that it lacks are deleted.
+    has_scope: bool = False
     # Loading a record again would double it.
     appends: bool = False
-    # Where a record says nothing of a column, the stored value stays. Only such a mode takes tombstones.
+    # Where a record says nothing of a column, the stored value stays.
     merges: bool = False
     needs_partition_columns: bool = False
     # Each load leaves nothing of the loads before it.
@@ -27,6 +29,7 @@ WRITE_MODES = {
     for mode in (
         ModeTraits("append", ("dataset",), appends=True, joins_loads=True),
         ModeTraits("upsert", _KEYED, merges=True, joins_loads=True),
+        ModeTraits("snapshot", _KEYED, merges=True, has_scope=True),
         ModeTraits("insert", _KEYED, joins_loads=True),
         ModeTraits("overwrite", ("dataset", *_KEYED), overwrites=True, replaces_table=True),
         ModeTraits("overwrite_partitions", ("dataset",), overwrites=True, needs_partition_columns=True),

@@ -9,7 +9,7 @@ from flow_defs.ledger.records import Delivery, InputKey, Receipt
 from flow_defs.ledger.updates import (
     AddDeliveries,
     AddErrors,
-    AddHistory,
+    AddLogEntry,
     AddReceipt,
     AddReplay,
     CloseAllErrors,
@@ -51,7 +51,7 @@ def from_format_2(decision: Json) -> Json:
     effects, number = decision["effects"], decision["number"]
     updates = [*_of_recovery(effects), *_of_load(effects), *_of_files(effects, number), *_of_errors(effects)]
     for target, entry in effects.get("history", {}).items():
-        updates.append(AddHistory(target=target, entry=entry))
+        updates.append(AddLogEntry(target=target, entry=entry))
     if receipt := effects.get("receipt"):
         updates.append(AddReceipt(receipt=Receipt(load=number, **receipt)))
     return decision | {"format": 3, "updates": updates}

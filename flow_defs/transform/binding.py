@@ -14,7 +14,7 @@ from flow_defs.spec.settings import Settings
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.transform.casting import can_hold
-from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions
+from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions, require_of_the_record
 from flow_defs.transform.conversion.rules import check_field
 from flow_defs.transform.expressions import BIND_ERRORS, RECORD_ERRORS
 from flow_defs.transform.sql_step import bind_query
@@ -63,11 +63,12 @@ def _names_resolve(pipeline: Pipeline, settings: Settings) -> bool:
 
 def bind(sql: Sql, pipeline: Pipeline, settings: Settings, runtime: Runtime) -> Shape:
     schema = pipeline.fields(settings.targets)
-    binder = _Binder(sql, pipeline, settings, Shape({name: item.type for name, item in schema.items()}))
+    types = {name: item.type for name, item in schema.items()} | pipeline.source.path_fields
+    binder = _Binder(sql, pipeline, settings, Shape(types))
     for name, item in schema.items():
         binder.shape.problems += [(("source", "schema", name, key), text) for key, text in check_field(name, item)]
     fields: dict[str, Bound] | None = {
-        **{name: Bound(duckdb_type(item.type), frozenset([name])) for name, item in schema.items()},
+        **{name: Bound(duckdb_type(kind), frozenset([name])) for name, kind in types.items()},
         **{name: Bound(duckdb_type(kind)) for name, kind in runtime.added_columns.items()},
     }
     for index, step in enumerate(pipeline.steps):
@@ -193,6 +194,12 @@ class _Binder:
             fields = self._exploded(output.explode, fields, (*key, "explode"))
         if output.filter:
             self._filter(output.filter, fields, (*key, "filter"))
+        if output.delete_when:
+            self._filter(output.delete_when, fields, (*key, "delete_when"))
+        if output.effective:
+            effective = self._expression(output.effective, fields, (*key, "effective"))
+            with self._at(*key, "effective"):
+                self._require_fit(output.effective, effective, "timestamp", "`effective`")
         expressions = dict(output.map or {})
         if fields is not None or output.map:
             with self._at(*key):
@@ -203,6 +210,11 @@ class _Binder:
             columns[name] = self._expression(text, fields, at)
             with self._at(*at):
                 self._check_column(output.target, name, text, columns[name])
+        if output.explode and output.has_scope and fields and expressions:
+            with self._at(*key, "scope"):
+                require_of_the_record(
+                    output, expressions, lambda text: parse_expression(self._sql, text, fields).fields
+                )
         return columns or None
 
     def _exploded(self, text: str, fields: dict[str, Bound] | None, key: Key) -> dict[str, Bound] | None:

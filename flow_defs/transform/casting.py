@@ -34,6 +34,8 @@ def cast_exactly(evaluator: Evaluator, value: Value, name: str, column_type: str
         return pl.repeat(None, len(series), dtype=wanted, eager=True).alias(name), NO_FAULTS
     if series.dtype == wanted and (value.json_type == "JSON") == (column_type == "json"):
         return series, NO_FAULTS
+    if series.dtype == pl.Date and column_type == "timestamp":
+        return series.cast(wanted), NO_FAULTS
     if series.dtype != pl.String or value.json_type:
         if value.json_type == "JSON":
             text = "CASE WHEN ltrim(v::VARCHAR) LIKE '\"%' THEN v->>'$' ELSE nullif(v::VARCHAR, 'null') END"

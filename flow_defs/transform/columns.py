@@ -1,7 +1,7 @@
 """Which expression fills each column of an output."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from flow_defs.problems import UsageError, some
 from flow_defs.spec.pipeline import Output, Pipeline
@@ -26,12 +26,22 @@ def column_expressions(
     hint = _hint(output, fields)
     _check_filled("key", target.key, expressions, output, hint)
     _check_filled("partition", output.partition_columns, expressions, output, hint)
+    _check_filled("scope", output.scope, expressions, output, hint)
     unfilled = [column for column in target.columns if column not in expressions and column not in ADDED_COLUMNS]
     if output.map is None and unfilled:
         strays = _strays(pipeline, targets, fields)
         if not expressions or _looks_unintended(unfilled, strays, read, output.write_mode(target)):
             raise UsageError(f"nothing fills the column {', '.join(unfilled)} of {output.target}. {hint}")
     return expressions
+
+
+def require_of_the_record(
+    output: Output, expressions: Mapping[str, str], fields_in: Callable[[str], Collection[str]]
+) -> None:
+    """An exploded record with an empty array has no item to take its scope from."""
+    for text in filter(None, (*(expressions.get(name) for name in output.scope), output.effective)):
+        if {ITEM_FIELD, ITEM_INDEX_FIELD} & set(fields_in(text)):
+            raise UsageError(f"{text} comes from an item, but `scope` and `effective` are those of the whole record")
 
 
 def _hint(output: Output, fields: Collection[str]) -> str:
@@ -59,6 +69,7 @@ def _strays(pipeline: Pipeline, targets: Mapping[str, Target], fields: Collectio
     columns = [name for output in pipeline.outputs if not output.map for name in targets[output.target].columns]
     mentioned = " ".join(_expression_texts(pipeline)).casefold()
     own_fields = (field for field in fields if field not in (*ADDED_COLUMNS, ITEM_FIELD, ITEM_INDEX_FIELD))
+    own_fields = (field for field in own_fields if field not in pipeline.source.path_fields)
     return [field for field in own_fields if not find_field(field, columns) and field.casefold() not in mentioned]
 
 
@@ -67,5 +78,5 @@ def _expression_texts(pipeline: Pipeline) -> list[str]:
     for step in pipeline.steps:
         texts += (step.map or {}).values()
     for output in pipeline.outputs:
-        texts += [output.filter, output.explode, *(output.map or {}).values()]
+        texts += [output.filter, output.explode, output.delete_when, output.effective, *(output.map or {}).values()]
     return [text for text in texts if text]

@@ -58,6 +58,11 @@ class Intake:
             else:
                 value = pl.when(pl.col(DERIVED) == 0).then(pl.col(LINE))
             self._metadata[name] = value.alias(name)
+        # One row for each split.
+        self.path_fields = pl.DataFrame(
+            convert_text(pl.Series(name, [split.placement.fields.get(name) for split in splits], pl.String), kind)[0]
+            for name, kind in pipeline.source.path_fields.items()
+        )
 
     def with_metadata(self, rows: pl.DataFrame, *, several_splits_mixed: bool) -> pl.DataFrame:
         """Puts back what a step dropped, as far as it is still known."""
@@ -85,6 +90,8 @@ class Intake:
         converted = self._convert(raw, types)
         rows = text.places.with_columns(*converted.values, *_hidden_columns(raw, converted.values, types))
         rows = rows.with_columns(self._metadata.values())
+        if not raw.resume:
+            rows = rows.with_columns(column.gather(rows[SPLIT]) for column in self.path_fields)
         json_types = {name: "JSON" for name, kind in types.items() if kind == "json"}
         if errors.mode == "inline":
             rows = rows.with_columns(pl.lit(None, dtype=pl.String).alias(ERRORS_COLUMN))
@@ -93,6 +100,10 @@ class Intake:
         batch = RecordBatch(rows, errors, json_types, -1, digest_before, text.originals, text.reading, raw.tombstones)
         batch.tallies = tally(text, converted, self._summed, self._runtime.content)
         batch.counts["read"] = rows.height + text.damaged.height + raw.damaged_left_out
+        if raw.are_corrections:
+            # The records that they stand for were read, and left out.
+            batch.counts.update(read=-batch.counts["read"], filtered=-batch.counts["read"])
+            batch.tallies = {}
         batch.counts["tombstones"] = rows.height if raw.tombstones else 0
         _reject_bad_records(batch, raw, converted.faults)
         if raw.resume:

@@ -1,6 +1,6 @@
 """From records to each target's rows. A record that is bad for one output reaches none."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,14 +9,16 @@ from flow_defs.plugins import TargetPlugin
 from flow_defs.problems import UsageError
 from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
 from flow_defs.records.dtypes import polars_type
-from flow_defs.records.hidden_columns import ABSENT, IDENTITY, ITEM, TIME, TOMBSTONE
+from flow_defs.records.hidden_columns import ABSENT, EFFECTIVE, IDENTITY, ITEM, PARENT_AGE, TIME, TOMBSTONE
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.settings import Settings
+from flow_defs.spec.targets import Target
 from flow_defs.targets.table import Refusals
 from flow_defs.transform.casting import cast_exactly
-from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions
-from flow_defs.transform.expressions import Evaluator
+from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions, require_of_the_record
+from flow_defs.transform.expressions import Evaluator, Value
 from flow_defs.transform.record_batch import RecordBatch, marked
+from flow_defs.transform.reports import SCOPES
 from flow_defs.transform.steps import bad_fields, condition, inherited_marks, with_undecided
 
 # The row of `RecordBatch.rows` that an output row comes from.
@@ -34,13 +36,18 @@ class Outputs:
     refusals: Mapping[str, Refusals]
 
     def rows(self, batch: RecordBatch, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
-        """Each target's rows, with IDENTITY and ITEM. Afterwards `batch.rows` holds the records that reached one."""
+        """Each target's rows, with IDENTITY and ITEM, and under SCOPES those of exploded records.
+
+        Afterwards `batch.rows` holds the records that reached one.
+        """
         batch.rows = batch.rows.with_row_index(_SOURCE)
         source = batch.rows
-        made = []
+        made, scopes = [], []
         for index, output in enumerate(self.pipeline.outputs):
             try:
-                made.append(_OutputRows(self, output, batch, evaluator).make(source))
+                maker = OutputRows(self, output, batch, evaluator)
+                scopes.append(maker.scopes(source))
+                made.append(maker.make(source))
             except UsageError as error:
                 raise UsageError(f"outputs[{index}]: {error}") from None
         for output, (_, faults) in zip(self.pipeline.outputs, made, strict=True):
@@ -54,9 +61,22 @@ class Outputs:
             valid = rows if batch.rows.height == source.height else rows.filter(_among(batch.rows))
             by_target.setdefault(output.target, []).append(valid)
         results = {name: pl.concat(frames, how="diagonal_relaxed") for name, frames in by_target.items()}
+        named = self._scopes_by_target(scopes, batch)
         self._count(batch, results)
         batch.rows = batch.rows.drop(_SOURCE)
-        return {name: rows.drop(_SOURCE).with_row_index(ITEM) for name, rows in results.items()}
+        return {name: rows.drop(_SOURCE).with_row_index(ITEM) for name, rows in results.items()} | named
+
+    def _scopes_by_target(self, scopes: Sequence[pl.DataFrame | None], batch: RecordBatch) -> dict[str, pl.DataFrame]:
+        """Only where all the outputs to a target name the same columns."""
+        by_target: dict[str, list[pl.DataFrame | None]] = {}
+        for output, frame in zip(self.pipeline.outputs, scopes, strict=True):
+            by_target.setdefault(output.target, []).append(frame)
+        named = {}
+        for name, frames in by_target.items():
+            found = [frame for frame in frames if frame is not None]
+            if len(found) == len(frames) and len({tuple(fields_of(frame)) for frame in found}) == 1:
+                named[SCOPES + name] = pl.concat(found, how="diagonal_relaxed").filter(_among(batch.rows)).drop(_SOURCE)
+        return named
 
     def _count(self, batch: RecordBatch, results: Mapping[str, pl.DataFrame]) -> None:
         if any(output.filter or output.explode for output in self.pipeline.outputs):
@@ -68,7 +88,7 @@ class Outputs:
         batch.counts["passed"] += batch.records_in(batch.rows)
 
 
-class _OutputRows:
+class OutputRows:
     """One output's rows for one batch."""
 
     def __init__(self, outputs: Outputs, output: Output, batch: RecordBatch, evaluator: Evaluator) -> None:
@@ -84,18 +104,126 @@ class _OutputRows:
         # The faults that reject a record in any error mode, by _SOURCE; and those that inline mode only flags, by row.
         self._fatal: list[pl.DataFrame] = []
         self._field_faults: list[pl.DataFrame] = []
+        # The expression and type of each value that tells which of two records of an exploded parent is the newer.
+        self._parent_ages: list[tuple[str, str]] = []
+
+    def expressions(self, fields: Collection[str], output: Output | None = None) -> dict[str, str]:
+        output, outputs = output or self._output, self._outputs
+        fields = [*fields, ITEM_FIELD, ITEM_INDEX_FIELD] if output.explode else fields
+        return column_expressions(outputs.pipeline, output, outputs.settings.targets, fields, outputs.read)
+
+    def scopes(self, records: pl.DataFrame) -> pl.DataFrame | None:
+        """For an output that explodes: the scope that each record is the whole truth for. None if it has none."""
+        output = self._output
+        if not output.explode or not (output.has_scope or (output.mode is None and self._target.key)):
+            return None
+        with_item = records.clear().with_columns(pl.lit(None).alias(name) for name in (ITEM_FIELD, ITEM_INDEX_FIELD))
+        expressions = self.expressions(fields_of(records))
+
+        def is_of_record(text: str) -> bool:
+            return {ITEM_FIELD, ITEM_INDEX_FIELD}.isdisjoint(self._evaluator.parse(text, with_item).fields)
+
+        require_of_the_record(output, expressions, lambda text: self._evaluator.parse(text, with_item).fields)
+        of_record = {name: text for name, text in expressions.items() if is_of_record(text)}
+        scope = output.scope or self._parent_columns(of_record, fields_of(records))
+        if not scope or output.delete_when or (output.effective and not is_of_record(output.effective)):
+            return None
+        self._parent_ages = self._find_parent_ages(of_record, fields_of(records))
+        # A record that has no such field says nothing of its items.
+        rows = records.filter(~marked(records, ABSENT, self._evaluator.parse(output.explode, records).fields))
+        if output.filter and is_of_record(output.filter):
+            rows = rows.filter(condition(self._evaluator, output.filter, rows, self._json_types).series)
+        columns = [self.decisive(rows, name, self._target.columns[name], expressions[name]) for name in scope]
+        named = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self._order_columns(rows))
+        return named.drop_nulls([name for name in scope if name in self._target.key or not output.has_scope])
+
+    def _parent_columns(self, of_record: Mapping[str, str], fields: Collection[str]) -> list[str]:
+        """Those that tell whose an exploded row is, where no `scope` says so."""
+        target = self._target
+        if set(target.key) <= of_record.keys():
+            return []
+        if in_key := [name for name in target.key if name in of_record]:
+            return in_key
+        keys = [expressions[name] for parent, expressions in self._parents(fields) for name in parent.key]
+        return [name for name, text in of_record.items() if text in keys]
+
+    def _find_parent_ages(self, of_record: Mapping[str, str], fields: Collection[str]) -> list[tuple[str, str]]:
+        """By the target's own `order_by`, or else by that of the entity which the record itself goes to."""
+        for target, expressions in ((self._target, of_record), *self._parents(fields)):
+            if target.order_by:
+                ages = [(expressions.get(name, ""), target.columns[name]) for name in target.order_by]
+                return ages if all(text for text, _ in ages) else []
+        return []
+
+    def _parents(self, fields: Collection[str]) -> list[tuple[Target, Mapping[str, str]]]:
+        """The keyed targets of the outputs that do not explode, with their expressions."""
+        targets = self._outputs.settings.targets
+        parents = (
+            output for output in self._outputs.pipeline.outputs if not output.explode and targets[output.target].key
+        )
+        return [(targets[parent.target], self.expressions(fields, parent)) for parent in parents]
+
+    def _order_columns(self, rows: pl.DataFrame) -> list[pl.Series | pl.Expr]:
+        columns: list[pl.Series | pl.Expr] = [
+            self.decisive(rows, "order_by", kind, text).alias(f"{PARENT_AGE}{index}")
+            for index, (text, kind) in enumerate(self._parent_ages)
+        ]
+        if self._output.effective and self._batch.tombstones:
+            # It has only its key, and its message's time.
+            sent = pl.from_epoch(pl.col(TIME), "ms") if TIME in rows.columns else pl.lit(None)
+            columns += [sent.cast(polars_type("timestamp")).alias(EFFECTIVE), pl.lit(True).alias(ABSENT + EFFECTIVE)]
+        elif self._output.effective:
+            field = self._evaluator.parse(self._output.effective, rows).only_field or "effective"
+            effective = self.decisive(rows, field, "timestamp", self._output.effective)
+            message = "`effective` is empty, so nobody can tell from when the record holds."
+            self._reject(faults_where(effective.is_null(), field, "null_effective", message), rows)
+            columns.append(effective.alias(EFFECTIVE))
+        return columns
+
+    def decisive(self, rows: pl.DataFrame, name: str, kind: str, expression: str) -> pl.Series:
+        """A value that the row's place depends on. A fault in it rejects the record, even in inline mode."""
+        value = self._evaluator.evaluate(expression, rows, self._json_types, name)
+        column, inexact = cast_exactly(self._evaluator, value, name, kind)
+        for faults in (value.faults, inexact, *self._undecided(value, rows)):
+            self._reject(faults, rows)
+        return column
+
+    def _undecided(self, value: Value, rows: pl.DataFrame) -> list[pl.DataFrame]:
+        message = f"This field is bad, and the record's place in {self._output.target} depends on it."
+        return [faults_where(bad, field, "undecided", message) for field, bad in bad_fields(value, rows)]
+
+    def keys(self, records: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The keys that the records would have, and the IDENTITY of those whose key cannot be told."""
+        rows = records = records.with_row_index(_SOURCE)
+        if self._output.explode:
+            rows, faults = _explode(self._output.explode, rows, self._json_types, self._evaluator)
+            self._fatal += [faults] if faults.height else []
+        if self._output.filter:
+            rows = rows.filter(
+                condition(self._evaluator, self._output.filter, rows, self._json_types).series.fill_null(True)
+            )
+        expressions = self.expressions(fields_of(records))
+        columns = [
+            self.decisive(rows, name, self._target.columns[name], expressions[name]) for name in self._target.key
+        ]
+        keys = rows.select(_SOURCE, *IDENTITY, *columns)
+        self._reject_empty_keys(keys)
+        unknown = records.filter(_among(pl.concat(self._fatal))) if self._fatal else records.clear()
+        return keys.filter(~_among(unknown)).drop(_SOURCE), unknown.select(IDENTITY)
 
     def make(self, records: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
         """The rows, and the faults that reject a record."""
         outputs, batch = self._outputs, self._batch
         rows = self._exploded_and_filtered(records)
-        expressions = column_expressions(
-            outputs.pipeline, self._output, outputs.settings.targets, fields_of(rows), outputs.read
-        )
+        expressions = self.expressions(fields_of(records))
         columns: list[pl.Series | pl.Expr] = []
         for name, kind in {**self._target.columns, **outputs.added}.items():
             columns += self._column(rows, name, kind, expressions.get(name, name if name in outputs.added else None))
-        result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns)
+        if self._output.delete_when and not batch.tombstones:
+            deletes = condition(self._evaluator, self._output.delete_when, rows, self._json_types)
+            self._reject(deletes.faults, rows)
+            columns.append(deletes.series.fill_null(False).alias(TOMBSTONE))
+        result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self._order_columns(rows))
 
         faults = pl.concat(self._field_faults) if self._field_faults else NO_FAULTS
         if not batch.flags_faults:
@@ -128,9 +256,7 @@ class _OutputRows:
         column, unstorable = _storable(column, self._plugin, self._refusals)
         failed = [faults for faults in (value.faults, inexact, unstorable) if faults.height]
         if self._places_the_row(name):
-            message = f"This field is bad, and the record's place in {self._output.target} depends on it."
-            failed += [faults_where(bad, field, "undecided", message) for field, bad in bad_fields(value, rows)]
-            for faults in failed:
+            for faults in (*failed, *self._undecided(value, rows)):
                 self._reject(faults, rows)
         else:
             self._field_faults += failed
@@ -138,7 +264,7 @@ class _OutputRows:
         return [column, *marks]
 
     def _places_the_row(self, name: str) -> bool:
-        if name in self._target.key or name == self._target.order_by:
+        if name in (*self._target.key, *self._target.order_by, *self._output.scope):
             return True
         return self._output.overwrites and name in self._output.partition_columns
 
@@ -152,7 +278,7 @@ class _OutputRows:
         for name in self._refusals.nulls:
             if name not in filled:
                 continue
-            is_null = result[name].is_null()
+            is_null = result[name].is_null() & ~result.get_column(TOMBSTONE, default=pl.Series([False]))
             if self._output.write_mode(self._target).merges:
                 # Where a record says nothing, the stored value stays.
                 is_null &= ~result.with_columns(marked(result, ABSENT, [name]).alias(name))[name]

@@ -23,6 +23,8 @@ from flow_defs.transform.lineage import (
 from flow_defs.transform.record_batch import RecordBatch, mask
 from flow_defs.usercode.runner import StepRaised, UserCode
 
+_SAMPLE_RECORDS = 1000
+
 
 class StepFailure(FlowError):
     """A step failed on more than single records."""
@@ -60,6 +62,15 @@ class PythonStep:
         batch.rows = batch.rows.drop(ORIGIN)
         if results:
             _replace_rows(batch, joined(results), remaining)
+
+    def combines(self, given: RecordBatch) -> bool:
+        """Whether it works out totals: for some records twice, it gives as many rows, but other ones."""
+        sample = given.rows.head(_SAMPLE_RECORDS).with_row_index(ORIGIN)
+        try:
+            once, twice = self._call(given, sample), self._call(given, pl.concat([sample] * 2))
+        except StepRaised:
+            return False
+        return once.height == twice.height and not once.equals(twice)
 
     def _call(self, batch: RecordBatch, rows: pl.DataFrame) -> pl.DataFrame:
         try:

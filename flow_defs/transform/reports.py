@@ -9,6 +9,10 @@ from flow_defs.records.stored import Blob, Stored
 from flow_defs.spec.fields import SchemaField
 from flow_defs.transform.tally import Tally, added_up, faults_of
 
+# In front of a target's name, among a chunk's rows: the scopes that records or paths name; rejected records' keys.
+SCOPES = "scopes of "
+HELD = "held in "
+
 
 class ChunkReport(Stored):
     rows: dict[str, list[Blob]] = {}
@@ -39,12 +43,16 @@ class ChunkReport(Stored):
 
 class TaskReport(Stored):
     chunks: list[ChunkReport] = []
+    # Those that belong to no one chunk.
+    rows: dict[str, list[Blob]] = {}
     digests: dict[int, str] = {}
     faults: dict[int, str] = {}
     stated_sums: dict[int, list[StatedSum]] = {}
     lines_skipped: dict[int, int] = {}
     # Their copy, in the staging store.
     skipped_file: str | None = None
+    # For each split that has one, the line of a rejected record whose key is needed and cannot be read.
+    unknown_keys: dict[int, int | None] = {}
     # A step failed on these splits, or without any on the load as a whole.
     failure: str | None = None
     blamed: list[int] = []
@@ -57,6 +65,7 @@ class Staged:
         self.chunks = [chunk for task in tasks for chunk in task.chunks]
         if len(tasks) > 1:
             self.chunks.sort(key=lambda chunk: chunk.begins_at)
+        self._tasks = tasks
         self.failed_task = next((task for task in tasks if task.failure), None)
         self.counts: Counter[str] = Counter()
         self.rejects: list[Blob] = []
@@ -67,6 +76,7 @@ class Staged:
         self.extra_columns: dict[int, list[str]] = {}
         self.digests: dict[int, str] = {}
         self.lines_skipped: dict[int, int] = {}
+        self.unknown_keys = {split: line for task in tasks for split, line in task.unknown_keys.items()}
         self.faults = self._faults(tasks, fields)
         for chunk in self.chunks:
             self.counts.update(chunk.counts)
@@ -91,4 +101,5 @@ class Staged:
         return faults_of(added_up(chunk.tallies for chunk in self.chunks), stated_sums, fields) | read_faults
 
     def rows(self, target: str) -> list[Blob]:
-        return [blob for chunk in self.chunks for blob in chunk.rows.get(target, ())]
+        found = (*(chunk.rows for chunk in self.chunks), *(task.rows for task in self._tasks))
+        return [blob for rows in found for blob in rows.get(target, ())]

@@ -101,6 +101,7 @@ class SqlStep:
         sql = self._sql
         account = result.batch_like(parked[0].batch, parked[0].batch.rows)
         count_growth(account, sql.count(result.table) - sum(chunk.batch.records_in(chunk.rows()) for chunk in parked))
+        account.counts["combined"] += self._aggregates()
         yield account
         given = Given.of(chunk.rows() for chunk in parked)
         number = 1
@@ -108,6 +109,13 @@ class SqlStep:
             rows = untraced(frame, given, result.made_from, number)
             yield replace(result.batch_like(account, rows), repeats=False)
             number += frame.height
+
+    def _aggregates(self) -> bool:
+        """Whether the query calls an aggregate function, other than over a window."""
+        tree = parse_query(self._sql, self._query)
+        called = {node["function_name"].lower() for node in nodes(tree) if node.get("class") == "FUNCTION"}
+        aggregates = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'"
+        return bool(called) and not called.isdisjoint(name for (name,) in self._sql.rows(aggregates))
 
     def _fill_input(self, parked: Sequence[Parked], json_types: Mapping[str, str]) -> list[str]:
         """Fills the table `input`, where a row's `rowid` is its place in the load. Returns its columns."""

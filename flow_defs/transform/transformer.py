@@ -14,10 +14,11 @@ from flow_defs.problems import UsageError
 from flow_defs.records.hidden_columns import DERIVED
 from flow_defs.records.load_kind import LoadKind
 from flow_defs.records.raw_batch import RawBatch
+from flow_defs.records.rejects import Resume
 from flow_defs.records.split import Split
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
-from flow_defs.spec.runtime import Runtime
+from flow_defs.spec.runtime import ERRORS_COLUMN, Runtime
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.targets.table import Refusals
 from flow_defs.transform.expressions import Evaluator
@@ -29,6 +30,7 @@ from flow_defs.transform.python_step import PythonStep
 from flow_defs.transform.record_batch import RecordBatch
 from flow_defs.transform.sql_step import SqlStep
 from flow_defs.transform.steps import apply_filter, apply_map, apply_on_error
+from flow_defs.transform.whole_truth import keys_of_records, scopes_of_splits
 from flow_defs.usercode.runner import UserCode
 
 # A query for a lookup's rows, on a given connection.
@@ -40,9 +42,19 @@ def digest_of_steps(pipeline: Pipeline, count: int) -> str:
     return hashlib.sha256(steps.encode()).hexdigest()[:16]
 
 
-def mixes_splits(pipeline: Pipeline, kind: LoadKind, splits: int) -> bool:
+def step_groups(pipeline: Pipeline, kind: LoadKind, splits: Sequence[Split]) -> list[object]:
+    """A whole-load step sees together the splits that have equal values here."""
+    if kind.is_late or any(split.is_removed for split in splits):
+        # Late splits come from different loads, and each has to keep its own place in the order.
+        return list(range(len(splits)))
+    if pipeline.source.delivery and pipeline.has_whole_load_step:
+        return [split.placement.delivery for split in splits]
+    return [None] * len(splits)
+
+
+def mixes_splits(pipeline: Pipeline, kind: LoadKind, splits: Sequence[Split]) -> bool:
     """Whether one call of a step may get the records of several splits."""
-    return splits > 1 and not kind.is_late and pipeline.has_whole_load_step
+    return pipeline.has_whole_load_step and len(set(step_groups(pipeline, kind, splits))) < len(splits)
 
 
 class Transformer:
@@ -63,13 +75,20 @@ class Transformer:
         refusals: Mapping[str, Refusals],
         scratch: Path,
         before_step: Callable[[], None],
+        only_keys: bool = False,
     ) -> None:
+        """`only_keys` is for taking rejected records as far as `keys`: no filter drops them."""
         self.intake = Intake(pipeline, project.settings, runtime, splits, kind, run_id, started_at)
         self._outputs = Outputs(pipeline, project.settings, self.intake.fields, runtime.added_columns, refusals)
         self._pipeline = pipeline
         self._runtime = runtime
         self._file = project.file(pipeline.name).document.file
-        self._mixes_splits = mixes_splits(pipeline, kind, len(splits))
+        self._mixes_splits = mixes_splits(pipeline, kind, splits)
+        self._groups = step_groups(pipeline, kind, splits)
+        self._only_keys = only_keys
+        modes = (output.write_mode(project.settings.targets[output.target]) for output in pipeline.outputs)
+        is_partial = pipeline.source.read != "full" and pipeline.source.delivery is None and not only_keys
+        self._looks_for_totals = is_partial and any(mode.name == "upsert" for mode in modes)
         self._is_late = kind.is_late
         self._code = code
         self._lookup = lookup
@@ -86,8 +105,11 @@ class Transformer:
         for evaluator in self._evaluators.values():
             evaluator.close()
 
+    def can_resume(self, resume: Resume) -> bool:
+        return resume.steps_before == digest_of_steps(self._pipeline, resume.step)
+
     def begin(self, raw: RawBatch) -> RecordBatch:
-        if raw.resume and raw.resume.steps_before != digest_of_steps(self._pipeline, raw.resume.step):
+        if raw.resume and not self.can_resume(raw.resume):
             raise UsageError(
                 f"Some of these records were kept as they stood after step {raw.resume.step}, and the steps up to "
                 "there have changed since. Put them back as they were, replay, and change them again."
@@ -99,12 +121,14 @@ class Transformer:
         steps = self._pipeline.steps
         while batch.step < (len(steps) if until is None else until) and not batch.rows.is_empty():
             step = steps[batch.step]
+            if self._only_keys:
+                batch.rows = batch.rows.with_columns(pl.lit(None, dtype=pl.String).alias(ERRORS_COLUMN))
             if step.sees_whole_load:
                 return False
             with self._applying(batch.step) as stage:
                 if step.map:
                     apply_map(batch, step.map, self._evaluator(), stage)
-                elif step.filter and not batch.tombstones:
+                elif step.filter and not (batch.tombstones or self._only_keys):
                     apply_filter(batch, step.filter, self._evaluator(), stage)
                 elif step.on_error:
                     apply_on_error(batch, step.on_error, self._evaluator())
@@ -126,14 +150,22 @@ class Transformer:
         except UsageError as error:
             raise UsageError(f"{self._file}: {error}") from None
 
+    def keys(self, batch: RecordBatch) -> tuple[dict[str, pl.DataFrame], pl.DataFrame]:
+        """In place of `finish`: see whole_truth.keys_of_records."""
+        batch.rows = self.intake.with_metadata(batch.rows, several_splits_mixed=self._mixes_splits)
+        return keys_of_records(self._outputs, batch, self._evaluator())
+
+    def scopes_of_splits(self, splits: Sequence[int]) -> dict[str, pl.DataFrame]:
+        return scopes_of_splits(self._outputs, self.intake.path_fields, splits, self._evaluator())
+
     def park(self, batch: RecordBatch) -> Parked:
         return Parked.of(batch, self._scratch)
 
     def apply_to_whole_load(self, parked: Sequence[Parked]) -> Iterator[RecordBatch]:
         """The step that these chunks wait at. Each result still has the later steps before it."""
         number = parked[0].batch.step
-        # Late splits come from different loads, and each has to keep its own place in the order.
-        by_split = groupby(parked, key=lambda chunk: chunk.first_split if self._is_late else 0)
+        in_order = sorted(parked, key=lambda chunk: chunk.first_split)
+        by_split = groupby(in_order, key=lambda chunk: self._groups[chunk.first_split])
         with self._applying(number) as stage:
             for _, chunks in by_split:
                 for batch in self._whole_load_step(list(chunks), number, stage):
@@ -151,7 +183,10 @@ class Transformer:
         batch = with_rows(parked[0].batch, joined([chunk.rows() for chunk in parked]))
         batch.json_types = {name: kind for chunk in parked for name, kind in chunk.batch.json_types.items()}
         batch.repeats = any(chunk.batch.repeats for chunk in parked)
-        self._python(number, stage).apply(batch, find_bad_records=False, is_late=self._is_late)
+        python, given = self._python(number, stage), batch.rows
+        python.apply(batch, find_bad_records=False, is_late=self._is_late)
+        if self._looks_for_totals and batch.rows.height and (batch.rows[DERIVED] > 0).any():
+            batch.counts["combined"] += python.combines(with_rows(parked[0].batch, given))
         yield batch
 
     @contextmanager

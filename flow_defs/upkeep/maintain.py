@@ -12,13 +12,14 @@ from flow_defs.problems import UsageError, suggest
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
 from flow_defs.sources.tables.retention import prune_digests, versions_still_read
+from flow_defs.spec.log_needs import can_be_late
 from flow_defs.spec.maintenance import JOB_NAME
 from flow_defs.targets.snapshot import Snapshot
 from flow_defs.targets.table import Table
 from flow_defs.transaction.locks import exclusive
 from flow_defs.transaction.progress import Progress
 from flow_defs.transaction.retries import with_retries
-from flow_defs.writes.history import WriteHistory
+from flow_defs.transaction.write_log import WriteLog
 
 _RUN_HISTORY_DAYS = 90
 
@@ -35,7 +36,7 @@ def maintain(
         with exclusive(services, JOB_NAME, [name], progress):
             if services.warehouse.table(name).state() is not None:
                 done[name] = _maintain_table(services, services.warehouse.table(name), retention_hours)
-                _prune_history(services, name)
+                _prune_write_log(services, name, retention_hours)
     prune_digests(services, retention_hours)
     long_ago = time.time() - _RUN_HISTORY_DAYS * 86_400
     services.ledger.runs.forget_ended(long_ago)
@@ -79,14 +80,26 @@ def _open_plans(services: Services, target: str) -> list[Plan] | None:
     return plans
 
 
-def _prune_history(services: Services, target: str) -> None:
-    """Only writes since the oldest open error record can supersede one."""
+def _prune_write_log(services: Services, target: str, retention_hours: int) -> None:
+    """Drops the entries from before an overwrite, and the temporary ones that no open error record can meet."""
+    log = WriteLog.of(services, target)
+    overwritten = log.all_entries[: len(log.all_entries) - len(log.entries)]
+    # A restore of the table may still bring them back into use.
+    is_old = bool(log.entries) and log.entries[0].sequence / 1000 <= time.time() - retention_hours * 3600
+    needless = overwritten if is_old else []
+    if not (services.settings.targets[target].key and can_be_late(services.project, target)):
+        oldest = _oldest_open_error(services, target)
+        needless += [entry for entry in log.entries if entry.is_temporary and entry.load < oldest]
+    for entry in needless:
+        services.ledger.write_log.forget(LoadId(entry.pipeline, entry.load), [target])
+        services.metadata_store.delete(entry.files)
+
+
+def _oldest_open_error(services: Services, target: str) -> float:
+    """The load that first read it."""
     ledger, oldest = services.ledger, math.inf
     with services.sql() as sql:
         for pipeline in ledger.errors.pipelines():
             if target in ledger.marks.of_pipeline(pipeline) and (view := open_errors(services, sql, pipeline)):
                 oldest = min(oldest, sql.value(f"SELECT min(part_load) FROM {view} WHERE committed") or oldest)
-    for record in ledger.history.of_target(target):
-        if record.load < oldest:
-            ledger.history.forget(LoadId(record.pipeline, record.load), [target])
-            services.metadata_store.delete(filter(None, [WriteHistory.model_validate_json(record.entry).blob]))
+    return oldest

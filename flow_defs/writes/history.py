@@ -1,71 +1,141 @@
-"""While error records are open, each load notes which keys or partitions it wrote, and with which columns.
+"""A history target: the versions of an entity's rows. They follow from the entity's events, so none is ever reloaded."""
 
-That lets a replay keep its place (later_writes.py), though the tables themselves carry nothing extra.
-"""
-
-from collections.abc import Sequence
+import hashlib
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.records.hidden_columns import ABSENT, DERIVED, LINE, SPLIT, TOMBSTONE
-from flow_defs.records.split import Split
-from flow_defs.records.stored import Stored
-from flow_defs.rejects.store import splits_table
+from flow_defs.records.hidden_columns import EFFECTIVE
 from flow_defs.services import Services
-from flow_defs.storage.blobs import write_query
-from flow_defs.storage.sql import literal, quote, quoted
+from flow_defs.spec.targets import VALID_FROM, VALID_TO
+from flow_defs.storage.sql import quote, quoted
+from flow_defs.targets.change import Match
+from flow_defs.targets.table import UnknownContentError
+from flow_defs.transaction.write_log import LogEntry, WriteLog
+from flow_defs.writes.events import KIND, PUT, TRUTH, Events, passes
+from flow_defs.writes.logged import LoggedEvents, with_values
 from flow_defs.writes.table_write import TableWrite
+from flow_defs.writes.timeline import TURN, timeline
+
+# The `valid_from` of a row that is older than its history.
+_LONG_AGO = "TIMESTAMPTZ '1900-01-01 00:00:00+00'"
 
 
-class WriteHistory(Stored):
-    # The load replaced the whole table.
-    wiped: bool = False
-    # The load in whose place it wrote: its own, except after a recovery.
-    stands_for: int | None = None
-    # The key or partition columns, and the file that lists their values.
-    columns: tuple[str, ...] = ()
-    blob: str | None = None
+def is_up_to_date(services: Services, history: str) -> bool:
+    """Whether its table has all that its entity's log has, and is as its last load left it."""
+    entity = services.settings.targets[history].of or ""
+    entries, table = WriteLog.of(services, history).entries, services.warehouse.table(history)
+    state = table.state()
+    if (
+        not entries
+        or state is None
+        or entries[-1].made_from != _made_from(services, history, WriteLog.of(services, entity))
+    ):
+        return False
+    last = entries[-1]
+    mark = services.ledger.marks.of_pipeline(last.pipeline).get(history)
+    if mark is None or (mark.load, mark.table_id, mark.load) != (last.load, state.id, table.marker(last.pipeline)):
+        return False
+    try:
+        return mark.load not in table.undone_loads(mark.pipeline, mark.version)
+    except UnknownContentError:
+        return False
 
 
-def errors_may_be_open(services: Services, target: str) -> bool:
-    return services.ledger.errors.any_committed(services.project.writers(target))
+def _made_from(services: Services, history: str, log: WriteLog) -> str:
+    about = services.settings.targets[history].track, [entry.sequence for entry in log.entries if entry.has_values]
+    return hashlib.sha256(repr(about).encode()).hexdigest()[:16]
 
 
-def note_writes(write: TableWrite, load: LoadId, splits: Sequence[Split]) -> WriteHistory | None:
-    """None if the load takes the place of nothing."""
-    store, prefix = write.services.metadata_store, f"{load.pipeline}/history/{load.number}-"
-    first = splits[0].load
-    if write.target.key and write.incoming:
-        blob = write_query(write.sql, store, prefix, _written_keys(write, write.incoming, splits))
-        return WriteHistory(wiped=write.wipe, stands_for=first, columns=write.target.key, blob=blob.path)
-    if write.wipe:
-        return WriteHistory(wiped=True, stands_for=first)
-    partitions = next((match for match in write.deletes if match.columns == write.definition.partition_columns), None)
-    if partitions is None:
-        return None
-    # A replay replaces a partition in the name of the load that should have.
-    own = "__load" if "__load" in write.sql.types(f"FROM {partitions.relation}") else f"{first} AS __load"
-    query = f"SELECT {quoted(partitions.columns)}, {own} FROM {partitions.relation}"
-    return WriteHistory(columns=partitions.columns, blob=write_query(write.sql, store, prefix, query).path)
+class HistoryWriter:
+    def __init__(self, write: TableWrite, entity: TableWrite, entry: LogEntry) -> None:
+        """`entry` is what the load adds to the entity's log."""
+        self._write = write
+        self._sql = write.sql
+        self._entity = entity
+        self._entry = entry
+        self._events: Events = entity.events
+        self._logged = LoggedEvents(self._events, entity.log.and_then(entry), uses_effective=True)
+        self._columns = quoted([*self._events.columns, VALID_FROM, VALID_TO])
 
+    def apply(self, load: LoadId) -> LogEntry:
+        """Edits the TableWrite, and gives the history's own entry."""
+        write = self._write
+        if (
+            self._entry.starts_afresh
+            or not self._entity.draft.had_values
+            or not is_up_to_date(write.services, write.name)
+        ):
+            self._rebuild()
+        else:
+            self._update()
+        made_from = _made_from(write.services, write.name, self._logged.log)
+        return LogEntry(pipeline=load.pipeline, load=load.number, sequence=write.draft.sequence, made_from=made_from)
 
-def _written_keys(write: TableWrite, records: str, splits: Sequence[Split]) -> str:
-    """A query for each record's key, age and place, and the columns that it had values for."""
-    present = write.sql.types(f"FROM {records}")
-    columns = [quoted(write.target.key, "r")]
-    if write.target.order_by:
-        columns.append(f"r.{quote(write.target.order_by)} AS __age")
-    columns += ["p.load AS __load", 'p."order" AS __order', f"r.{LINE}", f"r.{DERIVED}"]
-    columns.append(f"{columns_with_values(write, present)} AS __passed")
-    columns.append(f"coalesce({TOMBSTONE}, false) AS {TOMBSTONE}" if TOMBSTONE in present else f"false AS {TOMBSTONE}")
-    return f"SELECT {', '.join(columns)} FROM {records} r JOIN {splits_table(write.sql, splits)} p USING ({SPLIT})"
+    def _rebuild(self) -> None:
+        write = self._write
+        write.counts["deleted"] = write.table.row_count()
+        write.wipe = True
+        self._put(self._versions(self._from_the_log(None)))
 
+    def _update(self) -> None:
+        """A key whose new events come last goes on from its open version. The others are played from the start."""
+        write, sql, events = self._write, self._sql, self._events
+        new = sql.view(f"FROM {self._logged.of_entries([self._entry])} WHERE {KIND} <> {TRUTH}")
+        unsettled = events.keys_of(*self._entity.draft.unsettled)
+        keys = events.keys_of(new, unsettled)
+        if not sql.exists(keys):
+            return
+        stored = write.stored(Match(events.key, keys))
+        is_unsettled = Match(events.key, unsettled).found("s")
+        stored = sql.table(f"SELECT {self._columns} FROM {stored} s WHERE {VALID_TO} IS NULL OR {is_unsettled}")
+        open_versions = events.of_stored(events.without_keys(stored, unsettled), {EFFECTIVE: VALID_FROM})
+        from_the_log = self._from_the_log(unsettled) if sql.exists(unsettled) else None
+        versions = self._versions(events.union(open_versions, events.without_keys(new, unsettled), from_the_log))
 
-def columns_with_values(write: TableWrite, present: dict[str, str]) -> str:
-    """The list of the columns that a record has a value for."""
-    names = [name for name in write.columns if name in present]
-    items = (
-        f"CASE WHEN r.{quote(ABSENT + n)} THEN NULL ELSE {literal(n)} END" if ABSENT + n in present else literal(n)
-        for n in names
-    )
-    listed = f"[{', '.join(items)}]"
-    return f"list_distinct({listed})" if any(ABSENT + name in present for name in names) else listed
+        outdated = sql.table(f"SELECT {quoted(write.target.key)} FROM (FROM {stored} EXCEPT FROM {versions})")
+        self._put(sql.table(f"FROM {versions} EXCEPT FROM {stored}"))
+        replaced = sql.count(f"{outdated} SEMI JOIN {versions} USING ({quoted(write.target.key)})")
+        write.counts.update(inserted=-replaced, updated=replaced, deleted=sql.count(outdated) - replaced)
+        if sql.exists(outdated):
+            write.deletes.append(Match(write.target.key, outdated))
+
+    def _put(self, versions: str) -> None:
+        write, count = self._write, self._sql.count(versions)
+        write.rows = versions if count else None
+        write.counts.update(written=count, inserted=count)
+        # Closed versions seldom change again, so they get files of their own, which later loads leave alone.
+        write.apart = f"{VALID_TO} IS NULL"
+
+    def _from_the_log(self, keys: str | None) -> str:
+        sql, events, logged = self._sql, self._events, self._logged
+        found = logged.of_entries(logged.log.live_entries, keys)
+        found = sql.view(f"FROM {found} WHERE {KIND} <> {TRUTH}")
+        baseline = logged.baseline()
+        if baseline is None:
+            return found
+        base = sql.table(f"SELECT {quoted(events.columns)} FROM {events.of_keys(baseline, keys) if keys else baseline}")
+        return events.union(with_values(events, found, base), events.of_stored(base))
+
+    def _versions(self, relation: str) -> str:
+        sql, events, key = self._sql, self._events, quoted(self._events.key)
+        since = f"coalesce({EFFECTIVE}, {_LONG_AGO})"
+        several = sql.table(f"SELECT {key} FROM {relation} GROUP BY ALL HAVING count(*) > 1")
+        values = [f"CASE WHEN {passes(name)} THEN {quote(name)} END AS {quote(name)}" for name in events.values]
+        lone = (
+            f"SELECT {', '.join([key, *values])}, {since} AS {VALID_FROM}, NULL::TIMESTAMPTZ AS {VALID_TO} "
+            f"FROM {events.without_keys(relation, several)} WHERE {KIND} = {PUT}"
+        )
+        if not sql.exists(several):
+            return sql.view(f"SELECT {self._columns} FROM ({lone})")
+        played = timeline(events, sql.table(f"FROM {events.of_keys(relation, several)}"))
+        # Of the events at one time, only the outcome shows.
+        states = f"SELECT *, {since} AS __since FROM {played} QUALIFY {TURN} = max({TURN}) OVER (PARTITION BY {key}, {since})"
+        window = f"PARTITION BY {key} ORDER BY {TURN}"
+        tracked = [f"({KIND} = {PUT})", *map(quote, self._write.target.track)]
+        starts = " OR ".join(f"{value} IS DISTINCT FROM lag({value}) OVER ({window})" for value in tracked)
+        marked = f"SELECT *, {starts} AS __starts, lead(__since) OVER ({window}) AS {VALID_TO} FROM ({states})"
+        # A version has the values that it had last, also in the columns that are not tracked.
+        versions = (
+            f"SELECT *, max(CASE WHEN __starts THEN __since END) OVER ({window}) AS {VALID_FROM} FROM ({marked}) "
+            f"QUALIFY {KIND} = {PUT} AND coalesce(lead(__starts) OVER ({window}), true)"
+        )
+        return sql.table(f"SELECT {self._columns} FROM ({lone}) UNION ALL SELECT {self._columns} FROM ({versions})")

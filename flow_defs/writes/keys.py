@@ -1,191 +1,317 @@
-"""From a load's records for an entity or relation to one whole row for each key."""
+"""From a load's records for an entity or relation to one whole row for each key.
 
-from collections.abc import Callable, Collection, Mapping
+Most keys have one record, which is later than all that is stored: it simply replaces the row. The others are played
+on a timeline. Only the keys that are unsettled (unsettled.py) need the write log for that.
+"""
 
-from flow_defs.records.dtypes import stored_type
-from flow_defs.records.hidden_columns import ABSENT, DERIVED, ITEM, LINE, SPLIT, TIME, TOMBSTONE
-from flow_defs.spec.runtime import ERRORS_COLUMN
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from flow_defs.records.hidden_columns import (
+    DELIVERY,
+    EFFECTIVE,
+    IDENTITY,
+    ITEM,
+    LINE,
+    PARENT_AGE,
+    SPLIT,
+    TOMBSTONE,
+)
 from flow_defs.spec.targets import ADDED_COLUMNS
-from flow_defs.storage.sql import quote, quoted
+from flow_defs.storage.sql import quote, quoted, same
 from flow_defs.targets.change import Match
+from flow_defs.writes import new_truths
+from flow_defs.writes.deletion_guard import DeletionGuard
+from flow_defs.writes.events import (
+    DELETE,
+    HOLD,
+    IMPLIED,
+    IS_RETRACTED,
+    KIND,
+    LACK,
+    NEW,
+    ORIGIN,
+    PUT,
+    SEQUENCE,
+    as_parent_age,
+    moment,
+    passes,
+)
+from flow_defs.writes.logged import with_values, without_erased
+from flow_defs.writes.new_truths import ROWS
+from flow_defs.writes.replacing import replaced_keys
 from flow_defs.writes.table_write import TableWrite
+from flow_defs.writes.timeline import CHANGES, IS_LAST, timeline
+from flow_defs.writes.truths import implied, in_scope, lacks
+from flow_defs.writes.unsettled import LaterEvents
 
-_PLACE = f"{SPLIT}, {LINE}, {DERIVED}, {ITEM}"
-# A record's place among those with its key, from 1.
-RANK = "__rank"
-# True for a stored row of a file that this load takes the place of.
-OUTDATED = "__outdated"
+
+@dataclass(frozen=True)
+class Rules:
+    """How a write mode treats keys."""
+
+    # A column that a record has no value for keeps the stored one.
+    merges: bool
+    # Each delivery is the whole truth for these columns' values; and whether the log gets only what it changes.
+    scope: tuple[str, ...] | None = None
+    lists_changes: bool = False
+    most_deleted_percent: float | None = None
+    # These may refuse the load. One gets its puts and the stored keys that stay; the other the lacks that delete a row.
+    check_keys: Callable[[str, str], None] | None = None
+    check_lacks: Callable[[str], None] | None = None
 
 
 class KeyResolver:
-    """In its queries, `r` is a record and `s` the stored row with its key."""
-
-    def __init__(
-        self,
-        write: TableWrite,
-        replaced: Match | None,
-        *,
-        merges: bool,
-        check_keys: Callable[[str, str], None] | None = None,
-    ) -> None:
-        """`replaced` matches the stored rows of files that this load takes the place of.
-
-        With `merges`, a column that a record has no value for keeps the stored one. `check_keys` may refuse the
-        load; it gets the records with their RANK, and the stored rows of their keys with OUTDATED.
-        """
+    def __init__(self, write: TableWrite, rules: Rules) -> None:
         self._write = write
+        self._rules = rules
         self._sql = write.sql
-        self._replaced = replaced
-        self._merges = merges
-        self._check_keys = check_keys
+        self._events = write.events
         self._key = quoted(write.target.key)
-        self._values = [name for name in write.columns if name not in write.target.key]
+        self._sequence = write.draft.sequence
+        self._records = write.count_rows()
+        rows = write.rows if self._records else None
+        present = self._sql.types(f"FROM {rows}") if rows else {}
+        self._silent = self._events.silences(present, merges=rules.merges) if rows else {}
+        self._has_deletes = TOMBSTONE in present
+        self._own = self._events.of_rows(write.positions.added_to(rows), self._silent, self._sequence) if rows else None
+        self._holds = self._held_keys()
+        self._scope: tuple[str, ...] = rules.scope or ()
+        # The whole stored rows of the contested keys.
+        self._stored_rows = ""
 
     def resolve(self) -> None:
-        write, sql = self._write, self._sql
-        rows = write.incoming = write.rows
-        records, deleted_keys = sql.count(rows) if rows else 0, None
-        if rows and records:
-            has_repeats = sql.count(f"(SELECT DISTINCT {self._key} FROM {rows})") < records
-            rows = self._ranked(rows) if has_repeats else sql.view(f"SELECT *, 1 AS {RANK} FROM {rows}")
-            if has_repeats:
-                write.conflicting_splits = self._find_conflicts(rows)
-            if TOMBSTONE in sql.types(f"FROM {rows}"):
-                rows, deleted_keys = self._after_tombstones(rows)
-            write.rows = self._whole_rows(rows, has_repeats, deleted_keys)
-        else:
-            write.rows = None
-        written, updated = write.count_rows(), write.counts["updated"]
-        superseded = records - write.counts["tombstones"] - written
-        write.counts.update(written=written, inserted=written - updated, superseded=superseded)
-        write.replaces_keys = updated > 0
-        if deleted_keys:
-            self._delete(Match(write.target.key, deleted_keys))
-        if self._replaced:
-            self._delete(self._replaced)
+        write, sql, events = self._write, self._sql, self._events
+        write.rows = None
+        if self._has_deletes:
+            write.counts["tombstones"] = sql.count(f"{self._own} WHERE {KIND} = {DELETE}")
+        own = events.union(self._own, self._holds)
+        all_truths = self._truths(own)
+        later = LaterEvents(write, own, all_truths, self._scope)
+        truths = later.without_logged_truths(all_truths) if all_truths else None
+        incoming, replaced = replaced_keys(write, own, later.retracted)
+        changed = self._changed_keys(own, truths, later, replaced)
+        if changed:
+            incoming = sql.table(f"FROM {events.of_keys(incoming, changed)}")
+        affected = events.union(incoming, replaced)
+        stored = self._stored(changed or self._affected_keys(affected, truths, later))
+        if self._rules.check_keys:
+            outdated = events.keys_of(replaced, later.retracted)
+            self._rules.check_keys(
+                sql.view(f"FROM {incoming} WHERE {KIND} = {PUT}"), events.without_keys(stored, outdated)
+            )
 
-    def _after_tombstones(self, rows: str) -> tuple[str, str]:
-        """The records that come after their key's last tombstone, and the keys that have one."""
-        sql = self._sql
-        self._write.counts["tombstones"] = sql.count(f"{rows} WHERE {TOMBSTONE}")
-        keys = sql.table(f"SELECT {self._key}, max({RANK}) AS __died FROM {rows} WHERE {TOMBSTONE} GROUP BY ALL")
-        later = f"SELECT r.* FROM {rows} r LEFT JOIN {keys} USING ({self._key}) WHERE {RANK} > coalesce(__died, 0)"
-        return sql.view(later), keys
+        unsettled = later.unsettled_keys(affected, stored, replaced, changed)
+        before = self._events_before(unsettled, replaced) if unsettled else None
+        new = events.union(affected, self._lacks(truths, affected, before, stored))
+        contested = self._contested_keys(new, stored, unsettled)
+        plain = events.without_keys(new, contested) if contested else new
+        played = self._play(contested, new, before, unsettled, later) if contested else None
 
-    def _whole_rows(self, rows: str, has_repeats: bool, deleted_keys: str | None) -> str:
-        write, sql, order_by = self._write, self._sql, self._write.target.order_by
-        present = sql.types(f"FROM {rows}")
-        silent = self._silences(present)
-        stored = self._stored(rows, [name for name in self._values if name in silent or name == order_by], deleted_keys)
-        if self._check_keys:
-            self._check_keys(rows, stored)
-        if order_by and order_by not in write.target.key:
-            rows = self._not_older_than_stored(rows, stored, order_by, present, silent)
-        if has_repeats:
-            rows = self._winners(rows, present, silent)
-        write.counts["updated"] = (
-            sql.count(f"{rows} SEMI JOIN {stored} USING ({self._key})") if sql.exists(stored) else 0
+        self._put_rows(plain, stored, played, contested)
+        if truths and changed:
+            write.counts["unchanged"] = self._count_unchanged(truths, incoming, later)
+        write.counts["written"] += write.counts["unchanged"]
+        write.counts["superseded"] = self._records - write.counts["tombstones"] - write.counts["written"]
+        if truths and played and not write.has_failed_splits:
+            self._check_deletes(truths, played, own, plain, stored, later)
+        write.draft.note_events(plain, played, new, truths, unsettled)
+
+    def _held_keys(self) -> str | None:
+        """Those of rejected records."""
+        write = self._write
+        values = {KIND: HOLD, ORIGIN: NEW, SEQUENCE: str(self._sequence), ITEM: "0"}
+        held = [f"SELECT {self._key}, {quoted(IDENTITY)} FROM {rows}" for rows in write.held_rows()]
+        if not held:
+            return None
+        rows = write.positions.added_to(self._sql.table(" UNION ".join(held)))
+        if write.uses_effective and self._own:
+            times = f"SELECT {DELIVERY}, max({EFFECTIVE}) AS {EFFECTIVE} FROM {self._own} GROUP BY 1"
+            rows = self._sql.view(f"FROM {rows} LEFT JOIN ({times}) USING ({DELIVERY})")
+        return self._sql.table(f"FROM {self._events.shaped(rows, values)}")
+
+    def _truths(self, own: str) -> str | None:
+        write, rules = self._write, self._rules
+        if rules.scope is not None:
+            return new_truths.of_deliveries(
+                write, self._events, own, rules.scope, self._sequence, lists_changes=rules.lists_changes
+            )
+        if write.staged_scopes() is None:
+            return None
+        self._scope, truths = new_truths.of_records(write, self._events, self._sequence)
+        return truths
+
+    def _changed_keys(self, own: str, truths: str | None, later: LaterEvents, replaced: str | None) -> str | None:
+        """For a snapshot, the only keys that need any work."""
+        if not (self._rules.lists_changes and truths and self._write.exists):
+            return None
+        changed = new_truths.changed_keys(self._write, self._events, own, truths, self._scope)
+        return self._events.keys_of(changed, later.keys, replaced)
+
+    def _affected_keys(self, affected: str, truths: str | None, later: LaterEvents) -> str:
+        in_scopes = new_truths.stored_in_scope(self._write, truths, self._scope) if truths else None
+        return self._events.keys_of(affected, in_scopes, later.keys) if in_scopes or later.keys else affected
+
+    def _stored(self, keys: str) -> str:
+        """A table of the stored rows with these keys, with no more columns than a plain put or a lack needs."""
+        needed = {*self._silent, *self._events.order_by, *self._scope}
+        columns = [*self._events.key, *(name for name in self._events.values if name in needed)]
+        return self._sql.table(f"SELECT {quoted(columns)} FROM {self._write.stored(Match(self._events.key, keys))}")
+
+    def _events_before(self, unsettled: str, replaced: str | None) -> str:
+        """The logged events of these keys, retracted ones too, and their base rows."""
+        write, sql, events = self._write, self._sql, self._events
+        logged = write.logged.of_entries(write.log.live_entries, unsettled)
+        base = write.stored(Match(events.key, unsettled))
+        if write.draft.had_values:
+            # The stored row is no base of a key whose every value the log has.
+            baseline = write.logged.baseline()
+            older = events.of_keys(baseline, unsettled) if baseline else None
+            unknown = events.without_keys(base, events.keys_of(logged, older))
+            base = events.union(older, events.shaped(unknown))
+        base = sql.table(f"SELECT {quoted(events.columns)} FROM {base}")
+        kept = without_erased(events, logged, replaced) if replaced else logged
+        return sql.table(f"FROM {events.union(with_values(events, kept, base), self._base(base, logged, replaced))}")
+
+    def _base(self, rows: str, logged: str | None = None, replaced: str | None = None) -> str:
+        """A row keeps its age, unless that came from a logged event, or from one that is replaced."""
+        events = self._events
+        if not events.order_by:
+            return events.of_stored(rows, {IS_RETRACTED: "false"})
+        tests = []
+        if logged:
+            tests.append(
+                f"EXISTS (FROM {logged} e WHERE {same([*events.key, *events.order_by], 'e', 'b')} AND e.{KIND} = {PUT})"
+            )
+        if replaced:
+            tests.append(f"EXISTS (FROM {replaced} e WHERE {same(events.key, 'e', 'b')})")
+        ages = (
+            f"CASE WHEN NOT ({' OR '.join(tests) or 'false'}) THEN {quote(n)} END AS {quote(n)}"
+            for n in events.order_by
         )
-        columns = [quoted(write.target.key, "r"), *(self._value(name, present, silent) for name in self._values)]
-        source = f"{rows} r LEFT JOIN {stored} s USING ({self._key})" if silent else f"{rows} r"
-        return sql.view(f"SELECT {', '.join(columns)} FROM {source}")
+        aged = self._sql.view(f"SELECT * REPLACE ({', '.join(ages)}) FROM {rows} b")
+        parent = {PARENT_AGE: as_parent_age(self._write.target.order_by)} if self._write.has_parent_ages else {}
+        return events.of_stored(aged, {IS_RETRACTED: "false"} | parent)
 
-    def _silences(self, present: Collection[str]) -> dict[str, str]:
-        """For each column that a record may say nothing of, the SQL test of whether it does not."""
-        missing = {name: "true" for name in self._values if name not in present}
-        if not self._merges:
-            return missing
-        marked = [name for name in self._values if ABSENT + name in present]
-        silent = {name: f"coalesce(r.{quote(ABSENT + name)}, false)" for name in marked} | missing
-        if ERRORS_COLUMN in missing:
-            # A valid record that speaks of every column leaves no earlier fault standing.
-            tests = (test for name, test in silent.items() if name not in ADDED_COLUMNS)
-            silent[ERRORS_COLUMN] = " OR ".join(tests) or "false"
-        return silent
+    def _lacks(self, truths: str | None, affected: str, before: str | None, stored: str) -> str | None:
+        if truths is None:
+            return None
+        is_first = not self._write.exists and self._sql.count(truths) == 1
+        known = self._events.union(affected, before, self._events.of_stored(stored))
+        return None if is_first else lacks(self._events, truths, known)
 
-    def _value(self, name: str, present: Collection[str], silent: Mapping[str, str]) -> str:
-        """The record's value, or the stored one where it is silent."""
-        column = quote(name)
-        if name not in silent:
-            return f"r.{column}"
-        own = f"r.{column}" if name in present else "NULL"
-        column_type = stored_type(self._write.columns[name])
-        return f"CASE WHEN {silent[name]} THEN s.{column} ELSE {own} END::{column_type} AS {column}"
+    def _contested_keys(self, new: str, stored: str, unsettled: str | None) -> str | None:
+        sql, events, key = self._sql, self._events, self._key
+        repeated = sql.table(f"SELECT {key} FROM {new} GROUP BY ALL HAVING count(*) > 1 OR min({KIND}) <> {PUT}")
+        older = None
+        if events.order_by and not self._write.uses_effective:
+            is_older = f"({' OR '.join(passes(name, 'n.') for name in events.order_by)}) AND {events.age('n')} < {events.age('s')}"
+            older = sql.view(f"SELECT {key} FROM {new} n JOIN {stored} s USING ({key}) WHERE {is_older}")
+        contested = events.keys_of(repeated, older, unsettled)
+        return contested if sql.exists(contested) else None
 
-    def _not_older_than_stored(
-        self, rows: str, stored: str, order_by: str, present: Collection[str], silent: Mapping[str, str]
-    ) -> str:
-        age = f"r.{quote(order_by)}" if order_by in present else "NULL"
-        if order_by in silent:
-            # A record that says nothing of its age is taken to be as new as the stored one.
-            age = f"CASE WHEN {silent[order_by]} THEN s.__age ELSE {age} END"
-        joined = f"{rows} r LEFT JOIN {stored} s USING ({self._key})"
-        return self._sql.view(f"SELECT r.*, {age} AS __age FROM {joined} WHERE s.__age IS NULL OR {age} >= s.__age")
+    def _play(self, contested: str, new: str, before: str | None, unsettled: str | None, later: LaterEvents) -> str:
+        write, sql, events = self._write, self._sql, self._events
+        own = sql.table(f"FROM {events.of_keys(new, contested)}")
+        write.conflicting_splits = self._find_conflicts(own)
+        self._stored_rows = sql.table(f"FROM {write.stored(Match(events.key, contested))}")
+        settled = events.without_keys(self._stored_rows, unsettled) if unsettled else self._stored_rows
+        parts: list[str | None] = [own, self._base(settled)]
+        if before and unsettled:
+            parts.append(sql.view(f"FROM {before} WHERE NOT {IS_RETRACTED}"))
+            if logged_truths := later.truths:
+                parts.append(implied(events, logged_truths, before, events.of_keys(own, unsettled)))
+        return timeline(events, sql.table(f"FROM {events.union(*parts)}"))
 
-    def _stored(self, rows: str, columns: list[str], deleted_keys: str | None) -> str:
-        """The stored rows with these keys. A tombstone takes away their values, and a replaced file their age."""
-        write, order_by = self._write, self._write.target.order_by
-        matched = write.stored(Match(write.target.key, rows))
-        is_deleted = Match(write.target.key, deleted_keys).found("s") if deleted_keys else "false"
-        outdated = self._replaced.found("s") if self._replaced else "false"
-        values = [f"CASE WHEN NOT {is_deleted} THEN s.{quote(name)} END AS {quote(name)}" for name in columns]
-        age = f"CASE WHEN NOT ({is_deleted} OR {outdated}) THEN s.{quote(order_by)} END" if order_by else "NULL"
-        selected = ", ".join([self._key, *values, f"{age} AS __age", f"{outdated} AS {OUTDATED}"])
-        return self._sql.table(f"SELECT {selected} FROM {matched} s")
-
-    def _ranked(self, rows: str) -> str:
-        order = _PLACE
-        if TIME in self._sql.types(f"FROM {rows}"):
-            # Within a partition the offset decides; between partitions, the time of each one's last word on the key.
-            last_word = f"arg_max({TIME}, {LINE}) OVER (PARTITION BY {self._key}, {SPLIT})"
-            rows, order = f"(SELECT *, {last_word} AS __last_word FROM {rows})", f"__last_word NULLS FIRST, {_PLACE}"
-        return self._sql.table(
-            f"SELECT *, row_number() OVER (PARTITION BY {self._key} ORDER BY {order}) AS {RANK} FROM {rows}"
-        )
-
-    def _winners(self, rows: str, present: dict[str, str], silent: dict[str, str]) -> str:
-        """The winner for each key. What it is silent on comes from the records that it beat, as if loaded in turn."""
-        aged = "__age" in self._sql.types(f"FROM {rows}")
-        window = f"PARTITION BY {self._key} ORDER BY {'__age DESC NULLS LAST, ' * aged}{RANK} DESC"
-        sometimes_silent = [name for name in silent if name in present]
-        if not sometimes_silent:
-            return self._sql.table(f"FROM {rows} QUALIFY row_number() OVER ({window}) = 1")
-        values = [
-            f"arg_min_null({quote(name)}, __place) FILTER (WHERE NOT {silent.get(name, 'false')}) AS {quote(name)}"
-            for name in self._values
-            if name in present
-        ]
-        values += [f"bool_and({silent[name]}) AS {quote(ABSENT + name)}" for name in sometimes_silent]
-        placed = f"(SELECT *, row_number() OVER ({window}) AS __place FROM {rows}) r"
-        return self._sql.table(f"SELECT {self._key}, {', '.join(values)} FROM {placed} GROUP BY {self._key}")
-
-    def _find_conflicts(self, rows: str) -> list[int]:
-        present = self._sql.types(f"FROM {rows}")
-        compared = quoted(
-            [*self._write.target.key, *(c for c in self._values if c in present and c not in ADDED_COLUMNS)]
-        )
-        distinct = f"SELECT DISTINCT {SPLIT}, {compared} FROM {rows}"
+    def _find_conflicts(self, own: str) -> list[int]:
+        compared = quoted(name for name in self._events.columns if name not in ADDED_COLUMNS)
+        distinct = f"SELECT DISTINCT {SPLIT}, {compared} FROM {own} WHERE {KIND} IN ({PUT}, {DELETE}) AND {LINE} >= 0"
         query = (
             f"SELECT DISTINCT {SPLIT} FROM ({distinct}) GROUP BY {SPLIT}, {self._key} HAVING count(*) > 1 ORDER BY 1"
         )
-        return [split for (split,) in self._sql.rows(query)]
+        return [split for (split,) in self._sql.rows(query) if not self._write.selection.splits[split].is_removed]
 
-    def _delete(self, match: Match) -> None:
-        """Stored rows that a tombstone or a replaced file takes away, and that this load does not bring back."""
-        write, sql = self._write, self._sql
-        if write.wipe:
-            return
-        keys = sql.table(f"SELECT {self._key} FROM {write.remaining(match)}")
-        if count := sql.count(keys):
-            write.deletes.append(Match(write.target.key, keys))
+    def _put_rows(self, plain: str, stored: str, played: str | None, contested: str | None) -> None:
+        write, sql, events, key = self._write, self._sql, self._events, self._key
+        values = [self._plain_value(name) for name in events.values]
+        source = f"{plain} n LEFT JOIN {stored} s USING ({key})" if self._silent else f"{plain} n"
+        parts = [f"SELECT {', '.join([quoted(events.key, 'n'), *values])} FROM {source}"]
+        rows = written = sql.count(plain)
+        updated = sql.count(events.of_keys(plain, stored)) if rows and sql.exists(stored) else 0
+        if played and contested:
+            last = self._last_rows(played)
+            parts.append(f"SELECT {quoted([*events.key, *events.values])} FROM {last}")
+            counts = sql.rows(f"SELECT count(*), count_if(__is_written), count_if(__was_stored) FROM {last}")[0]
+            rows, written, updated = rows + counts[0], written + int(counts[1] or 0), updated + int(counts[2] or 0)
+            self._delete_rows(played, contested)
+        write.rows = sql.view(" UNION ALL ".join(parts)) if rows else None
+        write.counts.update(written=written, inserted=rows - updated, updated=updated)
+        write.replaces_keys = updated > 0
+
+    def _plain_value(self, name: str) -> str:
+        column = quote(name)
+        if name not in self._silent:
+            return f"n.{column}"
+        return f"CASE WHEN {passes(name, 'n.')} THEN n.{column} ELSE s.{column} END AS {column}"
+
+    def _last_rows(self, played: str) -> str:
+        """The rows that a new record has the last word on, and those that come out otherwise than they are stored."""
+        events, key = self._events, self._key
+        was_stored = f"s.{quote(events.key[0])} IS NOT NULL"
+        differences = (f"p.{quote(name)} IS DISTINCT FROM s.{quote(name)}" for name in events.values)
+        differs = " OR ".join([f"NOT {was_stored}", *differences])
+        has_new_put = f"bool_or({ORIGIN} = {NEW} AND {KIND} = {PUT}) OVER (PARTITION BY {key})"
+        last = f"SELECT *, {has_new_put} AS __is_written FROM {played} QUALIFY {IS_LAST} AND {KIND} = {PUT}"
+        return self._sql.table(
+            f"SELECT p.*, {was_stored} AS __was_stored FROM ({last}) p LEFT JOIN {self._stored_rows} s USING ({key}) "
+            f"WHERE p.{ORIGIN} = {NEW} OR {differs}"
+        )
+
+    def _delete_rows(self, played: str, contested: str) -> None:
+        write, sql, events = self._write, self._sql, self._events
+        staying = sql.view(f"FROM {played} WHERE {IS_LAST} AND {KIND} = {PUT}")
+        write.ended_keys = events.keys_of(events.without_keys(contested, staying))
+        deleted = events.keys_of(events.of_keys(self._stored_rows, write.ended_keys))
+        if count := sql.count(deleted):
+            write.deletes.append(Match(events.key, deleted))
             write.counts["deleted"] += count
+
+    def _count_unchanged(self, truths: str, incoming: str, later: LaterEvents) -> int:
+        """The records that needed no work, in the snapshots that no other has overtaken."""
+        sql, last = self._sql, self._last_truths(truths, later.truths)
+        worked_on = (
+            f"{incoming} i SEMI JOIN {last} t ON {same([DELIVERY, *self._scope], 'i', 't')} WHERE {KIND} = {PUT}"
+        )
+        return int(sql.value(f"SELECT coalesce(sum({ROWS}), 0) FROM {last}")) - sql.count(worked_on)
+
+    def _last_truths(self, truths: str, logged: str | None, *, of_this_load_too: bool = True) -> str:
+        sql = self._sql
+        for others in filter(None, (logged, truths if of_this_load_too else None)):
+            is_overtaken = f"{in_scope(self._scope, 't', 'o')} AND {moment('o')} > {moment('t')}"
+            truths = sql.view(f"SELECT t.* FROM {truths} t ANTI JOIN {others} o ON {is_overtaken}")
+        return truths
+
+    def _check_deletes(self, truths: str, played: str, own: str, plain: str, stored: str, later: LaterEvents) -> None:
+        write, rules = self._write, self._rules
+        if rules.check_lacks:
+            rules.check_lacks(
+                self._sql.view(f"FROM {played} WHERE {KIND} = {LACK} AND {CHANGES} AND {ORIGIN} IN ({NEW}, {IMPLIED})")
+            )
+        if rules.most_deleted_percent is None:
+            return
+        guard = DeletionGuard(write, self._events, self._scope, rules.most_deleted_percent)
+        # A snapshot that a later one has overtaken deletes nothing, except in a history.
+        guarded = truths if write.histories else self._last_truths(truths, later.truths, of_this_load_too=False)
+        guard.check_in_their_places(guarded, played, own, plain, stored)
+        if later.retracted and write.deletes:
+            guard.check_against_the_table(truths, write.deletes[-1].relation)
 
 
 def removed_keys(write: TableWrite) -> str | None:
-    """The keys that the change takes out of the table."""
+    """The keys that the change takes out of the table, or keeps from coming in."""
     key, sql = quoted(write.target.key), write.sql
     if write.wipe:
         stored = write.stored_keys()
         return sql.table(f"{stored} EXCEPT SELECT {key} FROM {write.rows}" if write.rows else stored)
-    deleted = [f"SELECT {key} FROM {match.relation}" for match in write.deletes if match.columns == write.target.key]
-    return sql.table(" UNION ".join(deleted)) if deleted else None
+    deleted = [match.relation for match in write.deletes if match.columns == write.target.key]
+    return write.events.keys_of(*deleted, write.ended_keys) if deleted or write.ended_keys else None

@@ -53,7 +53,10 @@ class Policy:
         for name, pipeline in self.pipelines.items():
             source = pipeline.source
             own = [names.pipeline_key(name), names.collection_key(pipeline), names.schema_key(pipeline)]
-            own += [broken_spec(project, project.file(name)).key, *map(names.target_key, pipeline.target_names)]
+            own += [
+                broken_spec(project, project.file(name)).key,
+                *map(names.target_key, project.settings.with_histories(pipeline.target_names)),
+            ]
             read = list(map(names.target_key, pipeline.targets_read))
             for key in own:
                 self.makers[key].add(name)

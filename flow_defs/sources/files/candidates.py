@@ -4,28 +4,39 @@ from collections.abc import Sequence
 
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.problems import FlowError, UsageError, some, suggest
-from flow_defs.sources.files.filters import narrowed, unfinished
+from flow_defs.sources.files.filters import folder_of, narrowed, settled_deliveries, takes_folders, unfinished
 from flow_defs.sources.files.patterns import Pattern
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
 
 
 def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[FileRecord]:
-    """Oldest first."""
     known = _known_files(run)
     _require_matches(run.runtime.files.select, known)
-    present = [file for file in known if not file.is_gone]
+    present = [file for file in known if not file.is_gone and _may_be_taken(run, file)]
     chosen = narrowed(present, run.runtime.files)
     if not run.reads_everything:
         chosen = [file for file in chosen if file.status in ("pending", "failed")]
     files = _without_failed(run, chosen) if retried is None else _same_as_before(run, chosen, retried)
+    if takes_folders(run.pipeline):
+        files = _with_waiting_parts(files, present)
     files = _settled(run, files, notes)
-    if len(files) < len(chosen) and _rereads_into_keys(run):
-        # Without the files that are left out, older ones would put their values back.
-        files = [file for file in files if not file.is_loaded]
-    if run.pipeline.overwrites and files:
+    if run.pipeline.needs_all_its_input and files:
         _require_none_left_failed(present, files)
     return files
+
+
+def _may_be_taken(run: Run, file: FileRecord) -> bool:
+    if file.status == "dismissed":
+        return run.resets and file.path in run.runtime.files.select
+    return file.status != "unmatched"
+
+
+def _with_waiting_parts(files: Sequence[FileRecord], present: Sequence[FileRecord]) -> list[FileRecord]:
+    """A folder goes together, its failed files too."""
+    folders, paths = {folder_of(file.path) for file in files}, {file.path for file in files}
+    waiting = (file for file in present if file.status in ("pending", "failed") and file.path not in paths)
+    return [*files, *(file for file in waiting if folder_of(file.path) in folders)]
 
 
 def _known_files(run: Run) -> list[FileRecord]:
@@ -64,18 +75,15 @@ def _settled(run: Run, files: list[FileRecord], notes: list[str]) -> list[FileRe
     # A run by hand does not wait for files to settle.
     growing, reasons = unfinished(store, files, run.runtime.files.settle_seconds if run.automatic else None)
     notes += reasons
-    if growing and (run.pipeline.overwrites or run.resets):
+    if growing and run.resets:
         return []
-    return [file for file in files if file.path not in growing]
-
-
-def _rereads_into_keys(run: Run) -> bool:
-    return run.pipeline.source.read == "full" and run.is_keyed and not run.resets and not run.pipeline.overwrites
+    return settled_deliveries(run.pipeline, files, growing)
 
 
 def _require_none_left_failed(present: Sequence[FileRecord], taken: Sequence[FileRecord]) -> None:
     paths = {file.path for file in taken}
     if failed := [file.path for file in present if file.status == "failed" and file.path not in paths]:
         raise FlowError(
-            f"An overwrite cannot work from part of its files, and {some(failed)} failed. Fix or remove it."
+            f"An overwrite cannot work from part of its files, and {some(failed)} failed. Fix, remove or dismiss it. "
+            "If each file is a delivery of its own, set source.delivery: file."
         )

@@ -1,14 +1,16 @@
 """The files that one pipeline reads."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
+from flow_defs.ledger.records import Delivery
 from flow_defs.problems import OutageError
-from flow_defs.records.split import Split
+from flow_defs.records.split import PathFields, Split
 from flow_defs.services import Services
-from flow_defs.sources.files.patterns import Pattern
+from flow_defs.sources.files.hashing import Prefix
+from flow_defs.sources.files.source_paths import AmbiguousPathError, SourcePaths
 from flow_defs.spec.builtin_sources import FilesConfig
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.places import DEFAULT_ARCHIVE
@@ -23,33 +25,49 @@ class FileCollection:
         self._pipeline = pipeline
         self.store = services.system_store(pipeline.source.system)
         assert isinstance(pipeline.source, FilesConfig)
-        self.pattern = Pattern(pipeline.source.path)
+        self.paths = SourcePaths(pipeline.source.path)
 
     def path_of(self, location: str) -> str | None:
         """The path by which this collection knows a file, if it has it."""
         path = location.removeprefix(f"{self.store.url}/")
-        return path if path != location and self.pattern.matches(path) else None
+        return path if path != location and self.paths.matches(path) else None
+
+    def fields_of(self, delivery: Delivery) -> PathFields:
+        """By the patterns as they are now; or, if its path no longer suits them, as they were."""
+        with suppress(AmbiguousPathError):
+            if self.paths.matches(delivery.path):
+                return self.paths.fields(delivery.path)
+        return {name: delivery.placement.fields.get(name) for name in self.paths.types}
 
     def list(self, after: After) -> Iterator[Entry]:
+        """Those that only nearly match too."""
         if not self.store.exists():
             raise OutageError(f"The folder of system {self._pipeline.source.system} does not exist: {self.store.url}")
-        own = self._own_folders(after)
-        for entry in self.store.list(self.pattern.folder, partial(self._may_hold_files, own=own)):
-            if self.pattern.takes(entry.path) and not entry.path.startswith(own):
-                yield entry
+        listed: set[str] = set()
+        for folder, own in self._folders(after).items():
+            for entry in self.store.list(folder, partial(self._may_hold_files, own=own)):
+                if entry.path not in listed and self.paths.takes(entry.path) and not entry.path.startswith(own):
+                    listed.add(entry.path)
+                    yield entry
 
-    def open(self, split: Split) -> AbstractContextManager[BinaryIO]:
-        if split.archived is None:
-            return self.store.open(split.source, split.version)
-        return self.archive(split.archived.url).open(split.archived.path, split.archived.version)
+    @contextmanager
+    def open(self, split: Split) -> Iterator[BinaryIO]:
+        store, path, version = self.store, split.source, split.version
+        if split.archived:
+            store, path, version = self.archive(split.archived.url), split.archived.path, split.archived.version
+        with store.open(path, version) as stream:
+            yield cast(BinaryIO, Prefix(stream, split.size)) if split.is_prefix else stream
 
     def sweep_deleted(self, after: After) -> dict[str, str]:
         """See Store.sweep_deleted."""
-        enter = partial(self._may_hold_files, own=self._own_folders(after))
-        return self.store.sweep_deleted(self.pattern.folder, enter)
+        written_to: dict[str, str] = {}
+        for folder, own in self._folders(after).items():
+            written_to |= self.store.sweep_deleted(folder, partial(self._may_hold_files, own=own))
+        return written_to
 
     def _may_hold_files(self, folder: str, own: tuple[str, ...]) -> bool:
-        return self.pattern.enters(folder) and not f"{folder}/".startswith(own)
+        globs = (glob for glob in self.paths.globs if f"{folder}/".startswith(f"{glob.folder}/".lstrip("/")))
+        return any(glob.enters(folder) for glob in globs) and not f"{folder}/".startswith(own)
 
     def archive_urls(self, after: After) -> set[str]:
         """Where any pipeline archives, or has archived."""
@@ -58,8 +76,8 @@ class FileCollection:
         used = services.ledger.archives.urls() if services.has_ledger else set()
         return used | {a.archive_url or DEFAULT_ARCHIVE for a in afters if a.action == "archive"}
 
-    def _own_folders(self, after: After) -> tuple[str, ...]:
-        """Where the project itself writes inside this system: a glob must not feed those files back in."""
+    def _folders(self, after: After) -> dict[str, tuple[str, ...]]:
+        """Those to list, each with where the project itself writes: a glob must not feed those files back in."""
         archives = [self.archive(url).url for url in self.archive_urls(after)]
         inside = [
             f"{place.removeprefix(f'{self.store.url}/')}/"
@@ -67,7 +85,8 @@ class FileCollection:
             if place.startswith(f"{self.store.url}/")
         ]
         # A pipeline whose path names such a folder means to read it.
-        return tuple(folder for folder in inside if not f"{self.pattern.folder}/".startswith(folder))
+        listed = (glob.folder for glob in self.paths.globs)
+        return {folder: tuple(own for own in inside if not f"{folder}/".startswith(own)) for folder in listed}
 
     def archive(self, url: str) -> Store:
         return self._services.system_store(self._pipeline.source.system, url)

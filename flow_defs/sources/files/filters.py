@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.problems import some
 from flow_defs.sources.files.patterns import Pattern
+from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Files
 from flow_defs.storage.store import Store
 
@@ -41,3 +42,19 @@ def unfinished(store: Store, files: Sequence[FileRecord], settle_seconds: float 
     if still_open:
         notes.append(f"Waiting for {some(sorted(still_open))}: still open for writing.")
     return recent | still_open, notes
+
+
+def settled_deliveries(pipeline: Pipeline, files: Sequence[FileRecord], growing: set[str]) -> list[FileRecord]:
+    """Without those that may still grow, and without the other parts of their deliveries."""
+    if growing and pipeline.needs_all_its_input:
+        return []
+    folders = set(map(folder_of, growing)) if takes_folders(pipeline) else set()
+    return [file for file in files if file.path not in growing and folder_of(file.path) not in folders]
+
+
+def takes_folders(pipeline: Pipeline) -> bool:
+    return pipeline.source.delivery_unit == "folder"
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]

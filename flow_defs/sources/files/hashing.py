@@ -1,10 +1,13 @@
-"""A file's digest, from the same pass that loads it."""
+"""A file's digest, from the same pass that loads it; and the digests of its beginnings."""
 
 import hashlib
 import io
+from collections.abc import Iterable
 from typing import BinaryIO
 
+from flow_defs.ledger.file_state import FileRecord
 from flow_defs.problems import OutageError
+from flow_defs.storage.store import Store
 
 
 class HashedStream(io.RawIOBase):
@@ -30,3 +33,31 @@ class HashedStream(io.RawIOBase):
         while self.read(1 << 16):
             pass
         return self._digest.hexdigest()
+
+
+class Prefix(io.RawIOBase):
+    """The first bytes of a stream."""
+
+    def __init__(self, stream: BinaryIO, size: int) -> None:
+        self._stream = stream
+        self._left = size
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._stream.read(self._left if size is None or size < 0 else min(size, self._left))
+        self._left -= len(data)
+        return data
+
+
+def prefix_digests(store: Store, file: FileRecord, sizes: Iterable[int]) -> dict[int, str]:
+    """The digests that the file had at those sizes, if it has only grown since. It is read once."""
+    digests, digest, offset = {}, hashlib.sha256(), 0
+    with store.open(file.path, file.version) as stream:
+        for size in sorted(size for size in set(sizes) if size <= file.size):
+            part = Prefix(stream, size - offset)
+            while block := part.read(1 << 20):
+                digest.update(block)
+            digests[size], offset = digest.hexdigest(), size
+    return digests

@@ -1,7 +1,7 @@
 """Files that a table has lost: which of them can be read again, from the source or from an archive."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterator
-from functools import cache
 
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import Delivery
@@ -9,6 +9,7 @@ from flow_defs.records.split import ArchivedCopy, Split
 from flow_defs.services import Services
 from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.filters import narrowed
+from flow_defs.sources.files.hashing import prefix_digests
 from flow_defs.sources.selection import Selection
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.runtime import Files
@@ -24,12 +25,15 @@ class LostFiles:
         self._services = services
         self._pipeline = pipeline
         self._collection = FileCollection(services, pipeline)
-        self._digest_of = cache(self._collection.store.digest)
+        self._digests: dict[str, dict[int, str]] = {}
         ledger = services.ledger
         # In the order in which they were loaded.
         self.deliveries = ledger.deliveries.awaiting_reload(pipeline.name)
         self.latest_kept = ledger.deliveries.latest_in_every_table(pipeline.name) if self.deliveries else None
-        self.files = ledger.files.named(pipeline.name, {delivery.path for delivery in self.deliveries})
+        self._by_path: dict[str, list[Delivery]] = defaultdict(list)
+        for delivery in self.deliveries:
+            self._by_path[delivery.path].append(delivery)
+        self.files = ledger.files.named(pipeline.name, self._by_path)
 
     def readable(self, wanted: Files, retried: Container[str], report: Selection) -> Iterator[tuple[Delivery, Split]]:
         """Each with the split that reads it. A failed file must be among `retried`. Faults and notes go to `report`."""
@@ -48,17 +52,21 @@ class LostFiles:
             yield delivery, split
 
     def is_in_source(self, delivery: Delivery) -> bool:
+        """Also as the beginning of a file that has grown."""
         file = self.files.get(delivery.path)
-        if file is None or file.is_gone or file.size != delivery.size:
+        if file is None or file.is_gone or file.size < delivery.size:
             return False
-        return self._digest_of(file.path, file.version) == delivery.digest
+        if file.path not in self._digests:
+            sizes = [lost.size for lost in self._by_path[file.path]]
+            self._digests[file.path] = prefix_digests(self._collection.store, file, sizes)
+        return self._digests[file.path][delivery.size] == delivery.digest
 
     def outputs_lacking(self, delivery: Delivery) -> list[Output]:
         return [output for output in self._pipeline.outputs if delivery.is_awaited_by(output.target)]
 
     def is_overtaken(self, delivery: Delivery) -> bool:
-        """Whether its rows would replace later ones that the table has again by now."""
-        if self.latest_kept is None:
+        """Whether its rows would replace later ones. Only for a file of 0.1.0, which did not note what those wrote."""
+        if self.latest_kept is None or delivery.stated_placement:
             return False
         outputs = self.outputs_lacking(delivery)
         if any(output.overwrites for output in outputs):
@@ -69,8 +77,10 @@ class LostFiles:
 
     def _split(self, delivery: Delivery, notes: list[str]) -> Split | None:
         split = Split(source=delivery.path, load=delivery.load, order=delivery.place, size=delivery.size)
+        split.former_paths = delivery.former_paths or []
         if self.is_in_source(delivery):
-            split.modified, split.version = self.files[delivery.path].modified, self.files[delivery.path].version
+            file = self.files[delivery.path]
+            split.modified, split.version, split.is_prefix = file.modified, file.version, file.size > delivery.size
             return split
         if not delivery.archived_copy:
             return None

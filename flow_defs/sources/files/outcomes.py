@@ -8,12 +8,18 @@ from flow_defs.ledger.records import Delivery
 from flow_defs.ledger.updates import AddDeliveries, MarkFilesLoaded, Update
 from flow_defs.records.result import FileOutcome, Result
 from flow_defs.sources.files.after import after_action
+from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.filters import folder_of, takes_folders
+from flow_defs.sources.files.order import sort_key_in
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
 from flow_defs.sources.source import SplitFault, SplitOutcome
+from flow_defs.spec.pipeline import Pipeline
 
 
-def report_files(run: Run, selection: Selection, outcomes: Sequence[SplitOutcome], result: Result) -> None:
+def report_files(
+    run: Run, collection: FileCollection, selection: Selection, outcomes: Sequence[SplitOutcome], result: Result
+) -> None:
     result.files = [
         FileOutcome(
             path=outcome.split.source,
@@ -24,27 +30,55 @@ def report_files(run: Run, selection: Selection, outcomes: Sequence[SplitOutcome
         )
         for outcome in outcomes
     ]
-    result.identical_files = selection.identical | _identical_files(run, outcomes)
+    result.identical_files = selection.identical | _identical_files(run, collection, outcomes)
 
 
-def _identical_files(run: Run, outcomes: Sequence[SplitOutcome]) -> dict[str, str]:
-    """Files with records whose bytes were also loaded under another name."""
-    digests = {outcome.split.source: outcome.digest for outcome in outcomes if outcome.digest and outcome.records}
-    earlier = {} if run.wipes else run.services.ledger.deliveries.by_digest(run.pipeline.name, set(digests.values()))
-    first_names = {digest: deliveries[0].path for digest, deliveries in earlier.items()}
-    twins = {path: first_names.setdefault(digest, path) for path, digest in digests.items()}
+def _identical_files(run: Run, collection: FileCollection, outcomes: Sequence[SplitOutcome]) -> dict[str, str]:
+    """Files with records whose bytes were also loaded under another name, with the same path fields."""
+    with_records = [outcome for outcome in outcomes if outcome.digest and outcome.records]
+    digests = {outcome.digest for outcome in with_records if outcome.digest}
+    earlier = {} if run.wipes else run.services.ledger.deliveries.by_digest(run.pipeline.name, digests)
+    replaced = {position for outcome in outcomes for position in outcome.split.placement.replaces}
+    first_names: dict[tuple[str | None, str], str] = {}
+    for delivery in (delivery for same in earlier.values() for delivery in same):
+        if delivery.placement.position not in replaced and (delivery.held_by or not delivery.lacking):
+            first_names.setdefault((delivery.digest, repr(collection.fields_of(delivery))), delivery.path)
+    twins = {}
+    for outcome in with_records:
+        split = outcome.split
+        twins[split.source] = first_names.setdefault((outcome.digest, repr(split.placement.fields)), split.source)
     return {path: twin for path, twin in twins.items() if twin != path}
 
 
+def sent_twice(run: Run, selection: Selection, result: Result) -> dict[int, str]:
+    """The new files that an append would double, unless `files.skip_identical` says what is meant."""
+    if selection.kind != "new" or not run.appends or run.runtime.files.skip_identical is not None:
+        return {}
+    twins = result.identical_files
+    loaded_before = {} if run.wipes else run.services.ledger.deliveries.by_path(run.pipeline.name, twins)
+    digests_of = run.services.ledger.deliveries.by_path(run.pipeline.name, twins.values())
+    faults = {}
+    for index, split in enumerate(selection.splits):
+        if split.source not in twins:
+            continue
+        own = {delivery.digest for delivery in loaded_before.get(split.source, ())}
+        if not own.intersection(delivery.digest for delivery in digests_of.get(twins[split.source], ())):
+            faults[index] = (
+                f"It has the same bytes as {twins[split.source]}, so its rows would be appended twice. Set "
+                "files.skip_identical to true if it is a copy, or to false if they are new rows."
+            )
+    return faults
+
+
 def updates_for_loaded_files(run: Run, selection: Selection, outcomes: Sequence[SplitOutcome]) -> list[Update]:
-    is_traced, replaced = "source_file" in run.runtime.metadata.columns, set(selection.replaced)
+    is_traced = "source_file" in run.runtime.metadata.columns
     files, deliveries = [], []
     for outcome in outcomes:
         split, digest = outcome.split, outcome.digest
         assert digest is not None and split.modified is not None and split.version is not None
         # The file list knows the name of an archived file, which by now may be another file's.
-        if split.archived is None:
-            files.append(LoadedFile(split.source, split.size, split.modified, split.version, digest))
+        if split.archived is None and not split.is_prefix:
+            files.append(LoadedFile(split.source, split.size, split.modified, split.version, digest, split.came_at))
         # A reloaded file is the delivery that it was.
         if selection.kind == "new":
             deliveries.append(
@@ -56,7 +90,10 @@ def updates_for_loaded_files(run: Run, selection: Selection, outcomes: Sequence[
                     size=split.size,
                     modified=split.modified,
                     traced=is_traced,
-                    replaced=split.source in replaced,
+                    replaced=bool(split.placement.replaces),
+                    stated_placement=split.placement.model_dump(mode="json", exclude_defaults=True),
+                    sort_key=sort_key_in(split.placement.delivery),
+                    former_paths=split.former_paths or None,
                 )
             )
     after = after_action(run.pipeline, run.runtime)
@@ -64,10 +101,12 @@ def updates_for_loaded_files(run: Run, selection: Selection, outcomes: Sequence[
 
 
 def fail_files(
-    ledger: Ledger, pipeline: str, selection: Selection, faults: Mapping[int, SplitFault], result: Result
+    ledger: Ledger, pipeline: Pipeline, selection: Selection, faults: Mapping[int, SplitFault], result: Result
 ) -> None:
     """The files that are not at fault are pending again."""
     failed: dict[str, SplitFault] = {}
+    if takes_folders(pipeline):
+        faults = _with_their_folders(selection, faults)
     for index, (split, outcome) in enumerate(zip(selection.splits, result.files, strict=True)):
         fault = faults.get(index)
         outcome.status, outcome.error = ("failed", fault.reason) if fault else ("pending", None)
@@ -77,5 +116,18 @@ def fail_files(
         failed[path] = SplitFault(f"{path}: {reason}")
         result.files.append(FileOutcome(path=path, status="failed", error=failed[path].reason))
     ledger.files.change(
-        pipeline, failed, lambda file: file.failed(failed[file.path].reason, failed[file.path].waits_on)
+        pipeline.name, failed, lambda file: file.failed(failed[file.path].reason, failed[file.path].waits_on)
     )
+
+
+def _with_their_folders(selection: Selection, faults: Mapping[int, SplitFault]) -> dict[int, SplitFault]:
+    """A delivery fails as a whole, so that it steps aside for the others."""
+    at_fault = {selection.splits[index].source: fault.waits_on for index, fault in faults.items()}
+    at_fault |= dict.fromkeys(selection.faults)
+    by_folder = {folder_of(path): path for path in at_fault}
+    parts = {}
+    for index, split in enumerate(selection.splits):
+        if path := by_folder.get(folder_of(split.source)):
+            reason = f"{split.source}: It is a part of one delivery with {path}, and is tried again with that."
+            parts[index] = SplitFault(reason, at_fault[path])
+    return parts | dict(faults)

@@ -48,6 +48,9 @@ class Pattern:
 
 def _segment(glob: str) -> str:
     pieces = re.findall(r"\*+|\?|\[!?\]?[^\]]*\]|.", glob, re.DOTALL)
-    return "".join(
-        "[^/]*" if p[0] == "*" else f"(?!/){translate(p)[:-2]}" if p[0] in "?[" else re.escape(p) for p in pieces
-    )
+    return "".join("[^/]*" if piece[0] == "*" else wildcard_regex(piece) for piece in pieces)
+
+
+def wildcard_regex(piece: str) -> str:
+    """For `?`, a set in brackets, or a character that stands for itself."""
+    return f"(?!/){translate(piece)[:-2]}" if piece[0] in "?[" else re.escape(piece)

@@ -14,7 +14,7 @@ def other_readers(services: Services, pipeline: Pipeline, files: Sequence[FileRe
     """By path, the other pipelines' records of each file. A file that one of them still needs is left out."""
     store = services.system_store(pipeline.source.system)
     readers: dict[str, list[FileRecord]] = {file.path: [] for file in files}
-    for other in _other_file_pipelines(services, pipeline):
+    for other in other_file_pipelines(services, pipeline):
         collection = FileCollection(services, other)
         their_paths = {file.path: path for file in files if (path := collection.path_of(store.locate(file.path)))}
         their_files = services.ledger.files.named(other.name, their_paths.values())
@@ -29,7 +29,7 @@ def other_readers(services: Services, pipeline: Pipeline, files: Sequence[FileRe
     return readers
 
 
-def _other_file_pipelines(services: Services, pipeline: Pipeline) -> Iterator[Pipeline]:
+def other_file_pipelines(services: Services, pipeline: Pipeline) -> Iterator[Pipeline]:
     """Broken ones too: they will want their files once they are fixed."""
     for other in filter(None, (file.pipeline for file in services.project.files)):
         system = services.settings.systems.get(other.source.system or "")

@@ -10,8 +10,9 @@ from flow_defs.records.split import ArchivedCopy
 from flow_defs.services import Services
 from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.lost import LostFiles, is_restored_by_any_run
+from flow_defs.sources.files.moves import follow_moves
 from flow_defs.sources.files.sync import sync
-from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.transaction.journal import has_journal, read_journal
 
 # A recovery is a run too, and has no result. The last load is among these.
@@ -23,6 +24,7 @@ def search_for_lost_files(services: Services, pipeline: Pipeline, holder: LoadId
     if not services.ledger.deliveries.awaiting_reload(pipeline.name):
         return []
     sync(services, pipeline, pipeline.runtime)
+    follow_moves(services, pipeline, pipeline.runtime, holder, may_grow=False)
     _give_up_overwritten(services, LostFiles(services, pipeline), holder)
     lost = LostFiles(services, pipeline)
     away = [delivery for delivery in lost.deliveries if not lost.is_in_source(delivery)]
@@ -50,17 +52,30 @@ def require_searched(services: Services, pipeline: Pipeline) -> None:
 
 
 def _give_up_overwritten(services: Services, lost: LostFiles, holder: LoadId) -> None:
-    """A table that each load overwrites needs only the last."""
-    last = max(delivery.load for delivery in filter(None, (*lost.deliveries, lost.latest_kept)))
+    """A table that each delivery overwrites needs only the last."""
+    if not any(output.replaces_table for delivery in lost.deliveries for output in lost.outputs_lacking(delivery)):
+        return
+    in_a_table = (d for d in services.ledger.deliveries.all(holder.pipeline) if d.awaits_reload or not d.lacking)
+    last = max(delivery.placement.delivery for delivery in in_a_table)
     overwritten = [
         delivery
         for delivery in lost.deliveries
-        if delivery.load < last and all(output.replaces_table for output in lost.outputs_lacking(delivery))
+        if delivery.placement.delivery < last
+        and all(_keeps_only_the_last(services, o) for o in lost.outputs_lacking(delivery))
     ]
     done = [delivery.path for delivery in overwritten if lost.is_in_source(delivery)]
     with services.ledger.fenced(holder):
         services.ledger.files.change(holder.pipeline, done, lambda file: file.skipped(file.note, is_loaded=True))
         services.ledger.inputs.give_up(holder.pipeline, overwritten)
+
+
+def _keeps_only_the_last(services: Services, output: Output) -> bool:
+    """In an entity, the row of a rejected record is that of an earlier delivery."""
+    settings = services.settings
+    keeps_earlier_rows = settings.targets[output.target].key and services.ledger.errors.any_committed(
+        services.project.writers(output.target)
+    )
+    return output.replaces_table and not keeps_earlier_rows and not settings.histories(output.target)
 
 
 def _copies_to_read(

@@ -1,6 +1,6 @@
 """Chooses and claims the files of one load."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from flow_defs.formats.input_file import InputFile
@@ -12,16 +12,23 @@ from flow_defs.ledger.updates import (
     CloseErrors,
     DropDeliveries,
     DropPendingReloads,
+    ForgetFailedRuns,
+    MoveDeliveries,
+    PassOverFiles,
     ReplaceDeliveries,
     Update,
 )
 from flow_defs.problems import plural
 from flow_defs.records.batch import FileFault
-from flow_defs.records.split import Split
+from flow_defs.records.split import Placement, Split
 from flow_defs.sources.files.after import clean_up_files
 from flow_defs.sources.files.candidates import candidates
 from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.deliveries import Grouping, Incoming
+from flow_defs.sources.files.growth import takes_growth
 from flow_defs.sources.files.lost import LostFiles, is_restored_by_any_run
+from flow_defs.sources.files.moves import follow_moves
+from flow_defs.sources.files.placing import Taken, joined, placements
 from flow_defs.sources.files.search import require_searched
 from flow_defs.sources.files.sync import sync
 from flow_defs.sources.files.verdicts import Verdicts
@@ -42,10 +49,13 @@ class FileSelector(Selector[Delivery]):
             clean_up_files(self.services, run.pipeline, run.runtime)
         if run.runtime.files.sync:
             self._selection.notes += sync(self.services, run.pipeline, run.runtime)
+        moves = follow_moves(self.services, run.pipeline, run.runtime, self.load, may_grow=takes_growth(run))
+        self._selection.notes += moves
         self._candidates = candidates(run, context.retried, self._selection.notes)
         self._limit = _BatchLimit(run.runtime.batch, self._count_records)
         self._lost_splits: dict[InputKey, Split] = {}
-        self._lost_paths: set[str] = set()
+        # By path, the lost deliveries of the batch.
+        self._lost: dict[str, list[Delivery]] = {}
 
     def lost_inputs(self) -> Iterator[Delivery]:
         if self.run.resets or is_restored_by_any_run(self.services, self.run.pipeline):
@@ -58,55 +68,97 @@ class FileSelector(Selector[Delivery]):
 
     def admit(self, batch: Sequence[Delivery], candidate: Delivery) -> bool:
         split = self._lost_splits[candidate.key]
-        # Two versions of one file would be told apart by neither the file list nor `_source_file`.
-        if candidate.path in self._lost_paths or not self._limit.has_room_for(split):
+        if parts := self._lost.get(candidate.path):
+            # Two versions of one file would be told apart by neither the file list nor `_source_file`.
+            has_grown = candidate.placement.first_line > 1 and self._lost_splits[parts[-1].key].is_prefix
+            if not has_grown or split.archived:
+                return False
+        elif self._limit.has_room_for([split]) or _are_parts_of_one(batch[-1], candidate):
+            self._limit.add_last()
+        else:
             return False
-        self._limit.add_last()
-        self._lost_paths.add(candidate.path)
+        self._lost.setdefault(candidate.path, []).append(candidate)
         return True
 
     def select_lost(self, batch: Sequence[Delivery]) -> Selection:
-        self._selection.splits = [self._lost_splits[delivery.key] for delivery in batch]
-        self._selection.replaced = [delivery.path for delivery in batch if delivery.replaced]
+        selection = self._selection
+        for parts in self._lost.values():
+            split = self._lost_splits[parts[-1].key]
+            split.start, split.stated_placement = parts[0].load, joined(parts)
+            split.stated_placement.fields = self._collection.fields_of(parts[-1])
+            if parts[0].replaced and parts[0].stated_placement is None:
+                split.stated_placement.replaced_paths = parts[0].paths
+            selection.splits.append(split)
+        selection.updates += self._moves_to_journal()
         self._claim()
-        return self._selection
+        return selection
 
     def select_new(self) -> Selection:
         selection = self._selection
         if selection.faults:
             # A lost file cannot be reloaded, and nothing new may overtake it.
             return selection
-        verdicts = Verdicts(self.run, self._collection.store, self._candidates, selection)
-        self._take_candidates(verdicts)
-        if left := len(self._candidates) - len(selection.splits) - len(selection.faults) - len(verdicts.skipped):
-            selection.notes.append(f"{plural(left, 'more file')} left for the next run.")
-        selection.updates += self._outdated_by_this_load(verdicts.reread)
+        grouping = Grouping(self.run, self._collection, selection)
+        deliveries = grouping.deliveries(self._candidates)
+        verdicts = Verdicts(
+            self.run, self._collection, (f for incoming in deliveries for f in incoming.files), selection
+        )
+        verdicts.skipped |= {file.path: verdicts.pass_over(file, later) for file, later in grouping.outdated}
+        taken = self._take(deliveries, verdicts)
+        self._add_splits(taken, placements(self.run, self.load, grouping, taken), verdicts)
+        selection.updates += [*self._moves_to_journal(), *self._outdated_by_this_load(taken, verdicts)]
         files, name = self.services.ledger.files, self.load.pipeline
         with self.services.ledger.fenced(self.load):
             if self.run.runtime.reprocess.reset and not self.run.wipes:
-                reset = [file.path for file in self._candidates if file.path not in verdicts.skipped]
+                reset = [
+                    file.path for incoming in deliveries for file in incoming.files if file.path not in verdicts.skipped
+                ]
                 files.change(name, reset, FileRecord.reset)
             files.change(name, verdicts.skipped, lambda file: verdicts.skipped[file.path].apply(file))
             self._claim()
         return selection
 
-    def _take_candidates(self, verdicts: Verdicts) -> None:
-        splits = self._selection.splits
-        for file in self._candidates:
-            split = split_of(file, load=self.load.number, order=len(splits))
-            if not self._limit.has_room_for(split):
-                return
-            if verdicts.should_load(file):
-                split.delivery = verdicts.times_loaded_before(file.path)
+    def _take(self, deliveries: Sequence[Incoming], verdicts: Verdicts) -> list[Taken]:
+        taken: list[Taken] = []
+        for index, incoming in enumerate(deliveries):
+            if not self._limit.has_room_for(list(map(split_of, incoming.files))):
+                left = sum(len(waiting.files) for waiting in deliveries[index:])
+                self._selection.notes.append(f"{plural(left, 'more file')} left for the next run.")
+                break
+            readings = [(file, verdicts.reading(file, incoming)) for file in incoming.files]
+            parts = [Taken(file, reading, incoming) for file, reading in readings if reading]
+            if parts:
                 self._limit.add_last()
-                splits.append(split)
+            taken += parts
+        return taken
 
-    def _outdated_by_this_load(self, reread: Mapping[str, int]) -> Iterator[Update]:
-        if self._selection.replaced:
-            yield ReplaceDeliveries(paths=self._selection.replaced)
-        if reread:
-            yield DropDeliveries(deliveries=[InputKey(load, path) for path, load in reread.items()])
-            yield CloseErrors(since=dict(reread))
+    def _add_splits(self, taken: Sequence[Taken], found: Sequence[Placement], verdicts: Verdicts) -> None:
+        selection = self._selection
+        for item, placement in sorted(zip(taken, found, strict=True), key=lambda pair: pair[1].position):
+            split = split_of(item.file, load=self.load.number, order=len(selection.splits))
+            split.delivery = verdicts.times_loaded_before(item.file.path)
+            split.stated_placement = placement
+            split.former_paths = (item.reading.follows and item.reading.follows.former_paths) or []
+            selection.splits.append(split)
+            if item.reading.is_same_content and not item.incoming.is_renewed:
+                selection.reread += [position for part in item.reading.keeps for position in part.placement.positions]
+
+    def _moves_to_journal(self) -> Iterator[Update]:
+        """A run that only finds moves commits nothing, so the next commit takes them along."""
+        ledger, name = self.services.ledger, self.load.pipeline
+        if moved := ledger.deliveries.moved_after(name, ledger.pipelines.get(name).last_committed or 0):
+            yield MoveDeliveries(deliveries=moved)
+
+    def _outdated_by_this_load(self, taken: Sequence[Taken], verdicts: Verdicts) -> Iterator[Update]:
+        if replaced := {path for item in taken for delivery in item.reading.replaces for path in delivery.paths}:
+            yield ReplaceDeliveries(paths=sorted(replaced))
+        if reread := [delivery for parts in verdicts.reread.values() for delivery in parts]:
+            yield DropDeliveries(deliveries=[delivery.key for delivery in reread])
+            yield CloseErrors(since={path: delivery.load for delivery in reversed(reread) for path in delivery.paths})
+        passed_over = {file.path: (file, item.file.path) for item in taken for file in item.incoming.passes_over}
+        if passed_over:
+            yield PassOverFiles(files=[verdicts.pass_over(*pair).apply(pair[0]) for pair in passed_over.values()])
+            yield ForgetFailedRuns(sources=list(passed_over))
         if is_restored_by_any_run(self.services, self.run.pipeline):
             yield DropPendingReloads()
             rebuilds_tables = all(output.replaces_table for output in self.run.pipeline.outputs)
@@ -128,27 +180,34 @@ class FileSelector(Selector[Delivery]):
             return 0
 
 
+def _are_parts_of_one(first: Delivery, second: Delivery) -> bool:
+    return second.stated_placement is not None and first.placement.delivery == second.placement.delivery
+
+
 def split_of(file: FileRecord, load: int = 0, order: int = 0) -> Split:
-    return Split(source=file.path, load=load, order=order, size=file.size, modified=file.modified, version=file.version)
+    about = {"size": file.size, "modified": file.modified, "version": file.version, "came_at": file.changed_at}
+    return Split(source=file.path, load=load, order=order, **about)
 
 
 class _BatchLimit:
-    """Keeps a load within the limits of `batch`. It takes at least one file."""
+    """Keeps a load within the limits of `batch`. It takes at least one delivery."""
 
     def __init__(self, limits: Batch, count_records: Callable[[Split], int]) -> None:
         self._limits = limits
         self._count_records = count_records
-        self._files = self._records = self._next_records = 0
+        self._files = self._records = self._next_files = self._next_records = 0
 
-    def has_room_for(self, split: Split) -> bool:
-        if self._files == self._limits.max_files:
+    def has_room_for(self, parts: Sequence[Split]) -> bool:
+        most_files, most_records = self._limits.max_files, self._limits.max_records
+        self._next_files = len(parts)
+        if self._files and most_files is not None and self._files + len(parts) > most_files:
             return False
-        if self._limits.max_records is None:
+        if most_records is None:
             return True
-        self._next_records = self._count_records(split)
-        return not self._files or self._records + self._next_records <= self._limits.max_records
+        self._next_records = sum(map(self._count_records, parts))
+        return not self._files or self._records + self._next_records <= most_records
 
     def add_last(self) -> None:
-        """Counts the split that was last asked about."""
-        self._files += 1
+        """Counts the delivery that was last asked about."""
+        self._files += self._next_files
         self._records += self._next_records

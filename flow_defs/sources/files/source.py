@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import BinaryIO, cast
@@ -13,13 +13,15 @@ from flow_defs.ledger.updates import Update
 from flow_defs.records.batch import FileChunk
 from flow_defs.records.raw_batch import Chunks
 from flow_defs.records.result import Result
+from flow_defs.records.split import PathFields, Split
 from flow_defs.services import Services
 from flow_defs.sources.files.after import clean_up_files
 from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.filters import narrowed
+from flow_defs.sources.files.growth import only_new_lines
 from flow_defs.sources.files.hashing import HashedStream
 from flow_defs.sources.files.lost import next_lost_file, waits_in_archive
-from flow_defs.sources.files.outcomes import fail_files, report_files, updates_for_loaded_files
+from flow_defs.sources.files.outcomes import fail_files, report_files, sent_twice, updates_for_loaded_files
 from flow_defs.sources.files.search import search_for_lost_files
 from flow_defs.sources.files.selector import FileSelector, split_of
 from flow_defs.sources.files.status import file_observation, poll_files
@@ -48,28 +50,32 @@ class FileSource(Source):
         return FileSelector(context, self._collection)
 
     def read(self, context: ReadContext) -> Chunks:
-        return grouped(context.run, self._file_chunks(context), context.options)
+        chunks, splits = grouped(context.run, self._file_chunks(context), context.options), context.selection.splits
+        return only_new_lines(chunks, splits) if any(split.placement.first_line > 1 for split in splits) else chunks
 
     def _file_chunks(self, context: ReadContext) -> Iterator[tuple[str, FileChunk]]:
         task, findings = context.task, context.findings
         for index in task.splits:
             split = context.selection.splits[index]
-            reopen = partial(self._collection.open, split)
+            reopen, lines = partial(self._collection.open, split), (split.placement.first_line, split.size)
             with findings.reading(split.source, index, reopen) as file, reopen() as stream:
                 hashed = HashedStream(stream, split.source)
                 for number, chunk in enumerate(read_chunks(cast(BinaryIO, hashed), file, context.options)):
                     if (index + number) % task.stripes == task.stripe:
-                        yield f"{index}/{split.source}/{split.version}/{number}", chunk
+                        yield f"{index}/{split.source}/{split.version}/{lines}/{number}", chunk
                 findings.digests[index] = hashed.finish()
 
     def report(self, run: Run, selection: Selection, outcomes: Sequence[SplitOutcome], result: Result) -> None:
-        report_files(run, selection, outcomes, result)
+        report_files(run, self._collection, selection, outcomes, result)
+
+    def faults(self, run: Run, selection: Selection, result: Result) -> dict[int, str]:
+        return sent_twice(run, selection, result)
 
     def commit_updates(self, run: Run, selection: Selection, outcomes: Sequence[SplitOutcome]) -> list[Update]:
         return updates_for_loaded_files(run, selection, outcomes)
 
     def record_failure(self, selection: Selection, faults: Mapping[int, SplitFault], result: Result) -> None:
-        fail_files(self.ledger, self.name, selection, faults, result)
+        fail_files(self.ledger, self.pipeline, selection, faults, result)
 
     def after_commit(self, run: Run) -> list[str]:
         return clean_up_files(self.services, self.pipeline, run.runtime)
@@ -91,12 +97,19 @@ class FileSource(Source):
         """What a run would take; or, if all is loaded, what is there."""
         known = {file.path: file for file in self.ledger.files.all(self.name)} if self.services.has_ledger else {}
         listed = []
-        for entry in sorted(self._collection.list(run.runtime.after), key=attrgetter("modified", "path")):
+        entries = (
+            entry for entry in self._collection.list(run.runtime.after) if self._collection.paths.matches(entry.path)
+        )
+        for entry in sorted(entries, key=attrgetter("modified", "path")):
             file = known.get(entry.path)
             listed.append(file if file and file.version == entry.version else new_file(self.name, entry, time.time()))
         chosen = narrowed(listed, run.runtime.files)
         chosen = [file for file in chosen if file.status != "processed"] or chosen
-        return Selection(splits=list(map(split_of, chosen)))
+        splits = list(map(split_of, chosen))
+        for split in splits:
+            split.stated_placement = split.placement
+            split.stated_placement.fields = self._collection.paths.fields(split.source)
+        return Selection(splits=splits)
 
     def origin(self) -> str:
         # Without the project's own folder, so that it moves with the project.
@@ -105,7 +118,7 @@ class FileSource(Source):
 
     def overlaps(self, other: PipelineRecord) -> bool:
         return any(
-            self._collection.pattern.matches(delivery.path) for delivery in self.ledger.deliveries.all(other.pipeline)
+            self._collection.paths.matches(delivery.path) for delivery in self.ledger.deliveries.all(other.pipeline)
         )
 
     def pending_reloads(self) -> list[Delivery]:
@@ -113,6 +126,22 @@ class FileSource(Source):
 
     def is_reload_due(self) -> bool:
         return next_lost_file(self.services, self.pipeline) is not None
+
+    def rejected_in_split(self) -> str:
+        # A file that grew was loaded from `start` on.
+        is_its_path = "e.source IN (p.source, '') OR list_contains(p.former_paths, e.source)"
+        return f"e.part_load BETWEEN p.start AND p.load AND ({is_its_path})"
+
+    def other_names(self, split: Split, among: Collection[str]) -> list[str]:
+        same_size = [d for d in self.ledger.deliveries.by_size(self.name, [split.size]) if d.path != split.source]
+        known = [delivery for delivery in same_size if not set(delivery.paths).isdisjoint(among)]
+        if not known or split.archived:
+            return split.former_paths
+        digest = self._collection.store.digest(split.source, split.version)
+        return [*split.former_paths, *(path for d in known if d.digest == digest for path in d.paths)]
+
+    def path_fields(self, source: str) -> PathFields:
+        return self._collection.paths.fields(source) if self._collection.paths.matches(source) else {}
 
     def relocate(self, holder: LoadId, options: RecoveryOptions) -> list[str]:
         return search_for_lost_files(self.services, self.pipeline, holder, gives_up=options.accept_gap)

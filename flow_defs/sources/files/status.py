@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from flow_defs.problems import plural, some
 from flow_defs.services import Services
-from flow_defs.sources.files.filters import narrowed, unfinished
+from flow_defs.sources.files.filters import narrowed, settled_deliveries, unfinished
 from flow_defs.sources.files.lost import waits_in_archive
 from flow_defs.sources.files.sync import sync_until
 from flow_defs.sources.source import Observation, SourceStatus
@@ -19,7 +19,7 @@ def poll_files(services: Services, pipeline: Pipeline, deadline: float) -> Sourc
     if unhashed:
         summary += f" Still comparing {some(unhashed)} with what was loaded."
         # A run that does not sync would overwrite from only some of the files that changed.
-        if pipeline.overwrites and not pipeline.runtime.files.sync:
+        if pipeline.takes_whole_deliveries and not pipeline.runtime.files.sync:
             is_due = False
     return SourceStatus(is_due, summary, file_observation(services, pipeline), needs_refresh=bool(unhashed))
 
@@ -30,10 +30,10 @@ def _look_at_file_list(services: Services, pipeline: Pipeline) -> tuple[bool, st
         return True, "A table lacks files that are in the archive."
     wanted, files = pipeline.runtime.files, services.ledger.files
     pending = narrowed(files.with_status(pipeline.name, "pending"), wanted)
-    if pipeline.overwrites and pending and (failed := files.with_status(pipeline.name, "failed")):
+    if pipeline.needs_all_its_input and pending and (failed := files.with_status(pipeline.name, "failed")):
         return False, f"The overwrite is held back by the failed {some([file.path for file in failed])}."
     growing, reasons = unfinished(services.system_store(pipeline.source.system), pending, wanted.settle_seconds)
-    if growing and (pipeline.overwrites or len(growing) == len(pending)):
+    if growing and not settled_deliveries(pipeline, pending, growing):
         return False, " ".join(reasons)
     return bool(pending), f"{plural(len(pending), 'file')} pending."
 

@@ -3,18 +3,22 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import Delivery
-from flow_defs.problems import FlowError
+from flow_defs.problems import FlowError, some
 from flow_defs.services import Services
 from flow_defs.sources.files.after import after_action
 from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.readers import other_file_pipelines
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Runtime
 from flow_defs.storage.store import ChangedError, Entry, OutOfTimeError, UnreadableError
 
 DELIVERED_AGAIN = "Delivered again with content that was already loaded, so it was not loaded."
+_UNMATCHED = "Its path nearly matches source.path, but not quite, so it is not loaded."
 
 
 @dataclass
@@ -36,7 +40,8 @@ def sync_until(services: Services, pipeline: Pipeline, runtime: Runtime, deadlin
 
 def would_double_old_versions(services: Services, pipeline: Pipeline, runtime: Runtime) -> bool:
     """Only an append would double an older version of a file that comes again; elsewhere that is a correction."""
-    return pipeline.appends(services.settings.targets) and runtime.files.on_change != "replace"
+    is_correction = runtime.files.on_change == "replace" or bool(pipeline.source.version_fields)
+    return pipeline.appends(services.settings.targets) and not is_correction
 
 
 def digests_in_every_table(deliveries: Sequence[Delivery], size: int) -> set[str]:
@@ -57,6 +62,8 @@ def new_file(pipeline: str, entry: Entry, now: float) -> FileRecord:
 
 class _Sync:
     def __init__(self, services: Services, pipeline: Pipeline, runtime: Runtime, deadline: float | None) -> None:
+        self._services = services
+        self._pipeline = pipeline
         self._ledger = services.ledger
         self._name = pipeline.name
         self._runtime = runtime
@@ -71,6 +78,7 @@ class _Sync:
         known = self._ledger.files.versions(self._name)
         listed = {entry.path: entry for entry in self._collection.list(self._runtime.after)}
         now = time.time()
+        self._set_unmatched_apart(listed, known, now)
         records, changed = [], []
         for path, entry in listed.items():
             if path not in known:
@@ -85,11 +93,32 @@ class _Sync:
             if file.status == "processing" or file.revision != revision:
                 continue
             if path not in listed:
-                records.append(file.vanished())
+                records.append(file.vanished(noticed_at=now))
             elif record := self._changed(file, new_file(self._name, listed[path], now), deliveries.get(path, [])):
                 records.append(record)
         self._ledger.files.save(self._name, records)
         return self._result
+
+    def _set_unmatched_apart(self, listed: dict[str, Entry], known: dict[str, Any], now: float) -> None:
+        """Lists the files that only nearly match, and takes them out of both. The patterns may have changed since."""
+        files, paths = self._ledger.files, self._collection.paths
+        before = {file.path for file in files.with_status(self._name, "unmatched")}
+        near = {path: listed.pop(path) for path in list(listed) if paths.types and not paths.matches(path)}
+        unknown = {path for path in near if path not in known and not self._is_for_another_pipeline(path)}
+        files.forget(self._name, before - near.keys())
+        files.save(self._name, [self._new(near[path], now).unmatched(_UNMATCHED) for path in unknown])
+        for path in before:
+            known.pop(path, None)
+        if unmatched := sorted(unknown | (before & near.keys())):
+            self._result.notes.append(f"Not loaded, since source.path only nearly matches: {some(unmatched)}.")
+
+    def _is_for_another_pipeline(self, path: str) -> bool:
+        location = self._collection.store.locate(path)
+        return any(collection.path_of(location) for collection in self._other_collections)
+
+    @cached_property
+    def _other_collections(self) -> list[FileCollection]:
+        return [FileCollection(self._services, other) for other in other_file_pipelines(self._services, self._pipeline)]
 
     def _new(self, entry: Entry, now: float) -> FileRecord:
         if not entry.path.isprintable() and entry.path.encode(errors="replace").decode() != entry.path:

@@ -1,15 +1,21 @@
 """What each candidate means for the rows that are already loaded: it is loaded, skipped, or fails."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import NamedTuple
 
-from flow_defs.ledger.file_state import FileRecord
+from flow_defs.ledger.file_state import AfterAction, FileRecord
 from flow_defs.ledger.records import Delivery
+from flow_defs.sources.files.after import after_action
+from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.deliveries import Incoming
+from flow_defs.sources.files.growth import first_new_line, parts_of_last_version, takes_growth
 from flow_defs.sources.files.sync import DELIVERED_AGAIN, digests_in_every_table, would_double_old_versions
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
-from flow_defs.storage.store import Store, UnreadableError
+from flow_defs.storage.store import ChangedError, UnreadableError
 
 _LOADED_BEFORE = (
     "This file was loaded before, and loading it again would add to those rows. Say what is meant with "
@@ -20,43 +26,77 @@ _LOADED_BEFORE = (
 class Skip(NamedTuple):
     note: str
     is_loaded: bool
+    after: AfterAction | None = None
 
     def apply(self, file: FileRecord) -> FileRecord:
-        return file.skipped(self.note, is_loaded=self.is_loaded)
+        return replace(file.skipped(self.note, is_loaded=self.is_loaded), after=self.after or file.after)
+
+
+class _Refusal(Exception):
+    """Why a file cannot be loaded on top of what is there."""
+
+
+@dataclass
+class Reading:
+    """How a file that is loaded stands to what was loaded before."""
+
+    # The last delivery under its path.
+    follows: Delivery | None = None
+    # The deliveries whose place it keeps; and whether it has their very bytes, or corrects them.
+    keeps: Sequence[Delivery] = ()
+    is_same_content: bool = False
+    # If it has grown.
+    first_new_line: int | None = None
+    # The deliveries whose rows it takes out; and whether `files.on_change: replace` says so.
+    replaces: Sequence[Delivery] = ()
+    is_correction: bool = False
 
 
 class Verdicts:
-    """Faults, notes and replaced files go to the selection."""
+    """Faults and notes go to the selection."""
 
-    def __init__(self, run: Run, store: Store, files: Sequence[FileRecord], selection: Selection) -> None:
+    def __init__(self, run: Run, collection: FileCollection, files: Iterable[FileRecord], selection: Selection) -> None:
         self._run = run
+        self._collection = collection
         self._on_change = run.runtime.files.on_change
         self._selection = selection
         self._ledger = run.services.ledger
-        self._digest_of = cache(store.digest)
+        self._digest_of = cache(collection.store.digest)
+        self._takes_growth = takes_growth(run)
         paths = () if run.wipes else (file.path for file in files)
         self._deliveries = self._ledger.deliveries.by_path(run.pipeline.name, paths)
-        # The first of this run's files with each digest.
-        self._first_with: dict[str, str] = {}
+        # The first of this run's files with each digest and path fields.
+        self._first_with: dict[tuple[str, str], str] = {}
         self.skipped: dict[str, Skip] = {}
-        # The files that take the place of a delivery, each with that delivery's load.
-        self.reread: dict[str, int] = {}
+        # By path, the deliveries that the file stands for from now on.
+        self.reread: dict[str, Sequence[Delivery]] = {}
 
-    def should_load(self, file: FileRecord) -> bool:
+    def reading(self, file: FileRecord, incoming: Incoming) -> Reading | None:
+        """None if it is skipped, or fails."""
         try:
             earlier = self._earlier_deliveries(file)
-            if skip := self._reason_to_skip(file, earlier):
+            if skip := self._reason_to_skip(file, earlier, incoming):
                 self._skip(file, skip)
-                return False
-            fault = self._relate_to(file, earlier) if earlier else None
-        except UnreadableError as error:
-            fault = str(error)
-        if fault:
-            self._selection.faults[file.path] = fault
-        return fault is None
+                return None
+            reading = self._relate_to(file, earlier, incoming)
+            self._require_replaceable(reading)
+        except (UnreadableError, _Refusal) as error:
+            self._selection.faults[file.path] = str(error)
+            return None
+        return reading
+
+    def pass_over(self, file: FileRecord, later_version: str) -> Skip:
+        """It is archived or deleted like a loaded file."""
+        after = None if file.is_loaded else after_action(self._run.pipeline, self._run.runtime)
+        with suppress(UnreadableError, ChangedError):
+            after = after and replace(after, digest=self._digest(file))
+        note = f"Superseded by its later version {later_version}, and not loaded."
+        if file.status != "processed":
+            self._selection.notes.append(f"{file.path}: {note}")
+        return Skip(note, is_loaded=True, after=after if after and after.digest else None)
 
     def times_loaded_before(self, path: str) -> int:
-        return len(self._deliveries.get(path, ())) - (path in self.reread)
+        return len(self._deliveries.get(path, ())) - len(self.reread.get(path, ()))
 
     def _earlier_deliveries(self, file: FileRecord) -> list[Delivery]:
         """Those whose rows the file would add to or replace. Rows that the tables have lost are in nobody's way."""
@@ -68,36 +108,55 @@ class Verdicts:
         # A restored table may have rows of a version that a lost one had replaced.
         is_in_no_table = all(delivery.held_by == [] and not delivery.replaced for delivery in earlier)
         if is_same or (is_in_no_table and not file.redelivered and self._on_change is None):
-            self.reread[file.path] = lost.load
+            self.reread[file.path] = parts_of_last_version(earlier) if is_same else [lost]
         if self._on_change == "replace":
             return earlier
         return [] if is_in_no_table or (self._on_change == "skip" and not self._run.appends) else earlier
 
-    def _reason_to_skip(self, file: FileRecord, earlier: Sequence[Delivery]) -> Skip | None:
-        is_wanted_again = file.is_reset or self._run.reads_everything
+    def _reason_to_skip(self, file: FileRecord, earlier: Sequence[Delivery], incoming: Incoming) -> Skip | None:
+        is_taken_along = file.status == "processed"
+        is_wanted_again = file.is_reset or self._run.reads_everything or is_taken_along
         if not is_wanted_again and self._was_read_from_the_archive(file, earlier):
             return Skip(DELIVERED_AGAIN, is_loaded=True)
         if not is_wanted_again and file.is_loaded:
             return Skip("Its rows are loaded; only a later attempt to load it again failed.", is_loaded=True)
-        if earlier and not file.redelivered and self._on_change == "skip":
+        if (
+            earlier
+            and not file.redelivered
+            and self._on_change == "skip"
+            and not (is_taken_along and incoming.is_renewed)
+        ):
             return Skip("Loaded before, and skipped this time because of files.on_change.", file.is_loaded)
         if self._run.runtime.files.skip_identical and not file.is_loaded and (twin := self._twin(file)):
             self._selection.identical[file.path] = twin
             return Skip(f"Skipped: the same bytes as {twin}.", is_loaded=False)
         return None
 
-    def _relate_to(self, file: FileRecord, earlier: Sequence[Delivery]) -> str | None:
-        """Notes what becomes of its earlier rows. Gives the reason if it cannot be loaded on top of them."""
+    def _relate_to(self, file: FileRecord, earlier: Sequence[Delivery], incoming: Incoming) -> Reading:
+        other_versions = [delivery for delivery in incoming.replaces if delivery.path != file.path]
+        reading = Reading(follows=earlier[-1] if earlier else None, replaces=other_versions)
+        if file.path in self.reread:
+            reading.keeps, reading.is_same_content = self.reread[file.path], True
+        if not earlier:
+            return reading
+        if self._takes_growth and not file.is_loaded and not earlier[-1].awaits_reload:
+            encoding = self._run.runtime.content.encoding
+            reading.first_new_line = first_new_line(self._collection.store, file, earlier[-1], encoding)
+        if reading.first_new_line and not (file.is_reset or self._run.reads_everything):
+            return reading
+        if file.is_loaded or reading.first_new_line:
+            reading.keeps, reading.is_same_content = parts_of_last_version(earlier), True
         if self._on_change == "replace":
-            if reason := self._cannot_replace(file, earlier):
-                return reason
-            self._selection.replaced.append(file.path)
+            reading.keeps = reading.keeps or parts_of_last_version(earlier)
+            reading.replaces, reading.is_correction = [*other_versions, *earlier], True
+        elif self._run.pipeline.source.version_fields and not reading.is_same_content:
+            reading.replaces = [*other_versions, *earlier]
         elif self._run.appends:
             if not file.redelivered and self._on_change is None:
-                return _LOADED_BEFORE
-        elif file.is_loaded:
-            self.reread[file.path] = earlier[-1].load
-        return None
+                raise _Refusal(_LOADED_BEFORE)
+        elif reading.is_same_content:
+            self.reread[file.path] = reading.keeps
+        return reading
 
     def _was_read_from_the_archive(self, file: FileRecord, earlier: Sequence[Delivery]) -> bool:
         """It was put back while a recovery was loading its copy, so the sync took it for lost."""
@@ -121,25 +180,55 @@ class Verdicts:
         return self._digest_of(file.path, file.version)
 
     def _twin(self, file: FileRecord) -> str | None:
-        """Another file with the same bytes, in a table or earlier in this run."""
-        digest = self._digest(file)
+        """Another file with the same bytes and path fields, in a table or earlier in this run."""
+        digest, fields = self._digest(file), self._collection.paths.fields(file.path)
         paths = []
         if not self._run.wipes:
             same = self._ledger.deliveries.by_digest(self._run.pipeline.name, [digest]).get(digest, [])
-            paths = [delivery.path for delivery in same if delivery.held_by or not delivery.lacking]
-        paths.append(self._first_with.setdefault(digest, file.path))
+            held = (delivery for delivery in same if delivery.held_by or not delivery.lacking)
+            paths = [delivery.path for delivery in held if self._collection.fields_of(delivery) == fields]
+        paths.append(self._first_with.setdefault((digest, repr(fields)), file.path))
         return next((path for path in paths if path != file.path), None)
 
-    def _cannot_replace(self, file: FileRecord, earlier: Sequence[Delivery]) -> str | None:
-        if not all(delivery.traced for delivery in earlier):
-            return (
-                "This file's earlier rows were loaded without the source_file metadata column, so on_change: replace "
-                "cannot find them. Delete them yourself, then use on_change: append."
+    def _require_replaceable(self, reading: Reading) -> None:
+        for delivery in reading.replaces:
+            if reading.is_correction and not delivery.traced:
+                raise _Refusal(
+                    "This file's earlier rows were loaded without the source_file metadata column, so "
+                    "on_change: replace cannot find them. Delete them yourself, then use on_change: append."
+                )
+            if not (delivery.traced or self._can_be_found_in_the_log(delivery)):
+                raise _Refusal(
+                    f"This is a new version of {delivery.path}, which was loaded before source.delivery named its "
+                    "fields, so its rows cannot be found. Drop the table, and load it again with flow recover."
+                )
+        traced = [d for d in reading.replaces if d.traced and (reading.is_correction or not d.placement.is_logged)]
+        if traced and (other := self._shares_a_path(traced)):
+            raise _Refusal(
+                f"on_change: replace would also remove the rows that {other} loaded from a file of this path."
             )
-        pipeline = self._run.pipeline
+
+    def _can_be_found_in_the_log(self, delivery: Delivery) -> bool:
+        if delivery.placement.is_logged or all(output.takes_whole_deliveries for output in self._run.pipeline.outputs):
+            return True
+        return delivery.stated_placement is not None and not self._run.appends
+
+    def _shares_a_path(self, replaced: Sequence[Delivery]) -> str | None:
+        """A pipeline that has loaded another file under one of their paths."""
+        pipeline, paths = self._run.pipeline, {path for delivery in replaced for path in delivery.paths}
         others = {name for target in pipeline.target_names for name in self._run.services.project.writers(target)}
         for name in sorted(others - {pipeline.name}):
-            theirs = self._ledger.deliveries.by_path(name, [file.path]).get(file.path, ())
-            if any(delivery.traced for delivery in theirs):
-                return f"on_change: replace would also remove the rows that {name} loaded from a file of this path."
-        return None
+            if any(
+                delivery.traced
+                for theirs in self._ledger.deliveries.by_path(name, paths).values()
+                for delivery in theirs
+            ):
+                return name
+        present_paths = {delivery.path for delivery in replaced}
+        moved_in = self._ledger.deliveries.by_path(pipeline.name, paths - present_paths)
+        moved_out = [d for d in self._moved if d.path not in present_paths and paths.intersection(d.paths)]
+        return pipeline.name if moved_in or moved_out else None
+
+    @cached_property
+    def _moved(self) -> list[Delivery]:
+        return self._ledger.deliveries.moved_after(self._run.pipeline.name, 0)

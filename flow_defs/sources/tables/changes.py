@@ -1,4 +1,4 @@
-"""The rows that were added to a table, or changed, between two checkpoints."""
+"""The rows that were added to a table, changed or removed, between two checkpoints."""
 
 import hashlib
 from bisect import bisect_left
@@ -9,15 +9,17 @@ from flow_defs.ledger.records import Checkpoint, LoadId, LoadRecord
 from flow_defs.problems import FlowError, UsageError, some, suggest
 from flow_defs.records.hidden_columns import SPLIT
 from flow_defs.services import Services
-from flow_defs.spec.column_types import kind_of
+from flow_defs.spec.builtin_sources import TableConfig
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.blobs import write_query
-from flow_defs.storage.sql import Sql, literal, quote, quoted
-from flow_defs.targets.snapshot import FILE, ROW, Snapshot
+from flow_defs.storage.sql import Sql, quoted
+from flow_defs.targets.snapshot import FILE, ROW, DataFile, Snapshot, scan
 from flow_defs.targets.table import UnknownContentError
+from flow_defs.transaction.row_positions import DIGEST, row_digest
 
-_DIGEST = "__digest"
+# The folder of the rows as they were last read, for a table that has no versions.
+COPIES = "copies"
 
 
 class VersionGoneError(FlowError):
@@ -43,6 +45,7 @@ class TableChanges:
         self._name = pipeline.source.upstream_target or ""
         self._is_full = pipeline.source.read == "full"
         self._reader = pipeline.name
+        self._keeps_copy = isinstance(pipeline.source, TableConfig) and pipeline.source.deletes != "ignore"
         self._start_over = "Read all of it again with --set reprocess.reset=true."
         if pipeline.appends(services.settings.targets):
             self._start_over = f"To read all of it again, drop {some(pipeline.target_names)} and recover."
@@ -75,6 +78,38 @@ class TableChanges:
             )
         return self._rows_between_digests(self._with_digests(rows, added), digests_before, digests_at_end)
 
+    def gone(self, since: Checkpoint, until: Checkpoint | None) -> str | None:
+        """A query for the rows that were removed, and for the earlier forms of changed ones. None if that is not known."""
+        sides = self._before_and_after(since, until)
+        if sides is None:
+            return None
+        added = self._added(since)
+        before, after = (f"SELECT *, {row_digest(self._compared(added))} AS {DIGEST} FROM ({rows})" for rows in sides)
+        return self._rows_between_digests(before, after, None)
+
+    def count_removed(self, since: Checkpoint, new_rows: int) -> int:
+        """The rows of a dataset, or the keys of another table, that it no longer has."""
+        key = quoted(self._services.settings.targets[self._name].key)
+        surplus = since.get("rows", 0) + new_rows - self._present()["rows"]
+        if not key or surplus <= 0:
+            return max(surplus, 0)
+        sides = self._before_and_after(since, None)
+        if sides is None:
+            return max(surplus - new_rows, 0)
+        return self.sql.count(f"({sides[0]}) ANTI JOIN ({sides[1]}) USING ({key})")
+
+    def _before_and_after(self, since: Checkpoint, until: Checkpoint | None) -> tuple[str, str] | None:
+        """Queries for at least the rows that differ, with FILE and ROW."""
+        warehouse, store = self._services.warehouse, self._services.metadata_store
+        if self.has_versions:
+            earlier, later = self._at(since), self._at(until) if until else self._snapshot
+            before, after = earlier.without_files_of(later), later.without_files_of(earlier)
+            return warehouse.scan(self.sql, before, self._visible), warehouse.scan(self.sql, after, self._visible)
+        if until or "copy" not in since or store.entry(since["copy"]) is None:
+            return None
+        copy = self._snapshot.only([DataFile(path=since["copy"], size=0, rows=0)])
+        return scan(self.sql, store, copy, self._visible), warehouse.scan(self.sql, self._snapshot, self._visible)
+
     def _differing_files(
         self, since: Checkpoint | None, until: Checkpoint | None, added: Collection[str]
     ) -> tuple[Snapshot, str | None]:
@@ -87,18 +122,18 @@ class TableChanges:
         new, removed = later.without_files_of(earlier), earlier.without_files_of(later)
         self._require_files(removed)
         self._require_files(new)
-        return new, f"SELECT {_DIGEST} FROM ({self._with_digests(removed, added)})" if removed.files else None
+        return new, f"SELECT {DIGEST} FROM ({self._with_digests(removed, added)})" if removed.files else None
 
     def _rows_between_digests(self, rows: str, before: str | None, at_end: str | None) -> str:
         """Of equal rows, those beyond their number `before`, and up to their number `at_end`."""
-        nth = f"row_number() OVER (PARTITION BY {_DIGEST} ORDER BY {FILE}, {ROW})"
+        nth = f"row_number() OVER (PARTITION BY {DIGEST} ORDER BY {FILE}, {ROW})"
         joined = f"(SELECT *, {nth} AS __nth FROM ({rows})) n"
         conditions = []
         if before:
-            joined += f" LEFT JOIN ({_counted(before)}) o USING ({_DIGEST})"
+            joined += f" LEFT JOIN ({_counted(before)}) o USING ({DIGEST})"
             conditions.append("__nth > coalesce(o.__times, 0)")
         if at_end:
-            joined += f" JOIN ({_counted(at_end)}) u USING ({_DIGEST})"
+            joined += f" JOIN ({_counted(at_end)}) u USING ({DIGEST})"
             conditions.append("__nth <= u.__times")
         return (
             f"SELECT {quoted(self._columns, 'n')} FROM {joined} WHERE {' AND '.join(conditions)} ORDER BY {FILE}, {ROW}"
@@ -166,20 +201,26 @@ class TableChanges:
         checkpoint = self._present()
         if not self._is_full and not self.has_versions:
             checkpoint["added"] = self._added(since)
-            digests = f"SELECT {_DIGEST} FROM ({self._with_digests(self._snapshot, checkpoint['added'])})"
+            digests = f"SELECT {DIGEST} FROM ({self._with_digests(self._snapshot, checkpoint['added'])})"
             prefix = f"{load.pipeline}/digests/{load.number}-"
             checkpoint["digests"] = write_query(self.sql, self._services.metadata_store, prefix, digests).path
+            if self._keeps_copy:
+                rows = f"SELECT {quoted(self._visible)} FROM ({self._services.warehouse.scan(self.sql, self._snapshot, self._visible)})"
+                prefix = f"{load.pipeline}/{COPIES}/{load.number}-"
+                checkpoint["copy"] = write_query(self.sql, self._services.metadata_store, prefix, rows).path
         return checkpoint
 
     def checkpoint_without_new_rows(self, before: Checkpoint) -> Checkpoint:
         """If a restore took rows out, it stays: they will be loaded again, and are not new then."""
         present = self._present()
-        if present["rows"] < before.get("rows", 0) and ("seen" in before or self._was_restored(before["version"])):
+        if present["rows"] < before.get("rows", 0) and self.was_restored(before):
             return before | {"seen": present["version"]}
         return {key: value for key, value in before.items() if key != "seen"} | present
 
-    def _was_restored(self, since: int) -> bool:
-        writers = self._services.project.writers(self._name)
+    def was_restored(self, before: Checkpoint) -> bool:
+        if "seen" in before:
+            return True
+        since, writers = before["version"], self._services.project.writers(self._name)
         try:
             return self._snapshot.version < since or any(self._table.undone_loads(name, since) for name in writers)
         except UnknownContentError:
@@ -202,16 +243,12 @@ class TableChanges:
         return list((checkpoint or {}).get("added", read))
 
     def _with_digests(self, snapshot: Snapshot, added: Collection[str]) -> str:
-        """Nulls and a decimal's trailing zeros are left out, so that adding or widening a column changes no digest."""
-        compared = {name: kind for name, kind in self._visible.items() if name not in ADDED_COLUMNS or name in added}
-        texts = []
-        for name, kind in sorted(compared.items()):
-            text = f"{quote(name)}::VARCHAR"
-            if kind_of(kind) == "decimal":
-                text = rf"regexp_replace({text}, '\.0+$|(\.\d*[1-9])0+$', '\1')"
-            texts.append(f"{literal(name)} || ':' || strlen({text}) || ':' || {text}")
+        compared = self._compared(added)
         rows = self._services.warehouse.scan(self.sql, snapshot, self._columns | compared)
-        return f"SELECT *, md5(concat({', '.join(texts)}))::UUID AS {_DIGEST} FROM ({rows})"
+        return f"SELECT *, {row_digest(compared)} AS {DIGEST} FROM ({rows})"
+
+    def _compared(self, added: Collection[str]) -> dict[str, str]:
+        return {name: kind for name, kind in self._visible.items() if name not in ADDED_COLUMNS or name in added}
 
     def _at(self, checkpoint: Checkpoint) -> Snapshot:
         version = checkpoint["version"]
@@ -239,7 +276,7 @@ class TableChanges:
 
 
 def _counted(digests: str) -> str:
-    return f"SELECT {_DIGEST}, count(*) AS __times FROM ({digests}) GROUP BY 1"
+    return f"SELECT {DIGEST}, count(*) AS __times FROM ({digests}) GROUP BY 1"
 
 
 def _files_digest(snapshot: Snapshot) -> str:

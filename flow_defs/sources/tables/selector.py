@@ -5,13 +5,16 @@ from functools import cached_property
 
 from flow_defs.ledger.records import Checkpoint, LoadRecord
 from flow_defs.ledger.updates import CloseErrors, DropPendingReloads, MoveCheckpoint
-from flow_defs.problems import FlowError, some
+from flow_defs.problems import FlowError, plural, some
+from flow_defs.records.hidden_columns import SPLIT
 from flow_defs.records.split import Split
 from flow_defs.records.stored import Blob
 from flow_defs.sources.selection import PlanContext, Selection, Selector
 from flow_defs.sources.source import Source
 from flow_defs.sources.tables.changes import TableChanges, VersionGoneError
-from flow_defs.storage.blobs import write_query
+from flow_defs.sources.tables.placing import TableRows, stage_rows
+from flow_defs.spec.builtin_sources import TableConfig
+from flow_defs.transaction.write_log import WriteLog
 
 
 class TableSelector(Selector[LoadRecord]):
@@ -20,8 +23,12 @@ class TableSelector(Selector[LoadRecord]):
         self._source = source
         self._table = self.run.pipeline.source.upstream_target or ""
         self._sql = context.resources.enter_context(self.services.sql())
+        # Before the snapshot, so that all these entries are of rows that it has.
+        self._logged = WriteLog.of(self.services, self._table).last_sequence
         self._snapshot = self.services.warehouse.table(self._table).snapshot(self._sql)
         self._before = self.services.ledger.pipelines.checkpoint(self.load.pipeline)
+        source_config = self.run.pipeline.source
+        self._deletes = source_config.deletes if isinstance(source_config, TableConfig) else None
         self._has_read_before = "table_id" in self._before
 
     @cached_property
@@ -55,7 +62,20 @@ class TableSelector(Selector[LoadRecord]):
             Split(source=self._table, start=first.load, load=last.load, delivery=(last.checkpoint or {})["version"])
             for first, last in spans
         ]
-        selection = Selection(splits=splits, input=self._stage(rows))
+        parts = [TableRows(rows)]
+        before, after = batch[0].checkpoint_before, batch[0].checkpoint
+        if (
+            self._deletes == "apply"
+            and before
+            and self._changes.has_versions
+            and (gone := self._changes.gone(before, after))
+        ):
+            splits.append(splits[0].model_copy(update={"is_removed": True, "order": 1}))
+            parts.append(TableRows(_as_split(1, gone)))
+        selection = Selection(splits=splits)
+        selection.input, selection.positions = stage_rows(
+            self.run, self.load, self._sql, parts, (before or {}).get("read_in", 0)
+        )
         if len(spans) < len(batch) or not self._changes.has_versions:
             selection.notes.append(
                 f"Rows that have changed in {self._table} since, or left it, may not come back as they were."
@@ -78,30 +98,53 @@ class TableSelector(Selector[LoadRecord]):
         return self._select_all_rows(repeats_rows)
 
     def _select_increment(self) -> Selection:
-        rows = self._stage(self._changes.between(self._before, None))
-        if rows.rows:
-            return self._selection(rows, self._before, self._changes.checkpoint(self.load, self._before))
-        self.services.ledger.save_checkpoint(self.load, self._changes.checkpoint_without_new_rows(self._before))
-        return Selection()
+        before, changes = self._before, self._changes
+        parts = [TableRows(_as_split(0, changes.between(before, None)), before.get("logged", 0))]
+        if self._deletes == "apply" and not changes.was_restored(before) and (gone := changes.gone(before, None)):
+            parts.append(TableRows(_as_split(1, gone)))
+        last_load = self.services.ledger.pipelines.get(self.load.pipeline).last_committed or 0
+        rows, positions = stage_rows(self.run, self.load, self._sql, parts, last_load)
+        if len(parts) == 1 and self._deletes != "ignore":
+            self._require_none_removed(rows.rows)
+        if not rows.rows:
+            self.services.ledger.save_checkpoint(self.load, changes.checkpoint_without_new_rows(before))
+            return Selection()
+        selection = self._selection(rows, positions, before, changes.checkpoint(self.load, before))
+        if len(parts) > 1:
+            selection.splits.append(selection.splits[0].model_copy(update={"is_removed": True, "order": 1}))
+        return selection
+
+    def _require_none_removed(self, new_rows: int) -> None:
+        count = self._changes.count_removed(self._before, new_rows)
+        if not count or self._changes.was_restored(self._before):
+            return
+        if self._deletes == "apply":
+            raise FlowError(
+                f"{plural(count, 'row')} left {self._table}, but no copy was kept that would tell which. Take them out "
+                "of this pipeline's targets yourself, and run it once with source.deletes: ignore."
+            )
+        raise FlowError(
+            f"{plural(count, 'row')} left {self._table} since this pipeline last read it. Set source.deletes to apply "
+            "if its targets are to lose them too, or to ignore if they stay. Or rebuild those with read: full."
+        )
 
     def _select_all_rows(self, repeats_rows: bool) -> Selection:
-        run = self.run
-        rows, checkpoint = self._stage(self._changes.between(None, None)), self._changes.checkpoint(self.load, None)
+        run, checkpoint = self.run, self._changes.checkpoint(self.load, None)
+        everything = [TableRows(_as_split(0, self._changes.between(None, None)))]
+        rows, positions = stage_rows(run, self.load, self._sql, everything, None if repeats_rows else 0)
         if rows.rows == 0 and run.pipeline.source.read != "full" and not run.wipes:
             self.services.ledger.save_checkpoint(self.load, checkpoint)
             return Selection()
-        selection = self._selection(rows, None, checkpoint)
+        selection = self._selection(rows, positions, None, checkpoint)
         selection.updates.append(DropPendingReloads())
         if run.pipeline.overwrites or not run.appends or not repeats_rows:
             selection.updates.append(CloseErrors(since={self._table: 0}))
         return selection
 
-    def _selection(self, rows: Blob, before: Checkpoint | None, after: Checkpoint) -> Selection:
+    def _selection(self, rows: Blob, positions: Blob | None, before: Checkpoint | None, after: Checkpoint) -> Selection:
         split = Split(source=self._table, load=self.load.number, size=rows.size, delivery=after["version"])
-        return Selection(splits=[split], input=rows, updates=[MoveCheckpoint(before=before, after=after)])
-
-    def _stage(self, query: str) -> Blob:
-        return write_query(self._sql, self.services.staging, self.load.folder, query)
+        move = MoveCheckpoint(before=before, after=after | {"logged": self._logged, "read_in": self.load.number})
+        return Selection(splits=[split], input=rows, positions=positions, updates=[move])
 
     def _is_any_load_held(self) -> bool:
         return any(load.holders(load.targets) for load in self.services.ledger.loads.committed(self.load.pipeline))
@@ -115,3 +158,7 @@ class TableSelector(Selector[LoadRecord]):
             f"{self._table} no longer has the versions that {lacking} lost. {start_over}"
             f"To go on without those rows: flow recover {self.load.pipeline} --accept-gap"
         )
+
+
+def _as_split(index: int, query: str) -> str:
+    return f"SELECT {index} AS {SPLIT}, * FROM ({query})"

@@ -17,7 +17,7 @@ from flow_defs.services import Services
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import PlanContext, Selection
 from flow_defs.sources.source import ReadContext, RecoveryOptions, Source, SourceStatus
-from flow_defs.sources.tables.changes import TableChanges, VersionGoneError, column_of
+from flow_defs.sources.tables.changes import COPIES, TableChanges, VersionGoneError, column_of
 from flow_defs.sources.tables.selector import TableSelector
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Chunking
@@ -59,13 +59,22 @@ class TableSource(Source):
             for frame in sql.frames(
                 f"SELECT {texts} FROM {staged}", _rows_in_a_chunk(context.run.runtime.chunking, rows)
             ):
-                yield Chunk(None, frame.height, partial(self._parse, frame, line, kinds))
-                line += frame.height
+                has_removed = context.selection.splits[-1].is_removed
+                for piece in frame.partition_by(SPLIT, maintain_order=True) if has_removed else [frame]:
+                    yield Chunk(None, piece.height, partial(self._parse, piece, line, kinds))
+                    line += piece.height
 
     def _parse(self, frame: pl.DataFrame, first_line: int, types: Mapping[str, str]) -> list[RawBatch]:
         lines = pl.int_range(first_line, first_line + frame.height, dtype=pl.Int64, eager=True)
         places = frame.select(SPLIT, lines.alias(LINE))
         return [RawBatch(_table_batch(frame.drop(SPLIT), places, self.pipeline, types))]
+
+    def after_commit(self, run: Run) -> list[str]:
+        """Only the last copy is needed. An open load may have written the next."""
+        store, known = self.services.metadata_store, self.ledger.pipelines.get(self.name)
+        if known.open_load is None and (last := (known.checkpoint or {}).get("copy")):
+            store.delete(entry.path for entry in store.list(f"{self.name}/{COPIES}") if entry.path < last)
+        return []
 
     def poll(self, deadline: float) -> SourceStatus:
         """In PostgreSQL it sees only what Flow Defs loaded."""
@@ -89,7 +98,8 @@ class TableSource(Source):
     def can_read_together(self, last: LoadRecord, candidate: LoadRecord) -> bool:
         # Between two loads the checkpoint moves only over versions that brought nothing.
         end, start = last.checkpoint, candidate.checkpoint_before
-        return end is not None and start is not None and start["table_id"] == end["table_id"]
+        is_same_table = end is not None and start is not None and start["table_id"] == end["table_id"]
+        return is_same_table and not self.pipeline.source.removes_rows
 
     def is_gone(self, batch: Sequence[LoadRecord]) -> bool:
         try:

@@ -1,21 +1,33 @@
-"""`mode: overwrite`: the load's rows take the place of all the table's."""
+"""`mode: overwrite`: a delivery's rows take the place of all the table's. The row of a rejected record's key stays."""
 
-from flow_defs.writes.keys import KeyResolver
-from flow_defs.writes.modes.append import Append
+from flow_defs.writes.datasets import DatasetWriter
+from flow_defs.writes.keys import KeyResolver, Rules
 from flow_defs.writes.modes.mode import WriteMode
-from flow_defs.writes.modes.upsert import Upsert
 
 
 class Overwrite(WriteMode):
     def begin(self) -> None:
-        self.write.wipe = True
+        write = self.write
+        if write.target.key and self._is_after_everything() and not write.held_blobs:
+            write.wipe = True
+
+    def _is_after_everything(self) -> bool:
+        """Then the table can simply be emptied first."""
+        write, splits = self.write, self.write.selection.splits
+        if not (splits and write.has_input) or write.selection.kind == "replay" or write.draft.keeps_values:
+            return False
+        first = min(split.placement.delivery for split in splits)
+        is_later = any(entry.last_position >= first for entry in write.log.live_entries)
+        return not is_later and not write.uses_effective
 
     def apply(self) -> None:
-        if self.write.target.key:
-            KeyResolver(self.write, self.replaced_rows(), merges=False).resolve()
-        else:
-            Append(self.write, self.selection).apply()
-
-    def apply_late(self) -> None:
-        completing = Upsert if self.write.target.key else Append
-        completing(self.write, self.selection).apply_late()
+        write = self.write
+        if not write.target.key:
+            DatasetWriter(write).overwrite(())
+            return
+        if write.wipe and write.exists and write.held_rows():
+            write.wipe = False
+        elif write.wipe and write.exists:
+            write.counts["deleted"] = write.table.row_count()
+        write.require_one_delivery(write.positions.table, ())
+        KeyResolver(write, Rules(merges=False, scope=() if write.has_input else None)).resolve()

@@ -1,4 +1,4 @@
-"""Format 3: one state for each file, row counts, and the words checkpoint, task and held_by."""
+"""Format 3: one state for each file, row counts, placements, rulings, and the words checkpoint, task and held_by."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -45,6 +45,7 @@ def upgrade() -> None:
         sa.Column("row_count", sa.BigInteger, nullable=False),
     )
     _upgrade_files()
+    _add_placements_and_rulings()
     _drop_undecided_work()
 
 
@@ -61,6 +62,24 @@ def _upgrade_files() -> None:
         for column in ("gone", "loaded", "forced", "waits_on_text"):
             batch.drop_column(column)
     op.create_index("flow_files_by_state", "flow_files", ["pipeline", "state"])
+
+
+def _add_placements_and_rulings() -> None:
+    op.rename_table("flow_history", "flow_write_log")
+    for column in (
+        sa.Column("stated_placement", _Json),
+        sa.Column("sort_key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql")),
+        sa.Column("former_paths", _Json),
+        sa.Column("moved_in", sa.BigInteger),
+    ):
+        op.add_column("flow_deliveries", column)
+    op.create_table(
+        "flow_rulings",
+        sa.Column("pipeline", sa.Text, primary_key=True),
+        sa.Column("load", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("blob", sa.Text, nullable=False),
+    )
 
 
 def _drop_undecided_work() -> None:

@@ -1,0 +1,107 @@
+"""Finds the loaded files that have another path now, so that they are not loaded again."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from flow_defs.ledger.file_state import FileRecord
+from flow_defs.ledger.records import Delivery, LoadId
+from flow_defs.services import Services
+from flow_defs.sources.files.after import after_action
+from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.hashing import prefix_digests
+from flow_defs.sources.files.source_paths import AmbiguousPathError
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.runtime import Runtime
+from flow_defs.storage.store import ChangedError, UnreadableError
+
+
+def follow_moves(
+    services: Services, pipeline: Pipeline, runtime: Runtime, holder: LoadId, *, may_grow: bool
+) -> list[str]:
+    """Gives notes. With `may_grow`, also a file that got more lines before it was moved, as a rotated log does."""
+    return _Moves(services, pipeline, runtime).follow(holder, may_grow=may_grow)
+
+
+class _Moves:
+    def __init__(self, services: Services, pipeline: Pipeline, runtime: Runtime) -> None:
+        self._ledger = services.ledger
+        self._name = pipeline.name
+        self._after = after_action(pipeline, runtime)
+        self._collection = FileCollection(services, pipeline)
+        waiting = self._ledger.files.with_status(self._name, "pending", "failed")
+        self._arrived = [file for file in waiting if not file.is_loaded]
+
+    def follow(self, holder: LoadId, *, may_grow: bool) -> list[str]:
+        if not self._arrived:
+            return []
+        ledger, name = self._ledger, self._name
+        paths = {delivery.path for delivery in ledger.deliveries.by_size(name, {file.size for file in self._arrived})}
+        if may_grow:
+            since = min(file.changed_at for file in self._arrived)
+            paths |= {file.path for file in (*self._arrived, *ledger.files.gone_since(name, since))}
+        loaded = ledger.deliveries.by_path(name, paths)
+        left = {path: file for path, file in ledger.files.named(name, loaded).items() if not file.is_loaded}
+        moves = self._to_free_paths(dict(self._find_moves(left, loaded, may_grow=may_grow)))
+        moved = [
+            replace(delivery, path=file.path, former_paths=delivery.paths, moved_in=holder.number)
+            for path, file in moves.items()
+            for delivery in loaded[path]
+        ]
+        if moved:
+            with ledger.fenced(holder):
+                ledger.deliveries.move(name, moved)
+                ledger.files.change(name, moves, lambda file: file.searched_for(is_in_archive=True))
+                ledger.files.save(name, list(self._as_loaded(moves, loaded)))
+        return [f"{path} was moved to {file.path}." for path, file in moves.items()]
+
+    def _find_moves(
+        self, left: Mapping[str, FileRecord], loaded: Mapping[str, Sequence[Delivery]], *, may_grow: bool
+    ) -> Iterator[tuple[str, FileRecord]]:
+        """`left` has the paths that may have lost the bytes that were loaded from them."""
+        by_content: dict[int, dict[str, list[Delivery]]] = defaultdict(lambda: defaultdict(list))
+        for path in left:
+            by_content[loaded[path][-1].size][loaded[path][-1].digest].append(loaded[path][-1])
+        owners = {size: {d.path for same in by_digest.values() for d in same} for size, by_digest in by_content.items()}
+        taken: set[str] = set()
+        for file in self._arrived:
+            sizes = [
+                size for size in (owners if may_grow else [file.size]) if owners.get(size, {file.path}) != {file.path}
+            ]
+            with suppress(ChangedError, UnreadableError, AmbiguousPathError):
+                digests = prefix_digests(self._collection.store, file, sizes) if sizes else {}
+                same = (d for size in reversed(digests) for d in by_content[size].get(digests[size], ()))
+                origins = (d.path for d in same if d.path not in taken and self._has_moved(d, left[d.path], file))
+                if origin := next(origins, None):
+                    taken.add(origin)
+                    yield origin, file
+
+    def _has_moved(self, delivery: Delivery, old: FileRecord, new: FileRecord) -> bool:
+        """The new file begins with the delivery's bytes."""
+        if old.path == new.path or (new.size and not delivery.size):
+            return False
+        if self._collection.fields_of(delivery) != self._collection.paths.fields(new.path):
+            return False
+        if not old.is_gone:
+            return prefix_digests(self._collection.store, old, [delivery.size]).get(delivery.size) != delivery.digest
+        if not old.changed_at:
+            # A run has archived or deleted it, so its bytes have come again.
+            return False
+        return old.changed_at >= new.changed_at or delivery.modified == new.modified
+
+    def _to_free_paths(self, moves: dict[str, FileRecord]) -> dict[str, FileRecord]:
+        """A file that takes the name of another loaded file is a new version of that, unless that has moved too."""
+        occupied = set(self._ledger.deliveries.by_path(self._name, (file.path for file in moves.values())))
+        while blocked := [path for path, file in moves.items() if file.path in occupied and file.path not in moves]:
+            moves = {path: file for path, file in moves.items() if path not in blocked}
+        return moves
+
+    def _as_loaded(
+        self, moves: Mapping[str, FileRecord], loaded: Mapping[str, Sequence[Delivery]]
+    ) -> Iterator[FileRecord]:
+        current = self._ledger.files.named(self._name, (file.path for file in moves.values()))
+        for path, file in moves.items():
+            last = loaded[path][-1]
+            if file.size == last.size and not last.awaits_reload and current[file.path].version == file.version:
+                yield replace(current[file.path].changed(last.digest, self._after), note=f"Moved from {path}.")

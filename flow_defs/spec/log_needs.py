@@ -1,0 +1,44 @@
+"""What a target's write log has to keep. It follows from the pipelines that write and read the target."""
+
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.project import Project
+
+
+def keeps_values(project: Project, target: str) -> bool:
+    """Whether an earlier state of a keyed row may be needed again. Otherwise keys and positions are enough."""
+    if project.settings.histories(target):
+        return True
+    for pipeline in project.pipelines_writing(target):
+        outputs = (output for output in pipeline.outputs if output.target == target)
+        if pipeline.source.version_fields or any(output.has_scope and not output.explode for output in outputs):
+            return True
+    return False
+
+
+def can_be_late(project: Project, target: str) -> bool:
+    """Whether any record but a replayed one may come after a later one."""
+    if project.settings.targets[target].order_by:
+        return True
+    for pipeline in project.pipelines_writing(target):
+        source = pipeline.source
+        if source.plugin.lists_files or (source.upstream_target and source.read != "full"):
+            return True
+        if any(output.effective or output.explode for output in pipeline.outputs if output.target == target):
+            return True
+    return False
+
+
+def has_ordered_readers(project: Project, target: str) -> bool:
+    """Whether the order of its rows matters somewhere down a chain."""
+    readers = (pipeline for pipeline in project.pipelines.values() if pipeline.source.upstream_target == target)
+    return any(depends_on_order(project, reader) for reader in readers)
+
+
+def depends_on_order(project: Project, pipeline: Pipeline) -> bool:
+    reached = pipeline.reaches(project.pipelines.values(), project.settings, through_lookups=False)
+    return any(project.settings.targets[name].key for name in reached)
+
+
+def is_overwritten(project: Project, target: str) -> bool:
+    outputs = (output for pipeline in project.pipelines_writing(target) for output in pipeline.outputs)
+    return any(output.overwrites for output in outputs if output.target == target)

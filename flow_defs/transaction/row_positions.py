@@ -1,0 +1,60 @@
+"""The position of each row of a target, from its write log, so that rows keep their place down a chain."""
+
+from collections.abc import Mapping
+
+from flow_defs.records.hidden_columns import DERIVED, ITEM, LINE, POSITION
+from flow_defs.records.split import ROW_MARK
+from flow_defs.spec.column_types import kind_of
+from flow_defs.spec.targets import ADDED_COLUMNS
+from flow_defs.storage.sql import Sql, literal, quote, quoted
+from flow_defs.transaction.write_log import WriteLog
+
+DIGEST = "__digest"
+
+
+def row_digest(columns: Mapping[str, str]) -> str:
+    """Nulls and a decimal's trailing zeros are left out, so that adding or widening a column changes no digest."""
+    texts = []
+    for name, kind in sorted(columns.items()):
+        text = f"{quote(name)}::VARCHAR"
+        if kind_of(kind) == "decimal":
+            text = rf"regexp_replace({text}, '\.0+$|(\.\d*[1-9])0+$', '\1')"
+        texts.append(f"{literal(name)} || ':' || strlen({text}) || ':' || {text}")
+    return f"md5(concat({', '.join(texts)}))::UUID"
+
+
+def row_position() -> str:
+    """One text for a POSITION and a place in its split. A row that came from a table has its own already."""
+    mark = literal(ROW_MARK)
+    place = f"printf('%015d%010d%010d', {LINE} + 1, {DERIVED}, coalesce({ITEM} + 1, 0))"
+    return f"CASE WHEN contains({POSITION}, {mark}) THEN {POSITION} ELSE {POSITION} || {mark} || {place} END"
+
+
+def with_logged_positions(sql: Sql, log: WriteLog, rows: str, since: int, order: str) -> str | None:
+    """A query for these rows of the table with their POSITION, or null. None if the log has none after that sequence.
+
+    `order` is the rows' order of arrival. Of equal rows in a dataset, the last has the position that was logged last.
+    """
+    target = log.services.settings.targets[log.target]
+    entries = [entry for entry in log.entries if entry.sequence > since]
+    if target.key:
+        # A row's position never goes back, or its reader would take the change for an old one.
+        entries = (
+            [entry for entry in log.entries if entry.sequence] if any(entry.is_late for entry in entries) else entries
+        )
+        files = [entry.blob or "" for entry in log.present([e for e in entries if e.blob and e.columns == target.key])]
+    else:
+        files = [entry.row_positions or "" for entry in log.present([e for e in entries if e.row_positions])]
+    if not files:
+        return None
+    logged = sql.parquet(log.services.metadata_store, files)
+    if target.key:
+        key = quoted(target.key)
+        last = f"SELECT {key}, max({row_position()}) AS {POSITION} FROM {logged} SEMI JOIN {rows} USING ({key}) GROUP BY ALL"
+        return f"SELECT r.*, {POSITION} FROM {rows} r LEFT JOIN ({last}) USING ({key})"
+    digest = row_digest({name: kind for name, kind in target.columns.items() if name not in ADDED_COLUMNS})
+    digested = sql.table(f"SELECT *, {digest} AS {DIGEST} FROM {rows}")
+    wanted = f"FROM (SELECT *, file_index AS __entry FROM {logged}) SEMI JOIN {digested} USING ({DIGEST})"
+    from_last = f"SELECT *, row_number() OVER (PARTITION BY {DIGEST} ORDER BY __entry DESC, {POSITION} DESC) AS __nth FROM ({wanted})"
+    numbered = f"SELECT *, row_number() OVER (PARTITION BY {DIGEST} ORDER BY {order} DESC) AS __nth FROM {digested}"
+    return f"SELECT r.* EXCLUDE ({DIGEST}, __nth), {POSITION} FROM ({numbered}) r LEFT JOIN ({from_last}) USING ({DIGEST}, __nth)"

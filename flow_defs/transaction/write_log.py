@@ -1,0 +1,134 @@
+"""A target's write log: what each load wrote where, so that late input can take its place. It lies beside the tables.
+
+The ledger has one LogEntry for each load, and the metadata store the files that the entries name.
+"""
+
+import time
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Self
+
+from flow_defs.ledger.updates import AddLogEntry
+from flow_defs.problems import FlowError
+from flow_defs.records.split import arrival_position
+from flow_defs.records.stored import Stored
+from flow_defs.services import Services
+from flow_defs.transaction.journal import open_decision
+
+
+class LogEntry(Stored):
+    # Of the load that made it. `sequence` orders the entries of all pipelines; it is 0 in those of 0.1.0.
+    pipeline: str = ""
+    load: int = 0
+    sequence: int = 0
+    # The file of its events (writes/events.py), or of the partitions that it overwrote; and their key or columns.
+    blob: str | None = None
+    columns: tuple[str, ...] = ()
+    # The greatest position, `effective` (in microseconds) and parent's age in that file; and all positions, if few.
+    last_position: str = ""
+    last_effective: int | None = None
+    last_parent_age: str | None = None
+    positions: list[str] | None = None
+    # Whether its events have their rows' values, and whether some are deletes, scopes, or silent on a column.
+    has_values: bool = False
+    has_deletes: bool = False
+    has_scopes: bool = False
+    has_gaps: bool = False
+    # The table's rows as they were when the log began to keep values.
+    baseline: str | None = None
+    # Of a dataset: the deliveries that overwrote it; its rows; and for its readers their digests, with positions.
+    wiped_by: list[str] = []
+    rows: str | None = None
+    row_positions: str | None = None
+    # What this pipeline wrote before at these positions no longer counts; or, with `starts_afresh`, no earlier entry.
+    retracts: list[str] = []
+    starts_afresh: bool = False
+    # It met events that come after its own.
+    is_late: bool = False
+    # It is only of use while error records are open, so `flow maintain` may drop it.
+    is_temporary: bool = False
+    # Of a history: a digest of what it was made from.
+    made_from: str | None = None
+    # Only from 0.1.0: the load replaced the whole table, in its own name or in that of another load.
+    wiped: bool = False
+    stands_for: int | None = None
+
+    @property
+    def files(self) -> list[str]:
+        return list(filter(None, (self.blob, self.baseline, self.rows, self.row_positions)))
+
+    @property
+    def wipes(self) -> list[str]:
+        return [arrival_position(self.stands_for or self.load)] if self.wiped else self.wiped_by
+
+
+class WriteLog:
+    def __init__(self, services: Services, target: str, entries: Iterable[LogEntry]) -> None:
+        self.services = services
+        self.target = target
+        self.all_entries = sorted(entries, key=lambda entry: (entry.sequence, entry.load))
+        starts = [index for index, entry in enumerate(self.all_entries) if entry.starts_afresh]
+        # Oldest first.
+        self.entries = self.all_entries[max(starts, default=0) :]
+
+    @classmethod
+    def of(cls, services: Services, target: str) -> Self:
+        records = services.ledger.write_log.of_target(target)
+        return cls(services, target, (_parsed(record.entry, record.pipeline, record.load) for record in records))
+
+    @classmethod
+    def with_open_loads(cls, services: Services, target: str) -> Self:
+        """For a reader without the target's lock: the table may have a load that the ledger is yet to hear of."""
+        entries = {}
+        for load in services.ledger.loads.all_open():
+            decision = open_decision(services.ledger, load.id)
+            for update in decision.updates if decision else ():
+                if isinstance(update, AddLogEntry) and update.target == target:
+                    entries[load.pipeline, load.load] = _parsed(update.entry, load.pipeline, load.load)
+        entries |= {(entry.pipeline, entry.load): entry for entry in cls.of(services, target).all_entries}
+        return cls(services, target, entries.values())
+
+    def and_then(self, entry: LogEntry) -> "WriteLog":
+        return WriteLog(self.services, self.target, [*self.all_entries, entry])
+
+    @property
+    def last_sequence(self) -> int:
+        return self.all_entries[-1].sequence if self.all_entries else 0
+
+    def next_sequence(self) -> int:
+        """From the clock, so that none is given twice after a recovery has dropped some."""
+        return max(self.last_sequence + 1, time.time_ns() // 1_000_000)
+
+    @cached_property
+    def retractions(self) -> dict[tuple[str, str], int]:
+        """For each pipeline and position that was retracted, the sequence below which it no longer counts."""
+        return {(entry.pipeline, position): entry.sequence for entry in self.entries for position in entry.retracts}
+
+    def is_void(self, entry: LogEntry) -> bool:
+        if not entry.positions:
+            return False
+        return all(self.retractions.get((entry.pipeline, position), 0) > entry.sequence for position in entry.positions)
+
+    @cached_property
+    def live_entries(self) -> list[LogEntry]:
+        return [entry for entry in self.entries if not self.is_void(entry)]
+
+    def present(self, entries: Sequence[LogEntry]) -> list[LogEntry]:
+        """Without the temporary entries whose files are gone, which a rebuilt ledger lists again."""
+        folders = {path.rpartition("/")[0] for entry in entries for path in entry.files}
+        stored = {found.path for folder in folders for found in self.services.metadata_store.list(folder)}
+        for entry in entries:
+            if not entry.is_temporary and (missing := set(entry.files) - stored):
+                raise FlowError(
+                    f"The write log of {self.target} lacks {self.services.metadata_store.locate(min(missing))}, so "
+                    "late records cannot be placed. Restore it from a backup, or drop the table and recover."
+                )
+        return [entry for entry in entries if stored.issuperset(entry.files)]
+
+
+def _parsed(text: str, pipeline: str, load: int) -> LogEntry:
+    entry = LogEntry.model_validate_json(text)
+    entry.pipeline, entry.load = pipeline, load
+    if not entry.sequence:
+        entry.last_position, entry.is_temporary, entry.has_scopes = arrival_position(load + 1), True, entry.wiped
+    return entry

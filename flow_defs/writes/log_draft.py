@@ -1,0 +1,171 @@
+"""One load's entry in a target's write log, while it is being worked out."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from flow_defs.ledger.records import LoadId
+from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, PARENT_AGE, POSITION
+from flow_defs.records.split import arrival_position
+from flow_defs.spec.log_needs import can_be_late, has_ordered_readers, keeps_values
+from flow_defs.storage.blobs import write_query
+from flow_defs.storage.sql import literal, quoted, same
+from flow_defs.transaction.write_log import LogEntry
+from flow_defs.writes.events import (
+    DELETE,
+    ERASE,
+    HOLD,
+    IMPLIED,
+    INHERITS,
+    KIND,
+    LACK,
+    LOGGED_TYPES,
+    NEW,
+    ORIGIN,
+    PASSED,
+    PUT,
+    SCOPE,
+    SEQUENCE,
+    TRUTH,
+    columns_in,
+    listed,
+)
+from flow_defs.writes.timeline import CHANGES
+
+if TYPE_CHECKING:
+    from flow_defs.writes.table_write import TableWrite
+
+_MOST_POSITIONS_LISTED = 1000
+
+
+class LogDraft:
+    def __init__(self, write: "TableWrite") -> None:
+        self._write = write
+        self._sql = write.sql
+        self._project = write.services.project
+        self.sequence = write.log.next_sequence()
+        self.retracts: list[str] = []
+        # Of a keyed target: relations of events, and tables of the keys that they do not simply come last for.
+        self._events: list[str] = []
+        self._truths: str | None = None
+        self.unsettled: list[str] = []
+        # Of a dataset: see LogEntry. `partitions` and the last two are queries.
+        self.wiped_by: list[str] = []
+        self.partitions: str | None = None
+        self.rows: str | None = None
+        self.row_positions: str | None = None
+
+    @cached_property
+    def keeps_values(self) -> bool:
+        return bool(self._write.target.key) and keeps_values(self._project, self._write.name)
+
+    @property
+    def had_values(self) -> bool:
+        """Whether the log has had the values of every load since its baseline."""
+        entries = self._write.log.entries
+        return bool(entries) and entries[-1].has_values
+
+    def note_events(self, plain: str, played: str | None, new: str, truths: str | None, unsettled: str | None) -> None:
+        """`plain` and `played` have the puts, deletes and lacks; `new` is for the load's other events."""
+        events, sql = self._write.events, self._sql
+        self._truths = truths and events.shaped(truths)
+        self._events += filter(None, [plain, self._truths])
+        self.unsettled += filter(None, [unsettled])
+        if played is None:
+            return
+        others = sql.table(f"FROM {new} WHERE {KIND} IN ({HOLD}, {ERASE})")
+        own = f"FROM {played} WHERE {ORIGIN} = {NEW} AND ({KIND} <> {LACK} OR {CHANGES}) OR {ORIGIN} = {IMPLIED} AND {CHANGES}"
+        if self._truths:
+            # A snapshot implies a put that changes nothing, unless it has more to say of that key.
+            counted = f"SELECT *, count(*) OVER (PARTITION BY {quoted(events.key)}, {DELIVERY}) AS __said FROM ({own})"
+            lists = f"SELECT {DELIVERY} FROM {self._truths} GROUP BY 1 HAVING count(DISTINCT {PASSED}) = 1"
+            is_implied = (
+                f"{KIND} = {PUT} AND NOT {CHANGES} AND __said = 1 AND {DELIVERY} IN ({lists}) "
+                f"AND EXISTS (FROM {self._truths} t WHERE {same([DELIVERY, PASSED], 't', 'e')}) "
+                f"AND NOT EXISTS (FROM {others} o WHERE {same([*events.key, DELIVERY], 'o', 'e')})"
+            )
+            own = f"FROM ({counted}) e WHERE NOT ({is_implied})"
+        self._events += [others, events.shaped(sql.view(own))]
+
+    def new_events(self) -> str:
+        return self._sql.view(f"FROM {self._write.events.union(*self._events)} WHERE {ORIGIN} = {NEW}")
+
+    def note_cleared(self, keys: str, column: str | None, load: LoadId, effective: str) -> None:
+        """These rows let go of a removed entity, after all else in the load: they lose the column, or are deleted."""
+        position = literal(arrival_position(load.number) + "~")
+        values = {
+            DELIVERY: position,
+            POSITION: position,
+            LINE: "0",
+            DERIVED: "0",
+            ITEM: "0",
+            SEQUENCE: str(self.sequence),
+        }
+        values |= {KIND: PUT, PASSED: listed([column])} if column else {KIND: DELETE}
+        self._events.append(self._write.events.shaped(keys, values | {EFFECTIVE: effective, INHERITS: "true"}))
+        self.unsettled.append(keys)
+
+    def save(self, load: LoadId, *, opens_errors: bool) -> LogEntry | None:
+        """Writes its files. None if nothing will ever need it."""
+        write = self._write
+        entry = LogEntry(pipeline=load.pipeline, load=load.number, sequence=self.sequence, retracts=self.retracts)
+        entry.starts_afresh, entry.is_late, entry.has_values = write.wipe, bool(self.unsettled), self.keeps_values
+        prefix = f"{load.pipeline}/history/{load.number}-"
+
+        def saved(query: str | None) -> str | None:
+            return query and write_query(self._sql, write.services.metadata_store, prefix, query).path
+
+        if write.target.key:
+            entry.is_temporary = not (self.keeps_values or can_be_late(self._project, write.name) or self._has_readers)
+            errors = write.services.ledger.errors
+            if entry.is_temporary and not (opens_errors or errors.any_committed(self._project.writers(write.name))):
+                return entry if write.is_emptied else None
+            entry.columns, entry.blob = write.target.key, saved(self._event_query())
+            if self.keeps_values and not self.had_values and write.exists:
+                entry.baseline = saved(f"FROM {write.stored(None)}")
+        else:
+            entry.columns, entry.blob = write.definition.partition_columns, saved(self.partitions)
+            entry.wiped_by, entry.rows, entry.row_positions = self.wiped_by, saved(self.rows), saved(self.row_positions)
+        if not (entry.files or entry.wiped_by or entry.retracts or entry.starts_afresh or entry.has_values):
+            return None
+        self._describe(entry)
+        return entry
+
+    @property
+    def _has_readers(self) -> bool:
+        return has_ordered_readers(self._project, self._write.name)
+
+    def _event_query(self) -> str | None:
+        events = self._write.events
+        if not self._events:
+            return None
+        scopes = self._sql.rows(f"SELECT DISTINCT {SCOPE} FROM {self._truths}") if self._truths else []
+        kept = {*events.key, *events.order_by, *(name for (scope,) in scopes for name in columns_in(scope))}
+        columns = [name for name in events.columns if self.keeps_values or name in kept]
+        return f"SELECT {quoted([*columns, *LOGGED_TYPES])} FROM {events.union(*self._events)}"
+
+    def _describe(self, entry: LogEntry) -> None:
+        """Notes what spares later loads from opening its files."""
+        write, sql = self._write, self._sql
+        placed = [path for path in (entry.blob, entry.rows) if path]
+        entry.last_position = max(entry.wiped_by, default="")
+        if not placed:
+            return
+        rows = sql.parquet(write.services.metadata_store, placed)
+        about = [f"max({POSITION})", f"min({POSITION})"]
+        if write.target.key:
+            about += [f"epoch_us(max({EFFECTIVE}))", f"max({PARENT_AGE})", f"list(DISTINCT {KIND})"]
+            about.append(f"bool_or({KIND} = {PUT} AND {PASSED} <> {listed(write.events.values)})")
+        last, first, *of_events = sql.rows(f"SELECT {', '.join(about)} FROM {rows}")[0]
+        entry.last_position = max(entry.last_position, last or "")
+        if not of_events:
+            return
+        entry.last_effective, entry.last_parent_age, kinds, has_gaps = of_events
+        kinds = set(map(literal, kinds or ()))
+        entry.has_deletes, entry.has_scopes, entry.has_gaps = (
+            bool(kinds & {DELETE, LACK}),
+            TRUTH in kinds,
+            bool(has_gaps),
+        )
+        if len(write.selection.splits) <= _MOST_POSITIONS_LISTED and not write.selection.positions:
+            found = [(last,)] if first == last else sql.rows(f"SELECT DISTINCT {POSITION} FROM {rows}")
+            entry.positions = sorted(position for (position,) in found if position) or None

@@ -1,0 +1,141 @@
+"""Reads a keyed target's write log as events."""
+
+from collections.abc import Collection, Sequence
+
+import polars as pl
+
+from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, POSITION, TOMBSTONE
+from flow_defs.storage.sql import Sql, literal, quote, quoted, same
+from flow_defs.transaction.write_log import LogEntry, WriteLog
+from flow_defs.writes.events import (
+    DELETE,
+    ERASE,
+    HAS_VALUES,
+    IS_RETRACTED,
+    KIND,
+    LACK,
+    LOGGED,
+    ORIGIN,
+    PASSED,
+    PUT,
+    SCOPE,
+    SEPARATOR,
+    SEQUENCE,
+    TRUTH,
+    Events,
+    listed,
+)
+
+# The sequence and the pipeline of the entry that a row is in.
+ENTRY = "__entry"
+PIPELINE = "__pipeline"
+
+
+def logged_rows(sql: Sql, log: WriteLog, entries: Sequence[LogEntry], files: Sequence[str]) -> str:
+    """A view of a file of each entry, with ENTRY and PIPELINE, and without what was retracted since."""
+    about = pl.DataFrame(
+        {
+            ENTRY: [e.sequence for e in entries],
+            PIPELINE: [e.pipeline for e in entries],
+            HAS_VALUES: [e.has_values for e in entries],
+        }
+    )
+    source = f"(SELECT *, file_index::INT AS __file FROM {sql.parquet(log.services.metadata_store, files)})"
+    rows = sql.view(
+        f"FROM {source} JOIN {sql.table('FROM ' + sql.register(about.with_row_index('__file')))} USING (__file)"
+    )
+    if not log.retractions or POSITION not in sql.types(f"FROM {rows}"):
+        return rows
+    retractions = [(*place, sequence) for place, sequence in log.retractions.items()]
+    void = sql.table("FROM " + sql.register(pl.DataFrame(retractions, [PIPELINE, POSITION, ENTRY], orient="row")))
+    is_void = f"{same([PIPELINE, POSITION], 'r', 'v')} AND r.{ENTRY} < v.{ENTRY}"
+    return sql.view(f"SELECT r.* FROM {rows} r ANTI JOIN {void} v ON {is_void}")
+
+
+def is_among(sql: Sql, pipeline: str, positions: Collection[str]) -> str:
+    """A test of a row from `logged_rows`."""
+    if not positions:
+        return "false"
+    table = sql.table("FROM " + sql.register(pl.DataFrame({POSITION: list(positions)})))
+    return f"({PIPELINE} = {literal(pipeline)} AND {POSITION} IN (FROM {table}))"
+
+
+class LoggedEvents:
+    def __init__(self, events: Events, log: WriteLog, *, uses_effective: bool) -> None:
+        self._events = events
+        self._sql = events.sql
+        self.log = log
+        self._uses_effective = uses_effective
+        # An SQL test of what the load at hand takes back.
+        self.is_retracted = "false"
+
+    def of_entries(self, entries: Sequence[LogEntry], keys: str | None = None) -> str:
+        """A view. With `keys`, only their events, and without those that were erased."""
+        events, sql = self._events, self._sql
+        entries = self.log.present([entry for entry in entries if entry.columns == events.key or not entry.blob])
+        own = [entry for entry in entries if entry.blob and entry.sequence]
+        parts = self._of_the_first_release([entry for entry in entries if not entry.sequence])
+        if own:
+            rows = logged_rows(sql, self.log, own, [entry.blob or "" for entry in own])
+            values = {ORIGIN: LOGGED, IS_RETRACTED: self.is_retracted}
+            parts.append(events.shaped(rows, values | ({} if self._uses_effective else {EFFECTIVE: "NULL"})))
+        if keys is None:
+            return events.union(*parts)
+        found = sql.table(f"FROM {events.of_keys(events.union(*parts), keys)} WHERE {KIND} <> {TRUTH}")
+        return sql.view(f"FROM {without_erased(events, found, found)} WHERE {KIND} <> {ERASE}")
+
+    def _of_the_first_release(self, entries: Sequence[LogEntry]) -> list[str]:
+        """0.1.0 kept a log while error records were open, with other columns."""
+        events, sql, parts = self._events, self._sql, []
+        shared = {ORIGIN: LOGGED, IS_RETRACTED: "false", HAS_VALUES: "false", SEQUENCE: "0"}
+        if files := [entry.blob for entry in entries if entry.blob]:
+            rows = sql.view(f"FROM {sql.parquet(self.log.services.metadata_store, files)}")
+            separator = literal(SEPARATOR)
+            values = {
+                KIND: f"CASE WHEN {TOMBSTONE} THEN {DELETE} ELSE {PUT} END",
+                PASSED: f"CASE WHEN NOT {TOMBSTONE} THEN {separator} || array_to_string(__passed, {separator}) || {separator} END",
+                DELIVERY: "printf('%015d', __load)",
+                POSITION: "printf('%015d-%09d', __load, __order)",
+                ITEM: "0",
+            }
+            if events.order_by and "__age" in sql.types(f"FROM {rows}"):
+                values[events.order_by[0]] = "__age"
+            parts.append(events.shaped(rows, shared | values))
+        if wipes := [position for entry in entries for position in entry.wipes]:
+            table = sql.table("FROM " + sql.register(pl.DataFrame({DELIVERY: wipes})))
+            values = {KIND: TRUTH, SCOPE: listed([]), POSITION: DELIVERY, LINE: "-1", DERIVED: "0"}
+            parts.append(events.shaped(table, shared | values))
+        return parts
+
+    def baseline(self) -> str | None:
+        """The rows that stand in for the values that the log lacks, if those are no longer the stored ones."""
+        entries = self.log.present([entry for entry in self.log.entries if entry.baseline][-1:])
+        if not entries:
+            return None
+        return self._events.shaped(self._sql.parquet(self.log.services.metadata_store, [entries[0].baseline or ""]))
+
+
+def without_erased(events: Events, logged: str, erasures: str) -> str:
+    is_erased = f"{same(events.key, 'e', 'x')} AND e.{POSITION} <= x.{POSITION} AND e.{SEQUENCE} < x.{SEQUENCE}"
+    return events.sql.view(
+        f"SELECT e.* FROM {logged} e ANTI JOIN (FROM {erasures} WHERE {KIND} = {ERASE}) x ON {is_erased}"
+    )
+
+
+def with_values(events: Events, logged: str, base: str) -> str:
+    """A logged put without values has those of its key's base row: only the last value of a column can matter.
+
+    If that row is gone though the log has no delete, someone else has deleted it, and the put is forgotten.
+    """
+    key = quoted(events.key)
+    values = {
+        name: f"CASE WHEN e.{HAS_VALUES} OR e.{KIND} <> {PUT} THEN e.{quote(name)} ELSE coalesce(e.{quote(name)}, b.{quote(name)}) END"
+        for name in events.values
+        if name not in events.order_by
+    }
+    columns = "e.*" + (
+        f" REPLACE ({', '.join(f'{value} AS {quote(name)}' for name, value in values.items())})" if values else ""
+    )
+    was_deleted = f"bool_or(e.{KIND} IN ({DELETE}, {LACK})) OVER (PARTITION BY {quoted(events.key, 'e')})"
+    is_known = f"e.{HAS_VALUES} OR e.{KIND} <> {PUT} OR b.{quote(events.key[0])} IS NOT NULL OR {was_deleted}"
+    return events.sql.view(f"SELECT {columns} FROM {logged} e LEFT JOIN {base} b USING ({key}) QUALIFY {is_known}")

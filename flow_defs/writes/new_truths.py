@@ -1,0 +1,122 @@
+"""The truths of one load: which of its deliveries or records are the whole truth for which scope."""
+
+from flow_defs.records.hidden_columns import (
+    DELIVERY,
+    DERIVED,
+    EFFECTIVE,
+    IDENTITY,
+    ITEM,
+    LINE,
+    POSITION,
+    SPLIT,
+    TIME,
+)
+from flow_defs.storage.sql import quote, quoted, same
+from flow_defs.targets.change import Match
+from flow_defs.writes.events import (
+    KIND,
+    NEW,
+    ORIGIN,
+    PASSED,
+    PUT,
+    SCOPE,
+    SEQUENCE,
+    TRUTH,
+    Events,
+    listed,
+    parent_age,
+    passes,
+)
+from flow_defs.writes.table_write import TableWrite
+from flow_defs.writes.truths import in_scope
+
+# Of a delivery's truth: how many rows it has.
+ROWS = "__rows"
+
+
+def of_records(write: TableWrite, events: Events, sequence: int) -> tuple[tuple[str, ...], str]:
+    """The scope's columns, and a table of truths, for an output that explodes."""
+    sql, staged = write.sql, write.staged_scopes()
+    assert staged is not None
+    present = sql.types(f"FROM {staged}")
+    scope = tuple(name for name in present if name in write.columns)
+    if write.orphans:
+        staged = sql.view(f"FROM {staged} ANTI JOIN {write.orphans} USING ({quoted(IDENTITY)})")
+    values = {KIND: TRUTH, SCOPE: listed(scope), ITEM: "-1", SEQUENCE: str(sequence), ORIGIN: NEW} | parent_age(present)
+    if TIME in present:
+        values[TIME] = f"arg_max({TIME}, {LINE}) OVER (PARTITION BY {quoted(scope)}, {SPLIT})"
+    return scope, sql.table(f"SELECT DISTINCT * FROM {events.shaped(write.positions.added_to(staged), values)}")
+
+
+def of_deliveries(
+    write: TableWrite, events: Events, incoming: str, scope: tuple[str, ...], sequence: int, *, lists_changes: bool
+) -> str:
+    """A table of truths with their ROWS: one for each delivery and each scope that its rows or its path name."""
+    sql, columns = write.sql, ", ".join([DELIVERY, *map(quote, scope)])
+    parts = [
+        f"SELECT {columns}, {SPLIT}, {EFFECTIVE}, {PASSED}, count(*) AS {ROWS} FROM {incoming} WHERE {KIND} = {PUT} GROUP BY ALL"
+    ]
+    if staged := write.staged_scopes():
+        named = events.shaped(write.positions.added_to(staged))
+        parts.append(f"SELECT {columns}, {SPLIT}, {EFFECTIVE}, NULL, 0 FROM {named}")
+    found = sql.table(
+        f"SELECT {columns}, min({SPLIT}) AS {SPLIT}, max({EFFECTIVE}) AS {EFFECTIVE}, count(DISTINCT {EFFECTIVE}) AS __times, "
+        f"arg_max({PASSED}, {ROWS}) AS {PASSED}, sum({ROWS}) AS {ROWS} FROM ({' UNION ALL '.join(parts)}) GROUP BY ALL"
+    )
+    if write.uses_effective:
+        _require_one_time(write, found)
+    values = {
+        KIND: TRUTH,
+        SCOPE: listed(scope),
+        POSITION: DELIVERY,
+        LINE: "-1",
+        DERIVED: "0",
+        SEQUENCE: str(sequence),
+        ORIGIN: NEW,
+    }
+    values[PASSED] = f"coalesce({PASSED}, {listed([])})" if lists_changes else "NULL"
+    shaped = events.shaped(found, values)
+    return sql.table(f"SELECT t.*, f.{ROWS} FROM {shaped} t JOIN {found} f ON {same([DELIVERY, *scope], 't', 'f')}")
+
+
+def _require_one_time(write: TableWrite, truths: str) -> None:
+    reasons = {}
+    for delivery, times in write.sql.rows(
+        f"SELECT {DELIVERY}, max(__times) FROM {truths} WHERE __times <> 1 GROUP BY 1"
+    ):
+        found = (
+            "its records have several values of `effective`" if times else "it has no record to take `effective` from"
+        )
+        reasons[delivery] = (
+            f"It is the whole truth for a scope of {write.name}, but {found}, so nobody can tell when the keys that it "
+            "lacks were deleted. Give `effective` the date of the delivery, such as a path field."
+        )
+    if reasons:
+        raise write.blame_deliveries(reasons)
+
+
+def stored_in_scope(write: TableWrite, truths: str, scope: tuple[str, ...]) -> str:
+    return write.stored(Match(scope, truths) if scope else None)
+
+
+def changed_keys(write: TableWrite, events: Events, incoming: str, truths: str, scope: tuple[str, ...]) -> str:
+    """Those of the load and of its scopes, apart from the keys that all its snapshots have just as they are stored."""
+    sql, key = write.sql, events.key
+    stored = stored_in_scope(write, truths, scope)
+    (most_truths,) = sql.rows(
+        f"SELECT max(n) FROM (SELECT count(*) AS n FROM {truths} GROUP BY {quoted(scope) or '()'})"
+    )[0]
+    differences = [
+        f"(i.{quote(name)} IS DISTINCT FROM s.{quote(name)} AND {passes(name, 'i.')})" for name in events.values
+    ]
+    listed_rows = f"SELECT i.*, t.{PASSED} = i.{PASSED} AS __is_plain FROM {incoming} i LEFT JOIN {truths} t ON {same([DELIVERY, *scope], 'i', 't')}"
+    differs = " OR ".join([f"i.__is_plain IS NOT true OR s.{quote(key[0])} IS NULL", *differences])
+    joined = f"({listed_rows}) i FULL JOIN {stored} s USING ({quoted(key)})"
+    if most_truths == 1:
+        return sql.table(f"SELECT DISTINCT {quoted(key)} FROM {joined} WHERE {differs}")
+    counts = f"SELECT {', '.join([*map(quote, scope), 'count(*) AS __truths'])} FROM {truths} GROUP BY ALL"
+    with_counts = f"{joined} LEFT JOIN ({counts}) c ON {in_scope(scope, 's', 'c')}"
+    keys = ", ".join(f"coalesce(i.{quote(name)}, s.{quote(name)}) AS {quote(name)}" for name in key)
+    return sql.table(
+        f"SELECT {keys} FROM {with_counts} GROUP BY ALL HAVING bool_or({differs}) OR count(DISTINCT i.{DELIVERY}) < max(c.__truths)"
+    )

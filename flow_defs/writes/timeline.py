@@ -1,0 +1,144 @@
+"""Plays each key's events in their order, and gives the row after each."""
+
+from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, PARENT_AGE, POSITION, TIME
+from flow_defs.records.split import ROW_MARK
+from flow_defs.storage.sql import literal, quote, quoted, same
+from flow_defs.writes.events import (
+    DELETE,
+    HOLD,
+    INHERITS,
+    KIND,
+    LACK,
+    NEW,
+    ORIGIN,
+    PASSED,
+    PUT,
+    SCOPE,
+    SEQUENCE,
+    Events,
+    belongs,
+    columns_in,
+    passes,
+)
+
+# An event's place among those of its key, from 1; and whether it is the last.
+TURN = "__turn"
+IS_LAST = "__is_last"
+# Whether the key had a row before the event, and whether the event left it otherwise.
+WAS_THERE = "__was_there"
+CHANGES = "__changes"
+_NTH = "__nth"
+_AGE = "__age"
+
+
+def timeline(events: Events, relation: str) -> str:
+    """A table of the puts, deletes and lacks that count, with TURN and its like. A put has its key's whole row.
+
+    The order is that of `effective`, the parent's age, `order_by`, the position, and the line.
+    """
+    return _Timeline(events, relation).play()
+
+
+class _Timeline:
+    def __init__(self, events: Events, relation: str) -> None:
+        self._events = events
+        self._sql = events.sql
+        self._key = quoted(events.key)
+        self._relation = relation
+        about = (
+            f"list(DISTINCT {PASSED}) FILTER (WHERE {KIND} = {PUT}), list(DISTINCT {SCOPE}) FILTER (WHERE {KIND} = {LACK}), "
+            f"count({EFFECTIVE}), count({PARENT_AGE}), count({TIME})"
+        )
+        passed, scopes, self._has_effective, self._has_parents, self._has_times = self._sql.rows(
+            f"SELECT {about} FROM {relation}"
+        )[0]
+        self._scopes: list[str] = scopes or []
+        self._gaps = [name for name in events.values if any(name not in columns_in(text) for text in passed or ())]
+
+    def play(self) -> str:
+        query = self._in_turn(self._counting())
+        query = self._without_lacks_of_other_scopes(query)
+        return self._sql.table(self._compared(self._with_whole_rows(query)))
+
+    def _counting(self) -> str:
+        """A delivery may come in parts, and lacks a key only if none of them has it."""
+        query = f"FROM {self._relation} WHERE {KIND} IN ({PUT}, {DELETE})"
+        if not self._scopes:
+            return query
+        has_it = f"e.{KIND} IN ({PUT}, {HOLD}) AND {same(self._events.key, 'e', 'l')} AND {belongs('e', 'l')}"
+        lacks = (
+            f"SELECT l.* FROM (FROM {self._relation} WHERE {KIND} = {LACK}) l ANTI JOIN {self._relation} e ON {has_it}"
+        )
+        return f"{query} UNION ALL {lacks}"
+
+    def _in_turn(self, query: str) -> str:
+        """An event that does not say when it holds, or how new it is, is like the greatest before it."""
+        if self._has_times:
+            # A replayed message has no time, and takes that of its partition.
+            query = (
+                f"SELECT * REPLACE (max({TIME}) OVER (PARTITION BY {self._key}, {POSITION}) AS {TIME}) FROM ({query})"
+            )
+        # A table's row that is read again has the same position, on any line.
+        read_in = f"CASE WHEN contains({POSITION}, {literal(ROW_MARK)}) THEN {SEQUENCE} END"
+        order = [DELIVERY, TIME, POSITION, read_in, LINE, DERIVED, ITEM, SEQUENCE]
+        query = f"SELECT *, row_number() OVER ({self._by(*order)}) AS {_NTH} FROM ({query})"
+        first: list[str] = []
+        for name, is_used in ((EFFECTIVE, self._has_effective), (PARENT_AGE, self._has_parents)):
+            if is_used:
+                inherits = f"{name} IS NULL" + (f" OR {INHERITS}" if name == EFFECTIVE else "")
+                value = f"CASE WHEN {inherits} THEN max({name}) OVER ({self._by(*first, _NTH)}) ELSE {name} END"
+                query = f"SELECT * REPLACE ({value} AS {name}) FROM ({query})"
+                first.append(name)
+        if self._events.order_by:
+            age, is_stated = self._events.age(), " OR ".join(map(passes, self._events.order_by))
+            value = f"CASE WHEN {is_stated} THEN {age} ELSE max({age}) OVER ({self._by(*first, _NTH)}) END"
+            query = f"SELECT *, {value} AS {_AGE} FROM ({query})"
+            first.append(_AGE)
+        turn = f"row_number() OVER ({self._by(*first, _NTH)})" if first else _NTH
+        return f"SELECT *, {turn} AS {TURN} FROM ({query})"
+
+    def _without_lacks_of_other_scopes(self, query: str) -> str:
+        tests = []
+        for scope in self._scopes:
+            if movable := [name for name in columns_in(scope) if name not in self._events.key]:
+                now = (f"{self._last_passed(name, self._by(TURN))} IS DISTINCT FROM {quote(name)}" for name in movable)
+                tests.append(f"{SCOPE} = {literal(scope)} AND ({' OR '.join(now)})")
+        return f"FROM ({query}) QUALIFY NOT ({KIND} = {LACK} AND ({' OR '.join(tests)}))" if tests else query
+
+    def _with_whole_rows(self, query: str) -> str:
+        if not self._gaps:
+            return query
+        query = f"SELECT *, count(*) FILTER (WHERE {KIND} <> {PUT}) OVER ({self._by(TURN)}) AS __life FROM ({query})"
+        window = f"PARTITION BY {self._key}, __life ORDER BY {TURN}"
+        values = (
+            f"CASE WHEN {KIND} = {PUT} THEN {self._last_passed(name, window)} ELSE {quote(name)} END AS {quote(name)}"
+            for name in self._gaps
+        )
+        return f"SELECT * REPLACE ({', '.join(values)}) FROM ({query})"
+
+    def _compared(self, query: str) -> str:
+        window, order_by = self._by(TURN), self._events.order_by
+        was_there = f"coalesce(lag({KIND}) OVER ({window}) = {PUT}, false)"
+        differences = (
+            f"{quote(name)} IS DISTINCT FROM lag({quote(name)}) OVER ({window})" for name in self._events.values
+        )
+        changes = (
+            f"CASE WHEN {KIND} = {PUT} THEN {' OR '.join([f'NOT {was_there}', *differences])} ELSE {was_there} END"
+        )
+        # The log may not have the age of the row that a new delete takes away.
+        is_ageless = f"{KIND} <> {PUT} AND {PASSED} IS NULL AND {ORIGIN} = {NEW}"
+        ages = [
+            f"CASE WHEN {is_ageless} THEN lag({quote(name)}) OVER ({window}) ELSE {quote(name)} END AS {quote(name)}"
+            for name in order_by
+        ]
+        columns = f"* REPLACE ({', '.join(ages)})" if ages else "*"
+        is_last = f"lead({TURN}) OVER ({window}) IS NULL"
+        return f"SELECT {columns}, {was_there} AS {WAS_THERE}, {changes} AS {CHANGES}, {is_last} AS {IS_LAST} FROM ({query})"
+
+    def _last_passed(self, name: str, window: str) -> str:
+        """The struct tells a null that was passed from no value."""
+        value = f"CASE WHEN {KIND} = {PUT} AND {passes(name)} THEN {{'v': {quote(name)}}} END"
+        return f"(last_value({value} IGNORE NULLS) OVER ({window})).v"
+
+    def _by(self, *order: str) -> str:
+        return f"PARTITION BY {self._key} ORDER BY {', '.join(f'{value} NULLS FIRST' for value in order)}"
