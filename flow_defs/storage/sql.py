@@ -1,5 +1,6 @@
 """DuckDB, set up to read any store, to spill to disk and never to fetch an extension."""
 
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
 
+from flow_defs.storage.duckdb_instances import give_back, take_instance
 from flow_defs.storage.store import Store
 
 if TYPE_CHECKING:
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
 # Larger dictionaries cost a quarter of the time, and save a fifteenth of the room.
 PARQUET = "FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048"
+# Only closing a database returns all its memory, and beside long work a new one costs next to nothing.
+_BRIEF_SECONDS = 0.5
 
 
 def quote(name: str) -> str:
@@ -46,17 +50,19 @@ class _ArrowStream:
 
 
 class Sql:
-    """One connection, for one thread."""
+    """One connection, for one thread. Make only TEMP objects, unless `for_user_query`: its database is used again."""
 
     def __init__(
         self, scratch: Path | None = None, *, threads: int | None = None, for_user_query: bool = False
     ) -> None:
         """`for_user_query` is for a user's own query, parts of which may not be able to spill."""
-        config: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        config["temp_directory"] = str(scratch / f"spill-{uuid.uuid4().hex}") if scratch else ""
-        self.connection = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
+        self._instance = take_instance()
+        self._reusable_until = 0 if for_user_query else time.monotonic() + _BRIEF_SECONDS
+        self.connection = self._instance.cursor()
         self.run("SET python_enable_replacements = false; SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self.run(f"SET threads = {threads}" if threads else "RESET threads")
         if scratch:
+            self.run(f"SET temp_directory = {literal(str(scratch / f'spill-{uuid.uuid4().hex}'))}")
             # Each thread needs room of its own to spill.
             cores = self.value("SELECT current_setting('threads')")
             self.run(f"SET memory_limit = '{max(2000 if for_user_query else 600, 200 * cores)}MB'")
@@ -69,6 +75,10 @@ class Sql:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """If a remote store has failed, that is the cause of whatever went wrong after."""
         self.connection.close()
+        if error is None and self._mounted is None and time.monotonic() < self._reusable_until:
+            give_back(self._instance)
+        else:
+            self._instance.close()
         if isinstance(error, Exception) and self._mounted and self._mounted.failure:
             raise self._mounted.failure from None
 
