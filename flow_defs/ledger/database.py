@@ -8,8 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Executable, create_engine, event, insert, inspect, select
+from sqlalchemy import URL, Connection, Dialect, Engine, Executable, create_engine, event, insert, inspect, select
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.util import LRUCache
 
 from flow_defs.ledger import tables
 from flow_defs.problems import FlowError, OutageError
@@ -20,6 +21,9 @@ _OLDEST_FORMAT = 2
 _WRITER_LOCK = 0x666C6F77
 _WAIT_SECONDS = 120
 _MOST_PARAMETERS = 5000
+
+_dialects: dict[object, Dialect] = {}
+_compiled_statements: LRUCache[Any, Any] = LRUCache(500)
 
 
 def in_groups(items: Iterable[T]) -> Iterator[list[T]]:
@@ -55,6 +59,7 @@ class Database:
                 hide_parameters=True,
             )
         self._bring_up_to_date()
+        _share_compiled_statements(self._engine)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -143,6 +148,12 @@ class Database:
                 raise FlowError(f"The ledger has format {found}, which no release of Flow Defs has written.")
             elif found != tables.FORMAT:
                 _migrate(connection)
+
+
+def _share_compiled_statements(engine: Engine) -> None:
+    """Each step and each tick opens the ledger anew. SQLAlchemy reuses a statement only for the same dialect object."""
+    engine.dialect = _dialects.setdefault((engine.name, engine.dialect.server_version_info), engine.dialect)
+    engine.update_execution_options(compiled_cache=_compiled_statements)
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, record: object) -> None:
