@@ -2,30 +2,39 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Self
+from weakref import WeakSet
 
 from alembic.script import ScriptDirectory
-from dagster._core.storage.event_log.sqlite import sqlite_event_log
-from sqlalchemy import NullPool, event
+from dagster._core.storage.event_log.sqlite import consolidated_sqlite_event_log, sqlite_event_log
+from dagster._core.storage.runs.sqlite import sqlite_run_storage
+from dagster._core.storage.schedules.sqlite import sqlite_schedule_storage
+from sqlalchemy import Engine, QueuePool, create_engine, event
+
+_STORAGES = (sqlite_event_log, consolidated_sqlite_event_log, sqlite_run_storage, sqlite_schedule_storage)
 
 
 @contextmanager
 def quick_history() -> Iterator[None]:
     with ExitStack() as stack:
+
+        def lasting_engine(url: str, **options: Any) -> Engine:
+            engine = _pooled_engine(url, options.get("connect_args", {}))
+            stack.callback(QueuePool.dispose, engine.pool)  # type: ignore[arg-type]
+            return engine
+
         # Alembic would load all of Dagster's migrations again for each look at a database's version.
-        stack.enter_context(
-            _remembering(ScriptDirectory, "from_config", lambda config: config.get_main_option("script_location"))
-        )
-        # A new engine for each event would compile each statement again.
-        stack.enter_context(_remembering(sqlite_event_log, "create_engine", lambda url: url))
-        stack.enter_context(_logs_kept_open())
+        scripts = _once(ScriptDirectory.from_config, lambda config: config.get_main_option("script_location"))
+        stack.enter_context(_replaced(ScriptDirectory, "from_config", scripts))
+        # With a new engine for each event, each would open the database, read its schema and compile its statements.
+        engines = _once(lasting_engine, lambda url: url)
+        for storage in _STORAGES:
+            stack.enter_context(_replaced(storage, "create_engine", engines))
         yield
 
 
-@contextmanager
-def _remembering(owner: Any, name: str, key_of: Callable[[Any], Any]) -> Iterator[None]:
-    original, function = vars(owner)[name], getattr(owner, name)
+def _once(function: Callable[..., Any], key_of: Callable[[Any], Any]) -> Callable[..., Any]:
     results: dict[Any, Any] = {}
 
     def remembered(argument: Any, **options: Any) -> Any:
@@ -33,33 +42,59 @@ def _remembering(owner: Any, name: str, key_of: Callable[[Any], Any]) -> Iterato
             results[key] = function(argument, **options)
         return results[key]
 
-    setattr(owner, name, remembered)
+    return remembered
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, replacement: object) -> Iterator[None]:
+    original = vars(owner)[name]
+    setattr(owner, name, replacement)
     try:
         yield
     finally:
         setattr(owner, name, original)
 
 
-@contextmanager
-def _logs_kept_open() -> Iterator[None]:
-    """SQLite flushes and removes its log whenever the last connection closes, so one stays open to each database.
+class _LastingPool(QueuePool):
+    """Dagster disposes of the engine after each event."""
 
-    A power cut may cost the history its last events, but never a row or a ledger entry: the ledger has its own pool.
-    """
-    idle: dict[str, sqlite3.Connection] = {}
+    def dispose(self) -> None:
+        pass
 
-    def on_connect(connection: object, record: object) -> None:
-        if isinstance(connection, sqlite3.Connection):
-            connection.execute("PRAGMA synchronous = NORMAL")
-            file = connection.execute("PRAGMA database_list").fetchone()[2]
-            if file not in idle and connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
-                idle[file] = sqlite3.connect(file, check_same_thread=False)
-                idle[file].execute("PRAGMA schema_version")
+    def recreate(self) -> Self:
+        return self
 
-    event.listen(NullPool, "connect", on_connect)
-    try:
-        yield
-    finally:
-        event.remove(NullPool, "connect", on_connect)
-        for connection in idle.values():
-            connection.close()
+
+class _ReusedConnection(sqlite3.Connection):
+    """A half-read result would keep its next user in the past, and unable to write once another process has."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
+
+    def cursor(self, *arguments: Any, **options: Any) -> Any:
+        self._cursors.add(cursor := super().cursor(*arguments, **options))
+        return cursor
+
+    def close_cursors(self) -> None:
+        while self._cursors:
+            self._cursors.pop().close()
+
+
+def _pooled_engine(url: str, connect_args: dict[str, Any]) -> Engine:
+    engine = create_engine(
+        url, poolclass=_LastingPool, max_overflow=-1, connect_args=connect_args | {"factory": _ReusedConnection}
+    )
+    event.listen(engine, "connect", _flush_less)
+    event.listen(engine, "reset", lambda connection, record, state: connection.close_cursors())
+    return engine
+
+
+def _flush_less(connection: sqlite3.Connection, record: object) -> None:
+    """A power cut may cost the history its last events, but never a row or a ledger entry."""
+    connection.execute("PRAGMA synchronous = NORMAL")
+    # Dagster switches a new database to WAL only after it has made each table and index, with three flushes apiece.
+    # If another process is in the way, that is left to Dagster.
+    with suppress(sqlite3.OperationalError):
+        if connection.execute("PRAGMA page_count").fetchone() == (0,):
+            connection.execute("PRAGMA journal_mode = WAL")
