@@ -14,6 +14,10 @@ def main() -> None:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # The thread that cuts the input would otherwise keep those that convert it waiting for 5 ms at a time.
     sys.setswitchinterval(0.0005)
+    if sys.argv[1:2] in (["run"], ["replay"]):
+        from flow_defs.cli.quick_start import scan_entry_points_once
+
+        scan_entry_points_once()
     from flow_defs.cli.main import main as command
 
     try:

@@ -10,6 +10,7 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
+from flow_defs.cli.quick_start import prepare_for_imports
 from flow_defs.problems import UsageError, some
 from flow_defs.spec.overrides import Overrides, effective_runtime, parse_assignments
 from flow_defs.spec.project import Project, find_project
@@ -72,6 +73,7 @@ def _launch(
     export: Path | None = None,
     changes: Literal["faulty", "all"] | None = None,
 ) -> None:
+    prepare_for_imports()
     from flow_defs.orchestration.compiler import check_project
     from flow_defs.orchestration.launch import run_pipeline
     from flow_defs.services import Services
