@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from flow_defs.garbage import without_garbage_collection
 from flow_defs.usercode.failures import BadFile
 
 if TYPE_CHECKING:
@@ -18,4 +19,5 @@ _MODULES = {"FlowDefsComponent": "flow_defs.component", "load_definitions": "flo
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    with without_garbage_collection():
+        return getattr(import_module(_MODULES[name]), name)
