@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache, cached_property, partial
 
-from benchmarks import servers
+from benchmarks import servers, snapshots
 from benchmarks.harness import (
     BIN,
     HERE,
@@ -39,8 +39,8 @@ assert len(flow_defs.load_definitions(sys.argv[1]).get_repository_def().get_all_
 
 
 class Cases:
-    def __init__(self, rows: int, repeats: int) -> None:
-        self.rows, self.repeats = rows, repeats
+    def __init__(self, rows: int, repeats: int, days: int) -> None:
+        self.rows, self.repeats, self.days = rows, repeats, days
 
     @cache  # noqa: B019
     def ours(self, rows: int, bad: float, files: int = 1) -> Measure:
@@ -125,6 +125,42 @@ class Cases:
         yield "Flow Defs, upsert of a tenth", flow, ""
         yield "dlt, merge into Delta", dlt, f"Flow Defs is {dlt.seconds / flow.seconds:.2f} times as fast"
 
+    def snapshot(self) -> Iterator[Line]:
+        """The second day's snapshot, and the last day's."""
+        rows = self.rows * 2 // 5
+        days = [snapshots.make_day(day, rows, folder) for folder in [fresh("changes")] for day in (0, 1)]
+
+        def theirs(hashed_by: str) -> Measure:
+            timed(peer("dlt_scd2.py", days[0], fresh("peer"), hashed_by))
+            measure = timed(peer("dlt_scd2.py", days[1], WORK / "peer", hashed_by))
+            if int((WORK / "last.log").read_text().split()[-1]) != snapshots.versions_after(2, rows):
+                sys.exit("dlt has the wrong number of versions.")
+            return measure
+
+        inbox, command = snapshots.snapshot_project()
+
+        def again() -> Measure:
+            snapshots.restore("kept")
+            return timed(command)
+
+        measures = []
+        for day in range(self.days):
+            file = snapshots.make_day(day, rows, inbox)
+            if day in (1, self.days - 1):
+                snapshots.keep("kept")
+                measures.append(median_of(self.repeats, again))
+                expect_rows(WORK / "flow/warehouse/member_history", snapshots.versions_after(day + 1, rows))
+            else:
+                timed(command)
+            file.unlink()
+        second, last = measures[0], measures[-1]
+        yield f"Flow Defs, second snapshot of {rows:,} rows, with history", second, ""
+        for hashed_by in ("dlt", "DuckDB"):
+            dlt = median_of(self.repeats, partial(theirs, hashed_by))
+            ratio = f"Flow Defs is {dlt.seconds / second.seconds:.2f} times as fast"
+            yield f"dlt, scd2 into DuckDB, rows hashed by {hashed_by}", dlt, ratio
+        yield f"Flow Defs, snapshot {self.days}", last, f"{last.seconds / second.seconds:.2f} times the second"
+
     def postgres(self) -> Iterator[Line]:
         (folder, sound), (clean, _) = data(self.rows, 0.01), data(self.rows, 0)
         with servers.postgres() as url:
@@ -197,17 +233,18 @@ class Cases:
 
 
 def main() -> None:
-    names = ["append", "readers", "large", "files", "bad", "upsert", "postgres", "small", "scale", "kafka"]
+    names = ["append", "readers", "large", "files", "bad", "upsert", "snapshot", "postgres", "small", "scale", "kafka"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of {', '.join(names)}. Default: all.")
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--days", type=int, default=100, help="Of snapshots.")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(names):
         parser.error(f"there is no case {unknown.pop()}")
     WORK.mkdir(parents=True, exist_ok=True)
     subprocess.run([sys.executable, "-m", "compileall", "-q", HERE.parent / "flow_defs"], check=True)
-    cases = Cases(arguments.rows, arguments.repeats)
+    cases = Cases(arguments.rows, arguments.repeats, arguments.days)
     print("| Work | Seconds | Peak MB | Ratio |\n|---|--:|--:|---|")
     for name in arguments.cases or names:
         for work, measure, ratio in getattr(cases, name)():

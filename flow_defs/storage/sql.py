@@ -34,6 +34,11 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def subquery(query: str) -> str:
+    """A relation, like a view, but one that costs nothing until it is used."""
+    return f"({query})"
+
+
 def same(columns: Iterable[str], left: str, right: str) -> str:
     """A join condition under which null equals null."""
     return " AND ".join(f"{left}.{quote(name)} IS NOT DISTINCT FROM {right}.{quote(name)}" for name in columns)

@@ -7,7 +7,7 @@ import polars as pl
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, ITEM, LINE, POSITION, SPLIT, TOMBSTONE
 from flow_defs.spec.log_needs import has_ordered_readers, is_overwritten
 from flow_defs.spec.targets import ADDED_COLUMNS
-from flow_defs.storage.sql import literal, quoted, same
+from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.targets.change import Match
 from flow_defs.transaction.row_positions import DIGEST, row_digest, row_position
 from flow_defs.transaction.write_log import LogEntry
@@ -46,7 +46,7 @@ class DatasetWriter:
         write.require_one_delivery(own, columns)
         logged = self._logged_overwrites(columns, since=self._first)
         is_new = f"NOT EXISTS (FROM {logged} o WHERE {in_scope(columns, 'o', 't')} AND o.{DELIVERY} >= t.{DELIVERY})"
-        replacing = self._not_overwritten(sql.view(f"FROM {own} t WHERE {is_new}"))
+        replacing = self._not_overwritten(subquery(f"FROM {own} t WHERE {is_new}"))
         if columns:
             self._take_out_replaced(columns)
             write.delete(Match(columns, sql.table(f"SELECT DISTINCT {quoted(columns)} FROM {replacing}")))
@@ -116,7 +116,7 @@ class DatasetWriter:
 
     def _before(self, rows: str, overwrites: str, columns: Sequence[str]) -> str:
         is_later = f"{in_scope(columns, 'o', 'r')} AND o.{DELIVERY} > r.{DELIVERY}"
-        return self._sql.view(f"SELECT r.* FROM {rows} r ANTI JOIN {overwrites} o ON {is_later}")
+        return subquery(f"SELECT r.* FROM {rows} r ANTI JOIN {overwrites} o ON {is_later}")
 
     def _drop_superseded(self, own: str | None = None, columns: tuple[str, ...] = ()) -> None:
         write, sql = self._write, self._sql
@@ -127,10 +127,10 @@ class DatasetWriter:
             placed = write.positions.added_to(write.rows)
             write.rows = self._not_overwritten(self._before(placed, own, columns) if own else placed)
         else:
-            placed = sql.view(f"SELECT *, {literal(self._first or '')} AS {DELIVERY} FROM {write.rows}")
+            placed = subquery(f"SELECT *, {literal(self._first or '')} AS {DELIVERY} FROM {write.rows}")
             staying = self._not_overwritten(placed)
             if staying != placed and sql.count(staying) < records:
-                write.rows = sql.view(
+                write.rows = subquery(
                     f"SELECT *, 0 AS {SPLIT}, 0 AS {LINE}, 0 AS {DERIVED}, 0 AS {ITEM} FROM {staying}"
                 )
         write.counts["superseded"] += records - write.count_rows()
@@ -144,7 +144,7 @@ class DatasetWriter:
         if write.rows and TOMBSTONE in sql.types(f"FROM {write.rows}"):
             removed = sql.table(f"FROM {write.rows} WHERE {TOMBSTONE}")
             write.counts["tombstones"] = sql.count(removed)
-            write.rows = sql.view(f"FROM {write.rows} WHERE {TOMBSTONE} IS NOT true")
+            write.rows = subquery(f"FROM {write.rows} WHERE {TOMBSTONE} IS NOT true")
             self._delete_equal_rows(removed, [name for name in write.columns if name not in ADDED_COLUMNS])
         logged = self._logged_rows() if write.draft.retracts else None
         if logged and columns:
@@ -158,7 +158,7 @@ class DatasetWriter:
         if not entries:
             return None
         rows = logged_rows(self._sql, log, entries, [entry.rows or "" for entry in entries])
-        return self._sql.view(f"FROM {rows} UNION ALL BY NAME FROM {self._write.no_rows}")
+        return subquery(f"FROM {rows} UNION ALL BY NAME FROM {self._write.no_rows}")
 
     def _delete_equal_rows(self, rows: str, compared: Sequence[str]) -> None:
         """One stored row for each of these. A Change removes all that match, so the others are put back."""
@@ -187,10 +187,10 @@ class DatasetWriter:
         own = self._own_overwrites(columns)
         orphaned = sql.table(f"SELECT DISTINCT {quoted(columns)} FROM {gone}")
         write.delete(Match(columns, orphaned))
-        earlier = sql.view(f"FROM {logged} s WHERE NOT {self._is_retracted} AND {Match(columns, orphaned).found('s')}")
+        earlier = subquery(f"FROM {logged} s WHERE NOT {self._is_retracted} AND {Match(columns, orphaned).found('s')}")
         restored = sql.table(f"FROM {self._before(self._before(earlier, staying, columns), own, columns)}")
         write.counts["restored"] += sql.count(restored)
-        write.kept_rows.append(sql.view(f"SELECT {quoted(write.columns)} FROM {restored}"))
+        write.kept_rows.append(subquery(f"SELECT {quoted(write.columns)} FROM {restored}"))
 
     def _log_rows(self) -> None:
         write = self._write

@@ -22,7 +22,7 @@ from flow_defs.records.hidden_columns import (
 )
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.spec.targets import ADDED_COLUMNS
-from flow_defs.storage.sql import Sql, literal, quote, quoted
+from flow_defs.storage.sql import Sql, literal, quote, quoted, subquery
 
 KIND = "__kind"
 # The kinds, as SQL. A record sets some columns, or deletes its key.
@@ -105,17 +105,18 @@ class Events:
         """A view of events from a relation or subquery, with these values. What neither has is null."""
         given = {name: quote(name) for name in self.sql.types(f"FROM {source}")} | dict(values or {})
         columns = (f"({given.get(name, 'NULL')})::{kind} AS {quote(name)}" for name, kind in self._types.items())
-        return self.sql.view(f"SELECT {', '.join(columns)} FROM {source}")
+        return subquery(f"SELECT {', '.join(columns)} FROM {source}")
 
     def union(self, *relations: str | None) -> str:
         parts = [f"FROM {relation}" for relation in relations if relation]
-        return self.sql.view(" UNION ALL ".join(parts)) if parts else self.shaped("(SELECT 1 WHERE false)")
+        nulls = (f"NULL::{kind} AS {quote(name)}" for name, kind in self._types.items())
+        return subquery(" UNION ALL ".join(parts) or f"SELECT {', '.join(nulls)} LIMIT 0")
 
     def of_keys(self, relation: str, keys: str) -> str:
-        return self.sql.view(f"FROM {relation} SEMI JOIN {keys} USING ({quoted(self.key)})")
+        return subquery(f"FROM {relation} SEMI JOIN {keys} USING ({quoted(self.key)})")
 
     def without_keys(self, relation: str, keys: str) -> str:
-        return self.sql.view(f"FROM {relation} ANTI JOIN {keys} USING ({quoted(self.key)})")
+        return subquery(f"FROM {relation} ANTI JOIN {keys} USING ({quoted(self.key)})")
 
     def keys_of(self, *relations: str | None) -> str:
         """A table."""

@@ -6,7 +6,7 @@ from flow_defs.ledger.records import LoadId
 from flow_defs.records.hidden_columns import EFFECTIVE
 from flow_defs.services import Services
 from flow_defs.spec.targets import VALID_FROM, VALID_TO
-from flow_defs.storage.sql import quote, quoted
+from flow_defs.storage.sql import quote, quoted, subquery
 from flow_defs.targets.change import Match
 from flow_defs.targets.table import UnknownContentError
 from flow_defs.transaction.write_log import LogEntry, WriteLog
@@ -79,7 +79,7 @@ class HistoryWriter:
     def _update(self) -> None:
         """A key whose new events come last goes on from its open version. The others are played from the start."""
         write, sql, events = self._write, self._sql, self._events
-        new = sql.view(f"FROM {self._logged.of_entries([self._entry])} WHERE {KIND} <> {TRUTH}")
+        new = subquery(f"FROM {self._logged.of_entries([self._entry])} WHERE {KIND} <> {TRUTH}")
         unsettled = events.keys_of(*self._entity.draft.unsettled)
         keys = events.keys_of(new, unsettled)
         if not sql.exists(keys):
@@ -108,7 +108,7 @@ class HistoryWriter:
     def _from_the_log(self, keys: str | None) -> str:
         sql, events, logged = self._sql, self._events, self._logged
         found = logged.of_entries(logged.log.live_entries, keys)
-        found = sql.view(f"FROM {found} WHERE {KIND} <> {TRUTH}")
+        found = subquery(f"FROM {found} WHERE {KIND} <> {TRUTH}")
         baseline = logged.baseline()
         if baseline is None:
             return found
@@ -125,7 +125,7 @@ class HistoryWriter:
             f"FROM {events.without_keys(relation, several)} WHERE {KIND} = {PUT}"
         )
         if not sql.exists(several):
-            return sql.view(f"SELECT {self._columns} FROM ({lone})")
+            return subquery(f"SELECT {self._columns} FROM ({lone})")
         played = timeline(events, sql.table(f"FROM {events.of_keys(relation, several)}"))
         # Of the events at one time, only the outcome shows.
         states = f"SELECT *, {since} AS __since FROM {played} QUALIFY {TURN} = max({TURN}) OVER (PARTITION BY {key}, {since})"

@@ -18,7 +18,7 @@ from flow_defs.records.hidden_columns import (
     TOMBSTONE,
 )
 from flow_defs.spec.targets import ADDED_COLUMNS
-from flow_defs.storage.sql import quote, quoted, same
+from flow_defs.storage.sql import quote, quoted, same, subquery
 from flow_defs.targets.change import Match
 from flow_defs.writes import new_truths
 from flow_defs.writes.deletion_guard import DeletionGuard
@@ -98,7 +98,7 @@ class KeyResolver:
         if self._rules.check_keys:
             outdated = events.keys_of(replaced, later.retracted)
             self._rules.check_keys(
-                sql.view(f"FROM {incoming} WHERE {KIND} = {PUT}"), events.without_keys(stored, outdated)
+                subquery(f"FROM {incoming} WHERE {KIND} = {PUT}"), events.without_keys(stored, outdated)
             )
 
         unsettled = later.unsettled_keys(affected, stored, replaced, changed)
@@ -127,7 +127,7 @@ class KeyResolver:
         rows = write.positions.added_to(self._sql.table(" UNION ".join(held)))
         if write.uses_effective and self._own:
             times = f"SELECT {DELIVERY}, max({EFFECTIVE}) AS {EFFECTIVE} FROM {self._own} GROUP BY 1"
-            rows = self._sql.view(f"FROM {rows} LEFT JOIN ({times}) USING ({DELIVERY})")
+            rows = subquery(f"FROM {rows} LEFT JOIN ({times}) USING ({DELIVERY})")
         return self._sql.table(f"FROM {self._events.shaped(rows, values)}")
 
     def _truths(self, own: str) -> str | None:
@@ -145,7 +145,7 @@ class KeyResolver:
         """For a snapshot, the only keys that need any work."""
         if not (self._rules.lists_changes and truths and self._write.exists):
             return None
-        changed = new_truths.changed_keys(self._write, self._events, own, truths, self._scope)
+        changed = new_truths.changed_keys(self._write, own, truths, self._scope, self._silent)
         return self._events.keys_of(changed, later.keys, replaced)
 
     def _affected_keys(self, affected: str, truths: str | None, later: LaterEvents) -> str:
@@ -189,7 +189,7 @@ class KeyResolver:
             f"CASE WHEN NOT ({' OR '.join(tests) or 'false'}) THEN {quote(n)} END AS {quote(n)}"
             for n in events.order_by
         )
-        aged = self._sql.view(f"SELECT * REPLACE ({', '.join(ages)}) FROM {rows} b")
+        aged = subquery(f"SELECT * REPLACE ({', '.join(ages)}) FROM {rows} b")
         parent = {PARENT_AGE: as_parent_age(self._write.target.order_by)} if self._write.has_parent_ages else {}
         return events.of_stored(aged, {IS_RETRACTED: "false"} | parent)
 
@@ -206,7 +206,7 @@ class KeyResolver:
         older = None
         if events.order_by and not self._write.uses_effective:
             is_older = f"({' OR '.join(passes(name, 'n.') for name in events.order_by)}) AND {events.age('n')} < {events.age('s')}"
-            older = sql.view(f"SELECT {key} FROM {new} n JOIN {stored} s USING ({key}) WHERE {is_older}")
+            older = subquery(f"SELECT {key} FROM {new} n JOIN {stored} s USING ({key}) WHERE {is_older}")
         contested = events.keys_of(repeated, older, unsettled)
         return contested if sql.exists(contested) else None
 
@@ -218,7 +218,7 @@ class KeyResolver:
         settled = events.without_keys(self._stored_rows, unsettled) if unsettled else self._stored_rows
         parts: list[str | None] = [own, self._base(settled)]
         if before and unsettled:
-            parts.append(sql.view(f"FROM {before} WHERE NOT {IS_RETRACTED}"))
+            parts.append(subquery(f"FROM {before} WHERE NOT {IS_RETRACTED}"))
             if logged_truths := later.truths:
                 parts.append(implied(events, logged_truths, before, events.of_keys(own, unsettled)))
         return timeline(events, sql.table(f"FROM {events.union(*parts)}"))
@@ -244,7 +244,7 @@ class KeyResolver:
             counts = sql.rows(f"SELECT count(*), count_if(__is_written), count_if(__was_stored) FROM {last}")[0]
             rows, written, updated = rows + counts[0], written + int(counts[1] or 0), updated + int(counts[2] or 0)
             self._delete_rows(played, contested)
-        write.rows = sql.view(" UNION ALL ".join(parts)) if rows else None
+        write.rows = subquery(" UNION ALL ".join(parts)) if rows else None
         write.counts.update(written=written, inserted=rows - updated, updated=updated)
         write.replaces_keys = updated > 0
 
@@ -269,7 +269,7 @@ class KeyResolver:
 
     def _delete_rows(self, played: str, contested: str) -> None:
         write, sql, events = self._write, self._sql, self._events
-        staying = sql.view(f"FROM {played} WHERE {IS_LAST} AND {KIND} = {PUT}")
+        staying = subquery(f"FROM {played} WHERE {IS_LAST} AND {KIND} = {PUT}")
         write.ended_keys = events.keys_of(events.without_keys(contested, staying))
         deleted = events.keys_of(events.of_keys(self._stored_rows, write.ended_keys))
         if count := sql.count(deleted):
@@ -285,17 +285,16 @@ class KeyResolver:
         return int(sql.value(f"SELECT coalesce(sum({ROWS}), 0) FROM {last}")) - sql.count(worked_on)
 
     def _last_truths(self, truths: str, logged: str | None, *, of_this_load_too: bool = True) -> str:
-        sql = self._sql
         for others in filter(None, (logged, truths if of_this_load_too else None)):
             is_overtaken = f"{in_scope(self._scope, 't', 'o')} AND {moment('o')} > {moment('t')}"
-            truths = sql.view(f"SELECT t.* FROM {truths} t ANTI JOIN {others} o ON {is_overtaken}")
+            truths = subquery(f"SELECT t.* FROM {truths} t ANTI JOIN {others} o ON {is_overtaken}")
         return truths
 
     def _check_deletes(self, truths: str, played: str, own: str, plain: str, stored: str, later: LaterEvents) -> None:
         write, rules = self._write, self._rules
         if rules.check_lacks:
             rules.check_lacks(
-                self._sql.view(f"FROM {played} WHERE {KIND} = {LACK} AND {CHANGES} AND {ORIGIN} IN ({NEW}, {IMPLIED})")
+                subquery(f"FROM {played} WHERE {KIND} = {LACK} AND {CHANGES} AND {ORIGIN} IN ({NEW}, {IMPLIED})")
             )
         if rules.most_deleted_percent is None:
             return

@@ -8,7 +8,7 @@ from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM,
 from flow_defs.records.split import arrival_position
 from flow_defs.spec.log_needs import can_be_late, has_ordered_readers, keeps_values
 from flow_defs.storage.blobs import write_query
-from flow_defs.storage.sql import literal, quoted, same
+from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.transaction.write_log import LogEntry
 from flow_defs.writes.events import (
     DELETE,
@@ -84,10 +84,10 @@ class LogDraft:
                 f"AND NOT EXISTS (FROM {others} o WHERE {same([*events.key, DELIVERY], 'o', 'e')})"
             )
             own = f"FROM ({counted}) e WHERE NOT ({is_implied})"
-        self._events += [others, events.shaped(sql.view(own))]
+        self._events += [others, events.shaped(subquery(own))]
 
     def new_events(self) -> str:
-        return self._sql.view(f"FROM {self._write.events.union(*self._events)} WHERE {ORIGIN} = {NEW}")
+        return subquery(f"FROM {self._write.events.union(*self._events)} WHERE {ORIGIN} = {NEW}")
 
     def note_cleared(self, keys: str, column: str | None, load: LoadId, effective: str) -> None:
         """These rows let go of a removed entity, after all else in the load: they lose the column, or are deleted."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, POSITION, TOMBSTONE
-from flow_defs.storage.sql import Sql, literal, quote, quoted, same
+from flow_defs.storage.sql import Sql, literal, quote, quoted, same, subquery
 from flow_defs.transaction.write_log import LogEntry, WriteLog
 from flow_defs.writes.events import (
     DELETE,
@@ -41,7 +41,7 @@ def logged_rows(sql: Sql, log: WriteLog, entries: Sequence[LogEntry], files: Seq
         }
     )
     source = f"(SELECT *, file_index::INT AS __file FROM {sql.parquet(log.services.metadata_store, files)})"
-    rows = sql.view(
+    rows = subquery(
         f"FROM {source} JOIN {sql.table('FROM ' + sql.register(about.with_row_index('__file')))} USING (__file)"
     )
     if not log.retractions or POSITION not in sql.types(f"FROM {rows}"):
@@ -49,7 +49,7 @@ def logged_rows(sql: Sql, log: WriteLog, entries: Sequence[LogEntry], files: Seq
     retractions = [(*place, sequence) for place, sequence in log.retractions.items()]
     void = sql.table("FROM " + sql.register(pl.DataFrame(retractions, [PIPELINE, POSITION, ENTRY], orient="row")))
     is_void = f"{same([PIPELINE, POSITION], 'r', 'v')} AND r.{ENTRY} < v.{ENTRY}"
-    return sql.view(f"SELECT r.* FROM {rows} r ANTI JOIN {void} v ON {is_void}")
+    return subquery(f"SELECT r.* FROM {rows} r ANTI JOIN {void} v ON {is_void}")
 
 
 def is_among(sql: Sql, pipeline: str, positions: Collection[str]) -> str:
@@ -82,14 +82,14 @@ class LoggedEvents:
         if keys is None:
             return events.union(*parts)
         found = sql.table(f"FROM {events.of_keys(events.union(*parts), keys)} WHERE {KIND} <> {TRUTH}")
-        return sql.view(f"FROM {without_erased(events, found, found)} WHERE {KIND} <> {ERASE}")
+        return subquery(f"FROM {without_erased(events, found, found)} WHERE {KIND} <> {ERASE}")
 
     def _of_the_first_release(self, entries: Sequence[LogEntry]) -> list[str]:
         """0.1.0 kept a log while error records were open, with other columns."""
         events, sql, parts = self._events, self._sql, []
         shared = {ORIGIN: LOGGED, IS_RETRACTED: "false", HAS_VALUES: "false", SEQUENCE: "0"}
         if files := [entry.blob for entry in entries if entry.blob]:
-            rows = sql.view(f"FROM {sql.parquet(self.log.services.metadata_store, files)}")
+            rows = subquery(f"FROM {sql.parquet(self.log.services.metadata_store, files)}")
             separator = literal(SEPARATOR)
             values = {
                 KIND: f"CASE WHEN {TOMBSTONE} THEN {DELETE} ELSE {PUT} END",
@@ -117,9 +117,7 @@ class LoggedEvents:
 
 def without_erased(events: Events, logged: str, erasures: str) -> str:
     is_erased = f"{same(events.key, 'e', 'x')} AND e.{POSITION} <= x.{POSITION} AND e.{SEQUENCE} < x.{SEQUENCE}"
-    return events.sql.view(
-        f"SELECT e.* FROM {logged} e ANTI JOIN (FROM {erasures} WHERE {KIND} = {ERASE}) x ON {is_erased}"
-    )
+    return subquery(f"SELECT e.* FROM {logged} e ANTI JOIN (FROM {erasures} WHERE {KIND} = {ERASE}) x ON {is_erased}")
 
 
 def with_values(events: Events, logged: str, base: str) -> str:
@@ -138,4 +136,4 @@ def with_values(events: Events, logged: str, base: str) -> str:
     )
     was_deleted = f"bool_or(e.{KIND} IN ({DELETE}, {LACK})) OVER (PARTITION BY {quoted(events.key, 'e')})"
     is_known = f"e.{HAS_VALUES} OR e.{KIND} <> {PUT} OR b.{quote(events.key[0])} IS NOT NULL OR {was_deleted}"
-    return events.sql.view(f"SELECT {columns} FROM {logged} e LEFT JOIN {base} b USING ({key}) QUALIFY {is_known}")
+    return subquery(f"SELECT {columns} FROM {logged} e LEFT JOIN {base} b USING ({key}) QUALIFY {is_known}")

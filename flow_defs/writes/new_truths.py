@@ -1,5 +1,7 @@
 """The truths of one load: which of its deliveries or records are the whole truth for which scope."""
 
+from collections.abc import Collection
+
 from flow_defs.records.hidden_columns import (
     DELIVERY,
     DERIVED,
@@ -11,7 +13,7 @@ from flow_defs.records.hidden_columns import (
     SPLIT,
     TIME,
 )
-from flow_defs.storage.sql import quote, quoted, same
+from flow_defs.storage.sql import quote, quoted, same, subquery
 from flow_defs.targets.change import Match
 from flow_defs.writes.events import (
     KIND,
@@ -41,7 +43,7 @@ def of_records(write: TableWrite, events: Events, sequence: int) -> tuple[tuple[
     present = sql.types(f"FROM {staged}")
     scope = tuple(name for name in present if name in write.columns)
     if write.orphans:
-        staged = sql.view(f"FROM {staged} ANTI JOIN {write.orphans} USING ({quoted(IDENTITY)})")
+        staged = subquery(f"FROM {staged} ANTI JOIN {write.orphans} USING ({quoted(IDENTITY)})")
     values = {KIND: TRUTH, SCOPE: listed(scope), ITEM: "-1", SEQUENCE: str(sequence), ORIGIN: NEW} | parent_age(present)
     if TIME in present:
         values[TIME] = f"arg_max({TIME}, {LINE}) OVER (PARTITION BY {quoted(scope)}, {SPLIT})"
@@ -99,24 +101,30 @@ def stored_in_scope(write: TableWrite, truths: str, scope: tuple[str, ...]) -> s
     return write.stored(Match(scope, truths) if scope else None)
 
 
-def changed_keys(write: TableWrite, events: Events, incoming: str, truths: str, scope: tuple[str, ...]) -> str:
-    """Those of the load and of its scopes, apart from the keys that all its snapshots have just as they are stored."""
-    sql, key = write.sql, events.key
-    stored = stored_in_scope(write, truths, scope)
-    (most_truths,) = sql.rows(
-        f"SELECT max(n) FROM (SELECT count(*) AS n FROM {truths} GROUP BY {quoted(scope) or '()'})"
-    )[0]
+def changed_keys(write: TableWrite, incoming: str, truths: str, scope: tuple[str, ...], silent: Collection[str]) -> str:
+    """Those of the load and of its scopes, apart from the keys that all its snapshots have just as they are stored.
+
+    `silent` has the columns that some records say nothing of.
+    """
+    sql, events, key = write.sql, write.events, write.target.key
+    # Only what the join needs, since one of its sides is held in memory.
+    kept = [quoted(events.columns, "i"), f"t.{PASSED} = i.{PASSED} AS __is_plain", "t.rowid::INT AS __truth"]
+    kept += [f"{passes(name, 'i.')} AS {quote(PASSED + name)}" for name in silent]
+    listed_rows = (
+        f"SELECT {', '.join(kept)} FROM {incoming} i LEFT JOIN {truths} t ON {same([DELIVERY, *scope], 'i', 't')}"
+    )
     differences = [
-        f"(i.{quote(name)} IS DISTINCT FROM s.{quote(name)} AND {passes(name, 'i.')})" for name in events.values
+        f"i.{quote(name)} IS DISTINCT FROM s.{quote(name)}"
+        + (f" AND i.{quote(PASSED + name)}" if name in silent else "")
+        for name in events.values
     ]
-    listed_rows = f"SELECT i.*, t.{PASSED} = i.{PASSED} AS __is_plain FROM {incoming} i LEFT JOIN {truths} t ON {same([DELIVERY, *scope], 'i', 't')}"
     differs = " OR ".join([f"i.__is_plain IS NOT true OR s.{quote(key[0])} IS NULL", *differences])
-    joined = f"({listed_rows}) i FULL JOIN {stored} s USING ({quoted(key)})"
-    if most_truths == 1:
+    joined = f"({listed_rows}) i FULL JOIN {stored_in_scope(write, truths, scope)} s USING ({quoted(key)})"
+    counts = sql.table(f"SELECT {', '.join([*map(quote, scope), 'count(*) AS __truths'])} FROM {truths} GROUP BY ALL")
+    if sql.value(f"SELECT max(__truths) FROM {counts}") == 1:
         return sql.table(f"SELECT DISTINCT {quoted(key)} FROM {joined} WHERE {differs}")
-    counts = f"SELECT {', '.join([*map(quote, scope), 'count(*) AS __truths'])} FROM {truths} GROUP BY ALL"
-    with_counts = f"{joined} LEFT JOIN ({counts}) c ON {in_scope(scope, 's', 'c')}"
     keys = ", ".join(f"coalesce(i.{quote(name)}, s.{quote(name)}) AS {quote(name)}" for name in key)
     return sql.table(
-        f"SELECT {keys} FROM {with_counts} GROUP BY ALL HAVING bool_or({differs}) OR count(DISTINCT i.{DELIVERY}) < max(c.__truths)"
+        f"SELECT {keys} FROM {joined} LEFT JOIN {counts} c ON {in_scope(scope, 's', 'c')} GROUP BY ALL "
+        f"HAVING bool_or({differs}) OR count(DISTINCT __truth) < max(c.__truths)"
     )

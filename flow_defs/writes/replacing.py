@@ -6,7 +6,7 @@ Such are the rows of a file that was corrected, and those made from a row that a
 import polars as pl
 
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, ITEM, LINE, POSITION, SPLIT
-from flow_defs.storage.sql import quote, quoted
+from flow_defs.storage.sql import quote, quoted, subquery
 from flow_defs.targets.change import Match
 from flow_defs.writes.events import DELETE, ERASE, HAS_VALUES, HOLD, KIND, NEW, ORIGIN, PUT, SEQUENCE
 from flow_defs.writes.table_write import SOURCE_FILE, TableWrite
@@ -19,7 +19,7 @@ def replaced_keys(write: TableWrite, own: str, retracted: str | None) -> tuple[s
     found = []
     if removed := [str(index) for index, split in enumerate(splits) if split.is_removed]:
         found.append(f"SELECT {columns} FROM {own} WHERE {SPLIT} IN ({', '.join(removed)})")
-        own = sql.view(f"FROM {own} WHERE {SPLIT} NOT IN ({', '.join(removed)})")
+        own = subquery(f"FROM {own} WHERE {SPLIT} NOT IN ({', '.join(removed)})")
     if write.selection.replaced_positions or write.selection.replaced_paths:
         found += [f"SELECT {columns} FROM {rows}" for rows in _of_replaced_files(write, retracted)]
     gone = sql.table(f"SELECT * FROM ({' UNION '.join(found)})") if found else None
@@ -33,7 +33,7 @@ def replaced_keys(write: TableWrite, own: str, retracted: str | None) -> tuple[s
             "true" if removed else f"o.{SPLIT} = g.{SPLIT}",
         ]
     )
-    lacking = sql.view(
+    lacking = subquery(
         f"SELECT g.* FROM {gone} g ANTI JOIN (FROM {own} WHERE {KIND} IN ({PUT}, {HOLD})) o ON {is_back}"
     )
     both = events.union(events.shaped(gone, values | {KIND: ERASE}), events.shaped(lacking, values | {KIND: DELETE}))
@@ -57,11 +57,11 @@ def _of_replaced_files(write: TableWrite, retracted: str | None) -> list[str]:
     key = quoted(events.key)
     if retracted:
         puts = f"SELECT {key}, {POSITION} AS __replaced FROM {retracted} WHERE {KIND} = {PUT} AND NOT {HAS_VALUES}"
-        found.append(sql.view(f"FROM ({puts}) JOIN {replacing('__replaced', 'replaces')} USING (__replaced)"))
+        found.append(subquery(f"FROM ({puts}) JOIN {replacing('__replaced', 'replaces')} USING (__replaced)"))
     if write.selection.replaced_paths and write.has_stored(SOURCE_FILE):
         files = replacing(SOURCE_FILE, "replaced_paths")
         rows = write.stored(Match((SOURCE_FILE,), files))
         if retracted:
-            rows = events.without_keys(rows, sql.view(f"FROM {retracted} WHERE {HAS_VALUES}"))
-        found.append(sql.view(f"FROM {rows} JOIN {files} USING ({quote(SOURCE_FILE)})"))
+            rows = events.without_keys(rows, subquery(f"FROM {retracted} WHERE {HAS_VALUES}"))
+        found.append(subquery(f"FROM {rows} JOIN {files} USING ({quote(SOURCE_FILE)})"))
     return found

@@ -7,7 +7,7 @@ anything is put in front of a logged snapshot, or taken away there, what it impl
 from collections.abc import Iterator, Sequence
 
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, PARENT_AGE, POSITION, SPLIT, TIME
-from flow_defs.storage.sql import literal, quote, quoted, same
+from flow_defs.storage.sql import literal, quote, quoted, same, subquery
 from flow_defs.writes.events import (
     HAS_VALUES,
     IMPLIED,
@@ -38,7 +38,7 @@ def in_scope(scope: Sequence[str], left: str, right: str) -> str:
 def scopes_of(events: Events, truths: str) -> Iterator[tuple[tuple[str, ...], str]]:
     """Each list of columns that the truths have, with a view of those that have it."""
     for (text,) in events.sql.rows(f"SELECT DISTINCT {SCOPE} FROM {truths} ORDER BY 1"):
-        yield columns_in(text), events.sql.view(f"FROM {truths} WHERE {SCOPE} = {literal(text)}")
+        yield columns_in(text), subquery(f"FROM {truths} WHERE {SCOPE} = {literal(text)}")
 
 
 def lacks(events: Events, truths: str, known: str) -> str:
@@ -52,7 +52,7 @@ def lacks(events: Events, truths: str, known: str) -> str:
         selected = _selected(events, scope)
         has_it = f"{same(events.key, 'e', 'p')} AND {belongs('e', 'p')}"
         own = f"(FROM {known} WHERE {ORIGIN} = {NEW})"
-        lacking = sql.view(f"SELECT p.* FROM (SELECT {selected} FROM {pairs}) p ANTI JOIN {own} e ON {has_it}")
+        lacking = subquery(f"SELECT p.* FROM (SELECT {selected} FROM {pairs}) p ANTI JOIN {own} e ON {has_it}")
         found.append(events.shaped(lacking, {KIND: LACK, ORIGIN: NEW, HAS_VALUES: "true"}))
     return sql.table(f"FROM {events.union(*found)}")
 
@@ -90,7 +90,7 @@ def _next_truths(events: Events, truths: str, scope: Sequence[str], everything: 
     is_next = " AND ".join(filter(None, (same(scope, "k", "t"), "k.__list = t.__list", "k.__moment < t.__moment")))
     following = f"SELECT {selected} FROM ({probes}) k ASOF JOIN ({placed}) t ON {is_next}"
     completed = f"SELECT {selected} FROM {new} k JOIN {truths} t ON {in_scope(scope, 'k', 't')} AND {belongs('k', 't')}"
-    return sql.view(f"{following} UNION {completed}")
+    return subquery(f"{following} UNION {completed}")
 
 
 def _as_they_were(events: Events, silent: str, as_it_was: str, scope: Sequence[str]) -> str:
@@ -104,7 +104,7 @@ def _as_they_were(events: Events, silent: str, as_it_was: str, scope: Sequence[s
     was_listed = f"p.{PASSED} IS NOT NULL AND e.{KIND} = {PUT} AND {in_scope(scope, 'p', 'e')}"
     values = [f"e.{quote(name)}" for name in events.values if name not in scope]
     joined = f"{numbered} p LEFT JOIN ({states}) e ON p.__pair = e.__pair AND {was_listed}"
-    rows = sql.view(f"SELECT {', '.join(['p.*', *values])}, e.__pair IS NOT NULL AS __was_listed FROM {joined}")
+    rows = subquery(f"SELECT {', '.join(['p.*', *values])}, e.__pair IS NOT NULL AS __was_listed FROM {joined}")
     kind = f"CASE WHEN __was_listed THEN {PUT} ELSE {LACK} END"
     passed = f"CASE WHEN __was_listed THEN {PASSED} END"
     return events.shaped(rows, {KIND: kind, PASSED: passed, ORIGIN: IMPLIED, HAS_VALUES: "true"})

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from flow_defs.records.hidden_columns import DELIVERY, EFFECTIVE, LINE, PARENT_AGE
-from flow_defs.storage.sql import literal, quoted, same
+from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.transaction.write_log import LogEntry
 from flow_defs.writes.events import (
     DELETE,
@@ -58,8 +58,8 @@ class LaterEvents:
         tests += [f"{DELIVERY} >= {literal(position)}"] if position is not None else []
         tests += [f"epoch_us({EFFECTIVE}) >= {effective}"] if effective is not None else []
         tests += [f"{PARENT_AGE} >= {literal(parent_age)}"] if parent_age is not None else []
-        later = sql.view(f"FROM {write.logged.of_entries(entries)} WHERE {' OR '.join(tests)}")
-        of_keys = sql.view(f"FROM {later} WHERE {KIND} <> {TRUTH}")
+        later = subquery(f"FROM {write.logged.of_entries(entries)} WHERE {' OR '.join(tests)}")
+        of_keys = subquery(f"FROM {later} WHERE {KIND} <> {TRUTH}")
         if retracts:
             self.retracted = self._if_any(sql.table(f"FROM {of_keys} WHERE {IS_RETRACTED}"))
         self.keys = self._if_any(
@@ -67,7 +67,7 @@ class LaterEvents:
         )
         if any(entry.has_scopes for entry in entries):
             self._has_later_truths = sql.exists(
-                self._of_related_scopes(sql.view(f"FROM {later} WHERE {KIND} = {TRUTH}"))
+                self._of_related_scopes(subquery(f"FROM {later} WHERE {KIND} = {TRUTH}"))
             )
 
     def _earliest(self) -> tuple[str | None, int | None, str | None]:
@@ -86,9 +86,7 @@ class LaterEvents:
         if self._own_truths is None:
             return None
         fixed = [name for name in self._scope if name in self._events.key]
-        return self._sql.view(
-            f"SELECT e.* FROM {logged} e SEMI JOIN {self._own_truths} t ON {in_scope(fixed, 'e', 't')}"
-        )
+        return subquery(f"SELECT e.* FROM {logged} e SEMI JOIN {self._own_truths} t ON {in_scope(fixed, 'e', 't')}")
 
     def _of_related_scopes(self, truths: str) -> str:
         """Without the truths that cannot speak of this load's keys. A key may move between scopes that it does not hold."""
@@ -100,7 +98,7 @@ class LaterEvents:
                 found.append(of_scope)
                 continue
             named = f"SELECT DISTINCT {quoted(fixed)} FROM {events.union(self._own, own_truths, self.retracted)}"
-            found.append(sql.view(f"SELECT t.* FROM {of_scope} t SEMI JOIN ({named}) o ON {same(fixed, 't', 'o')}"))
+            found.append(subquery(f"SELECT t.* FROM {of_scope} t SEMI JOIN ({named}) o ON {same(fixed, 't', 'o')}"))
         return sql.table(f"FROM {events.union(*found)}")
 
     @cached_property
@@ -110,7 +108,7 @@ class LaterEvents:
             return None
         logged = self._write.logged.of_entries([entry for entry in self._entries if entry.has_scopes])
         return self._if_any(
-            self._of_related_scopes(self._sql.view(f"FROM {logged} WHERE {KIND} = {TRUTH} AND NOT {IS_RETRACTED}"))
+            self._of_related_scopes(subquery(f"FROM {logged} WHERE {KIND} = {TRUTH} AND NOT {IS_RETRACTED}"))
         )
 
     def without_logged_truths(self, truths: str) -> str | None:
@@ -134,11 +132,11 @@ class LaterEvents:
         absent = events.without_keys(affected, stored)
         with_deletes = [entry for entry in self._entries if entry.has_deletes or not entry.sequence]
         if with_deletes and sql.exists(absent):
-            deletes = sql.view(f"FROM {self._write.logged.of_entries(with_deletes)} WHERE {KIND} IN ({DELETE}, {LACK})")
+            deletes = subquery(f"FROM {self._write.logged.of_entries(with_deletes)} WHERE {KIND} IN ({DELETE}, {LACK})")
             found.append(events.of_keys(deletes, absent))
         if any(entry.has_gaps for entry in self._entries):
             joined = f"{affected} n JOIN {stored} s USING ({quoted(events.key)})"
-            found.append(sql.view(f"SELECT n.* FROM {joined} WHERE {events.age('n')} < {events.age('s')}"))
+            found.append(subquery(f"SELECT n.* FROM {joined} WHERE {events.age('n')} < {events.age('s')}"))
         return found
 
     def _if_any(self, table: str) -> str | None:
