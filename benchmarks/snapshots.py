@@ -1,4 +1,4 @@
-"""Daily snapshots of one table, with history. From one day to the next 0.8% of the rows change, 0.1% go and 0.1% come."""
+"""Daily snapshots of one table, with history. Each day 0.8% of the rows change, 0.1% go and 0.1% come."""
 
 import shutil
 import subprocess

@@ -1,18 +1,49 @@
+import os
+import re
 import shutil
 import subprocess
 import sys
+import time
 from decimal import Decimal
 from pathlib import Path
+
+import yaml
 
 from flow_defs_tests.sandbox import Sandbox
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def test_the_emr_example(tmp_path):
-    box = Sandbox(tmp_path / "emr")
+def copy_of(example, tmp_path):
+    box = Sandbox(tmp_path / example)
     leftovers = shutil.ignore_patterns(".flow", "warehouse", "errors")
-    shutil.copytree(EXAMPLES / "emr", box.root, ignore=leftovers, dirs_exist_ok=True, copy_function=shutil.copy)
+    shutil.copytree(EXAMPLES / example, box.root, ignore=leftovers, dirs_exist_ok=True, copy_function=shutil.copy)
+    return box
+
+
+def test_the_eligibility_example_is_the_manuals_recipe(tmp_path):
+    box, manual = copy_of("eligibility", tmp_path), (EXAMPLES.parent / "docs/snapshots.md").read_text()
+    settings, pipeline, commands, shown = re.findall(r"^```\w+\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)[:4]
+    assert yaml.safe_load(settings) == yaml.safe_load((box.root / "flow.yaml").read_text())
+    assert yaml.safe_load(pipeline) == yaml.safe_load((box.root / "pipelines/load_members.yaml").read_text())
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(["sh", "-ec", commands], cwd=box.root, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.endswith(shown), done.stderr
+
+
+def test_corrections_and_resets_in_the_emr_example(tmp_path):
+    box = copy_of("emr", tmp_path)
+    box.put("charges/2026-01_corrected.csv", "Encounter;Day;Amount\nE1;09/01/2026;125,00\n", modified=time.time() + 5)
+    for assignments in ([], ["reprocess.reset=true"]):
+        box.load("load_charges", *assignments)
+        assert box.ask("query", "SELECT sum(amount) AS total FROM charge WHERE month = 1") == [{"total": "125.00"}]
+    box.load("load_patients")
+    box.load("load_patients", "reprocess.reset=true", "files.select=patients/2026-01-05.csv")
+    assert box.ask("query", "SELECT zip FROM patient WHERE id = 'P002'") == [{"zip": "01301"}]
+
+
+def test_the_emr_example(tmp_path):
+    box = copy_of("emr", tmp_path)
     for name in ("load_patients", "load_encounters", "load_charges", "sum_revenue"):
         box.load(name)
     assert box.ask("query", "SELECT zip, phone FROM patient WHERE id = 'P002'") == [

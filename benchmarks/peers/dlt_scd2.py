@@ -1,4 +1,4 @@
-"""dlt's scd2 into DuckDB, on its Arrow path. That needs each row's hash as a column: from dlt's helper, or from DuckDB."""
+"""dlt's scd2 into DuckDB, on its Arrow path. That needs each row's hash, from dlt's helper or from DuckDB."""
 
 import sys
 

@@ -2,6 +2,7 @@
 
 from flow_defs.checks.check import Check, StagedLoad
 from flow_defs.ledger.updates import DropPendingReloads, find_update
+from flow_defs.plugins import SourcePlugin
 from flow_defs.problems import FlowError
 from flow_defs.records.hidden_columns import DERIVED
 from flow_defs.targets.change import Match
@@ -23,13 +24,14 @@ class TotalsStayWhole(Check):
                 continue
             totals = write.sql.view(f"FROM {write.rows} WHERE {DERIVED} > 0")
             if write.sql.exists(write.stored(Match(write.target.key, totals))):
-                source = run.pipeline.source
-                everything = (
-                    "Set read: full to work it out from all of them, or"
-                    if source.plugin.can_read_in_full
-                    else "There is no read: full for this source. Set"
-                )
-                raise FlowError(
-                    f"A step combines only the new records, and its result would replace totals in {write.name}. "
-                    f"{everything} source.delivery: {'file' if source.plugin.lists_files else 'run'} if each has whole totals."
-                )
+                raise _refusal(run.pipeline.source.plugin, write.name)
+
+
+def _refusal(source: SourcePlugin, target: str) -> FlowError:
+    everything = "Set read: full to work it out from all of them, or"
+    if not source.can_read_in_full:
+        everything = f"There is no read: full for {source.noun}. Load them into a table and sum that, or set"
+    return FlowError(
+        f"A step combines only the new records, and its result would replace totals in {target}. {everything} "
+        f"source.delivery: {'file' if source.lists_files else 'run'} if each delivery has whole totals."
+    )

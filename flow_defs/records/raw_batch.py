@@ -21,7 +21,7 @@ class RawBatch:
     # For replayed records that have been through some steps already: how they go on, and their DERIVED.
     resume: Resume | None = None
     derived: pl.Series | None = None
-    # Records that an earlier load of this input rejected, or that have a correction: true for each such row, and how many were damaged.
+    # Records that an earlier load rejected, or that have a correction: true for each row, and how many were damaged.
     left_out: pl.Series | None = None
     damaged_left_out: int = 0
 

@@ -55,7 +55,7 @@ class _Losses:
             self._note_losses(target, inspection.undone)
         if any(replay.load in self._lost for replay in self._ledger.errors.replays(self._name)):
             self._done.append(
-                "Some of its rows came by flow replay. The runs bring back those that were corrected; replay the others."
+                "Some of its rows came by flow replay. The runs bring back the corrected ones; replay the others."
             )
         self._record()
         for target in inspections:

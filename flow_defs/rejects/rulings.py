@@ -1,4 +1,4 @@
-"""What operators have said of error records: the corrections that they replayed, and the records that they dismissed."""
+"""What operators have said of error records: the corrections that they replayed, and what they dismissed."""
 
 import polars as pl
 

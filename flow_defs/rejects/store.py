@@ -56,7 +56,7 @@ def store_errors(
     mixes_splits: bool,
     earlier_ids: str | None = None,
 ) -> ErrorBlob:
-    """`rejects` has REJECT_SCHEMA, DELIVERY and POSITION. A replayed record keeps its id, from the relation `earlier_ids`."""
+    """`rejects` has REJECT_SCHEMA, DELIVERY and POSITION. A replayed record keeps its id, from `earlier_ids`."""
     traced = f"r.{DERIVED} = 0"
     source = f"CASE WHEN {traced} OR {not mixes_splits} THEN p.source ELSE '' END"
     # The same record at the same place has the same id in every attempt. The letter keeps it text in a spreadsheet.

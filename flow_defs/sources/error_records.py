@@ -26,7 +26,7 @@ _MEMBER = f"{_TEXT}:(?:{_TEXT}|null)"
 
 
 def chunks_of(source: Source, records: pl.DataFrame, options: ReadOptions) -> Chunks:
-    """`records` has IDENTITY, `record`, `key`, `reading`, `resume`, and the `lasting_code` of a row that is no record."""
+    """`records` has IDENTITY, `record`, `key`, `reading`, `resume`, and a `lasting_code` if it is no record."""
     alike = ["reading", "resume", "lasting_code"]
     if keeps_splits_apart(source.pipeline) or source.pipeline.has_whole_load_step:
         alike.append(SPLIT)

@@ -67,7 +67,8 @@ class _ReplaySelector(Selector[Any]):
         (reopened,) = groups[0]
         chosen = sql.view(f"FROM {wanted} WHERE reopened IS NOT DISTINCT FROM {reopened or 'NULL'}")
         rows = write_query(sql, self.services.staging, self.load.folder, self._input_query(chosen))
-        places = f"SELECT DISTINCT {SPLIT}, {LINE}, {DELIVERY}, {POSITION} FROM {sql.parquet(self.services.staging, [rows.path])}"
+        staged = sql.parquet(self.services.staging, [rows.path])
+        places = f"SELECT DISTINCT {SPLIT}, {LINE}, {DELIVERY}, {POSITION} FROM {staged}"
         selection = Selection(kind="replay", splits=self._splits(sql, chosen), input=rows, error_ids=rows)
         selection.positions = write_query(sql, self.services.staging, self.load.folder, places)
         selection.updates += self._corrections_to_keep(sql, chosen)
@@ -111,7 +112,8 @@ class _ReplaySelector(Selector[Any]):
         corrected = f"{chosen} WHERE is_newly_corrected AND derived = 0"
         if not sql.exists(corrected):
             return []
-        query = f"SELECT source, partition, place, coalesce(original, record) AS as_read, correction, reading, resume FROM {corrected}"
+        columns = "source, partition, place, coalesce(original, record) AS as_read, correction, reading, resume"
+        query = f"SELECT {columns} FROM {corrected}"
         blob = write_query(sql, self.services.error_store, f"{self.load.pipeline}/{self.load.number}-corrected-", query)
         return [AddRuling(ruling=RulingRecord(load=self.load.number, kind="corrected", blob=blob.path))]
 

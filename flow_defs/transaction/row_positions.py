@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from flow_defs.records.hidden_columns import DERIVED, ITEM, LINE, POSITION
 from flow_defs.records.split import ROW_MARK
 from flow_defs.spec.column_types import kind_of
-from flow_defs.spec.targets import ADDED_COLUMNS
+from flow_defs.spec.targets import ADDED_COLUMNS, Target
 from flow_defs.storage.sql import Sql, literal, quote, quoted
 from flow_defs.transaction.write_log import WriteLog
 
@@ -21,6 +21,10 @@ def row_digest(columns: Mapping[str, str]) -> str:
             text = rf"regexp_replace({text}, '\.0+$|(\.\d*[1-9])0+$', '\1')"
         texts.append(f"{literal(name)} || ':' || strlen({text}) || ':' || {text}")
     return f"md5(concat({', '.join(texts)}))::UUID"
+
+
+def declared_digest(target: Target) -> str:
+    return row_digest({name: kind for name, kind in target.columns.items() if name not in ADDED_COLUMNS})
 
 
 def row_position() -> str:
@@ -49,12 +53,20 @@ def with_logged_positions(sql: Sql, log: WriteLog, rows: str, since: int, order:
         return None
     logged = sql.parquet(log.services.metadata_store, files)
     if target.key:
-        key = quoted(target.key)
-        last = f"SELECT {key}, max({row_position()}) AS {POSITION} FROM {logged} SEMI JOIN {rows} USING ({key}) GROUP BY ALL"
-        return f"SELECT r.*, {POSITION} FROM {rows} r LEFT JOIN ({last}) USING ({key})"
-    digest = row_digest({name: kind for name, kind in target.columns.items() if name not in ADDED_COLUMNS})
-    digested = sql.table(f"SELECT *, {digest} AS {DIGEST} FROM {rows}")
-    wanted = f"FROM (SELECT *, file_index AS __entry FROM {logged}) SEMI JOIN {digested} USING ({DIGEST})"
-    from_last = f"SELECT *, row_number() OVER (PARTITION BY {DIGEST} ORDER BY __entry DESC, {POSITION} DESC) AS __nth FROM ({wanted})"
-    numbered = f"SELECT *, row_number() OVER (PARTITION BY {DIGEST} ORDER BY {order} DESC) AS __nth FROM {digested}"
-    return f"SELECT r.* EXCLUDE ({DIGEST}, __nth), {POSITION} FROM ({numbered}) r LEFT JOIN ({from_last}) USING ({DIGEST}, __nth)"
+        return _by_key(rows, logged, quoted(target.key))
+    return _by_digest(sql.table(f"SELECT *, {declared_digest(target)} AS {DIGEST} FROM {rows}"), logged, order)
+
+
+def _by_key(rows: str, logged: str, key: str) -> str:
+    events = f"{logged} SEMI JOIN {rows} USING ({key})"
+    last = f"SELECT {key}, max({row_position()}) AS {POSITION} FROM {events} GROUP BY ALL"
+    return f"SELECT r.*, {POSITION} FROM {rows} r LEFT JOIN ({last}) USING ({key})"
+
+
+def _by_digest(rows: str, logged: str, order: str) -> str:
+    def numbered(relation: str, last_first: str) -> str:
+        return f"(SELECT *, row_number() OVER (PARTITION BY {DIGEST} ORDER BY {last_first}) AS __nth FROM {relation})"
+
+    wanted = f"(SELECT *, file_index AS __entry FROM {logged}) SEMI JOIN {rows} USING ({DIGEST})"
+    joined = f"{numbered(rows, f'{order} DESC')} r LEFT JOIN {numbered(wanted, f'__entry DESC, {POSITION} DESC')}"
+    return f"SELECT r.* EXCLUDE ({DIGEST}, __nth), {POSITION} FROM {joined} USING ({DIGEST}, __nth)"

@@ -25,7 +25,7 @@ def keyed_whole_outputs(pipeline: Pipeline, settings: Settings) -> Iterator[Outp
 def keys_of_records(
     outputs: Outputs, batch: RecordBatch, evaluator: Evaluator
 ) -> tuple[dict[str, pl.DataFrame], pl.DataFrame]:
-    """For rejected records: the keys that they have for each target, and the IDENTITY of those where that is unknown."""
+    """For rejected records: their keys in each target, and the IDENTITY of those where that is unknown."""
     keys: dict[str, list[pl.DataFrame]] = {}
     unknown = [IDENTITY_SCHEMA.to_frame()]
     for output in keyed_whole_outputs(outputs.pipeline, outputs.settings):

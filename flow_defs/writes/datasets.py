@@ -1,4 +1,4 @@
-"""A dataset's rows in the order of deliveries: an overwrite takes the place of what is before it, and of nothing later."""
+"""A dataset's rows in the order of deliveries: an overwrite replaces what is before it, and nothing later."""
 
 from collections.abc import Sequence
 
@@ -9,15 +9,16 @@ from flow_defs.spec.log_needs import has_ordered_readers, is_overwritten
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.targets.change import Match
-from flow_defs.transaction.row_positions import DIGEST, row_digest, row_position
+from flow_defs.transaction.row_positions import DIGEST, declared_digest, row_position
 from flow_defs.transaction.write_log import LogEntry
 from flow_defs.writes.logged import is_among, logged_rows
+from flow_defs.writes.rivals import require_one_delivery
 from flow_defs.writes.table_write import SOURCE_FILE, TableWrite
 from flow_defs.writes.truths import in_scope
 
 
 class DatasetWriter:
-    """An overwrite is a row of its DELIVERY and POSITION, with the values of its partition if it is not of the table."""
+    """An overwrite is a row of its DELIVERY and POSITION, with its partition's values if it has one."""
 
     def __init__(self, write: TableWrite) -> None:
         self._write = write
@@ -43,7 +44,7 @@ class DatasetWriter:
         """The partitions that it has rows for; without `columns`, the table."""
         write, sql = self._write, self._sql
         own = self._own_overwrites(columns)
-        write.require_one_delivery(own, columns)
+        require_one_delivery(write, own, columns)
         logged = self._logged_overwrites(columns, since=self._first)
         is_new = f"NOT EXISTS (FROM {logged} o WHERE {in_scope(columns, 'o', 't')} AND o.{DELIVERY} >= t.{DELIVERY})"
         replacing = self._not_overwritten(subquery(f"FROM {own} t WHERE {is_new}"))
@@ -203,7 +204,5 @@ class DatasetWriter:
         write = self._write
         write.counts["written"] = write.count_rows()
         if write.rows and self._has_identity and has_ordered_readers(write.services.project, write.name):
-            digest = row_digest(
-                {name: kind for name, kind in write.target.columns.items() if name not in ADDED_COLUMNS}
-            )
+            digest = declared_digest(write.target)
             write.draft.row_positions = f"SELECT {digest} AS {DIGEST}, {row_position()} AS {POSITION} FROM {write.rows}"

@@ -43,7 +43,8 @@ class DeletionGuard:
             f"SELECT {columns}, 0, -1 {own} AND {KIND} = {PUT} AND NOT {WAS_THERE}",
             f"SELECT {columns}, 0, -1 FROM {events.without_keys(plain, stored)}",
         ]
-        sums = f"SELECT {columns}, sum(__deleted) AS __deleted, sum(__rows) AS __rows FROM ({' UNION ALL '.join(counted)}) GROUP BY ALL"
+        totals = "sum(__deleted) AS __deleted, sum(__rows) AS __rows"
+        sums = f"SELECT {columns}, {totals} FROM ({' UNION ALL '.join(counted)}) GROUP BY ALL"
         self._refuse(f"SELECT s.* FROM ({sums}) s SEMI JOIN {truths} t ON {same([DELIVERY, *self._scope], 's', 't')}")
 
     def check_against_the_table(self, truths: str, deleted_keys: str) -> None:
@@ -53,7 +54,8 @@ class DeletionGuard:
         counts = ["count(*) AS __rows", "count(d.__is_deleted) AS __deleted"]
         joined = f"{stored} s LEFT JOIN (SELECT *, true AS __is_deleted FROM {deleted_keys}) d USING ({key})"
         sums = sql.table(f"SELECT {', '.join([*map(quote, scope), *counts])} FROM {joined} GROUP BY ALL")
-        last = f"FROM {truths} t QUALIFY row_number() OVER ({'PARTITION BY ' * bool(scope)}{quoted(scope)} ORDER BY {moment('t')} DESC) = 1"
+        window = f"PARTITION BY {quoted(scope) or 'NULL'} ORDER BY {moment('t')} DESC"
+        last = f"FROM {truths} t QUALIFY row_number() OVER ({window}) = 1"
         self._refuse(
             f"SELECT t.{DELIVERY}, __deleted, s.__rows FROM {sums} s JOIN ({last}) t ON {in_scope(scope, 's', 't')}"
         )
@@ -66,9 +68,9 @@ class DeletionGuard:
         where = "its scope of " if self._scope else ""
         reasons = {
             delivery: (
-                f"This snapshot would delete {deleted:,} of the {plural(int(rows), 'row')} in {where}{self._write.name}, which "
-                f"is more than errors.max_deleted_percent ({self._most_percent:g}). It may be cut short. If it is whole, "
-                "run it with --set errors.max_deleted_percent=100."
+                f"This snapshot would delete {deleted:,} of the {plural(int(rows), 'row')} in {where}"
+                f"{self._write.name}, which is more than errors.max_deleted_percent ({self._most_percent:g}). "
+                "It may be cut short. If it is whole, run it with --set errors.max_deleted_percent=100."
             )
             for delivery, deleted, rows in found
         }

@@ -1,4 +1,4 @@
-"""A history target: the versions of an entity's rows. They follow from the entity's events, so none is ever reloaded."""
+"""A history target: the versions of an entity's rows. They follow from its write log, so no input is reloaded."""
 
 import hashlib
 
@@ -128,7 +128,8 @@ class HistoryWriter:
             return subquery(f"SELECT {self._columns} FROM ({lone})")
         played = timeline(events, sql.table(f"FROM {events.of_keys(relation, several)}"))
         # Of the events at one time, only the outcome shows.
-        states = f"SELECT *, {since} AS __since FROM {played} QUALIFY {TURN} = max({TURN}) OVER (PARTITION BY {key}, {since})"
+        is_outcome = f"{TURN} = max({TURN}) OVER (PARTITION BY {key}, {since})"
+        states = f"SELECT *, {since} AS __since FROM {played} QUALIFY {is_outcome}"
         window = f"PARTITION BY {key} ORDER BY {TURN}"
         tracked = [f"({KIND} = {PUT})", *map(quote, self._write.target.track)]
         starts = " OR ".join(f"{value} IS DISTINCT FROM lag({value}) OVER ({window})" for value in tracked)

@@ -205,7 +205,8 @@ class KeyResolver:
         repeated = sql.table(f"SELECT {key} FROM {new} GROUP BY ALL HAVING count(*) > 1 OR min({KIND}) <> {PUT}")
         older = None
         if events.order_by and not self._write.uses_effective:
-            is_older = f"({' OR '.join(passes(name, 'n.') for name in events.order_by)}) AND {events.age('n')} < {events.age('s')}"
+            has_age = " OR ".join(passes(name, "n.") for name in events.order_by)
+            is_older = f"({has_age}) AND {events.age('n')} < {events.age('s')}"
             older = subquery(f"SELECT {key} FROM {new} n JOIN {stored} s USING ({key}) WHERE {is_older}")
         contested = events.keys_of(repeated, older, unsettled)
         return contested if sql.exists(contested) else None

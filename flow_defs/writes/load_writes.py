@@ -95,7 +95,7 @@ class LoadWrites:
         return self._writes[name]
 
     def distrust(self, splits: Collection[int]) -> None:
-        """These have failed already, and may be read only in part. No other split is to be blamed for what they lack."""
+        """These have failed, and may be read only in part. No other split is to be blamed for what they lack."""
         for write in self.outputs:
             write.has_failed_splits = bool(splits)
 

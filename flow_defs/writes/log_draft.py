@@ -73,7 +73,8 @@ class LogDraft:
         if played is None:
             return
         others = sql.table(f"FROM {new} WHERE {KIND} IN ({HOLD}, {ERASE})")
-        own = f"FROM {played} WHERE {ORIGIN} = {NEW} AND ({KIND} <> {LACK} OR {CHANGES}) OR {ORIGIN} = {IMPLIED} AND {CHANGES}"
+        is_stated = f"{ORIGIN} = {NEW} AND {KIND} <> {LACK}"
+        own = f"FROM {played} WHERE {is_stated} OR ({ORIGIN} IN ({NEW}, {IMPLIED}) AND {CHANGES})"
         if self._truths:
             # A snapshot implies a put that changes nothing, unless it has more to say of that key.
             counted = f"SELECT *, count(*) OVER (PARTITION BY {quoted(events.key)}, {DELIVERY}) AS __said FROM ({own})"

@@ -91,9 +91,10 @@ class LoggedEvents:
         if files := [entry.blob for entry in entries if entry.blob]:
             rows = subquery(f"FROM {sql.parquet(self.log.services.metadata_store, files)}")
             separator = literal(SEPARATOR)
+            passed = f"{separator} || array_to_string(__passed, {separator}) || {separator}"
             values = {
                 KIND: f"CASE WHEN {TOMBSTONE} THEN {DELETE} ELSE {PUT} END",
-                PASSED: f"CASE WHEN NOT {TOMBSTONE} THEN {separator} || array_to_string(__passed, {separator}) || {separator} END",
+                PASSED: f"CASE WHEN NOT {TOMBSTONE} THEN {passed} END",
                 DELIVERY: "printf('%015d', __load)",
                 POSITION: "printf('%015d-%09d', __load, __order)",
                 ITEM: "0",
@@ -125,15 +126,12 @@ def with_values(events: Events, logged: str, base: str) -> str:
 
     If that row is gone though the log has no delete, someone else has deleted it, and the put is forgotten.
     """
-    key = quoted(events.key)
-    values = {
-        name: f"CASE WHEN e.{HAS_VALUES} OR e.{KIND} <> {PUT} THEN e.{quote(name)} ELSE coalesce(e.{quote(name)}, b.{quote(name)}) END"
-        for name in events.values
-        if name not in events.order_by
-    }
-    columns = "e.*" + (
-        f" REPLACE ({', '.join(f'{value} AS {quote(name)}' for name, value in values.items())})" if values else ""
-    )
+    key, has_own = quoted(events.key), f"e.{HAS_VALUES} OR e.{KIND} <> {PUT}"
+    values = [
+        f"CASE WHEN {has_own} THEN e.{name} ELSE coalesce(e.{name}, b.{name}) END AS {name}"
+        for name in map(quote, sorted(set(events.values) - set(events.order_by)))
+    ]
+    columns = f"e.* REPLACE ({', '.join(values)})" if values else "e.*"
     was_deleted = f"bool_or(e.{KIND} IN ({DELETE}, {LACK})) OVER (PARTITION BY {quoted(events.key, 'e')})"
-    is_known = f"e.{HAS_VALUES} OR e.{KIND} <> {PUT} OR b.{quote(events.key[0])} IS NOT NULL OR {was_deleted}"
+    is_known = f"{has_own} OR b.{quote(events.key[0])} IS NOT NULL OR {was_deleted}"
     return subquery(f"SELECT {columns} FROM {logged} e LEFT JOIN {base} b USING ({key}) QUALIFY {is_known}")

@@ -55,15 +55,14 @@ def of_deliveries(
 ) -> str:
     """A table of truths with their ROWS: one for each delivery and each scope that its rows or its path name."""
     sql, columns = write.sql, ", ".join([DELIVERY, *map(quote, scope)])
-    parts = [
-        f"SELECT {columns}, {SPLIT}, {EFFECTIVE}, {PASSED}, count(*) AS {ROWS} FROM {incoming} WHERE {KIND} = {PUT} GROUP BY ALL"
-    ]
+    about = f"{columns}, {SPLIT}, {EFFECTIVE}"
+    parts = [f"SELECT {about}, {PASSED}, count(*) AS {ROWS} FROM {incoming} WHERE {KIND} = {PUT} GROUP BY ALL"]
     if staged := write.staged_scopes():
-        named = events.shaped(write.positions.added_to(staged))
-        parts.append(f"SELECT {columns}, {SPLIT}, {EFFECTIVE}, NULL, 0 FROM {named}")
+        parts.append(f"SELECT {about}, NULL, 0 FROM {events.shaped(write.positions.added_to(staged))}")
     found = sql.table(
-        f"SELECT {columns}, min({SPLIT}) AS {SPLIT}, max({EFFECTIVE}) AS {EFFECTIVE}, count(DISTINCT {EFFECTIVE}) AS __times, "
-        f"arg_max({PASSED}, {ROWS}) AS {PASSED}, sum({ROWS}) AS {ROWS} FROM ({' UNION ALL '.join(parts)}) GROUP BY ALL"
+        f"""SELECT {columns}, min({SPLIT}) AS {SPLIT}, max({EFFECTIVE}) AS {EFFECTIVE}, sum({ROWS}) AS {ROWS},
+                count(DISTINCT {EFFECTIVE}) AS __times, arg_max({PASSED}, {ROWS}) AS {PASSED}
+            FROM ({" UNION ALL ".join(parts)}) GROUP BY ALL"""
     )
     if write.uses_effective:
         _require_one_time(write, found)

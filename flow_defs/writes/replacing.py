@@ -13,7 +13,7 @@ from flow_defs.writes.table_write import SOURCE_FILE, TableWrite
 
 
 def replaced_keys(write: TableWrite, own: str, retracted: str | None) -> tuple[str, str | None]:
-    """The load's events without those of removed rows; and an erasure of each such key, with a delete unless it is back."""
+    """The load's events without those of removed rows; and for each such key an erasure, and perhaps a delete."""
     sql, events, splits = write.sql, write.events, write.selection.splits
     columns = f"{quoted(events.key)}, {SPLIT}, {DELIVERY}, {POSITION}"
     found = []

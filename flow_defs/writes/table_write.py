@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.problems import FlowError, some
 from flow_defs.records.hidden_columns import DELIVERY, EFFECTIVE, IDENTITY, ITEM, PARENT_AGE, SPLIT
 from flow_defs.records.stored import Blob
 from flow_defs.sources.positions import Positions
@@ -75,7 +74,7 @@ class TableWrite:
         self.nulls: list[Match] = []
         # Whether some of `rows` have the key of a stored row.
         self.replaces_keys = False
-        # Of a keyed target: the keys that it has events for and leaves without a row, and the splits that disagree on one.
+        # Of a keyed target: the keys that its events leave without a row, and the splits that disagree on a key.
         self.ended_keys: str | None = None
         self.conflicting_splits: list[int] = []
 
@@ -151,19 +150,6 @@ class TableWrite:
         splits = self.selection.splits
         found = self.sql.rows(f"SELECT DISTINCT {SPLIT}, {DELIVERY} FROM {self.positions.table}")
         return DataFailure("", {i: SplitFault(f"{splits[i].label}: {reasons[d]}") for i, d in found if d in reasons})
-
-    def require_one_delivery(self, overwrites: str, columns: tuple[str, ...]) -> None:
-        """Two files for one table or partition may be its parts, or a file and its correction."""
-        source = self.run.pipeline.source
-        if source.delivery or source.read == "full" or self.selection.kind != "new" or not source.plugin.lists_files:
-            return
-        query = f"SELECT list(DISTINCT {SPLIT}) FROM {overwrites} GROUP BY {quoted(columns) or '()'} HAVING count(DISTINCT {DELIVERY}) > 1"
-        if rivals := sorted({index for (indexes,) in self.sql.rows(query) for index in indexes}):
-            paths = some([self.selection.splits[index].source for index in rivals])
-            raise FlowError(
-                f"{paths} would overwrite the same {'partition of' if columns else 'table,'} {self.name}. Set "
-                "source.delivery to file if the later replaces the earlier, or to folder or run if they are parts of one."
-            )
 
     def count_rows(self) -> int:
         if self.blobs:

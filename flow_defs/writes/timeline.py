@@ -46,7 +46,8 @@ class _Timeline:
         self._key = quoted(events.key)
         self._relation = relation
         about = (
-            f"list(DISTINCT {PASSED}) FILTER (WHERE {KIND} = {PUT}), list(DISTINCT {SCOPE}) FILTER (WHERE {KIND} = {LACK}), "
+            f"list(DISTINCT {PASSED}) FILTER (WHERE {KIND} = {PUT}), "
+            f"list(DISTINCT {SCOPE}) FILTER (WHERE {KIND} = {LACK}), "
             f"count({EFFECTIVE}), count({PARENT_AGE}), count({TIME})"
         )
         passed, scopes, self._has_effective, self._has_parents, self._has_times = self._sql.rows(
@@ -133,7 +134,8 @@ class _Timeline:
         ]
         columns = f"* REPLACE ({', '.join(ages)})" if ages else "*"
         is_last = f"lead({TURN}) OVER ({window}) IS NULL"
-        return f"SELECT {columns}, {was_there} AS {WAS_THERE}, {changes} AS {CHANGES}, {is_last} AS {IS_LAST} FROM ({query})"
+        marks = f"{was_there} AS {WAS_THERE}, {changes} AS {CHANGES}, {is_last} AS {IS_LAST}"
+        return f"SELECT {columns}, {marks} FROM ({query})"
 
     def _last_passed(self, name: str, window: str) -> str:
         """The struct tells a null that was passed from no value."""

@@ -89,7 +89,7 @@ class LaterEvents:
         return subquery(f"SELECT e.* FROM {logged} e SEMI JOIN {self._own_truths} t ON {in_scope(fixed, 'e', 't')}")
 
     def _of_related_scopes(self, truths: str) -> str:
-        """Without the truths that cannot speak of this load's keys. A key may move between scopes that it does not hold."""
+        """Without the truths that cannot speak of this load's keys. Only a key's own columns fix its scope."""
         sql, events, found = self._sql, self._events, []
         own_truths = self._own_truths and events.shaped(self._own_truths)
         for scope, of_scope in scopes_of(events, sql.table(f"FROM {truths}")):

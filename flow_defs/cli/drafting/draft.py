@@ -11,12 +11,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from flow_defs.cli.drafting.path_fields import with_fields
 from flow_defs.cli.drafting.placing import SourceLocation, place_of, samples_of
 from flow_defs.cli.drafting.schema import DraftSchema, Settings, draft_schema
 from flow_defs.cli.drafting.trial import Line
-from flow_defs.problems import DefinitionError, UsageError
+from flow_defs.problems import DefinitionError, UsageError, some
 from flow_defs.spec.document import Document
 from flow_defs.spec.editing import editing, section
+from flow_defs.spec.path_fields import field_types
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import PIPELINES_FOLDER, SETTINGS_FILE, Project, read_project
 from flow_defs.spec.runtime import Runtime
@@ -48,7 +50,11 @@ def add_draft(project: Project, name: str, sample: str, target: str, given: Sett
     if place.new_url:
         notes.insert(0, f"No system held the sample, so {place.system} was added for its folder: check its `url`.")
     columns = {field: settings["type"] for field, settings in schema.fields.items()}
-    draft = PipelineDraft(name, file, target, place.system, samples.pattern, columns, notes, schema.skipped)
+    path = with_fields(samples.pattern, samples.matched, columns, widens=samples.is_one_file)
+    if path_fields := field_types([path]):
+        notes.append(f"The files' paths give {some(list(path_fields))}. A date there also orders the files.")
+    columns |= path_fields
+    draft = PipelineDraft(name, file, target, place.system, path, columns, notes, schema.skipped)
     _write(project.root, draft, place, _pipeline_text(draft, schema))
     return draft
 

@@ -38,10 +38,13 @@ class SourceLocation:
 
 @dataclass(frozen=True)
 class Samples:
-    # The pipeline's `path`.
+    # A glob for the pipeline's files.
     pattern: str
     paths: list[str]
     notes: list[str]
+    # All the files that it matches, and whether one file stood for them.
+    matched: list[str]
+    is_one_file: bool = False
 
 
 def place_of(given: str, project: Project, name: str) -> SourceLocation:
@@ -104,20 +107,17 @@ def samples_of(place: SourceLocation, runtime: Runtime) -> Samples:
     if not place.path.endswith("/") and place.store.entry(place.path):
         if is_hidden_or_temporary(place.path):
             raise UsageError(f"{place.path} is a hidden or temporary file, which no pipeline takes. Rename it.")
-        return Samples(_collection_of(place, runtime), [place.path], [])
+        collection = _collection_of(place, runtime)
+        return Samples(collection, [place.path], [], _files(place.store, Pattern(collection)), is_one_file=True)
     pattern = _folder_pattern(place) if place.path.endswith("/") else place.path
     paths = _files(place.store, Pattern(pattern))
     if not paths:
         raise UsageError(f"There is no file in {place.store.locate(place.path.strip('/'))}.")
-    notes = []
-    if any("=" in folder for path in paths for folder in path.split("/")[:-1]):
-        notes.append(
-            "Folder names such as key=value are not read as fields; metadata.columns: [source_file] keeps them."
-        )
+    notes, matched = [], paths
     if len(paths) > _MOST_SAMPLES:
         notes.append(f"Of the {len(paths):,} files, {_MOST_SAMPLES:,} were looked at.")
         paths = [paths[at * (len(paths) - 1) // (_MOST_SAMPLES - 1)] for at in range(_MOST_SAMPLES)]
-    return Samples(pattern, paths, notes)
+    return Samples(pattern, paths, notes, matched)
 
 
 def _folder_pattern(place: SourceLocation) -> str:

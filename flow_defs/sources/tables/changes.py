@@ -79,7 +79,7 @@ class TableChanges:
         return self._rows_between_digests(self._with_digests(rows, added), digests_before, digests_at_end)
 
     def gone(self, since: Checkpoint, until: Checkpoint | None) -> str | None:
-        """A query for the rows that were removed, and for the earlier forms of changed ones. None if that is not known."""
+        """A query for the removed rows, and for the earlier forms of changed ones. None if that is not known."""
         sides = self._before_and_after(since, until)
         if sides is None:
             return None
@@ -205,7 +205,8 @@ class TableChanges:
             prefix = f"{load.pipeline}/digests/{load.number}-"
             checkpoint["digests"] = write_query(self.sql, self._services.metadata_store, prefix, digests).path
             if self._keeps_copy:
-                rows = f"SELECT {quoted(self._visible)} FROM ({self._services.warehouse.scan(self.sql, self._snapshot, self._visible)})"
+                stored = self._services.warehouse.scan(self.sql, self._snapshot, self._visible)
+                rows = f"SELECT {quoted(self._visible)} FROM ({stored})"
                 prefix = f"{load.pipeline}/{COPIES}/{load.number}-"
                 checkpoint["copy"] = write_query(self.sql, self._services.metadata_store, prefix, rows).path
         return checkpoint

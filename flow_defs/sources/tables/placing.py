@@ -46,9 +46,8 @@ def stage_rows(
     unlogged, total = sql.rows(f"SELECT count(*) - count({POSITION}), count(*) FROM {found}")[0]
     prefix = literal(f"{arrival_position(unlogged_after or 0)}~{ROW_MARK}")
     position = f"coalesce({POSITION}, {prefix} || printf('%015d', __arrival))"
-    numbered = sql.table(
-        f"SELECT * REPLACE ({position} AS {POSITION}), row_number() OVER (ORDER BY {SPLIT}, {position}, __arrival) AS {LINE} FROM {found}"
-    )
+    line = f"row_number() OVER (ORDER BY {SPLIT}, {position}, __arrival)"
+    numbered = sql.table(f"SELECT * REPLACE ({position} AS {POSITION}), {line} AS {LINE} FROM {found}")
     rows_query = f"SELECT * EXCLUDE ({POSITION}, {LINE}, __arrival) FROM {numbered} ORDER BY {LINE}"
     blob = write_query(sql, services.staging, load.folder, rows_query)
     is_one_delivery = pipeline.source.read == "full" or pipeline.takes_whole_deliveries

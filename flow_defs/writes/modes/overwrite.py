@@ -3,6 +3,7 @@
 from flow_defs.writes.datasets import DatasetWriter
 from flow_defs.writes.keys import KeyResolver, Rules
 from flow_defs.writes.modes.mode import WriteMode
+from flow_defs.writes.rivals import require_one_delivery
 
 
 class Overwrite(WriteMode):
@@ -29,5 +30,5 @@ class Overwrite(WriteMode):
             write.wipe = False
         elif write.wipe and write.exists:
             write.counts["deleted"] = write.table.row_count()
-        write.require_one_delivery(write.positions.table, ())
+        require_one_delivery(write, write.positions.table, ())
         KeyResolver(write, Rules(merges=False, scope=() if write.has_input else None)).resolve()

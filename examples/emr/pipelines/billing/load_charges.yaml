@@ -6,6 +6,8 @@ source:
   system: emr
   path: charges/*.csv
   read: incremental
+  # The file that was written last replaces its month.
+  delivery: file
   schema:
     encounter_id: {type: string, aliases: [Encounter]}
     day: {type: date, format: "%d/%m/%Y"}

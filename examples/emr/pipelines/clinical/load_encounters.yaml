@@ -13,9 +13,12 @@ source:
 outputs:
   - target: encounter
   - target: provider
+    mode: upsert
     explode: providers
     map: {id: item.id, specialty: item.specialty}
   - target: treated_by
+    mode: snapshot
+    scope: [encounter_id]
     explode: providers
     map: {encounter_id: id, provider_id: item.id}
 watch: true

@@ -4,7 +4,7 @@ description: Each export adds new patients and corrects known ones.
 tags: [emr, phi]
 source:
   system: emr
-  path: patients/*.csv
+  path: patients/{exported:%Y-%m-%d}*.csv
   schema:
     Id: {type: string, required: true}
     FIRST: string

@@ -1,0 +1,81 @@
+"""Order, removed rows and sums down a chain."""
+
+import pytest
+
+from flow_defs_tests.deliveries.senders import FORGIVING, PLAN, send, shown
+
+REPLACE = {"metadata": {"columns": ["source_file"]}, "files": {"on_change": "replace"}}
+
+
+def load_chain(box, *names):
+    for name in names:
+        box.load_all(name)
+
+
+@pytest.mark.parametrize("key", [None, ["n"]])
+def test_a_replayed_or_late_row_does_not_win_further_down(either, key):
+    columns = PLAN | {"n": "int"}
+    either.target("raw", columns, key).target("copy", columns).target("t", PLAN, ["id"])
+    either.pipeline("p", columns, "raw", runtime=FORGIVING)
+    either.pipeline("copying", None, "copy", source={"table": "raw"})
+    either.pipeline("latest", None, "t", source={"table": "copy"})
+    send(either, "p/feb.csv", "1,old,x 1,new,2 2,feb,3", 200, "id,plan,n")
+    load_chain(either, "p", "copying", "latest")
+    either.replay_with("p", lambda record: record | {"n": "1"})
+    send(either, "p/jan.csv", "2,jan,4 3,jan,5", 100, "id,plan,n")
+    load_chain(either, "p", "copying", "latest")
+    assert shown(either, "t") == "1,new 2,feb 3,jan"
+
+
+@pytest.mark.parametrize(
+    ("deletes", "rows", "keys"),
+    [("apply", "1,b 3,a 3,a", "1,b 3,a"), ("ignore", "1,a 1,b 2,a 3,a 3,a 3,a", "1,b 2,a 3,a")],
+)
+def test_removed_rows_need_a_word(either, deletes, rows, keys):
+    def define(**source):
+        either.pipeline("down", None, ["copy", "t"], source={"table": "raw"} | source)
+
+    either.target("raw", PLAN).target("copy", PLAN).target("t", PLAN, ["id"]).pipeline(
+        "p", PLAN, "raw", runtime=REPLACE
+    )
+    define()
+    send(either, "p/a.csv", "2,a 3,a 1,a", 100)
+    send(either, "p/b.csv", "3,a 3,a", 200)
+    load_chain(either, "p", "down")
+    send(either, "p/a.csv", "1,b", 300)
+    either.load("p")
+    assert "3 rows left raw" in either.run("down").error and "source.deletes" in either.run("down").error
+    define(deletes=deletes)
+    either.load("down")
+    assert (shown(either, "copy"), shown(either, "t"), either.run("down").status) == (rows, keys, "skipped")
+
+
+def test_a_changed_row_is_not_a_removed_one(either):
+    either.target("raw", PLAN, ["id"]).target("t", PLAN, ["id"])
+    either.pipeline("p", PLAN, {"target": "raw", "delete_when": "plan IS NULL"})
+    either.pipeline("down", None, "t", source={"table": "raw"})
+    for number, rows in enumerate(["1,a 2,a", "1,b"]):
+        send(either, f"p/{number}.csv", rows, number)
+        load_chain(either, "p", "down")
+    send(either, "p/2.csv", "2, 3,a", 2)
+    either.load("p")
+    assert "1 row left raw" in either.run("down").error
+    either.pipeline("down", None, "t", source={"table": "raw", "deletes": "apply"})
+    either.load("down")
+    assert shown(either, "t") == "1,b 3,a"
+
+
+@pytest.mark.parametrize("step", [{"sql": "SELECT id, sum(n) AS n FROM input GROUP BY id"}, {"python": "steps.py:add"}])
+def test_a_sum_of_new_rows_does_not_replace_a_total(box, step):
+    columns = {"id": "string", "n": "int"}
+    box.write("steps.py", "def add(rows):\n    return rows.groupby('id', as_index=False).sum()\n")
+    box.target("raw", columns).target("t", columns, ["id"]).pipeline("p", columns, "raw")
+    box.pipeline("down", None, "t", source={"table": "raw"}, steps=[step])
+    send(box, "p/1.csv", "a,10", header="id,n")
+    load_chain(box, "p", "down")
+    send(box, "p/2.csv", "a,10 b,1", header="id,n")
+    box.load("p")
+    assert ("read: full" in box.run("down").error, shown(box, "t")) == (True, "a,10")
+    box.pipeline("down", None, "t", source={"table": "raw", "read": "full"}, steps=[step])
+    box.load("down")
+    assert shown(box, "t") == "a,20 b,1"

@@ -1,0 +1,185 @@
+"""A delivery keeps its place."""
+
+import pytest
+
+from flow_defs_tests.deliveries.senders import DATED, FORGIVING, PLAN, send, shown
+
+REPLACE = {"metadata": {"columns": ["source_file"]}, "files": {"on_change": "replace"}}
+
+
+def upserting(box, path="p/**/*.csv", source=None, **more):
+    box.target("t", PLAN, ["id"]).pipeline("p", PLAN, "t", path, source, **more)
+
+
+def test_a_file_that_waited_for_its_parent_does_not_undo_a_later_one(either):
+    box = either.target("plan", {"name": "string"}, ["name"]).target("t", PLAN, ["id"], references={"plan": "plan"})
+    box.pipeline("plans", {"name": "string"}, "plan")
+    box.pipeline("p", PLAN, "t")
+    send(box, "plans/1.csv", "feb", header="name")
+    box.load("plans")
+    send(box, "p/jan.csv", "1,jan 2,jan", modified=100)
+    assert box.run("p").fault == "data"
+    send(box, "p/feb.csv", "1,feb", modified=200)
+    box.load("p", "files.include_failed=false")
+    send(box, "plans/2.csv", "jan", header="name")
+    box.load("plans")
+    result = box.load("p", "files.include_failed=false")
+    assert (shown(box, "t"), result.outputs["t"]["superseded"]) == ("1,feb 2,jan", 1)
+    assert "1 record for t superseded" in result.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("path", "order", "first", "second", "winner"),
+    [
+        ("p/*.csv", [], ("part10", 100), ("part9", 100), "first"),
+        ("p/*.csv", [], ("a", 200), ("b", 100), "first"),
+        ("p/*.csv", ["name"], ("b", 100), ("a", 200), "first"),
+        ("p/*.csv", ["arrival"], ("b", 200), ("a", 100), "second"),
+        (DATED, [], ("2026-02-01", 100), ("2026-01-31", 200), "first"),
+        ("p/{n:d}.csv", ["n"], ("010", 100), ("9", 200), "first"),
+        ("p/{day:%d%b%y}.csv", [], ("01FEB26", 100), ("31Jan26", 200), "first"),
+    ],
+)
+@pytest.mark.parametrize("together", [False, True])
+def test_the_order_of_files(box, path, order, first, second, winner, together):
+    upserting(box, path, {"order": order})
+    send(box, f"p/{first[0]}.csv", "1,first", first[1])
+    box.ask("sync", "p") if together else box.load("p")
+    send(box, f"p/{second[0]}.csv", "1,second", second[1])
+    box.load("p")
+    assert shown(box, "t") == f"1,{winner}"
+
+
+def test_a_changed_file_follows_its_earlier_version_whatever_its_time(box):
+    upserting(box)
+    for text, modified in (("1,a", 200), ("1,b", 100), ("1,c", 50)):
+        send(box, "p/a.csv", text, modified)
+        box.load("p")
+        assert shown(box, "t") == text
+
+
+def test_a_correction_keeps_its_place(either):
+    upserting(either, runtime=REPLACE)
+    send(either, "p/jan.csv", "1,jan 2,jan 3,jan 4,jan", 100)
+    send(either, "p/feb.csv", "1,feb 4,feb", 200)
+    either.load("p")
+    send(either, "p/jan.csv", "1,fixed 2,fixed", 300)
+    either.load("p")
+    assert shown(either, "t", "id", "plan") == "1,feb 2,fixed 4,feb"
+
+
+def test_a_correction_without_a_sound_record_fails(box):
+    columns = {"id": "int", "plan": "string"}
+    box.target("t", columns).pipeline("p", columns, "t", runtime=REPLACE | FORGIVING)
+    send(box, "p/a.csv", "1,a")
+    box.load("p")
+    send(box, "p/a.csv", "x,a y,b")
+    send(box, "p/b.csv", "2,b")
+    assert "no sound one" in box.run("p").error
+    assert (shown(box, "t", "id"), box.statuses("p")) == ("1", {"a.csv": "failed", "b.csv": "pending"})
+
+
+def test_a_late_file_stands_before_what_another_pipeline_wrote_since(box):
+    upserting(box)
+    box.pipeline("q", PLAN, "t")
+    send(box, "p/feb.csv", "1,feb", 200)
+    box.load("p")
+    send(box, "q/edit.csv", "2,edited", 1)
+    box.load("q")
+    send(box, "p/jan.csv", "2,jan", 100)
+    box.load("p")
+    assert shown(box, "t") == "1,feb 2,edited"
+
+
+@pytest.mark.parametrize("output", [{"mode": "overwrite"}, {"mode": "overwrite_partitions", "partition_columns": "id"}])
+def test_two_files_for_one_overwrite_need_a_word_on_delivery(box, output):
+    def define(**source):
+        box.target("t", PLAN).pipeline("p", PLAN, {"target": "t"} | output, source={"read": "incremental"} | source)
+
+    define()
+    send(box, "p/a.csv", "1,a", 100)
+    send(box, "p/b.csv", "1,b", 200)
+    assert "source.delivery" in box.run("p").error
+    assert (shown(box, "t"), set(box.statuses("p").values())) == ("", {"pending"})
+    define(delivery="run")
+    box.load("p")
+    box.load("p", "reprocess.reset=true", "files.select=p/a.csv")
+    assert shown(box, "t") == "1,a 1,b"
+    define(delivery="file")
+    send(box, "p/d.csv", "1,d", 400)
+    send(box, "p/c.csv", "1,c", 300)
+    assert (box.load("p").outputs["t"]["superseded"], shown(box, "t")) == (1, "1,d")
+
+
+def test_a_reset_that_fails_holds_nothing_back(box):
+    output = {"target": "t", "mode": "overwrite_partitions", "partition_columns": "id"}
+    box.target("t", PLAN).pipeline("p", PLAN, output, source={"read": "incremental"})
+    send(box, "p/a.csv", "1,a")
+    box.load("p")
+    assert box.run("p", "reprocess.reset=true", "content.encoding=utf-16").fault == "data"
+    send(box, "p/b.csv", "2,b")
+    box.load("p", "files.include_failed=false")
+    assert (shown(box, "t"), set(box.statuses("p").values())) == ("1,a 2,b", {"processed"})
+
+
+@pytest.mark.parametrize("action", ["keep", "archive"])
+@pytest.mark.parametrize("key", [None, ["id"]])
+def test_the_parts_of_a_folder(box, key, action):
+    source = {"read": "incremental", "delivery": "folder"}
+    output, runtime = {"target": "t", "mode": "overwrite"}, {"after": {"action": action}}
+    box.target("t", PLAN, key).pipeline("p", PLAN, output, "p/{day:%Y%m%d}/*.csv", source, runtime=runtime)
+    send(box, "p/20260102/1.csv", "1,b")
+    send(box, "p/20260101/1.csv", "9,a")
+    box.load("p")
+    send(box, "p/20260102/2.csv", "2,b")
+    send(box, "p/20260101/2.csv", "8,a")
+    box.load("p")
+    assert shown(box, "t") == "1,b 2,b"
+    send(box, "p/20260102/2.csv", "3,c")
+    box.load("p")
+    assert shown(box, "t") == ("1,b 3,c" if action == "keep" else "3,c")
+
+
+def test_a_folder_fails_as_a_whole_and_steps_aside(box):
+    columns = {"id": "int", "plan": "string"}
+    box.target("t", columns).pipeline("p", columns, "t", "p/*/*.csv", {"delivery": "folder"})
+    for path, rows in {"a/1": "1,a", "a/2": "x,a", "b/1": "3,b"}.items():
+        send(box, f"p/{path}.csv", rows)
+    assert box.run("p").fault == "data"
+    box.load("p", "files.include_failed=false")
+    assert shown(box, "t") == "3,b"
+    send(box, "p/a/2.csv", "2,a")
+    box.load("p", "files.include_failed=false", "batch.max_files=1")
+    assert shown(box, "t") == "1,a 2,a 3,b"
+
+
+def test_a_later_version_clears_a_failed_one_and_an_earlier_one_is_not_read(box):
+    columns, paths = {"id": "int", "plan": "string"}, ["p/{day:%Y%m%d}.csv", "p/{day:%Y%m%d}_v{v:d}.csv"]
+    source = {"path": paths, "delivery": ["day"], "order": ["day", "v"]}
+    box.target("t", columns).pipeline("p", columns, "t", source=source, runtime={"after": {"action": "archive"}})
+    send(box, "p/20260101.csv", "x,a")
+    assert box.run("p").fault == "data"
+    send(box, "p/20260101_v3.csv", "3,a")
+    box.load("p", "files.include_failed=false")
+    send(box, "p/20260101_v2.csv", "2,a")
+    assert "later version p/20260101_v3.csv" in box.run("p").notes[0]
+    assert (shown(box, "t"), box.errors("p"), box.listing("inbox"), len(box.listing("archive"))) == ("3,a", [], [], 3)
+
+
+def test_a_whole_load_step_sees_one_stated_delivery_at_a_time(box):
+    steps = [{"sql": "SELECT 'all' AS id, count(*)::VARCHAR AS plan FROM input"}]
+    box.target("t", PLAN).pipeline("p", PLAN, "t", source={"delivery": "file"}, steps=steps)
+    send(box, "p/a.csv", "1,a 2,a")
+    send(box, "p/b.csv", "3,a")
+    box.load("p")
+    assert shown(box, "t") == "all,1 all,2"
+
+
+def test_a_missing_write_log_is_named(box):
+    upserting(box)
+    send(box, "p/feb.csv", "1,feb", 200)
+    box.load("p")
+    for file in (box.root / "warehouse/_flow/p/history").iterdir():
+        file.unlink()
+    send(box, "p/jan.csv", "1,jan", 100)
+    assert ("write log of t lacks" in box.run("p").error, shown(box, "t")) == (True, "1,feb")
