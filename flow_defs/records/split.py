@@ -80,8 +80,9 @@ class Split(Stored):
     is_prefix: bool = False
     # The paths that the file had when it was loaded before.
     former_paths: list[str] = []
-    # Its records are rows that their table no longer has.
+    # Its records are rows that their table no longer has; and whether it still has equal ones, which keep their keys.
     is_removed: bool = False
+    has_twins: bool = False
     # None where the order is that of loading.
     stated_placement: Placement | None = None
 

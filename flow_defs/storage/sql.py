@@ -79,13 +79,16 @@ class Sql:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """If a remote store has failed, that is the cause of whatever went wrong after."""
+        self.close(is_sound=error is None)
+        if isinstance(error, Exception) and self._mounted and self._mounted.failure:
+            raise self._mounted.failure from None
+
+    def close(self, *, is_sound: bool = True) -> None:
         self.connection.close()
-        if error is None and self._mounted is None and time.monotonic() < self._reusable_until:
+        if is_sound and self._mounted is None and time.monotonic() < self._reusable_until:
             give_back(self._instance)
         else:
             self._instance.close()
-        if isinstance(error, Exception) and self._mounted and self._mounted.failure:
-            raise self._mounted.failure from None
 
     def run(self, statement: str) -> None:
         self.connection.execute(statement)

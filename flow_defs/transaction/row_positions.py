@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import polars as pl
+
 from flow_defs.records.hidden_columns import DERIVED, ITEM, LINE, POSITION
 from flow_defs.records.split import ROW_MARK
 from flow_defs.spec.column_types import kind_of
@@ -70,3 +72,15 @@ def _by_digest(rows: str, logged: str, order: str) -> str:
     wanted = f"(SELECT *, file_index AS __entry FROM {logged}) SEMI JOIN {rows} USING ({DIGEST})"
     joined = f"{numbered(rows, f'{order} DESC')} r LEFT JOIN {numbered(wanted, f'__entry DESC, {POSITION} DESC')}"
     return f"SELECT r.* EXCLUDE ({DIGEST}, __nth), {POSITION} FROM {joined} USING ({DIGEST}, __nth)"
+
+
+def with_corrections_last(sql: Sql, log: WriteLog, rows: str) -> str:
+    """A corrected file keeps its place. Where its removed rows are kept, its new rows must still follow those."""
+    if not log.retractions or log.services.settings.targets[log.target].key:
+        return rows
+    last = {position: f"~{sequence:020}" for (_, position), sequence in log.retractions.items()}
+    corrected = sql.register(pl.DataFrame({"__split": list(last), "__revision": list(last.values())}))
+    of_split, in_split = (f"split_part({POSITION}, {literal(ROW_MARK)}, {part})" for part in (1, 2))
+    position = f"coalesce({of_split} || {literal(ROW_MARK)} || __revision || {in_split}, {POSITION})"
+    joined = f"({rows}) r LEFT JOIN {sql.table(f'FROM {corrected}')} ON __split = {of_split}"
+    return f"SELECT r.* REPLACE ({position} AS {POSITION}) FROM {joined}"

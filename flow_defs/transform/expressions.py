@@ -64,7 +64,7 @@ class Evaluator:
 
     def close(self) -> None:
         if "sql" in self.__dict__:
-            self.sql.connection.close()
+            self.sql.close()
 
     def parse(self, text: str, rows: pl.DataFrame) -> Parsed:
         key = (text, tuple(fields_of(rows)))

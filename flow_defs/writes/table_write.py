@@ -11,6 +11,7 @@ from flow_defs.sources.positions import Positions
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
 from flow_defs.sources.source import SplitFault
+from flow_defs.spec.pipeline import Output
 from flow_defs.storage.blobs import write_frame, write_query, write_query_in_pieces
 from flow_defs.storage.sql import Sql, quoted
 from flow_defs.targets.change import Change, Match, StagedMatch, surviving
@@ -116,9 +117,18 @@ class TableWrite:
         return self.services.settings.histories(self.name)
 
     @cached_property
-    def uses_effective(self) -> bool:
+    def _all_outputs(self) -> list[Output]:
         writers = self.services.project.pipelines_writing(self.name)
-        return any(output.effective for writer in writers for output in writer.outputs if output.target == self.name)
+        return [output for writer in writers for output in writer.outputs if output.target == self.name]
+
+    @property
+    def uses_effective(self) -> bool:
+        return any(output.effective for output in self._all_outputs)
+
+    @property
+    def keeps_lacking_rows(self) -> bool:
+        """Whether no record is a whole truth. The log may have some from before an exploded output stated its mode."""
+        return not any(output.explode and (output.has_scope or not output.mode) for output in self._all_outputs)
 
     @cached_property
     def has_parent_ages(self) -> bool:

@@ -92,6 +92,8 @@ class LaterEvents:
         """Without the truths that cannot speak of this load's keys. Only a key's own columns fix its scope."""
         sql, events, found = self._sql, self._events, []
         own_truths = self._own_truths and events.shaped(self._own_truths)
+        if self._write.keeps_lacking_rows:
+            truths = subquery(f"FROM {truths} WHERE {LINE} < 0")
         for scope, of_scope in scopes_of(events, sql.table(f"FROM {truths}")):
             fixed = [name for name in scope if name in events.key]
             if not fixed or (own_truths and not set(fixed) <= set(self._scope)):

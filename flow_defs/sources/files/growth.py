@@ -42,7 +42,7 @@ def first_new_line(store: Store, file: FileRecord, loaded: Delivery, encoding: s
             return None
         # Some writers put the line end before each new line. In UTF-16 a zero byte may come first.
         is_whole = not lines.ends_mid_line or stream.read(4).lstrip(b"\0")[:1] in (b"\r", b"\n")
-    return count + 1 if is_whole and start.finish() == loaded.digest else None
+        return count + 1 if is_whole and start.finish() == loaded.digest else None
 
 
 def parts_of_last_version(deliveries: Sequence[Delivery]) -> list[Delivery]:

@@ -13,7 +13,7 @@ from flow_defs.spec.builtin_sources import TableConfig
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.blobs import write_query
-from flow_defs.storage.sql import Sql, quoted
+from flow_defs.storage.sql import Sql, quoted, same
 from flow_defs.targets.snapshot import FILE, ROW, DataFile, Snapshot, scan
 from flow_defs.targets.table import UnknownContentError
 from flow_defs.transaction.row_positions import DIGEST, row_digest
@@ -86,6 +86,20 @@ class TableChanges:
         added = self._added(since)
         before, after = (f"SELECT *, {row_digest(self._compared(added))} AS {DIGEST} FROM ({rows})" for rows in sides)
         return self._rows_between_digests(before, after, None)
+
+    def part_by_twins(self, gone: str, until: Checkpoint | None) -> list[str]:
+        """Queries for the rows from `gone` that the table has no equal of, and for the others if there are any."""
+        if self._services.settings.targets[self._name].key:
+            return [gone]
+        rows = self.sql.table(gone)
+        if not self.sql.exists(rows):
+            return [f"FROM {rows}"]
+        stored = self._services.warehouse.scan(self.sql, self._at(until) if until else self._snapshot, self._columns)
+        is_equal = same(self._columns, "g", "s")
+        twins = self.sql.table(f"SELECT g.* FROM {rows} g SEMI JOIN ({stored}) s ON {is_equal}")
+        if not self.sql.exists(twins):
+            return [f"FROM {rows}"]
+        return [f"SELECT g.* FROM {rows} g ANTI JOIN {twins} s ON {is_equal}", f"FROM {twins}"]
 
     def count_removed(self, since: Checkpoint, new_rows: int) -> int:
         """The rows of a dataset, or the keys of another table, that it no longer has."""

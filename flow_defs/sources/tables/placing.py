@@ -8,10 +8,11 @@ from flow_defs.records.hidden_columns import DELIVERY, LINE, POSITION, SPLIT
 from flow_defs.records.split import ROW_MARK, arrival_position
 from flow_defs.records.stored import Blob
 from flow_defs.sources.run import Run
+from flow_defs.spec.builtin_sources import TableConfig
 from flow_defs.spec.log_needs import depends_on_order
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import Sql, literal
-from flow_defs.transaction.row_positions import with_logged_positions
+from flow_defs.transaction.row_positions import with_corrections_last, with_logged_positions
 from flow_defs.transaction.write_log import WriteLog
 
 
@@ -42,7 +43,9 @@ def stage_rows(
             with_logged_positions(sql, log, rows, part.since, "__arrival")
             or f"SELECT *, NULL::VARCHAR AS {POSITION} FROM {rows}"
         )
-    found = sql.table(" UNION ALL ".join(f"({query})" for query in placed))
+    everything = " UNION ALL ".join(f"({query})" for query in placed)
+    keeps_removed = isinstance(pipeline.source, TableConfig) and pipeline.source.deletes == "ignore"
+    found = sql.table(with_corrections_last(sql, log, everything) if keeps_removed else everything)
     unlogged, total = sql.rows(f"SELECT count(*) - count({POSITION}), count(*) FROM {found}")[0]
     prefix = literal(f"{arrival_position(unlogged_after or 0)}~{ROW_MARK}")
     position = f"coalesce({POSITION}, {prefix} || printf('%015d', __arrival))"

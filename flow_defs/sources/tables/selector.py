@@ -64,15 +64,9 @@ class TableSelector(Selector[LoadRecord]):
         ]
         parts = [TableRows(rows)]
         before, after = batch[0].checkpoint_before, batch[0].checkpoint
-        if (
-            self._deletes == "apply"
-            and before
-            and self._changes.has_versions
-            and (gone := self._changes.gone(before, after))
-        ):
-            splits.append(splits[0].model_copy(update={"is_removed": True, "order": 1}))
-            parts.append(TableRows(_as_split(1, gone)))
-        selection = Selection(splits=splits)
+        removed = self._removed_rows(before, after) if before and self._changes.has_versions else []
+        parts += removed
+        selection = Selection(splits=[*splits, *_splits_of_removed(splits[0], len(removed))])
         selection.input, selection.positions = stage_rows(
             self.run, self.load, self._sql, parts, (before or {}).get("read_in", 0)
         )
@@ -100,8 +94,8 @@ class TableSelector(Selector[LoadRecord]):
     def _select_increment(self) -> Selection:
         before, changes = self._before, self._changes
         parts = [TableRows(_as_split(0, changes.between(before, None)), before.get("logged", 0))]
-        if self._deletes == "apply" and not changes.was_restored(before) and (gone := changes.gone(before, None)):
-            parts.append(TableRows(_as_split(1, gone)))
+        if self._deletes == "apply" and not changes.was_restored(before):
+            parts += self._removed_rows(before, None)
         last_load = self.services.ledger.pipelines.get(self.load.pipeline).last_committed or 0
         rows, positions = stage_rows(self.run, self.load, self._sql, parts, last_load)
         if len(parts) == 1 and self._deletes != "ignore":
@@ -110,9 +104,13 @@ class TableSelector(Selector[LoadRecord]):
             self.services.ledger.save_checkpoint(self.load, changes.checkpoint_without_new_rows(before))
             return Selection()
         selection = self._selection(rows, positions, before, changes.checkpoint(self.load, before))
-        if len(parts) > 1:
-            selection.splits.append(selection.splits[0].model_copy(update={"is_removed": True, "order": 1}))
+        selection.splits += _splits_of_removed(selection.splits[0], len(parts) - 1)
         return selection
+
+    def _removed_rows(self, since: Checkpoint, until: Checkpoint | None) -> list[TableRows]:
+        gone = self._changes.gone(since, until) if self._deletes == "apply" else None
+        queries = self._changes.part_by_twins(gone, until) if gone else []
+        return [TableRows(_as_split(index, query)) for index, query in enumerate(queries, 1)]
 
     def _require_none_removed(self, new_rows: int) -> None:
         count = self._changes.count_removed(self._before, new_rows)
@@ -162,3 +160,11 @@ class TableSelector(Selector[LoadRecord]):
 
 def _as_split(index: int, query: str) -> str:
     return f"SELECT {index} AS {SPLIT}, * FROM ({query})"
+
+
+def _splits_of_removed(first: Split, count: int) -> list[Split]:
+    """For the parts from `TableChanges.part_by_twins`."""
+    return [
+        first.model_copy(update={"is_removed": True, "has_twins": order == 2, "order": order})
+        for order in range(1, count + 1)
+    ]

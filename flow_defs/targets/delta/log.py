@@ -16,7 +16,7 @@ from deltalake.exceptions import DeltaError, DeltaProtocolError, TableNotFoundEr
 
 from flow_defs.problems import OutageError
 from flow_defs.storage.local import flush
-from flow_defs.storage.store import ChangedError, Store
+from flow_defs.storage.store import ChangedError, Entry, Store
 from flow_defs.targets.change import Marker
 from flow_defs.targets.snapshot import DataFile
 from flow_defs.targets.table import CannotCommitError
@@ -94,8 +94,23 @@ class Log:
         self._local_folder = store.local_path / name if store.local_path else None
         self._uri = self._local_folder.as_uri() if self._local_folder else quote(store.locate(name), safe=":/")
         self.location = store.locate(name)
+        # The table as it was last opened, and the file of that version's entry.
+        self._opened: tuple[DeltaTable, Entry] | None = None
 
     def open(self, version: int | None = None) -> DeltaTable | None:
+        """A load asks a dozen times. A remote table is not kept, since its credentials may expire."""
+        if self._opened and version in (None, self._opened[0].version()) and self._is_current(*self._opened):
+            return self._opened[0]
+        delta = self._read(version)
+        if delta and self._local_folder and version is None:
+            last_entry = self._store.entry(self._entry_path(delta.version()))
+            self._opened = (delta, last_entry) if last_entry else None
+        return delta
+
+    def _is_current(self, delta: DeltaTable, last_entry: Entry) -> bool:
+        return not self.has_entry(delta.version() + 1) and self._store.entry(last_entry.path) == last_entry
+
+    def _read(self, version: int | None) -> DeltaTable | None:
         # deltalake would make the folder of a table that it does not find.
         if self._local_folder and not (self._local_folder / "_delta_log").is_dir():
             return None
