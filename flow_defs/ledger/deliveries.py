@@ -32,9 +32,9 @@ class Deliveries(Repository):
 
     def sorted_between(self, pipeline: str, low: str, high: str) -> list[Delivery]:
         """By `sort_key`."""
-        return self._select(
-            Delivery, deliveries, deliveries.c.pipeline == pipeline, deliveries.c.sort_key.between(low, high)
-        )
+        # PostgreSQL takes no collation inside BETWEEN.
+        is_between = (deliveries.c.sort_key >= low) & (deliveries.c.sort_key <= high)
+        return self._select(Delivery, deliveries, deliveries.c.pipeline == pipeline, is_between)
 
     def moved_after(self, pipeline: str, load: int) -> list[Delivery]:
         return self._select(Delivery, deliveries, deliveries.c.pipeline == pipeline, deliveries.c.moved_in > load)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from flow_defs.ledger.file_state import LOADED_STATES, FileRecord, FileState
+from flow_defs.ledger.file_state import LOADED_STATES, FileRecord, FileState, LoadedFile
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import LoadId, ReplayRecord, WriteLogRecord
 from flow_defs.ledger.updates import (
@@ -84,6 +84,10 @@ def _move_checkpoint(ledger: Ledger, load: LoadId, update: MoveCheckpoint) -> No
 
 def _move_deliveries(ledger: Ledger, load: LoadId, update: MoveDeliveries) -> None:
     ledger.deliveries.move(load.pipeline, update.deliveries)
+    # A ledger that is being rebuilt lacks the new paths. Without a version, the next sync compares their bytes.
+    moved = {d.path: LoadedFile(d.path, d.size, d.modified or 0, "", d.digest) for d in update.deliveries}
+    unknown = moved.keys() - ledger.files.named(load.pipeline, moved).keys()
+    ledger.files.overwrite(load.pipeline, [FileRecord.loaded(load.pipeline, moved[path], None) for path in unknown])
 
 
 def _replace_deliveries(ledger: Ledger, load: LoadId, update: ReplaceDeliveries) -> None:

@@ -79,8 +79,8 @@ def with_corrections_last(sql: Sql, log: WriteLog, rows: str) -> str:
     if not log.retractions or log.services.settings.targets[log.target].key:
         return rows
     last = {position: f"~{sequence:020}" for (_, position), sequence in log.retractions.items()}
-    corrected = sql.register(pl.DataFrame({"__split": list(last), "__revision": list(last.values())}))
+    corrected = sql.register(pl.DataFrame({"__corrected": list(last), "__revision": list(last.values())}))
     of_split, in_split = (f"split_part({POSITION}, {literal(ROW_MARK)}, {part})" for part in (1, 2))
     position = f"coalesce({of_split} || {literal(ROW_MARK)} || __revision || {in_split}, {POSITION})"
-    joined = f"({rows}) r LEFT JOIN {sql.table(f'FROM {corrected}')} ON __split = {of_split}"
+    joined = f"({rows}) r LEFT JOIN {sql.table(f'FROM {corrected}')} ON __corrected = {of_split}"
     return f"SELECT r.* REPLACE ({position} AS {POSITION}) FROM {joined}"

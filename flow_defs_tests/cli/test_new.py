@@ -131,7 +131,7 @@ def test_keys_that_some_records_lack_are_optional(root):
     ("sample", "neighbour", "path"),
     [
         ("orders/jan.csv", "other/x.csv", "orders/*.csv"),
-        ("export/orders_2026-01.csv", "export/people.csv", "export/orders*.csv"),
+        ("export/orders_2026-01.csv", "export/people.csv", "export/orders_{file_date:%Y-%m}*.csv"),
         ("orders [1].csv", "orders [2].csv", "orders [[]1].csv"),
     ],
 )

@@ -132,4 +132,5 @@ def test_a_rotated_log(box):
     box.load("p")
     box.lose_ledger()
     box.ask("recover", "p")
-    assert (box.run("p").status, shown(box, "t")) == ("skipped", "1,a 2,a 3,a 4,a")
+    result = box.run("p")
+    assert (result.status, shown(box, "t")) == ("skipped", "1,a 2,a 3,a 4,a"), result.error

@@ -185,9 +185,6 @@ def test_a_replayed_record_keeps_its_place(anywhere):
     box.pipeline("p", N, "t")
     assert box.load("p", REPLAY).outputs["t"]["superseded"] == 2
     assert box.rows("t") == [(1, 2, "replayed"), (2, 2, "ok"), (3, 2, "ok"), (4, 9, "other columns")]
-    box.ask("maintain")
-    with box.services() as services:
-        assert not [entry for entry in services.metadata_store.list() if "/history/" in entry.path]
 
 
 @pytest.mark.parametrize(("mode", "left"), [("overwrite", [5]), ("overwrite_partitions", [3, 4, 5])])

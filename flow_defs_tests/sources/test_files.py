@@ -145,7 +145,7 @@ def test_a_selection_that_matches_nothing_is_a_wrong_call(box):
 def test_identical_files_are_named_and_may_be_skipped(box):
     box.put("p/a.csv", "id\n1\n", modified=1)
     box.put("p/b.csv", "id\n1\n")
-    assert box.load("p").identical_files == {"p/b.csv": "p/a.csv"}
+    assert box.load("p", "files.skip_identical=false").identical_files == {"p/b.csv": "p/a.csv"}
     box.put("p/c.csv", "id\n1\n")
     result = box.run("p", "files.skip_identical=true")
     assert (result.status, list(result.identical_files), ids(box)) == ("skipped", ["p/c.csv"], [1, 1])
@@ -157,7 +157,7 @@ def test_reset_and_existing_data(box):
     box.load("p")
     assert box.run("p", "files.select=p/a.csv").status == "skipped"
     assert "on_change" in box.run("p", "files.select=p/a.csv", "reprocess.reset=true").error
-    box.load("p", "files.on_change=append")
+    box.load("p", "files.select=p/a.csv", "reprocess.reset=true", "files.on_change=append")
     assert ids(box) == [1, 1, 2]
     with pytest.raises(DefinitionError, match="production"):
         box.run("p", "reprocess.existing_data=delete")

@@ -55,7 +55,7 @@ def test_equal_rows_of_a_dataset_count_and_later_ones_win(anywhere):
     anywhere.target("latest", ITEM, ["id"]).pipeline("q", None, "latest", source={"table": "item"})
     for number, (name, read) in enumerate([("a", 0), ("b", 0), ("a", 3), ("a", 1)]):
         anywhere.put(f"p/{number}.csv", f"id,name\n1,{name}\n")
-        anywhere.load("p")
+        anywhere.load("p", "files.skip_identical=false")
         if read:
             anywhere.ask("maintain")
             assert anywhere.load("q").records_read == read
@@ -234,6 +234,7 @@ def test_postgres_rows_from_others_are_read_and_a_new_metadata_field_changes_non
 @pytest.mark.parametrize("anywhere", ["delta"], indirect=True)
 def test_rows_that_left_the_source_catch_up_and_may_come_as_new_again(chain):
     chain.pipeline("p", ITEM, {"target": "item", "mode": "overwrite"}, source={"read": "incremental"})
+    chain.pipeline("q", None, "log", source={"table": "item", "deletes": "ignore"})
     for number, ids in enumerate(["1,x", "2,x\n3,x", "2,x", "2,x\n3,x"]):
         chain.put(f"p/{number}.csv", f"id,name\n{ids}\n")
         chain.load("p")

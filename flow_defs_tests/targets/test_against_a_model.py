@@ -29,14 +29,16 @@ def fresh(template, mode_names, **output):
     box.target_defaults = template.target_defaults
     name = f"t{uuid.uuid4().hex[:12]}"
     for mode in mode_names:
-        box.pipeline(mode, SCHEMA, {"target": name, "mode": mode, **output}, source={"read": "incremental"})
+        box.pipeline(
+            mode, SCHEMA, {"target": name, "mode": mode, **output}, source={"read": "incremental", "delivery": "run"}
+        )
     return box, name
 
 
 def load(box, mode, files):
     for records in files:
         box.put(f"{mode}/{len(box.listing('inbox')):03}.json", json.dumps(records), modified=100)
-    result = box.run(mode, "files.include_failed=false", "chunking.records=3")
+    result = box.run(mode, "files.include_failed=false", "files.skip_identical=false", "chunking.records=3")
     return result, [record for records in files for record in records]
 
 

@@ -250,7 +250,8 @@ def test_an_all_null_column_from_python_is_no_fault(box):
 )
 def test_an_absent_field_stays_absent_under_a_new_name(box, step):
     code = "def f(frame):\n    return frame.rename(columns={'m': 'n'})\n"
-    flow(box, [step], N, {"id": "int", "m": {"type": "int", "optional": True}}, "id,m\n1,5\n", ["id"], code)
+    schema = {"id": "int", "m": {"type": "int", "optional": True}}
+    flow(box, [step], N, schema, "id,m\n1,5\n", ["id"], code, source={"delivery": "file"})
     box.load("p")
     box.put("p/b.csv", "id\n1\n")
     box.load("p")

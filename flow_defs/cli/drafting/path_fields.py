@@ -72,7 +72,7 @@ def _with_a_date(pattern: str, field: str) -> Iterator[str]:
     """In place of the one star in the file's name. What may follow the date stays open."""
     folder, slash, name = pattern.rpartition("/")
     if name.count("*") == 1:
-        for written_as, before in product(_FORMATS, ("", "*")):
+        for written_as, before in product(_FORMATS, ("", "_", "-", "*")):
             yield folder + slash + name.replace("*", f"{before}{{{field}:{written_as}}}*")
 
 

@@ -90,7 +90,7 @@ class TargetContract(Contract):
         for name, columns in (("a", {"id": "int"}), ("b", _COLUMNS)):
             project.target("t", columns).pipeline("p", columns, "t")
             project.put(f"p/{name}.csv", _SECOND)
-            project.load("p")
+            project.load("p", "files.skip_identical=false")
         assert project.rows("t") == [(3, "b", 30), (3, None, None)]
 
     def test_a_kill_at_any_step_commits_each_table_once(self, project: Sandbox) -> None:

@@ -46,6 +46,7 @@ def upgrade() -> None:
     )
     _upgrade_files()
     _add_placements_and_rulings()
+    _place_unfinished_resets()
     _drop_undecided_work()
 
 
@@ -80,6 +81,23 @@ def _add_placements_and_rulings() -> None:
         sa.Column("kind", sa.Text, nullable=False),
         sa.Column("blob", sa.Text, nullable=False),
     )
+
+
+def _place_unfinished_resets() -> None:
+    """In format 2 a reset file came last. Those that still wait must follow the ones that were read again already."""
+    columns = *map(sa.column, ("pipeline", "path", "load")), sa.column("stated_placement", _Json)
+    deliveries = sa.table("flow_deliveries", *columns)
+    waiting = sa.text(
+        """SELECT d.pipeline, d.path, d.load, (SELECT max(load) FROM flow_loads l WHERE l.pipeline = d.pipeline)
+        FROM flow_deliveries d JOIN flow_files f ON f.pipeline = d.pipeline AND f.path = d.path
+        WHERE f.state IN ('reset_pending', 'reset_processing', 'reset_failed')
+        ORDER BY d.load, d.place"""
+    )
+    for order, (pipeline, path, load, last_load) in enumerate(op.get_bind().execute(waiting).all()):
+        delivery = f"{last_load + 1:015}"
+        placement = {"delivery": delivery, "position": f"{delivery}-{order:09}"}
+        this = deliveries.c.pipeline == pipeline, deliveries.c.path == path, deliveries.c.load == load
+        op.execute(deliveries.update().where(*this).values(stated_placement=placement))
 
 
 def _drop_undecided_work() -> None:
