@@ -12,7 +12,7 @@ class TotalsStayWhole(Check):
     def failure(self, load: StagedLoad) -> None:
         run, selection = load.run, load.selection
         reads_all = find_update(selection.updates, DropPendingReloads) or (run.resets and not run.runtime.files.filters)
-        if not load.staged.counts["combined"] or reads_all or selection.kind != "new":
+        if not load.staged.counts["combined"] or reads_all or selection.kind != "new" or run.pipeline.source.delivery:
             return
         merged = {
             o.target

@@ -18,7 +18,7 @@ from flow_defs.writes.modes.insert import Insert
 from flow_defs.writes.modes.mode import WriteMode
 from flow_defs.writes.modes.overwrite import Overwrite
 from flow_defs.writes.modes.overwrite_partitions import OverwritePartitions
-from flow_defs.writes.modes.snapshot import Snapshot
+from flow_defs.writes.modes.snapshot import SnapshotMode
 from flow_defs.writes.modes.upsert import Upsert
 from flow_defs.writes.table_write import TableWrite
 
@@ -26,7 +26,7 @@ from flow_defs.writes.table_write import TableWrite
 MODES: dict[str, type[WriteMode]] = {
     "append": Append,
     "upsert": Upsert,
-    "snapshot": Snapshot,
+    "snapshot": SnapshotMode,
     "insert": Insert,
     "overwrite": Overwrite,
     "overwrite_partitions": OverwritePartitions,

@@ -79,3 +79,6 @@ def test_a_sum_of_new_rows_does_not_replace_a_total(box, step):
     box.pipeline("down", None, "t", source={"table": "raw", "read": "full"}, steps=[step])
     box.load("down")
     assert shown(box, "t") == "a,20 b,1"
+    box.target("u", columns, ["id"]).pipeline("each", columns, "u", "p/*", {"delivery": "file"}, steps=[step])
+    box.load_all("each", "batch.max_files=1")
+    assert shown(box, "u") == "a,10 b,1"

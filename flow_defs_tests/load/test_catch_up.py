@@ -25,7 +25,7 @@ def test_archived_files_and_replayed_records_come_back_to_the_table_that_lost_th
     two.pipeline("p", ID, ["a", "b"], runtime={"errors": {"mode": "forgiving"}})
     two.drop("b")
     told = two.cli("recover", "p").out
-    assert "1 file will be read again from the archive" in told and "replay them again" in told
+    assert "1 file will be read again from the archive" in told and "replay the others" in told
     two.load("p")
     two.pipeline("p", {"id": "float"}, ["a", "b"], steps=[{"map": {"id": "ceil(id)"}}])
     two.load("p", "reprocess.replay=true")
@@ -63,7 +63,7 @@ def test_a_file_that_is_put_back_late_does_not_undo_later_ones(box):
     assert "p/old.csv" in box.cli("recover", "p").out
     box.load("p")
     box.put("p/old.csv", "id,name\n1,old\n")
-    assert "would replace" in box.run("p").error
+    assert box.load("p").outputs["item"]["superseded"] == 1
     assert box.rows("item") == [(1, "new")]
 
 

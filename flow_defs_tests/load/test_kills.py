@@ -28,9 +28,8 @@ def set_up(box, mode, key):
 
 def deliver(box, mode, number):
     shared = 1000 + number if mode == "insert" else 1000
-    box.put(
-        f"p/{number:02}.csv", f"id,round,group\n{number},{number},g{number % 3}\nbad,{number},x\n{shared},{number},\n"
-    )
+    rows = f"{number},{number},g{number % 3}\n{2000 + number},bad,x\n{shared},{number},\n"
+    box.put(f"p/{number:02}.csv", f"id,round,group\n{rows}")
 
 
 def everything(box):

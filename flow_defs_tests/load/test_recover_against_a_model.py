@@ -39,6 +39,8 @@ class Project:
             where |= {"table": "raw"}
         elif source == "archived files":
             runtime["after"] = {"action": "archive"}
+        else:
+            where["order"] = ["arrival"]
         self.box.pipeline("p", ROW, ["log", other], source=where, runtime=runtime)
 
     def deliver(self, key):

@@ -86,7 +86,9 @@ def test_a_file_too_large_for_a_tick_is_compared_by_a_run(box, deployed, monkeyp
 
 def test_an_overwrite_that_does_not_sync_waits_until_every_file_is_compared(box, deployed, monkeypatch):
     output, files = {"target": "t", "mode": "overwrite"}, {"settle_seconds": 0, "sync": False}
-    box.pipeline("p", ID, output, source={"read": "incremental"}, watch=True, runtime={"files": files})
+    box.pipeline(
+        "p", ID, output, source={"read": "incremental", "delivery": "run"}, watch=True, runtime={"files": files}
+    )
     box.put("p/a.csv", "id\n1\n", modified=1)
     box.load("p", "files.sync=true")
     box.put("p/a.csv", "id\n2\n", modified=2)

@@ -202,7 +202,7 @@ def test_a_reset_cancels_queued_runs(box, deployed):
 def test_the_maintenance_job(box, deployed):
     for name in "ab":
         box.put(f"p/{name}.csv", "id\n1\n")
-        box.load("p")
+        box.load("p", "files.skip_identical=false")
     assert deployed.defs.resolve_job_def("flow_maintain").execute_in_process().success
     assert (len(box.delta("t").file_uris()), box.rows("t")) == (1, [(1,), (1,)])
 

@@ -7,7 +7,7 @@ from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import Delivery, LoadId
 from flow_defs.records.split import Placement, arrival_position
 from flow_defs.sources.files.deliveries import Grouping, Incoming, is_one_delivery
-from flow_defs.sources.files.verdicts import Reading
+from flow_defs.sources.files.verdicts import FileReading
 from flow_defs.sources.run import Run
 
 
@@ -16,7 +16,7 @@ class Taken:
     """A file that the load reads."""
 
     file: FileRecord
-    reading: Reading
+    reading: FileReading
     incoming: Incoming
 
 
@@ -54,7 +54,7 @@ def _own_key(grouping: Grouping, item: Taken) -> str:
     return grouping.order.key_after(key, item.reading.follows) if item.reading.follows else key
 
 
-def _as_before(run: Run, reading: Reading, new: Placement) -> Placement:
+def _as_before(run: Run, reading: FileReading, new: Placement) -> Placement:
     """For a file that is read again from its top. Lines that it has gained since get the `new` position."""
     placement = joined(reading.keeps)
     if reading.keeps[0].stated_placement is None and run.pipeline.source.delivery_unit not in ("folder", "run"):
@@ -75,7 +75,7 @@ def joined(parts: Sequence[Delivery]) -> Placement:
     return placement
 
 
-def _note_replaced(placement: Placement, reading: Reading) -> None:
+def _note_replaced(placement: Placement, reading: FileReading) -> None:
     """Also what those had replaced: a restore may bring it back, and then a reload has to take it out again."""
     positions, paths = set(placement.replaces), set(placement.replaced_paths)
     for delivery in reading.replaces:

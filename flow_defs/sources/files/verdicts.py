@@ -37,7 +37,7 @@ class _Refusal(Exception):
 
 
 @dataclass
-class Reading:
+class FileReading:
     """How a file that is loaded stands to what was loaded before."""
 
     # The last delivery under its path.
@@ -71,7 +71,7 @@ class Verdicts:
         # By path, the deliveries that the file stands for from now on.
         self.reread: dict[str, Sequence[Delivery]] = {}
 
-    def reading(self, file: FileRecord, incoming: Incoming) -> Reading | None:
+    def reading(self, file: FileRecord, incoming: Incoming) -> FileReading | None:
         """None if it is skipped, or fails."""
         try:
             earlier = self._earlier_deliveries(file)
@@ -132,9 +132,9 @@ class Verdicts:
             return Skip(f"Skipped: the same bytes as {twin}.", is_loaded=False)
         return None
 
-    def _relate_to(self, file: FileRecord, earlier: Sequence[Delivery], incoming: Incoming) -> Reading:
+    def _relate_to(self, file: FileRecord, earlier: Sequence[Delivery], incoming: Incoming) -> FileReading:
         other_versions = [delivery for delivery in incoming.replaces if delivery.path != file.path]
-        reading = Reading(follows=earlier[-1] if earlier else None, replaces=other_versions)
+        reading = FileReading(follows=earlier[-1] if earlier else None, replaces=other_versions)
         if file.path in self.reread:
             reading.keeps, reading.is_same_content = self.reread[file.path], True
         if not earlier:
@@ -190,7 +190,7 @@ class Verdicts:
         paths.append(self._first_with.setdefault((digest, repr(fields)), file.path))
         return next((path for path in paths if path != file.path), None)
 
-    def _require_replaceable(self, reading: Reading) -> None:
+    def _require_replaceable(self, reading: FileReading) -> None:
         for delivery in reading.replaces:
             if reading.is_correction and not delivery.traced:
                 raise _Refusal(

@@ -17,14 +17,14 @@ from flow_defs.transaction.write_log import WriteLog
 
 
 @dataclass(frozen=True)
-class TableRows:
+class RowsToStage:
     # A query that has SPLIT. Its rows came with the entries of the write log after `since`.
     query: str
     since: int = 0
 
 
 def stage_rows(
-    run: Run, load: LoadId, sql: Sql, parts: Sequence[TableRows], unlogged_after: int | None
+    run: Run, load: LoadId, sql: Sql, parts: Sequence[RowsToStage], unlogged_after: int | None
 ) -> tuple[Blob, Blob | None]:
     """The rows, and their positions if they are to keep them.
 

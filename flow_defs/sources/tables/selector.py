@@ -12,7 +12,7 @@ from flow_defs.records.stored import Blob
 from flow_defs.sources.selection import PlanContext, Selection, Selector
 from flow_defs.sources.source import Source
 from flow_defs.sources.tables.changes import TableChanges, VersionGoneError
-from flow_defs.sources.tables.placing import TableRows, stage_rows
+from flow_defs.sources.tables.placing import RowsToStage, stage_rows
 from flow_defs.spec.builtin_sources import TableConfig
 from flow_defs.transaction.write_log import WriteLog
 
@@ -62,7 +62,7 @@ class TableSelector(Selector[LoadRecord]):
             Split(source=self._table, start=first.load, load=last.load, delivery=(last.checkpoint or {})["version"])
             for first, last in spans
         ]
-        parts = [TableRows(rows)]
+        parts = [RowsToStage(rows)]
         before, after = batch[0].checkpoint_before, batch[0].checkpoint
         removed = self._removed_rows(before, after) if before and self._changes.has_versions else []
         parts += removed
@@ -93,7 +93,7 @@ class TableSelector(Selector[LoadRecord]):
 
     def _select_increment(self) -> Selection:
         before, changes = self._before, self._changes
-        parts = [TableRows(_as_split(0, changes.between(before, None)), before.get("logged", 0))]
+        parts = [RowsToStage(_as_split(0, changes.between(before, None)), before.get("logged", 0))]
         if self._deletes == "apply" and not changes.was_restored(before):
             parts += self._removed_rows(before, None)
         last_load = self.services.ledger.pipelines.get(self.load.pipeline).last_committed or 0
@@ -107,10 +107,10 @@ class TableSelector(Selector[LoadRecord]):
         selection.splits += _splits_of_removed(selection.splits[0], len(parts) - 1)
         return selection
 
-    def _removed_rows(self, since: Checkpoint, until: Checkpoint | None) -> list[TableRows]:
+    def _removed_rows(self, since: Checkpoint, until: Checkpoint | None) -> list[RowsToStage]:
         gone = self._changes.gone(since, until) if self._deletes == "apply" else None
         queries = self._changes.part_by_twins(gone, until) if gone else []
-        return [TableRows(_as_split(index, query)) for index, query in enumerate(queries, 1)]
+        return [RowsToStage(_as_split(index, query)) for index, query in enumerate(queries, 1)]
 
     def _require_none_removed(self, new_rows: int) -> None:
         count = self._changes.count_removed(self._before, new_rows)
@@ -128,7 +128,7 @@ class TableSelector(Selector[LoadRecord]):
 
     def _select_all_rows(self, repeats_rows: bool) -> Selection:
         run, checkpoint = self.run, self._changes.checkpoint(self.load, None)
-        everything = [TableRows(_as_split(0, self._changes.between(None, None)))]
+        everything = [RowsToStage(_as_split(0, self._changes.between(None, None)))]
         rows, positions = stage_rows(run, self.load, self._sql, everything, None if repeats_rows else 0)
         if rows.rows == 0 and run.pipeline.source.read != "full" and not run.wipes:
             self.services.ledger.save_checkpoint(self.load, checkpoint)

@@ -4,7 +4,7 @@ from flow_defs.writes.keys import KeyResolver, Rules
 from flow_defs.writes.modes.mode import WriteMode
 
 
-class Snapshot(WriteMode):
+class SnapshotMode(WriteMode):
     def apply(self) -> None:
         write = self.write
         if self.output.explode:
