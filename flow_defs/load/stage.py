@@ -228,9 +228,9 @@ class _Stager:
             for target, rows in self._transformer.finish(batch).items():
                 if rows.height and target not in self._plan.selection.skipped_targets:
                     trimmed = rows if target.startswith(SCOPES) else self._trimmed(target, rows)
-                    report.rows.setdefault(target, []).append(
-                        write_frame(self._staging, folder, self._of_present_rows(target, trimmed))
-                    )
+                    present = self._of_present_rows(target, trimmed)
+                    blob = write_frame(self._staging, folder, present, is_temporary=ITEM in present.columns)
+                    report.rows.setdefault(target, []).append(blob)
             if self._checks_references and batch.rows.height:
                 # A reference is checked only at the decision, and its error record needs the record.
                 records = batch.rows.select(IDENTITY).hstack(batch.describe(batch.rows))

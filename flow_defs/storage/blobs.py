@@ -24,10 +24,12 @@ def new_path(prefix: str) -> str:
     return f"{prefix}{uuid.uuid4().hex}.parquet"
 
 
-def write_frame(store: Store, prefix: str, frame: "pl.DataFrame") -> Blob:
+def write_frame(store: Store, prefix: str, frame: "pl.DataFrame", *, is_temporary: bool = False) -> Blob:
+    """`is_temporary`: it never becomes a table's file, so on a local disk compressing it would only cost time."""
     path = new_path(prefix)
+    is_bare = is_temporary and store.local_path is not None
     with store.writing(path) as draft:
-        frame.write_parquet(draft, compression="snappy")
+        frame.write_parquet(draft, compression="uncompressed" if is_bare else "snappy")
         return Blob(path=path, size=draft.stat().st_size, rows=frame.height)
 
 

@@ -10,7 +10,20 @@ from flow_defs.storage.sql import quote, quoted, subquery
 from flow_defs.targets.change import Match
 from flow_defs.targets.table import UnknownContentError
 from flow_defs.transaction.write_log import LogEntry, WriteLog
-from flow_defs.writes.events import KIND, PUT, TRUTH, Events, passes
+from flow_defs.writes.events import (
+    BASE,
+    DELETE,
+    INHERITS,
+    KIND,
+    LACK,
+    ORIGIN,
+    PASSED,
+    PUT,
+    TRUTH,
+    Events,
+    listed,
+    passes,
+)
 from flow_defs.writes.logged import LoggedEvents, with_values
 from flow_defs.writes.table_write import TableWrite
 from flow_defs.writes.timeline import TURN, timeline
@@ -115,10 +128,26 @@ class HistoryWriter:
         base = sql.table(f"SELECT {quoted(events.columns)} FROM {events.of_keys(baseline, keys) if keys else baseline}")
         return events.union(with_values(events, found, base), events.of_stored(base))
 
+    def _played(self, relation: str, keys: str) -> str:
+        sql, events = self._sql, self._events
+        columns = quoted([*events.columns, KIND, EFFECTIVE])
+        pairs, others = (subquery(f"FROM {keys} WHERE __is_pair = {value}") for value in (True, False))
+        parts = [f"SELECT {columns}, ({ORIGIN} <> {BASE})::BIGINT AS {TURN} FROM {events.of_keys(relation, pairs)}"]
+        if sql.exists(others):
+            played = timeline(events, sql.table(f"FROM {events.of_keys(relation, others)}"))
+            parts.append(f"SELECT {columns}, {TURN} FROM {played}")
+        return subquery(" UNION ALL ".join(parts))
+
     def _versions(self, relation: str) -> str:
         sql, events, key = self._sql, self._events, quoted(self._events.key)
         since = f"coalesce({EFFECTIVE}, {_LONG_AGO})"
-        several = sql.table(f"SELECT {key} FROM {relation} GROUP BY ALL HAVING count(*) > 1")
+        is_whole = f"{KIND} IN ({DELETE}, {LACK}) OR {PASSED} = {listed(events.values)}"
+        # As a rule a key has its open version and one later event, which need no timeline.
+        is_pair = (
+            f"count(*) = 2 AND count(DISTINCT {EFFECTIVE}) = 2 AND arg_min({ORIGIN}, {EFFECTIVE}) = {BASE} "
+            f"AND bool_and(coalesce({is_whole}, false) AND {INHERITS} IS NOT true)"
+        )
+        several = sql.table(f"SELECT {key}, {is_pair} AS __is_pair FROM {relation} GROUP BY {key} HAVING count(*) > 1")
         values = [f"CASE WHEN {passes(name)} THEN {quote(name)} END AS {quote(name)}" for name in events.values]
         lone = (
             f"SELECT {', '.join([key, *values])}, {since} AS {VALID_FROM}, NULL::TIMESTAMPTZ AS {VALID_TO} "
@@ -126,7 +155,7 @@ class HistoryWriter:
         )
         if not sql.exists(several):
             return subquery(f"SELECT {self._columns} FROM ({lone})")
-        played = timeline(events, sql.table(f"FROM {events.of_keys(relation, several)}"))
+        played = self._played(relation, several)
         # Of the events at one time, only the outcome shows.
         is_outcome = f"{TURN} = max({TURN}) OVER (PARTITION BY {key}, {since})"
         states = f"SELECT *, {since} AS __since FROM {played} QUALIFY {is_outcome}"

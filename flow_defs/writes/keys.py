@@ -77,7 +77,7 @@ class KeyResolver:
         self._own = self._events.of_rows(write.positions.added_to(rows), self._silent, self._sequence) if rows else None
         self._holds = self._held_keys()
         self._scope: tuple[str, ...] = rules.scope or ()
-        # The whole stored rows of the contested keys.
+        # The stored rows of the contested keys.
         self._stored_rows = ""
 
     def resolve(self) -> None:
@@ -106,7 +106,11 @@ class KeyResolver:
         new = events.union(affected, self._lacks(truths, affected, before, stored))
         contested = self._contested_keys(new, stored, unsettled)
         plain = events.without_keys(new, contested) if contested else new
-        played = self._play(contested, new, before, unsettled, later) if contested else None
+        played = None
+        if contested:
+            own_contested = sql.table(f"FROM {events.of_keys(new, contested)}")
+            self._stored_rows = self._stored_to_play(contested, own_contested, stored, unsettled)
+            played = self._play(own_contested, before, unsettled, later)
 
         self._put_rows(plain, stored, played, contested)
         if truths and changed:
@@ -211,11 +215,17 @@ class KeyResolver:
         contested = events.keys_of(repeated, older, unsettled)
         return contested if sql.exists(contested) else None
 
-    def _play(self, contested: str, new: str, before: str | None, unsettled: str | None, later: LaterEvents) -> str:
+    def _stored_to_play(self, contested: str, own: str, stored: str, unsettled: str | None) -> str:
+        """A table of these keys' stored rows. Those that are only deleted need no more columns than `stored` has."""
+        sql, events = self._sql, self._events
+        needing_values = events.keys_of(subquery(f"FROM {own} WHERE {KIND} = {PUT}"), unsettled)
+        whole = self._write.stored(Match(events.key, needing_values)) if sql.exists(needing_values) else None
+        narrow = events.without_keys(events.of_keys(stored, contested), needing_values)
+        return sql.table(f"FROM {whole or self._write.no_rows} UNION ALL BY NAME FROM {narrow}")
+
+    def _play(self, own: str, before: str | None, unsettled: str | None, later: LaterEvents) -> str:
         write, sql, events = self._write, self._sql, self._events
-        own = sql.table(f"FROM {events.of_keys(new, contested)}")
         write.conflicting_splits = self._find_conflicts(own)
-        self._stored_rows = sql.table(f"FROM {write.stored(Match(events.key, contested))}")
         settled = events.without_keys(self._stored_rows, unsettled) if unsettled else self._stored_rows
         parts: list[str | None] = [own, self._base(settled)]
         if before and unsettled:
