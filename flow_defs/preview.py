@@ -14,7 +14,7 @@ from flow_defs.load.plan import Plan, refusals_of
 from flow_defs.load.stage import transformer_for
 from flow_defs.problems import FlowError
 from flow_defs.records.batch import fields_of
-from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, SPLIT
+from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, SPLIT, TOMBSTONE
 from flow_defs.records.raw_batch import Chunks
 from flow_defs.records.rejects import CAUSE_SCHEMA, IDENTITY_SCHEMA
 from flow_defs.sources.findings import Findings
@@ -147,7 +147,15 @@ def _add_outputs(run: Run, outputs: Mapping[str, list[pl.DataFrame]], result: Pr
         inline = run.runtime.errors.mode == "inline"
         orphans = find_orphans([writes[name] for name in outputs], writes.__getitem__, inline=inline)
         for name in outputs:
-            result.add(f"output {name}", sql.frame(f"FROM {writes[name].rows} ORDER BY {SPLIT}, {LINE}, {DERIVED}"))
+            rows = sql.frame(f"FROM {writes[name].rows} ORDER BY {SPLIT}, {LINE}, {DERIVED}")
+            deletes = (
+                rows[TOMBSTONE].fill_null(False)
+                if TOMBSTONE in rows.columns
+                else pl.repeat(False, rows.height, eager=True)
+            )
+            result.add(f"output {name}", rows.filter(~deletes))
+            if deletes.any():
+                result.add(f"deleted from {name}", rows.filter(deletes).select(writes[name].target.key))
         return [sql.frame(f"FROM {orphans}")] if orphans else []
 
 

@@ -2,7 +2,9 @@
 
 from flow_defs.checks.check import Check, StagedLoad
 from flow_defs.problems import plural
-from flow_defs.storage.sql import quote
+from flow_defs.records.hidden_columns import EFFECTIVE, SPLIT
+from flow_defs.sources.source import SplitFault
+from flow_defs.storage.sql import quote, quoted, same
 from flow_defs.targets.change import Match, surviving
 from flow_defs.writes.failure import DataFailure
 from flow_defs.writes.keys import removed_keys
@@ -16,38 +18,48 @@ class DependentsStayWhole(Check):
         try:
             for write in load.writes.outputs:
                 if referrers(load.run.services.settings.targets, write.name) and (removed := removed_keys(write)):
-                    _let_go_of(load.writes, write, removed, write.last_effective(), may_clear=write.name in clearing)
+                    _let_go_of(load.writes, write, write.draft.with_causes(removed), may_clear=write.name in clearing)
         except DataFailure as failure:
             return failure
         return None
 
 
-def _let_go_of(writes: LoadWrites, entity: TableWrite, removed: str, effective: str, *, may_clear: bool) -> None:
-    """`removed` has the keys that this load takes out of the entity, and `effective` says when, as SQL."""
+def _let_go_of(writes: LoadWrites, entity: TableWrite, removed: str, *, may_clear: bool) -> None:
+    """`removed` has the keys that this load takes out of the entity, and the EFFECTIVE and SPLIT of what does so."""
     sql = entity.sql
     if not sql.exists(removed):
         return
     for name, column in referrers(entity.services.settings.targets, entity.name):
-        values = sql.view(f"SELECT {quote(entity.target.key[0])} AS {quote(column)} FROM {removed}")
+        values = sql.view(
+            f"SELECT {quote(entity.target.key[0])} AS {quote(column)}, {EFFECTIVE}, {SPLIT} FROM {removed}"
+        )
         dangling = _Dangling(writes.to_target(name), Match((column,), values))
         if not dangling.count:
             continue
         if not may_clear:
-            raise DataFailure(
-                f"This load would remove rows of {entity.name} that {plural(dangling.count, 'row')} of {name} "
-                f"refer to in {column}. Set `dependents: clear` on the output to delete such links and null such keys.",
-                waits_on=[name],
-            )
+            raise _refusal(entity, dangling, column)
         target = dangling.write.target
         if target.kind != "relation" and column not in target.key:
             if target.key:
-                dangling.write.draft.note_cleared(dangling.keys(), column, writes.load, effective)
+                dangling.write.draft.note_cleared(dangling.keys(), column, writes.load)
             dangling.set_to_null()
             continue
         deleted_keys = dangling.delete()
-        dangling.write.draft.note_cleared(deleted_keys, None, writes.load, effective)
+        dangling.write.draft.note_cleared(deleted_keys, None, writes.load)
         if target.kind == "entity":
-            _let_go_of(writes, dangling.write, deleted_keys, effective, may_clear=True)
+            _let_go_of(writes, dangling.write, deleted_keys, may_clear=True)
+
+
+def _refusal(entity: TableWrite, dangling: "_Dangling", column: str) -> DataFailure:
+    """It blames only the splits that remove those rows, so that other scopes go on."""
+    name = dangling.write.name
+    reason = (
+        f"This load would remove rows of {entity.name} that {plural(dangling.count, 'row')} of {name} "
+        f"refer to in {column}. Set `dependents: clear` on the output to delete such links and null such keys."
+    )
+    splits = dangling.causes()
+    faults = {} if None in splits else {split: SplitFault(reason, [name]) for split in splits if split is not None}
+    return DataFailure(reason, faults, waits_on=[name])
 
 
 class _Dangling:
@@ -65,7 +77,18 @@ class _Dangling:
         self.count = sql.count(self._relations[0]) + self._incoming
 
     def keys(self) -> str:
-        return self.write.events.keys_of(*self._relations)
+        """A table of them, with the EFFECTIVE and SPLIT of what removes their entity."""
+        key = quoted(self.write.target.key, "s")
+        causes = f"max(m.{EFFECTIVE}) AS {EFFECTIVE}, max(m.{SPLIT}) AS {SPLIT}"
+        return self.write.sql.table(f"SELECT {key}, {causes} FROM {self._with_causes()} GROUP BY ALL")
+
+    def causes(self) -> list[int | None]:
+        return [split for (split,) in self.write.sql.rows(f"SELECT DISTINCT m.{SPLIT} FROM {self._with_causes()}")]
+
+    def _with_causes(self) -> str:
+        columns = quoted(dict.fromkeys([*self.write.target.key, *self._match.columns]))
+        rows = " UNION ALL ".join(f"SELECT {columns} FROM {relation}" for relation in self._relations)
+        return f"({rows}) s JOIN {self._match.relation} m ON {same(self._match.columns, 's', 'm')}"
 
     def set_to_null(self) -> None:
         self.write.nulls.append(self._match)

@@ -12,7 +12,10 @@ class TotalsStayWhole(Check):
     def failure(self, load: StagedLoad) -> None:
         run, selection = load.run, load.selection
         reads_all = find_update(selection.updates, DropPendingReloads) or (run.resets and not run.runtime.files.filters)
-        if not load.staged.counts["combined"] or reads_all or selection.kind != "new" or run.pipeline.source.delivery:
+        on_records = load.staged.counts["totals_on_records"]
+        if not (load.staged.counts["combined"] or on_records) or reads_all or selection.kind != "new":
+            return
+        if run.pipeline.source.delivery or run.pipeline.source.read == "full":
             return
         merged = {
             o.target
@@ -22,7 +25,7 @@ class TotalsStayWhole(Check):
         for write in load.writes.outputs:
             if write.name not in merged or not write.rows:
                 continue
-            totals = write.sql.view(f"FROM {write.rows} WHERE {DERIVED} > 0")
+            totals = write.rows if on_records else write.sql.view(f"FROM {write.rows} WHERE {DERIVED} > 0")
             if write.sql.exists(write.stored(Match(write.target.key, totals))):
                 raise _refusal(run.pipeline.source.plugin, write.name)
 

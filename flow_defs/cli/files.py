@@ -99,8 +99,8 @@ def _dismiss(services: "Services", pipeline: Pipeline, paths: list[str]) -> None
     from flow_defs.transaction.progress import Progress
     from flow_defs.upkeep.dismiss import dismiss_files
 
-    dismiss_files(services, pipeline, paths, Progress(console.remark))
-    console.remark(f"Dismissed {some(paths)}.")
+    dismissed = dismiss_files(services, pipeline, paths, Progress(console.remark))
+    console.remark(f"Dismissed {some(dismissed)}.")
 
 
 def _modified(file: "FileRecord") -> str:

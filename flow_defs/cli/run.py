@@ -141,7 +141,17 @@ def _print_result(name: str, result: "Result") -> None:
 
 def _print_outputs(outputs: dict[str, dict[str, int]]) -> None:
     kinds = ["written"]
-    for kind in ("inserted", "updated", "unchanged", "restored", "superseded", "filtered", "deleted", "cleared"):
+    for kind in (
+        "inserted",
+        "updated",
+        "unchanged",
+        "restored",
+        "superseded",
+        "filtered",
+        "tombstones",
+        "deleted",
+        "cleared",
+    ):
         if any(counts.get(kind) for counts in outputs.values()):
             kinds.append(kind)
     rows = ([target, *(counts.get(kind, 0) for kind in kinds)] for target, counts in outputs.items())

@@ -196,8 +196,8 @@ class FileRecord:
         return replace(file, error=reason, waits_on=waits_on)
 
     def dismissed(self) -> Self:
-        """Until its bytes change, or a reset names it."""
-        return replace(self, state=FileState.DISMISSED, note=f"Dismissed. {self.error}", error=None, waits_on=None)
+        """Until it is sent again, or a reset names it."""
+        return replace(self, state=FileState.DISMISSED, note=f"Dismissed. {self.remark}", error=None, waits_on=None)
 
     def unmatched(self, note: str) -> Self:
         return replace(self, state=FileState.UNMATCHED, note=note, error=None, waits_on=None, after=None)

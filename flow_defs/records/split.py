@@ -34,6 +34,8 @@ class Placement(Stored):
     replaced_paths: list[str] = []
     # The write log has its rows, so that a later version can take them out.
     is_logged: bool = False
+    # It turned out to have no records.
+    is_empty: bool = False
 
     @classmethod
     def on_arrival(cls, load: int, order: int) -> Self:

@@ -66,7 +66,7 @@ def field_types(patterns: Iterable[str]) -> dict[str, str]:
     types: dict[str, str] = {}
     for pattern in patterns:
         placeholders = [token for token in tokens(pattern) if isinstance(token, Placeholder)]
-        _require_years(placeholders)
+        _require_whole_dates(placeholders)
         for placeholder in placeholders:
             both = {types.setdefault(placeholder.name, placeholder.type), placeholder.type}
             if both == {"date", "timestamp"}:
@@ -76,9 +76,12 @@ def field_types(patterns: Iterable[str]) -> dict[str, str]:
     return types
 
 
-def _require_years(placeholders: list[Placeholder]) -> None:
+def _require_whole_dates(placeholders: list[Placeholder]) -> None:
     """A date may be spread over several placeholders of one name."""
     dates = [placeholder for placeholder in placeholders if placeholder.directives]
     with_year = {date.name for date in dates if set(date.directives) & set("Yy")}
     if lacking := [date.name for date in dates if date.name not in with_year]:
         raise ValueError(f"the date '{lacking[0]}' has no year. For a month or day alone, write {{{lacking[0]}:d}}")
+    with_month = {date.name for date in dates if set(date.directives) & set("mbB")}
+    if lacking := [date.name for date in dates if "d" in date.directives and date.name not in with_month]:
+        raise ValueError(f"the date '{lacking[0]}' has a day but no month")

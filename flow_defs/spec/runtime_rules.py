@@ -37,6 +37,9 @@ def check(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) 
                 yield (section, name), f"this has no meaning for a source of {plugin.noun}"
     for name in sorted(set(runtime.metadata.columns) - {*_COMMON_METADATA, *plugin.metadata_columns}):
         yield ("metadata", "columns"), f"a source of {plugin.noun} has no {name}"
+    has_snapshots = any(output.has_scope and not output.explode for output in pipeline.outputs)
+    if "max_deleted_percent" in runtime.errors.model_dump(exclude_defaults=True) and not has_snapshots:
+        yield ("errors", "max_deleted_percent"), "this guards only an output with `mode: snapshot` and no `explode`"
     yield from _check_format(runtime.serialization, pipeline)
     yield from _check_reader(runtime.serialization, pipeline, root)
     yield from _check_limits(runtime, pipeline)

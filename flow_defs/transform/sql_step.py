@@ -27,6 +27,22 @@ from flow_defs.transform.python_step import StepFailure
 from flow_defs.transform.record_batch import RecordBatch
 from flow_defs.transform.syntax import carried, explain, find_field, nodes, parse_query
 
+# How the names of aggregates begin that pick or rank a record, and add nothing up.
+_PICKING_ONE_VALUE = (
+    "min",
+    "max",
+    "arg",
+    "first",
+    "last",
+    "any_value",
+    "row_number",
+    "rank",
+    "dense_rank",
+    "lag",
+    "lead",
+    "nth",
+)
+
 
 def bind_query(sql: Sql, query: str, fields: list[str]) -> dict[str, str]:
     """The result's columns and types. `input` and the lookups must exist."""
@@ -87,9 +103,10 @@ class SqlStep:
         """Each input chunk again, with the result rows that come from its records."""
         sql = self._sql
         ordered = sql.table(f"SELECT {result.select_list}, {ORIGIN} FROM {result.table} ORDER BY {ORIGIN}, rowid")
-        start = 0
+        start, has_totals = 0, self._puts_totals_on_records()
         for chunk in parked:
             batch = result.batch_like(chunk.batch, chunk.rows())
+            batch.counts["totals_on_records"] += has_totals
             of_chunk = f"{ORIGIN} >= {start} AND {ORIGIN} < {start + batch.rows.height}"
             rows = sql.frame(f"SELECT * REPLACE ({ORIGIN} - {start} AS {ORIGIN}) FROM {ordered} WHERE {of_chunk}")
             start += batch.rows.height
@@ -112,10 +129,19 @@ class SqlStep:
 
     def _aggregates(self) -> bool:
         """Whether the query calls an aggregate function, other than over a window."""
-        tree = parse_query(self._sql, self._query)
-        called = {node["function_name"].lower() for node in nodes(tree) if node.get("class") == "FUNCTION"}
+        return bool(self._aggregate_functions(parse_query(self._sql, self._query), "FUNCTION"))
+
+    def _puts_totals_on_records(self) -> bool:
+        """Whether a column adds up other records of the load, in a window or a subquery."""
+        selected = [node["select_list"] for node in nodes(parse_query(self._sql, self._query)) if "select_list" in node]
+        subqueries = [node for node in nodes(selected) if node.get("class") == "SUBQUERY" and _reads_input(node)]
+        called = self._aggregate_functions(selected, "WINDOW") | self._aggregate_functions(subqueries, "FUNCTION")
+        return any(not name.startswith(_PICKING_ONE_VALUE) for name in called)
+
+    def _aggregate_functions(self, tree: Any, node_class: str) -> set[str]:
+        called = {node["function_name"].lower() for node in nodes(tree) if node.get("class") == node_class}
         aggregates = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'"
-        return bool(called) and not called.isdisjoint(name for (name,) in self._sql.rows(aggregates))
+        return called and called.intersection(name for (name,) in self._sql.rows(aggregates))
 
     def _fill_input(self, parked: Sequence[Parked], json_types: Mapping[str, str]) -> list[str]:
         """Fills the table `input`, where a row's `rowid` is its place in the load. Returns its columns."""
@@ -170,6 +196,10 @@ class SqlStep:
             # Of equal rows the last one stays, as the later line would win.
             return f"SELECT {quoted(columns)}, max({ORIGIN}) AS {ORIGIN} FROM ({query}) GROUP BY ALL"
         return query
+
+
+def _reads_input(tree: Any) -> bool:
+    return any(node.get("table_name", "").lower() == "input" for node in nodes(tree))
 
 
 def _is_ungrouped_select(node: dict[str, Any]) -> bool:

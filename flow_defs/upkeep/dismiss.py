@@ -1,6 +1,7 @@
 """Giving up failed files and error records. That is journalled like a load, so that a rebuilt ledger knows it too."""
 
 from collections.abc import Sequence
+from posixpath import dirname
 
 from flow_defs.ledger.handlers import apply_updates
 from flow_defs.ledger.records import LoadId, LoadState, RulingRecord
@@ -18,19 +19,26 @@ from flow_defs.transaction.locks import exclusive
 from flow_defs.transaction.progress import Progress
 
 
-def dismiss_files(services: Services, pipeline: Pipeline, paths: Sequence[str], progress: Progress) -> None:
-    """No run takes them, and they hold back no other, until their bytes change or a reset names them."""
+def dismiss_files(services: Services, pipeline: Pipeline, paths: Sequence[str], progress: Progress) -> list[str]:
+    """No run takes them, and they hold back no other, until they are sent again or a reset names them.
+
+    Gives their paths, and those of the other failed parts of their deliveries.
+    """
     with exclusive(services, pipeline.name, [], progress) as holder:
-        failed = {file.path: file for file in services.ledger.files.with_status(pipeline.name, "failed")}
+        failed = {file.path: file for file in services.ledger.files.with_status(pipeline.name, "failed", "unmatched")}
         known = services.ledger.files.named(pipeline.name, paths)
         for path in paths:
-            if path in known and known[path].status not in ("failed", "dismissed"):
+            if path in known and known[path].status not in ("failed", "unmatched", "dismissed"):
                 raise UsageError(f"{path} is {known[path].status}. Only a failed file can be dismissed.")
             if path not in known:
                 hint = suggest(path, failed) if failed else "No file has failed."
                 raise UsageError(f"{pipeline.name} has no file '{path}'; paths are relative to the system. {hint}")
-        files = [file.dismissed() for path, file in failed.items() if path in paths]
-        _record(services, pipeline, holder, [PassOverFiles(files=files), ForgetFailedRuns(sources=list(paths))])
+        parts = [path for path in paths if known[path].status == "failed" and pipeline.source.delivery_unit == "folder"]
+        folders = set(map(dirname, parts))
+        dismissed = list(dict.fromkeys([*paths, *(path for path in failed if dirname(path) in folders)]))
+        files = [failed[path].dismissed() for path in dismissed if path in failed]
+        _record(services, pipeline, holder, [PassOverFiles(files=files), ForgetFailedRuns(sources=dismissed)])
+    return dismissed
 
 
 def dismiss_errors(services: Services, pipeline: Pipeline, condition: str, progress: Progress) -> int:

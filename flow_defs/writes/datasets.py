@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from flow_defs.ledger.updates import AddRuling, find_update
+from flow_defs.problems import FlowError
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, ITEM, LINE, POSITION, SPLIT, TOMBSTONE
 from flow_defs.spec.log_needs import has_ordered_readers, is_overwritten
 from flow_defs.spec.targets import ADDED_COLUMNS
@@ -146,12 +148,25 @@ class DatasetWriter:
             removed = sql.table(f"FROM {write.rows} WHERE {TOMBSTONE}")
             write.counts["tombstones"] = sql.count(removed)
             write.rows = subquery(f"FROM {write.rows} WHERE {TOMBSTONE} IS NOT true")
+            deleted_before = write.counts["deleted"]
             self._delete_equal_rows(removed, [name for name in write.columns if name not in ADDED_COLUMNS])
+            self._require_all_found(write.counts["tombstones"] - (write.counts["deleted"] - deleted_before))
         logged = self._logged_rows() if write.draft.retracts else None
         if logged and columns:
             self._restore_partitions(logged, columns)
         elif logged:
             self._delete_equal_rows(sql.table(f"FROM {logged} WHERE {self._is_retracted}"), list(write.target.columns))
+
+    def _require_all_found(self, lacking: int) -> None:
+        """A removed row is found by going through the steps again. One that had an error record never came."""
+        write = self._write
+        if lacking <= 0 or self._selection.kind != "new" or find_update(self._selection.updates, AddRuling):
+            return
+        raise FlowError(
+            f"Rows left {write.run.pipeline.source.upstream_target}, and {write.name} lacks {lacking:,} of those that "
+            "they give now, so source.deletes: apply cannot find them. A step or a lookup may have changed, or gives "
+            "another value each time, as now() does. Rebuild it with read: full and mode: overwrite, or give it a key."
+        )
 
     def _logged_rows(self) -> str | None:
         log = self._write.log

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, PARENT_AGE, POSITION
+from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, PARENT_AGE, POSITION, SPLIT
 from flow_defs.records.split import arrival_position
 from flow_defs.spec.log_needs import can_be_late, has_ordered_readers, keeps_values
 from flow_defs.storage.blobs import write_query
@@ -28,6 +28,7 @@ from flow_defs.writes.events import (
     TRUTH,
     columns_in,
     listed,
+    moment,
 )
 from flow_defs.writes.timeline import CHANGES
 
@@ -87,11 +88,22 @@ class LogDraft:
             own = f"FROM ({counted}) e WHERE NOT ({is_implied})"
         self._events += [others, events.shaped(subquery(own))]
 
-    def new_events(self) -> str:
-        return subquery(f"FROM {self._write.events.union(*self._events)} WHERE {ORIGIN} = {NEW}")
+    def with_causes(self, removed_keys: str) -> str:
+        """A table of these keys with the EFFECTIVE and SPLIT of the load's event that deletes each.
 
-    def note_cleared(self, keys: str, column: str | None, load: LoadId, effective: str) -> None:
-        """These rows let go of a removed entity, after all else in the load: they lose the column, or are deleted."""
+        Where there is none, as in a table that is emptied first, they have the load's last time and no split.
+        """
+        key = quoted(self._write.target.key)
+        own = subquery(f"FROM {self._write.events.union(*self._events)} WHERE {ORIGIN} = {NEW}")
+        last = f"max({EFFECTIVE}) AS {EFFECTIVE}, arg_max({SPLIT}, {moment('e')}) AS {SPLIT}"
+        deletes = f"SELECT {key}, {last} FROM {own} e WHERE {KIND} IN ({DELETE}, {LACK}) GROUP BY ALL"
+        effective = f"coalesce({EFFECTIVE}, (SELECT max({EFFECTIVE}) FROM {own})) AS {EFFECTIVE}"
+        return self._sql.table(
+            f"SELECT {key}, {effective}, {SPLIT} FROM {removed_keys} LEFT JOIN ({deletes}) USING ({key})"
+        )
+
+    def note_cleared(self, keys: str, column: str | None, load: LoadId) -> None:
+        """These rows let go of a removed entity at their EFFECTIVE: they lose the column, or are deleted."""
         position = literal(arrival_position(load.number) + "~")
         values = {
             DELIVERY: position,
@@ -102,7 +114,7 @@ class LogDraft:
             SEQUENCE: str(self.sequence),
         }
         values |= {KIND: PUT, PASSED: listed([column])} if column else {KIND: DELETE}
-        self._events.append(self._write.events.shaped(keys, values | {EFFECTIVE: effective, INHERITS: "true"}))
+        self._events.append(self._write.events.shaped(keys, values | {INHERITS: "true"}))
         self.unsettled.append(keys)
 
     def save(self, load: LoadId, *, opens_errors: bool) -> LogEntry | None:

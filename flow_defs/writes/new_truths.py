@@ -90,7 +90,8 @@ def _require_one_time(write: TableWrite, truths: str) -> None:
         )
         reasons[delivery] = (
             f"It is the whole truth for a scope of {write.name}, but {found}, so nobody can tell when the keys that it "
-            "lacks were deleted. Give `effective` the date of the delivery, such as a path field."
+            "lacks were deleted. Give `effective` the date of the delivery, such as a path field. With read: full, "
+            "all the files of an overwrite are one delivery."
         )
     if reasons:
         raise write.blame_deliveries(reasons)

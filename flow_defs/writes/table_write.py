@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.records.hidden_columns import DELIVERY, EFFECTIVE, IDENTITY, ITEM, PARENT_AGE, SPLIT
+from flow_defs.records.hidden_columns import DELIVERY, IDENTITY, ITEM, PARENT_AGE, SPLIT
 from flow_defs.records.stored import Blob
 from flow_defs.sources.positions import Positions
 from flow_defs.sources.run import Run
@@ -134,12 +134,6 @@ class TableWrite:
     def has_parent_ages(self) -> bool:
         scopes = self.staged_scopes()
         return scopes is not None and any(name.startswith(PARENT_AGE) for name in self.sql.types(f"FROM {scopes}"))
-
-    def last_effective(self) -> str:
-        """The latest time that the load speaks of, as SQL."""
-        if not self.uses_effective:
-            return "NULL"
-        return f"(SELECT max({EFFECTIVE}) FROM {self.draft.new_events()})"
 
     def staged_scopes(self) -> str | None:
         return self._staged(self.scope_blobs)

@@ -65,7 +65,38 @@ def test_a_changed_row_is_not_a_removed_one(either):
     assert shown(either, "t") == "1,b 3,a"
 
 
-@pytest.mark.parametrize("step", [{"sql": "SELECT id, sum(n) AS n FROM input GROUP BY id"}, {"python": "steps.py:add"}])
+def test_a_removed_row_that_cannot_be_found_stops_the_run(box):
+    box.target("raw", PLAN, ["id"]).target("copy", PLAN | {"at": "timestamp"})
+    box.pipeline("p", PLAN, {"target": "raw", "delete_when": "plan IS NULL"})
+    box.pipeline("down", None, "copy", source={"table": "raw", "deletes": "apply"}, steps=[{"map": {"at": "now()"}}])
+    send(box, "p/1.csv", "1,a 2,a")
+    load_chain(box, "p", "down")
+    send(box, "p/2.csv", "1, 2,b")
+    box.load("p")
+    assert ("lacks 2 of" in box.run("down").error, shown(box, "copy", "id", "plan")) == (True, "1,a 2,a")
+
+
+def test_a_removed_rows_error_record_is_closed(either):
+    numbered = {"id": "string", "plan": "int"}
+    either.target("raw", PLAN, ["id"]).target("t", numbered, ["id"])
+    either.pipeline("p", PLAN, {"target": "raw", "delete_when": "plan IS NULL"})
+    either.pipeline("down", numbered, "t", source={"table": "raw", "deletes": "apply"}, runtime=FORGIVING)
+    for number, rows in enumerate(["1,x 2,x 3,x", "1, 2,2"]):
+        send(either, f"p/{number}.csv", rows)
+        load_chain(either, "p", "down")
+    either.replay_with("down", lambda record: record | {"plan": "9"})
+    assert shown(either, "t") == "2,2 3,9"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"sql": "SELECT id, sum(n) AS n FROM input GROUP BY id"},
+        {"sql": "SELECT DISTINCT id, sum(n) OVER (PARTITION BY id) AS n FROM input"},
+        {"sql": "SELECT id, (SELECT sum(n) FROM input j WHERE j.id = i.id) AS n FROM input i"},
+        {"python": "steps.py:add"},
+    ],
+)
 def test_a_sum_of_new_rows_does_not_replace_a_total(box, step):
     columns = {"id": "string", "n": "int"}
     box.write("steps.py", "def add(rows):\n    return rows.groupby('id', as_index=False).sum()\n")
@@ -82,3 +113,13 @@ def test_a_sum_of_new_rows_does_not_replace_a_total(box, step):
     box.target("u", columns, ["id"]).pipeline("each", columns, "u", "p/*", {"delivery": "file"}, steps=[step])
     box.load_all("each", "batch.max_files=1")
     assert shown(box, "u") == "a,10 b,1"
+
+
+def test_picking_the_last_record_of_a_key_is_no_sum(box):
+    ranked = "SELECT *, row_number() OVER (PARTITION BY id ORDER BY plan DESC) AS n FROM input"
+    query = f"SELECT id, plan FROM ({ranked}) WHERE n = 1"
+    box.target("t", PLAN, ["id"]).pipeline("p", PLAN, "t", steps=[{"sql": query}])
+    for number, rows in enumerate(["1,a", "1,c 1,b"]):
+        send(box, f"p/{number}.csv", rows)
+        box.load("p")
+    assert shown(box, "t") == "1,c"

@@ -63,10 +63,50 @@ def test_the_same_bytes_under_another_name(box, skips, rows, action):
 
 def test_the_same_bytes_for_another_day_are_new(box):
     box.target("t", PLAN).pipeline("p", PLAN, "t", "p/{day:%Y%m%d}.csv", runtime={"files": {"skip_identical": True}})
-    file = send(box, "p/20260101.csv", "1,a")
+    file = send(box, "p/20260101.csv", "1,a", 100)
     box.load("p")
-    file.rename(file.with_stem("20260102"))
+    file.unlink()
+    send(box, "p/20260102.csv", "1,a")
     assert (box.load("p").identical_files, shown(box, "t")) == ({}, "1,a 1,a")
+
+
+@pytest.mark.parametrize(
+    ("mode", "path", "rows", "modified", "if_moved", "if_new"),
+    [
+        ("snapshot", "p/*", "a,1", 300, "a,2", "a,1"),
+        ("upsert", "p/*", "a,1 b,1", 300, "a,2 b,1", "a,1 b,1"),
+        ("append", "p/*", "a,1 b,1", 300, "a,1 a,2 b,1", "a,1 a,1 a,2 b,1"),
+        ("append", "p/{day}.csv", "a,1", 100, "a,1 a,2", "a,1 a,1 a,2"),
+    ],
+)
+@pytest.mark.parametrize("is_moved", [True, False])
+def test_a_file_that_may_be_a_moved_one_needs_a_word(box, mode, path, rows, modified, if_moved, if_new, is_moved):
+    box.target("t", PLAN, None if mode == "append" else ["id"]).pipeline("p", PLAN, {"target": "t", "mode": mode}, path)
+    first = send(box, "p/mon.csv", "a,1", 100)
+    send(box, "p/tue.csv", "a,2", 200)
+    box.load("p")
+    first.unlink()
+    send(box, "p/wed.csv", rows, modified)
+    assert "files.skip_identical" in box.run("p").error
+    box.load_all("p", f"files.skip_identical={is_moved}")
+    assert (shown(box, "t"), box.run("p").status) == (if_moved if is_moved else if_new, "skipped")
+
+
+def test_a_file_without_records_is_the_start_of_no_other(box):
+    box.target("t", PLAN).pipeline("p", PLAN, "t")
+    empty = send(box, "p/mon.csv", "", 100)
+    box.load("p")
+    empty.unlink()
+    send(box, "p/tue.csv", "a,1", 200)
+    assert (box.load("p").notes, shown(box, "t")) == ([], "a,1")
+
+
+def test_the_url_moves_up_and_the_folder_becomes_a_field(box):
+    box.target("t", PLAN).system("inbox", type="files", url="inbox/a").pipeline("p", PLAN, "t", "*.csv")
+    send(box, "a/1.csv", "1,a")
+    box.load("p")
+    box.system("inbox", type="files", url="inbox").pipeline("p", PLAN, "t", "{who}/*.csv")
+    assert (box.run("p").status, shown(box, "t")) == ("skipped", "1,a")
 
 
 @pytest.mark.parametrize(

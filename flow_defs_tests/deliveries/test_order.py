@@ -183,3 +183,50 @@ def test_a_missing_write_log_is_named(box):
         file.unlink()
     send(box, "p/jan.csv", "1,jan", 100)
     assert ("write log of t lacks" in box.run("p").error, shown(box, "t")) == (True, "1,feb")
+
+
+def test_a_folder_that_was_emptied_may_be_filled_anew(box):
+    def define(delivery):
+        output, source = {"target": "t", "mode": "overwrite"}, {"read": "incremental", "delivery": delivery}
+        box.target("t", PLAN).pipeline("p", PLAN, output, "p/*/*", source, runtime={"after": {"action": "delete"}})
+
+    define("folder")
+    send(box, "p/out/aaa.csv", "1,a")
+    box.load("p")
+    send(box, "p/out/bbb.csv", "2,a")
+    assert "source.delivery: run" in box.run("p").error
+    box.load("p", "files.on_change=append")
+    assert shown(box, "t") == "1,a 2,a"
+    define("run")
+    send(box, "p/out/ccc.csv", "3,a")
+    box.load("p")
+    assert shown(box, "t") == "3,a"
+
+
+@pytest.mark.parametrize("is_one_run", [True, False])
+@pytest.mark.parametrize(("order", "rows"), [(["v"], "1,second"), (["modified"], "1,first")])
+def test_a_newer_file_with_a_lower_version_needs_an_order(box, is_one_run, order, rows):
+    source = {"path": ["p/{day:%Y%m%d}.csv", "p/{day:%Y%m%d}_v{v:d}.csv"], "delivery": ["day"]}
+    box.target("t", PLAN).pipeline("p", PLAN, "t", source=source)
+    send(box, "p/20260101_v2.csv", "1,second", 100)
+    if not is_one_run:
+        box.load("p")
+    send(box, "p/20260101.csv", "1,first", 200)
+    assert "source.order" in box.run("p").error
+    box.pipeline("p", PLAN, "t", source=source | {"order": order})
+    box.load_all("p")
+    assert shown(box, "t") == rows
+
+
+def test_a_version_replaces_rows_from_before_delivery_was_set_once_they_are_reloaded(box):
+    source = {"path": ["p/{day:%Y%m%d}.csv", "p/{day:%Y%m%d}_v{v:d}.csv"], "order": ["day", "v"]}
+    box.target("t", PLAN).pipeline("p", PLAN, "t", source=source)
+    send(box, "p/20260101.csv", "1,first")
+    box.load("p")
+    box.pipeline("p", PLAN, "t", source=source | {"delivery": ["day"]})
+    send(box, "p/20260101_v2.csv", "1,second")
+    assert "flow recover" in box.run("p").error
+    box.drop("t")
+    box.ask("recover", "p")
+    box.load_all("p")
+    assert shown(box, "t") == "1,second"

@@ -76,3 +76,13 @@ def test_dismissed_error_records_stay_closed(box):
     box.lose_ledger()
     box.ask("recover", "p")
     assert [error["field"] for error in box.errors("p")] == ["plan"]
+
+
+def test_a_folder_is_dismissed_as_a_whole_and_an_unmatched_file_is_named_no_more(box):
+    box.target("t", NUMBERED).pipeline("p", NUMBERED, "t", "p/*/part_{n:d}.csv", {"delivery": "folder"})
+    for path, rows in {"a/part_1": "1,a", "a/part_2": "x,a", "b/Copy of part-1": "2,a"}.items():
+        send(box, f"p/{path}.csv", rows)
+    assert "Copy of part-1.csv" in box.run("p").notes[0]
+    box.ask("files", "p", "--dismiss", "p/a/part_2.csv", "--dismiss", "p/b/Copy of part-1.csv")
+    result = box.run("p")
+    assert (result.status, result.notes, list(box.statuses("p").values())) == ("skipped", [], ["dismissed"] * 3)

@@ -1,12 +1,14 @@
 """Snapshots, deletes and history."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
 from flow_defs.storage.sql import Sql
 from flow_defs.writes.events import as_parent_age
 from flow_defs_tests.deliveries.senders import FORGIVING, PLAN, add_history, send, shown, versions
+from flow_defs_tests.topics import Topics
 
 MEMBER = {"id": "string", "plan": "string", "who": "string"}
 PATH = "{who}/{day:%Y%m%d}.csv"
@@ -183,6 +185,8 @@ def test_a_history_that_is_added_later_begins_with_the_stored_rows(box):
     add_history(box, "h", "t").pipeline("p", PLAN, {"target": "t", "effective": "day"}, PATH)
     days(box, ("a", 5, "1,C"), ("a", 4, "1,D"))
     assert (versions(box, "h"), min(box.column("h", "valid_from")).year) == ("1,B:1-4 1,D:4-5 1,C:5- 2,A:1-", 1900)
+    box.load("p", "reprocess.reset=true")
+    assert versions(box, "h") == "1,B:1-1 1,A:1-2 1,B:2-4 1,D:4-5 1,C:5- 2,A:1-"
 
 
 def test_cleared_rows_end_in_their_own_history(box):
@@ -194,6 +198,7 @@ def test_cleared_rows_end_in_their_own_history(box):
     box.load("plans")
     days(box, ("p", 2, "1,x 2,y"))
     send(box, "plans/20260104.csv", "x", header="id")
+    send(box, "plans/20260109.csv", "x", header="id")
     box.load("plans")
     days(box, ("p", 3, "2,x"))
     assert (shown(box, "t"), versions(box, "h")) == ("1,x 2,", "1,x:2- 2,y:2-3 2,x:3-4 2,None:4-")
@@ -227,3 +232,40 @@ def test_mistakes_in_an_output(box, output, source, message):
     )
     outcome = box.cli("validate")
     assert outcome.status == 2 and message in outcome.out + outcome.err
+
+
+def test_a_referenced_row_holds_back_only_its_own_scope(box):
+    box.target("t", MEMBER, ["id"]).target("link", PLAN, references={"id": "t"})
+    box.pipeline("p", PLAN, SNAPSHOT, "in/" + PATH)
+    box.pipeline("links", PLAN, "link")
+    days(box, ("in/a", 1, "1,x 2,x"), ("in/b", 1, "3,x"))
+    send(box, "links/a.csv", "1,x")
+    box.load("links")
+    send(box, "in/a/20260102.csv", "2,x")
+    send(box, "in/b/20260102.csv", "3,y")
+    assert "dependents: clear" in box.run("p").error
+    box.load("p", "files.include_failed=false")
+    assert shown(box, "t", "id", "plan") == "1,x 2,x 3,y"
+
+
+def test_a_tombstone_ends_a_version_at_its_own_time(box, kafka):
+    bus = Topics(box, kafka)
+    source = {"system": "bus", "topics": [bus.new()], "key_field": "id", "tombstones": "delete"}
+    add_history(box.target("t", PLAN, ["id"]), "h", "t")
+    box.pipeline("p", PLAN | {"day": "date"}, {"target": "t", "effective": "day"}, source=source)
+    for day, value in ((2, {"plan": "x", "day": "2026-01-02"}), (4, None)):
+        bus.send(bus.last, [("1", value)], timestamp=int(datetime(2026, 1, day, tzinfo=UTC).timestamp() * 1000))
+        box.load("p")
+    assert versions(box, "h") == "1,x:2-4"
+
+
+def test_a_preview_shows_deletes_apart(box):
+    box.target("t", PLAN, ["id"]).pipeline("p", PLAN, {"target": "t", "delete_when": "plan IS NULL"})
+    send(box, "p/a.csv", "1,a 2,")
+    stages = {stage["stage"]: stage["rows"] for stage in box.ask("preview", "p")["stages"]}
+    assert (stages["output t"], stages["deleted from t"]) == ([{"id": "1", "plan": "a"}], [{"id": "2"}])
+
+
+def test_the_deletion_guard_is_not_set_where_it_does_nothing(box):
+    box.target("t", PLAN, ["id"]).pipeline("p", PLAN, "t", runtime={"errors": {"max_deleted_percent": 10}})
+    assert "mode: snapshot" in box.cli("validate").err

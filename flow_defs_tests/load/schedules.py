@@ -226,7 +226,7 @@ class Schedule:
             output["effective"] = "day"
         source = {"order": ["day", "version"], "read": "incremental"}
         source["delivery"] = ["partner", "day"] if shape.has_versions else "file"
-        runtime = {"errors": {"mode": "forgiving", "max_deleted_percent": 100}}
+        runtime = {"errors": {"mode": "forgiving"} | ({"max_deleted_percent": 100} if shape.kind == "snapshot" else {})}
         box.pipeline("p", schema, output, "**/{partner}/e_{day:%Y%m%d}_v{version:d}.json", source, runtime=runtime)
         if shape.has_chain:
             box.target(self.chained, COLUMNS, ["partner", "id"] if shape.chain_keeps_the_last else list(shape.key))

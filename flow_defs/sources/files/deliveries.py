@@ -1,5 +1,6 @@
 """Groups a run's files into deliveries, in order: the parts of each, and of its versions only the last."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from flow_defs.sources.files.source_paths import AmbiguousPathError
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
 from flow_defs.spec.builtin_sources import FilesConfig
+from flow_defs.spec.path_fields import ORDER_WORDS
 
 
 @dataclass
@@ -150,11 +152,32 @@ class Grouping:
             key = self.keys[last.path]
             earlier = [file for file in (*versions, *failed[identity]) if self.keys[file.path] < key]
             others = {d.path: self._key_of(d) for d in loaded[identity] if d.path != last.path}
-            if later := [path for path, other_key in others.items() if other_key > key]:
+            fields = {d.path: self._collection.fields_of(d) for d in loaded[identity]}
+            keys = others | {file.path: self.keys[file.path] for file in versions}
+            if reason := self._against_their_numbers(keys, fields | {f.path: self.fields[f.path] for f in versions}):
+                self._selection.faults[last.path] = reason
+            elif later := [path for path, other_key in others.items() if other_key > key]:
                 self.outdated += [(file, later[-1]) for file in (*earlier, last)]
             else:
                 found.append(Incoming([last], replaces=loaded[identity], passes_over=earlier))
         return found
+
+    def _against_their_numbers(self, keys: Mapping[str, str], fields: Mapping[str, PathFields]) -> str | None:
+        """A fault if a number in these versions' paths, which `order` leaves out, puts another one last."""
+        if not set(self._source.order).isdisjoint(ORDER_WORDS):
+            return None
+        last = max(keys, key=lambda path: keys[path])
+        for name, kind in self._source.path_fields.items():
+            if kind != "int" or name in (*self._source.order, *self._source.version_fields):
+                continue
+            numbers = {path: int(fields[path][name] or -1) for path in keys}
+            highest = max(numbers, key=lambda path: numbers[path])
+            if numbers[highest] > numbers[last]:
+                return (
+                    f"{last} is the newer file, but {highest} has the higher {{{name}}}. Say which version counts: "
+                    f"add {name} or modified to source.order."
+                )
+        return None
 
     def _failed_and_left_out(self) -> list[FileRecord]:
         faults = dict(self._selection.faults)
@@ -186,6 +209,8 @@ class Grouping:
         left_out = dict.fromkeys(parts.keys() - {file.path for file in files}, files[0].path)
         was_cleared_by_us = run.runtime.after.action != "keep"
         if all(file.is_loaded or (file.is_gone and was_cleared_by_us) for file in known.values()):
+            if all(file.is_gone for file in known.values()):
+                self._require_a_further_part(files[0])
             # A step over the whole delivery has to see all its parts again.
             along = self._still_loaded(left_out) if run.pipeline.has_whole_load_step and not run.appends else []
             return Incoming([*files, *self._readable(along)], completes=position)
@@ -193,3 +218,12 @@ class Grouping:
         if run.runtime.files.on_change == "replace":
             return Incoming(files, completes=position, replaces=list(parts.values()))
         return Incoming(files, is_renewed=True)
+
+    def _require_a_further_part(self, file: FileRecord) -> None:
+        """The folder's loaded files were archived or deleted. Only a date or number shows that it is used but once."""
+        if self._run.runtime.files.on_change == "append" or re.search(r"\d{4}|\d[-/_.]\d", folder_of(file.path)):
+            return
+        self._selection.faults[file.path] = (
+            "Its folder was loaded and emptied before. If this is a late part of that delivery, run with "
+            "files.on_change=append. If the folder is filled anew each time, set source.delivery: run."
+        )

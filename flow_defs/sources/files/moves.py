@@ -7,43 +7,42 @@ from dataclasses import replace
 
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import Delivery, LoadId
-from flow_defs.services import Services
 from flow_defs.sources.files.after import after_action
 from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.growth import takes_growth
 from flow_defs.sources.files.hashing import prefix_digests
+from flow_defs.sources.files.likeness import Likeness, LikenessJudge
 from flow_defs.sources.files.source_paths import AmbiguousPathError
-from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.runtime import Runtime
+from flow_defs.sources.run import Run
 from flow_defs.storage.store import ChangedError, UnreadableError
 
 
-def follow_moves(
-    services: Services, pipeline: Pipeline, runtime: Runtime, holder: LoadId, *, may_grow: bool
-) -> list[str]:
-    """Gives notes. With `may_grow`, also a file that got more lines before it was moved, as a rotated log does."""
-    return _Moves(services, pipeline, runtime).follow(holder, may_grow=may_grow)
-
-
-class _Moves:
-    def __init__(self, services: Services, pipeline: Pipeline, runtime: Runtime) -> None:
-        self._ledger = services.ledger
-        self._name = pipeline.name
-        self._after = after_action(pipeline, runtime)
-        self._collection = FileCollection(services, pipeline)
+class Moves:
+    def __init__(self, run: Run, collection: FileCollection) -> None:
+        self._ledger = run.services.ledger
+        self._name = run.pipeline.name
+        self._after = after_action(run.pipeline, run.runtime)
+        # A file may get more lines before it is moved, as a rotated log does.
+        self._may_grow = takes_growth(run)
+        self._judge = LikenessJudge(run, collection)
+        # By the new path, the loaded file that it may or may not be.
+        self.doubts: dict[str, str] = {}
+        self._collection = collection
         waiting = self._ledger.files.with_status(self._name, "pending", "failed")
         self._arrived = [file for file in waiting if not file.is_loaded]
 
-    def follow(self, holder: LoadId, *, may_grow: bool) -> list[str]:
+    def follow(self, holder: LoadId) -> list[str]:
+        """Gives notes."""
         if not self._arrived:
             return []
         ledger, name = self._ledger, self._name
         paths = {delivery.path for delivery in ledger.deliveries.by_size(name, {file.size for file in self._arrived})}
-        if may_grow:
+        if self._may_grow:
             since = min(file.changed_at for file in self._arrived)
             paths |= {file.path for file in (*self._arrived, *ledger.files.gone_since(name, since))}
         loaded = ledger.deliveries.by_path(name, paths)
         left = {path: file for path, file in ledger.files.named(name, loaded).items() if not file.is_loaded}
-        moves = self._to_free_paths(dict(self._find_moves(left, loaded, may_grow=may_grow)))
+        moves = self._to_free_paths(dict(self._find_moves(left, loaded)))
         moved = [
             replace(delivery, path=file.path, former_paths=delivery.paths, moved_in=holder.number)
             for path, file in moves.items()
@@ -57,7 +56,7 @@ class _Moves:
         return [f"{path} was moved to {file.path}." for path, file in moves.items()]
 
     def _find_moves(
-        self, left: Mapping[str, FileRecord], loaded: Mapping[str, Sequence[Delivery]], *, may_grow: bool
+        self, left: Mapping[str, FileRecord], loaded: Mapping[str, Sequence[Delivery]]
     ) -> Iterator[tuple[str, FileRecord]]:
         """`left` has the paths that may have lost the bytes that were loaded from them."""
         by_content: dict[int, dict[str, list[Delivery]]] = defaultdict(lambda: defaultdict(list))
@@ -66,23 +65,28 @@ class _Moves:
         owners = {size: {d.path for same in by_digest.values() for d in same} for size, by_digest in by_content.items()}
         taken: set[str] = set()
         for file in self._arrived:
-            sizes = [
-                size for size in (owners if may_grow else [file.size]) if owners.get(size, {file.path}) != {file.path}
-            ]
+            possible = owners if self._may_grow else [file.size]
+            sizes = [size for size in possible if owners.get(size, {file.path}) != {file.path}]
             with suppress(ChangedError, UnreadableError, AmbiguousPathError):
                 digests = prefix_digests(self._collection.store, file, sizes) if sizes else {}
                 same = (d for size in reversed(digests) for d in by_content[size].get(digests[size], ()))
                 origins = (d.path for d in same if d.path not in taken and self._has_moved(d, left[d.path], file))
                 if origin := next(origins, None):
                     taken.add(origin)
+                    self.doubts.pop(file.path, None)
                     yield origin, file
 
     def _has_moved(self, delivery: Delivery, old: FileRecord, new: FileRecord) -> bool:
         """The new file begins with the delivery's bytes."""
-        if old.path == new.path or (new.size and not delivery.size):
+        if old.path == new.path or (new.size and not delivery.size) or not self._has_left(delivery, old, new):
             return False
-        if self._collection.fields_of(delivery) != self._collection.paths.fields(new.path):
-            return False
+        likeness = self._judge.of(delivery, new, is_name_reused=not old.is_gone)
+        if likeness is Likeness.IN_DOUBT:
+            self.doubts[new.path] = delivery.path
+        return likeness is Likeness.SAME_FILE
+
+    def _has_left(self, delivery: Delivery, old: FileRecord, new: FileRecord) -> bool:
+        """Whether the loaded bytes left their path in time to be those of the new file."""
         if not old.is_gone:
             return prefix_digests(self._collection.store, old, [delivery.size]).get(delivery.size) != delivery.digest
         if not old.changed_at:

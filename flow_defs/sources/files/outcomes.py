@@ -81,6 +81,7 @@ def updates_for_loaded_files(run: Run, selection: Selection, outcomes: Sequence[
             files.append(LoadedFile(split.source, split.size, split.modified, split.version, digest, split.came_at))
         # A reloaded file is the delivery that it was.
         if selection.kind == "new":
+            placement = split.placement.model_copy(update={"is_empty": not outcome.records})
             deliveries.append(
                 Delivery(
                     load=split.load,
@@ -91,7 +92,7 @@ def updates_for_loaded_files(run: Run, selection: Selection, outcomes: Sequence[
                     modified=split.modified,
                     traced=is_traced,
                     replaced=bool(split.placement.replaces),
-                    stated_placement=split.placement.model_dump(mode="json", exclude_defaults=True),
+                    stated_placement=placement.model_dump(mode="json", exclude_defaults=True),
                     sort_key=sort_key_in(split.placement.delivery),
                     former_paths=split.former_paths or None,
                 )

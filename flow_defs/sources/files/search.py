@@ -10,8 +10,9 @@ from flow_defs.records.split import ArchivedCopy
 from flow_defs.services import Services
 from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.lost import LostFiles, is_restored_by_any_run
-from flow_defs.sources.files.moves import follow_moves
+from flow_defs.sources.files.moves import Moves
 from flow_defs.sources.files.sync import sync
+from flow_defs.sources.run import Run
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.transaction.journal import has_journal, read_journal
 
@@ -24,7 +25,7 @@ def search_for_lost_files(services: Services, pipeline: Pipeline, holder: LoadId
     if not services.ledger.deliveries.awaiting_reload(pipeline.name):
         return []
     sync(services, pipeline, pipeline.runtime)
-    follow_moves(services, pipeline, pipeline.runtime, holder, may_grow=False)
+    Moves(Run(services, pipeline, pipeline.runtime, "recover"), FileCollection(services, pipeline)).follow(holder)
     _give_up_overwritten(services, LostFiles(services, pipeline), holder)
     lost = LostFiles(services, pipeline)
     away = [delivery for delivery in lost.deliveries if not lost.is_in_source(delivery)]

@@ -25,9 +25,8 @@ from flow_defs.sources.files.after import clean_up_files
 from flow_defs.sources.files.candidates import candidates
 from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.deliveries import Grouping, Incoming
-from flow_defs.sources.files.growth import takes_growth
 from flow_defs.sources.files.lost import LostFiles, is_restored_by_any_run
-from flow_defs.sources.files.moves import follow_moves
+from flow_defs.sources.files.moves import Moves
 from flow_defs.sources.files.placing import Taken, joined, placements
 from flow_defs.sources.files.search import require_searched
 from flow_defs.sources.files.sync import sync
@@ -49,8 +48,8 @@ class FileSelector(Selector[Delivery]):
             clean_up_files(self.services, run.pipeline, run.runtime)
         if run.runtime.files.sync:
             self._selection.notes += sync(self.services, run.pipeline, run.runtime)
-        moves = follow_moves(self.services, run.pipeline, run.runtime, self.load, may_grow=takes_growth(run))
-        self._selection.notes += moves
+        self._moves = Moves(run, collection)
+        self._selection.notes += self._moves.follow(self.load)
         self._candidates = candidates(run, context.retried, self._selection.notes)
         self._limit = _BatchLimit(run.runtime.batch, self._count_records)
         self._lost_splits: dict[InputKey, Split] = {}
@@ -103,6 +102,7 @@ class FileSelector(Selector[Delivery]):
         verdicts = Verdicts(
             self.run, self._collection, (f for incoming in deliveries for f in incoming.files), selection
         )
+        verdicts.may_be_moved = self._moves.doubts
         verdicts.skipped |= {file.path: verdicts.pass_over(file, later) for file, later in grouping.outdated}
         taken = self._take(deliveries, verdicts)
         self._add_splits(taken, placements(self.run, self.load, grouping, taken), verdicts)

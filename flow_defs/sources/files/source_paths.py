@@ -73,11 +73,12 @@ class _FieldPattern:
 
     @cached_property
     def _loose_glob(self) -> Pattern:
-        """Any text for a field, any letter case, and anything around the extension: `a (1).csv`, `a.csv.gz`."""
+        """Any text for a field, any case or separator, and anything around the name: `Copy of a (1).csv.gz`."""
         folder, slash, name = self.glob.text.lower().rpartition("/")
         stem, dot, extension = name.rpartition(".")
-        if dot:
-            name = f"{stem.rstrip('*')}*.{extension.rstrip('*')}*" if stem != "**" else name
+        if dot and stem != "**":
+            stem = re.sub(r"(\[[^\]]*\])|[-_ ]", lambda found: found[1] or "[-_ ]", stem.rstrip("*"))
+            name = f"{stem if stem.startswith('*') or not stem else '*' + stem}*.{extension.rstrip('*')}*"
         return Pattern(folder + slash + name)
 
     @cached_property

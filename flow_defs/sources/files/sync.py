@@ -107,7 +107,8 @@ class _Sync:
         unknown = {path for path in near if path not in known and not self._is_for_another_pipeline(path)}
         files.forget(self._name, before - near.keys())
         files.save(self._name, [self._new(near[path], now).unmatched(_UNMATCHED) for path in unknown])
-        for path in before:
+        dismissed = {file.path for file in files.with_status(self._name, "dismissed")} if near else set()
+        for path in before | (dismissed & near.keys()):
             known.pop(path, None)
         if unmatched := sorted(unknown | (before & near.keys())):
             self._result.notes.append(f"Not loaded, since source.path only nearly matches: {some(unmatched)}.")

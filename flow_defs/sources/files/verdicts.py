@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from flow_defs.ledger.file_state import AfterAction, FileRecord
 from flow_defs.ledger.records import Delivery
+from flow_defs.records.hidden_columns import POSITION
 from flow_defs.sources.files.after import after_action
 from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.deliveries import Incoming
@@ -15,7 +16,9 @@ from flow_defs.sources.files.growth import first_new_line, parts_of_last_version
 from flow_defs.sources.files.sync import DELIVERED_AGAIN, digests_in_every_table, would_double_old_versions
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
+from flow_defs.storage.sql import literal
 from flow_defs.storage.store import ChangedError, UnreadableError
+from flow_defs.transaction.write_log import WriteLog
 
 _LOADED_BEFORE = (
     "This file was loaded before, and loading it again would add to those rows. Say what is meant with "
@@ -67,6 +70,8 @@ class Verdicts:
         self._deliveries = self._ledger.deliveries.by_path(run.pipeline.name, paths)
         # The first of this run's files with each digest and path fields.
         self._first_with: dict[tuple[str, str], str] = {}
+        # By path, a loaded file that has gone, and that it may or may not be.
+        self.may_be_moved: dict[str, str] = {}
         self.skipped: dict[str, Skip] = {}
         # By path, the deliveries that the file stands for from now on.
         self.reread: dict[str, Sequence[Delivery]] = {}
@@ -74,6 +79,11 @@ class Verdicts:
     def reading(self, file: FileRecord, incoming: Incoming) -> FileReading | None:
         """None if it is skipped, or fails."""
         try:
+            if origin := self.may_be_moved.get(file.path):
+                raise _Refusal(
+                    f"It has the bytes that were loaded from {origin}, which has gone. Set files.skip_identical to "
+                    "true if it is that file, or to false if it is a new delivery."
+                )
             earlier = self._earlier_deliveries(file)
             if skip := self._reason_to_skip(file, earlier, incoming):
                 self._skip(file, skip)
@@ -90,7 +100,7 @@ class Verdicts:
         after = None if file.is_loaded else after_action(self._run.pipeline, self._run.runtime)
         with suppress(UnreadableError, ChangedError):
             after = after and replace(after, digest=self._digest(file))
-        note = f"Superseded by its later version {later_version}, and not loaded."
+        note = f"It gives way to its later version {later_version}."
         if file.status != "processed":
             self._selection.notes.append(f"{file.path}: {note}")
         return Skip(note, is_loaded=True, after=after if after and after.digest else None)
@@ -211,7 +221,23 @@ class Verdicts:
     def _can_be_found_in_the_log(self, delivery: Delivery) -> bool:
         if delivery.placement.is_logged or all(output.takes_whole_deliveries for output in self._run.pipeline.outputs):
             return True
-        return delivery.stated_placement is not None and not self._run.appends
+        if delivery.stated_placement is not None and not self._run.appends:
+            return True
+        targets = {output.target for output in self._run.pipeline.outputs if not output.takes_whole_deliveries}
+        return all(self._was_logged_by_a_reload(delivery, target) for target in targets)
+
+    def _was_logged_by_a_reload(self, delivery: Delivery, target: str) -> bool:
+        services = self._run.services
+        is_keyed = bool(services.settings.targets[target].key)
+        entries = (
+            e for e in WriteLog.of(services, target).entries if e.sequence and e.pipeline == self._run.pipeline.name
+        )
+        files = [path for entry in entries if (path := entry.blob if is_keyed else entry.rows)]
+        if not files:
+            return False
+        with services.sql() as sql:
+            rows = sql.parquet(services.metadata_store, files)
+            return sql.exists(f"{rows} WHERE {POSITION} = {literal(delivery.placement.position)}")
 
     def _shares_a_path(self, replaced: Sequence[Delivery]) -> str | None:
         """A pipeline that has loaded another file under one of their paths."""

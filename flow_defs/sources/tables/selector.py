@@ -12,6 +12,7 @@ from flow_defs.records.stored import Blob
 from flow_defs.sources.selection import PlanContext, Selection, Selector
 from flow_defs.sources.source import Source
 from flow_defs.sources.tables.changes import TableChanges, VersionGoneError
+from flow_defs.sources.tables.outdated_errors import close_errors_of_removed_rows
 from flow_defs.sources.tables.placing import RowsToStage, stage_rows
 from flow_defs.spec.builtin_sources import TableConfig
 from flow_defs.transaction.write_log import WriteLog
@@ -105,6 +106,8 @@ class TableSelector(Selector[LoadRecord]):
             return Selection()
         selection = self._selection(rows, positions, before, changes.checkpoint(self.load, before))
         selection.splits += _splits_of_removed(selection.splits[0], len(parts) - 1)
+        if len(parts) > 1:
+            selection.updates += close_errors_of_removed_rows(self.services, self._sql, self.load, rows)
         return selection
 
     def _removed_rows(self, since: Checkpoint, until: Checkpoint | None) -> list[RowsToStage]:

@@ -29,6 +29,8 @@ class MessageReader:
         }
         # Between partitions, only their times can tell which message on a key is the last.
         self._needs_times = len(splits) > 1 and self._run.is_keyed
+        # A tombstone takes effect at its time.
+        self._needs_times |= config.tombstones == "delete" and any(o.effective for o in self._run.pipeline.outputs)
         self._most_records, self._most_bytes = self._run.runtime.chunking.limits
         if self._run.runtime.chunking.enabled:
             self._most_records = min(self._most_records, _MOST_MESSAGES)
