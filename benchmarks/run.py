@@ -130,9 +130,9 @@ class Cases:
         rows = self.rows * 2 // 5
         days = [snapshots.make_day(day, rows, folder) for folder in [fresh("changes")] for day in (0, 1)]
 
-        def theirs(hashed_by: str) -> Measure:
-            timed(peer("dlt_scd2.py", days[0], fresh("peer"), hashed_by))
-            measure = timed(peer("dlt_scd2.py", days[1], WORK / "peer", hashed_by))
+        def theirs() -> Measure:
+            timed(peer("dlt_scd2.py", days[0], fresh("peer")))
+            measure = timed(peer("dlt_scd2.py", days[1], WORK / "peer"))
             if int((WORK / "last.log").read_text().split()[-1]) != snapshots.versions_after(2, rows):
                 sys.exit("dlt has the wrong number of versions.")
             return measure
@@ -155,10 +155,8 @@ class Cases:
             file.unlink()
         second, last = measures[0], measures[-1]
         yield f"Flow Defs, second snapshot of {rows:,} rows, with history", second, ""
-        for hashed_by in ("dlt", "DuckDB"):
-            dlt = median_of(self.repeats, partial(theirs, hashed_by))
-            ratio = f"Flow Defs is {dlt.seconds / second.seconds:.2f} times as fast"
-            yield f"dlt, scd2 into DuckDB, rows hashed by {hashed_by}", dlt, ratio
+        dlt = median_of(self.repeats, theirs)
+        yield "dlt, scd2 into DuckDB", dlt, f"Flow Defs is {dlt.seconds / second.seconds:.2f} times as fast"
         yield f"Flow Defs, snapshot {self.days}", last, f"{last.seconds / second.seconds:.2f} times the second"
 
     def postgres(self) -> Iterator[Line]:
