@@ -2,6 +2,8 @@
 
 from typing import Self
 
+from pydantic import Field
+
 from flow_defs.records.stored import Stored
 
 
@@ -25,13 +27,13 @@ class Placement(Stored):
 
     delivery: str
     position: str
-    fields: PathFields = {}
+    fields: PathFields = Field(default_factory=dict)
     # Of a file that grew: the first line that is new; and, if it is read whole, each line that begins a later delivery.
     first_line: int = 1
-    later_positions: dict[int, str] = {}
+    later_positions: dict[int, str] = Field(default_factory=dict)
     # The positions, and values of `_source_file`, of what it corrects or is a new version of.
-    replaces: list[str] = []
-    replaced_paths: list[str] = []
+    replaces: list[str] = Field(default_factory=list)
+    replaced_paths: list[str] = Field(default_factory=list)
     # The write log has its rows, so that a later version can take them out.
     is_logged: bool = False
     # It turned out to have no records.
@@ -81,7 +83,7 @@ class Split(Stored):
     # Only the first `size` bytes of the file are read: it has grown since a table lost them.
     is_prefix: bool = False
     # The paths that the file had when it was loaded before.
-    former_paths: list[str] = []
+    former_paths: list[str] = Field(default_factory=list)
     # Its records are rows that their table no longer has; and whether it still has equal ones, which keep their keys.
     is_removed: bool = False
     has_twins: bool = False

@@ -33,14 +33,19 @@ _SPLIT_SCHEMA: dict[str, Any] = {
     "partition": pl.Int64,
     "start": pl.Int64,
     "end": pl.Int64,
-    "former_paths": pl.List(pl.String),
 }
 
 
 def splits_table(sql: Sql, splits: Sequence[Split]) -> str:
     frame = pl.DataFrame({name: [getattr(split, name) for split in splits] for name in _SPLIT_SCHEMA}, _SPLIT_SCHEMA)
     fields = (json.dumps(split.placement.fields) for split in splits)
-    frame = frame.with_columns(path_fields=pl.Series(fields, dtype=pl.String))
+    # Polars would make a Series of each list.
+    paths = pl.Series(
+        [json.dumps(split.former_paths) if split.former_paths else "[]" for split in splits], dtype=pl.String
+    )
+    frame = frame.with_columns(
+        path_fields=pl.Series(fields, dtype=pl.String), former_paths=paths.str.json_decode(pl.List(pl.String))
+    )
     return sql.table(f"FROM {sql.register(frame.with_row_index(SPLIT))}")
 
 

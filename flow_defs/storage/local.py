@@ -1,6 +1,7 @@
 """A folder on this machine."""
 
 import errno
+import io
 import os
 import re
 import shutil
@@ -62,7 +63,7 @@ class LocalStore(Store):
     def open(self, path: str, version: str | None = None) -> Iterator[BinaryIO]:
         with self._outages("read", path):
             try:
-                stream = open(self.locate(path), "rb")  # noqa: SIM115, PTH123
+                stream = open(self.locate(path), "rb", io.DEFAULT_BUFFER_SIZE)  # noqa: SIM115, PTH123
             except FileNotFoundError:
                 raise ChangedError(f"{path} is no longer there.") from None
             except PermissionError:

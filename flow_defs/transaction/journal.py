@@ -2,6 +2,9 @@
 
 import json
 from pathlib import PurePosixPath
+from typing import Any
+
+from pydantic_core import to_json
 
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import LoadId
@@ -14,8 +17,8 @@ from flow_defs.transaction.format_2 import from_format_2
 
 def record_decision(services: Services, decision: Decision) -> None:
     """The point of no return. The journal comes first, so that every commit has an entry."""
-    write_journal(services.metadata_store, decision)
-    services.ledger.loads.decide(decision.load, decision.model_dump_json(exclude_defaults=True))
+    stored = write_journal(services.metadata_store, decision)
+    services.ledger.loads.decide(decision.load, to_json(stored).decode())
 
 
 def open_decision(ledger: Ledger, load: LoadId) -> Decision | None:
@@ -24,10 +27,12 @@ def open_decision(ledger: Ledger, load: LoadId) -> Decision | None:
     return None if text is None else _parse(text, "The decision in the ledger")
 
 
-def write_journal(store: Store, decision: Decision) -> None:
-    """The copy from which `flow recover` rebuilds a ledger."""
-    brief = decision.model_copy(update={"result": decision.result.model_copy(update={"files": []})})
-    store.write(_path(decision.load), brief.model_dump_json(exclude_defaults=True).encode())
+def write_journal(store: Store, decision: Decision) -> dict[str, Any]:
+    """The copy from which `flow recover` rebuilds a ledger. Gives the whole decision as JSON's values."""
+    stored = decision.model_dump(mode="json", exclude_defaults=True)
+    brief_result = {name: value for name, value in stored["result"].items() if name != "files"}
+    store.write(_path(decision.load), to_json(stored | {"result": brief_result}))
+    return stored
 
 
 def newest_in_journal(store: Store, pipeline: str) -> LoadId | None:

@@ -44,16 +44,20 @@ class Tally(Stored):
         self.fault = self.fault or other.fault
         for field, lines in other.conventions.items():
             mine = self.conventions.setdefault(field, {})
-            mine |= {shown: min(line, mine.get(shown, line)) for shown, line in lines.items()}
+            for shown, line in lines.items():
+                mine[shown] = min(line, mine.get(shown, line))
         for totals, more in ((self.sums, other.sums), (self.unreadable, other.unreadable)):
-            totals |= {field: totals.get(field, 0) + number for field, number in more.items()}
+            for field, number in more.items():
+                totals[field] = totals.get(field, 0) + number
 
     def clash(self, fields: Mapping[str, SchemaField]) -> str | None:
         for field, lines in sorted(self.conventions.items()):
             for pair, words in _CLASHES.items():
-                if all(shown in lines for shown in pair):
+                if pair[0] in lines and pair[1] in lines:
                     found = words.format(*(lines[shown] for shown in pair))
                     return f"{field} is written in two ways: {found}, or have the file sent in one of them."
+        if all("." not in lines or _SURE_POINT in lines for lines in self.conventions.values()):
+            return None
         commas = [
             name for name, field in fields.items() if field.decimal_mark == "," or "," in self.conventions.get(name, ())
         ]

@@ -17,6 +17,7 @@ class HashedStream(io.RawIOBase):
         self._stream = stream
         self._path = path
         self._digest = hashlib.sha256()
+        self._is_at_end = False
 
     def readable(self) -> bool:
         return True
@@ -27,11 +28,12 @@ class HashedStream(io.RawIOBase):
         except OSError as error:
             raise OutageError(f"Could not read {self._path}: {error.strerror}.") from None
         self._digest.update(data)
+        self._is_at_end = size != 0 and not data
         return data
 
     def finish(self) -> str:
-        while self.read(1 << 16):
-            pass
+        while not self._is_at_end:
+            self.read(1 << 16)
         return self._digest.hexdigest()
 
 

@@ -28,7 +28,8 @@ class Moves:
         # By the new path, the loaded file that it may or may not be.
         self.doubts: dict[str, str] = {}
         self._collection = collection
-        waiting = self._ledger.files.with_status(self._name, "pending", "failed")
+        has_loaded = self._ledger.pipelines.get(self._name).last_committed is not None
+        waiting = self._ledger.files.with_status(self._name, "pending", "failed") if has_loaded else []
         self._arrived = [file for file in waiting if not file.is_loaded]
 
     def follow(self, holder: LoadId) -> list[str]:

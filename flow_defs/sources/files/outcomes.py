@@ -81,7 +81,7 @@ def updates_for_loaded_files(run: Run, selection: Selection, outcomes: Sequence[
             files.append(LoadedFile(split.source, split.size, split.modified, split.version, digest, split.came_at))
         # A reloaded file is the delivery that it was.
         if selection.kind == "new":
-            placement = split.placement.model_copy(update={"is_empty": not outcome.records})
+            placement = split.placement if outcome.records else split.placement.model_copy(update={"is_empty": True})
             deliveries.append(
                 Delivery(
                     load=split.load,

@@ -77,6 +77,8 @@ def joined(parts: Sequence[Delivery]) -> Placement:
 
 def _note_replaced(placement: Placement, reading: FileReading) -> None:
     """Also what those had replaced: a restore may bring it back, and then a reload has to take it out again."""
+    if not reading.replaces:
+        return
     positions, paths = set(placement.replaces), set(placement.replaced_paths)
     for delivery in reading.replaces:
         earlier = delivery.placement

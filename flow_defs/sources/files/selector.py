@@ -1,6 +1,6 @@
 """Chooses and claims the files of one load."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from flow_defs.formats.input_file import InputFile
@@ -72,7 +72,7 @@ class FileSelector(Selector[Delivery]):
             has_grown = candidate.placement.first_line > 1 and self._lost_splits[parts[-1].key].is_prefix
             if not has_grown or split.archived:
                 return False
-        elif self._limit.has_room_for([split]) or _are_parts_of_one(batch[-1], candidate):
+        elif self._limit.has_room_for(1, [split]) or _are_parts_of_one(batch[-1], candidate):
             self._limit.add_last()
         else:
             return False
@@ -121,7 +121,7 @@ class FileSelector(Selector[Delivery]):
     def _take(self, deliveries: Sequence[Incoming], verdicts: Verdicts) -> list[Taken]:
         taken: list[Taken] = []
         for index, incoming in enumerate(deliveries):
-            if not self._limit.has_room_for(list(map(split_of, incoming.files))):
+            if not self._limit.has_room_for(len(incoming.files), map(split_of, incoming.files)):
                 left = sum(len(waiting.files) for waiting in deliveries[index:])
                 self._selection.notes.append(f"{plural(left, 'more file')} left for the next run.")
                 break
@@ -197,10 +197,10 @@ class _BatchLimit:
         self._count_records = count_records
         self._files = self._records = self._next_files = self._next_records = 0
 
-    def has_room_for(self, parts: Sequence[Split]) -> bool:
+    def has_room_for(self, count: int, parts: Iterable[Split]) -> bool:
         most_files, most_records = self._limits.max_files, self._limits.max_records
-        self._next_files = len(parts)
-        if self._files and most_files is not None and self._files + len(parts) > most_files:
+        self._next_files = count
+        if self._files and most_files is not None and self._files + count > most_files:
             return False
         if most_records is None:
             return True
