@@ -254,6 +254,15 @@ def test_a_file_that_waits_for_a_reference(released, lost):
     assert open_errors(box) == []
 
 
+def test_a_reset_of_a_released_file_does_not_undo_the_later_ones(released):
+    box = released("reset")
+    finish(box)
+    before = box.rows("item")
+    for path in ("p/a.csv", "p/b.csv"):
+        box.load("p", "reprocess.reset=true", f"files.select={path}")
+        assert box.rows("item") == before
+
+
 def test_a_reset_that_is_half_done(released, lost):
     box = released("reset")
     # The journal has what a reset has loaded, but not what it has yet to.

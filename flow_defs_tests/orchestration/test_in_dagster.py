@@ -199,6 +199,17 @@ def test_a_reset_cancels_queued_runs(box, deployed):
     assert deployed.instance.get_run_by_id(waiting.run_id).status == dg.DagsterRunStatus.CANCELED
 
 
+def test_files_that_a_scheduled_run_left_behind_do_not_wait_for_the_next(box, deployed):
+    box.pipeline("p", ID, "t", schedule={"every": "day"}, runtime={"files": {"settle_seconds": 0}})
+    box.put("p/a.csv", "id\nx\n")
+    box.put("p/b.csv", "id\n2\n")
+    assert not deployed.launch(automatic_run(read_project(box.root).pipeline("p"), "schedule")).success
+    [request] = deployed.tick("p_sync").run_requests
+    assert (deployed.launch(request).success, box.rows("t")) == (True, [(2,)])
+    box.put("p/c.csv", "id\n3\n")
+    assert deployed.tick("p_sync").run_requests == []
+
+
 def test_the_maintenance_job(box, deployed):
     for name in "ab":
         box.put(f"p/{name}.csv", "id\n1\n")

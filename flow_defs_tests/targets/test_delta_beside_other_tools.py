@@ -190,3 +190,18 @@ def test_another_reader_sees_the_same_rows(box, tmp_path, output, key, ids):
     keep()
     assert box.column("t", "id") == ids
     assert read_by_clickhouse(*seen) == list(seen.values())
+
+
+def test_an_open_table_shows_what_others_commit_and_a_table_made_anew(box):
+    box.target("t", {"id": "int"}).pipeline("p", {"id": "int"}, "t")
+    box.put("p/a.csv", "id\n1\n2\n")
+    box.load("p")
+    with box.services() as services:
+        table = services.warehouse.table("t")
+        first = table.state()
+        box.drop("t")
+        box.ask("recover", "p")
+        box.load("p")
+        assert (table.state().version, table.state().id != first.id) == (first.version, True)
+        box.delta("t").delete("id = 1")
+        assert table.row_count() == 1
