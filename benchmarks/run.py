@@ -189,8 +189,8 @@ class Cases:
         def later_run() -> Measure:
             inbox = fresh("changes")
             command = file_project(fresh("flow"), inbox)
-            for name in ("first.csv", "second.csv"):
-                shutil.copy(data(100, 0)[0] / "patients.csv", inbox / name)
+            for step in (1, 2):
+                shutil.copy(data(100, 0, id_step=step)[0] / "patients.csv", inbox / f"{step}.csv")
                 measure = timed(command)
             return measure
 
