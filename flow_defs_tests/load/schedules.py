@@ -4,11 +4,10 @@ import json
 import random
 import uuid
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from flow_defs.problems import UsageError
+from flow_defs.problems import FlowError
 from flow_defs.recovery.recover import recover
 from flow_defs.sources.corrections import stage_corrections
 from flow_defs.sources.source import RecoveryOptions
@@ -319,13 +318,14 @@ class Schedule:
         self.steps.append("replay")
         export = self.box.root / "corrections.json"
         assert self.box.cli("errors", "p", "--export", export).status == 0
-        errors = json.loads(export.read_text())
-        wanted = [
-            error | {"record": error["record"] | {"n": 1}} for error in errors if error["record"]["n"] == CORRECTED
-        ]
+        # A replay refuses the records of a run that failed.
+        committed = {error["id"] for error in self.box.errors("p") if error["committed"]}
+        errors = [error for error in json.loads(export.read_text()) if error["id"] in committed]
+        wanted = [e | {"record": e["record"] | {"n": 1}} for e in errors if e["record"]["n"] == CORRECTED]
+        if not wanted:
+            return
         export.write_text(json.dumps(wanted))
-        with self.box.services() as services, suppress(UsageError):
-            # It refuses the records of a run that failed.
+        with self.box.services() as services:
             staged = stage_corrections(services, services.project.pipeline("p"), export, None)
             result = self.box.run("p", "reprocess.replay=true", corrections=staged)
             assert result.status != "failed", result.error
@@ -362,7 +362,12 @@ class Schedule:
     def _recover(self):
         with self.box.services() as services:
             for pipeline in services.project.pipelines.values():
-                recover(services, pipeline, Progress(), RecoveryOptions(), abandon=False)
+                try:
+                    recover(services, pipeline, Progress(), RecoveryOptions(), abandon=False)
+                except FlowError as refusal:
+                    # A killed load cannot be finished if its table has gone since.
+                    assert "--abandon" in str(refusal)
+                    recover(services, pipeline, Progress(), RecoveryOptions(), abandon=True)
         self.catch_up()
         if self.shape.has_chain:
             self.box.load_all("chain")
