@@ -1,4 +1,4 @@
-"""Plays many random schedules of deliveries against the in-order model of flow_defs_tests/load/schedules.py."""
+"""Plays many random schedules of deliveries against flow_defs_tests/load/in_order_model.py."""
 
 import argparse
 import multiprocessing
@@ -8,7 +8,8 @@ import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from flow_defs_tests.load.schedules import KINDS, play
+from flow_defs_tests.load.in_order_model import KINDS
+from flow_defs_tests.load.schedules import play
 from flow_defs_tests.sandbox import Sandbox
 
 

@@ -18,7 +18,7 @@ def replaced_keys(write: TableWrite, own: str, retracted: str | None) -> tuple[s
     columns = f"{quoted(events.key)}, {SPLIT}, {DELIVERY}, {POSITION}"
     found = []
     if removed := [str(index) for index, split in enumerate(splits) if split.is_removed]:
-        lost = [index for index in removed if not splits[int(index)].has_twins]
+        lost = [str(index) for index, split in enumerate(splits) if split.is_removed and not split.has_twins]
         found.append(f"SELECT {columns} FROM {own} WHERE {SPLIT} IN ({', '.join(lost)})")
         own = subquery(f"FROM {own} WHERE {SPLIT} NOT IN ({', '.join(removed)})")
     if write.selection.replaced_positions or write.selection.replaced_paths:

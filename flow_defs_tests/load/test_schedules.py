@@ -6,7 +6,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from flow_defs_tests.load.schedules import KINDS, play
+from flow_defs_tests.load.in_order_model import KINDS
+from flow_defs_tests.load.schedules import play
 from flow_defs_tests.sandbox import Sandbox
 
 

@@ -6,7 +6,8 @@ from itertools import product
 
 from flow_defs.formats.columns import fold
 from flow_defs.sources.files.patterns import WILDCARD
-from flow_defs.sources.files.source_paths import AmbiguousPathError, SourcePaths
+from flow_defs.sources.files.source_paths import HIVE_NULL, AmbiguousPathError, SourcePaths
+from flow_defs.spec.path_fields import ORDER_WORDS
 
 # Only those that begin with the year have one reading. The longest come first.
 _DAYS = ("%Y-%m-%d", "%Y%m%d", "%Y_%m_%d", "%Y.%m.%d")
@@ -47,7 +48,7 @@ def _key_and_value(folders: Sequence[str], taken: set[str]) -> str | None:
     key = keys.pop()
     if keys or not re.fullmatch(r"[A-Za-z][\w-]*", key):
         return None
-    values = [folder.partition("=")[2] for folder in folders if not folder.endswith("__HIVE_DEFAULT_PARTITION__")]
+    values = [folder.partition("=")[2] for folder in folders if not folder.endswith(HIVE_NULL)]
     # A code keeps its leading zeros.
     number = "[0-9]{1,4}" if key.lower() in ("year", "month", "day", "hour") else "0|[1-9][0-9]{0,17}"
     formats = {number: ":d", "[0-9]{4}-[0-9]{2}-[0-9]{2}": ":%Y-%m-%d"}
@@ -92,6 +93,6 @@ def _reads_all(pattern: str, paths: Sequence[str]) -> bool:
 
 
 def _free_name(name: str, taken: Collection[str]) -> str:
-    while fold(name) in taken or name in ("name", "modified", "arrival"):
+    while fold(name) in taken or name in ORDER_WORDS:
         name = f"path_{name}"
     return name

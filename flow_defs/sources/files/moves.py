@@ -79,9 +79,12 @@ class Moves:
 
     def _has_moved(self, delivery: Delivery, old: FileRecord, new: FileRecord) -> bool:
         """The new file begins with the delivery's bytes."""
-        if old.path == new.path or (new.size and not delivery.size) or not self._has_left(delivery, old, new):
+        if old.path == new.path or (new.size and not delivery.size):
             return False
         likeness = self._judge.of(delivery, new, is_name_reused=not old.is_gone)
+        # This comes last, since it may read the old file.
+        if likeness is Likeness.OTHER_FILE or not self._has_left(delivery, old, new):
+            return False
         if likeness is Likeness.IN_DOUBT:
             self.doubts[new.path] = delivery.path
         return likeness is Likeness.SAME_FILE

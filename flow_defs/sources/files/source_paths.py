@@ -12,7 +12,7 @@ from flow_defs.records.split import PathFields
 from flow_defs.sources.files.patterns import Pattern, wildcard_regex
 from flow_defs.spec.path_fields import DIRECTIVES, Placeholder, field_types, tokens
 
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class AmbiguousPathError(FlowError):
@@ -115,7 +115,7 @@ class _FieldPattern:
                 for number, piece in pieces
             )
         if self._is_hive_value(index):
-            group = f"(?:{group}|{_HIVE_NULL})"
+            group = f"(?:{group}|{HIVE_NULL})"
         # A wildcard beside a number takes none of its digits.
         before = "(?<![0-9])" if _is_open_ended(self._token(index - 1)) else ""
         after = "(?![0-9])" if _is_open_ended(self._token(index + 1)) else ""
@@ -137,7 +137,7 @@ class _FieldPattern:
             assert isinstance(placeholder, Placeholder)
             if directive:
                 _agree(dates.setdefault(placeholder.name, {}), directive[0], text)
-            elif text is None or (text == _HIVE_NULL and self._is_hive_value(int(number))):
+            elif text is None or (text == HIVE_NULL and self._is_hive_value(int(number))):
                 _agree(values, placeholder.name, None)
             elif placeholder.format:
                 _agree(values, placeholder.name, str(int(text)))

@@ -1,0 +1,181 @@
+"""Draws a pipeline and its deliveries, and says what tables they give when taken one by one, in order."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+COLUMNS = {"partner": "string", "id": "int", "plan": "string", "note": "string", "age": "int", "n": "int"}
+DATASET_MODES = ("append", "overwrite", "overwrite_partitions")
+KINDS = (*DATASET_MODES, "upsert", "insert", "entity overwrite", "snapshot", "exploded snapshot")
+# A value of `n` that an operator corrects to 1, and one that stays rejected.
+CORRECTED, REJECTED = "one", "never"
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: str
+    key: tuple
+    scope: tuple
+    has_versions: bool
+    has_history: bool
+    has_order_by: bool
+    has_deletes: bool
+    has_chain: bool
+
+    @classmethod
+    def draw(cls, dice, kind):
+        is_keyed = kind not in DATASET_MODES
+        # Without the partner in its key, a member can move from one scope to another.
+        key = ("partner", "id") if kind in ("insert", "exploded snapshot") or dice.random() < 0.6 else ("id",)
+        scope = {"snapshot": dice.choice([("partner",), ("partner",), ()]), "exploded snapshot": ("partner",)}
+        return cls(
+            kind=kind,
+            key=key if is_keyed else (),
+            scope=scope.get(kind, ()),
+            has_versions=dice.random() < 0.5,
+            has_history=is_keyed and dice.random() < 0.5,
+            has_order_by=kind == "upsert" and dice.random() < 0.4,
+            has_deletes=kind == "upsert" and dice.random() < 0.6,
+            has_chain=dice.random() < 0.25,
+        )
+
+    @property
+    def mode(self):
+        return self.kind.split()[-1]
+
+    @property
+    def chain_keeps_the_last(self):
+        """Else the chain's target mirrors the first."""
+        return self.kind == "append" and not self.has_versions
+
+
+@dataclass
+class Delivery:
+    partner: str
+    day: int
+    version: int
+    records: list
+    folder: str = ""
+
+    @property
+    def path(self):
+        return f"{self.folder}{self.partner}/e_202601{self.day:02}_v{self.version}.json"
+
+    @property
+    def place(self):
+        return self.day, self.version, self.partner
+
+    @property
+    def is_clean(self):
+        return all(isinstance(record["n"], int) for record in self.records)
+
+
+def draw_deliveries(dice, shape):
+    slots = dice.sample([(partner, day) for partner in "aab" for day in (1, 2, 3)], dice.randint(2, 4))
+    deliveries = []
+    for partner, day in dict.fromkeys(slots):
+        for version in [9, 10] if shape.has_versions and dice.random() < 0.4 else [9]:
+            deliveries.append(Delivery(partner, day, version, draw_records(dice, shape, day)))
+    return deliveries
+
+
+def draw_records(dice, shape, day):
+    ids = [10 * day + n for n in range(3)] if shape.kind == "insert" else [0, 1, 2]
+    ids = dice.sample(ids, dice.choice([0, 1, 2, 2, 3, 3]))
+    if ids and shape.kind != "insert" and dice.random() < 0.2:
+        ids.append(dice.choice(ids))
+    has_notes = dice.random() < 0.5
+    records = []
+    for number in ids:
+        record = {"id": number, "plan": dice.choice("AAB"), "age": dice.randint(0, 2) * shape.has_order_by, "n": 1}
+        record["is_gone"] = shape.has_deletes and dice.random() < 0.25
+        if has_notes and dice.random() < 0.9:
+            record["note"] = dice.choice(["x", "x", None])
+        # The first record is sound, since a correction without one fails.
+        if records and dice.random() < 0.2:
+            record["n"] = dice.choice([CORRECTED, CORRECTED, REJECTED])
+        records.append(record)
+    return records
+
+
+@dataclass
+class Model:
+    """Takes the deliveries one by one, in order."""
+
+    shape: Shape
+    rows: list = field(default_factory=list)
+    by_key: dict = field(default_factory=dict)
+    states: list = field(default_factory=list)
+
+    def play(self, deliveries):
+        last_versions = {(d.partner, d.day): d for d in sorted(deliveries, key=lambda d: d.place)}
+        in_order = sorted(last_versions.values(), key=lambda d: d.place)
+        if self.shape.has_order_by:
+            return self._play_by_age(in_order)
+        for delivery in in_order:
+            (self._apply_to_keys if self.shape.key else self._apply_to_rows)(delivery)
+            self.states.append((delivery.day, dict(self.by_key)))
+        return self
+
+    def _play_by_age(self, deliveries):
+        records = [(d.day, record) for d in deliveries for record in self._sound(d)]
+        for day, record in sorted(records, key=lambda pair: (pair[0] * self.shape.has_history, pair[1]["age"])):
+            self._upsert(record)
+            self.states.append((day, dict(self.by_key)))
+        return self
+
+    def _sound(self, delivery):
+        return [r | {"partner": delivery.partner, "n": 1} for r in delivery.records if r["n"] != REJECTED]
+
+    def _key(self, record):
+        return tuple(record[name] for name in self.shape.key)
+
+    def _apply_to_rows(self, delivery):
+        new = [whole(record) for record in self._sound(delivery)]
+        if self.shape.mode == "overwrite":
+            self.rows = []
+        if self.shape.mode == "overwrite_partitions":
+            self.rows = [row for row in self.rows if row["plan"] not in {record["plan"] for record in new}]
+        self.rows += new
+
+    def _apply_to_keys(self, delivery):
+        shape, sound = self.shape, self._sound(delivery)
+        if shape.kind == "exploded snapshot" and len(sound) < len(delivery.records):
+            return
+        if shape.mode in ("snapshot", "overwrite"):
+            named = {self._key(record | {"partner": delivery.partner}) for record in delivery.records}
+            is_in_scope = lambda row: not shape.scope or row["partner"] == delivery.partner  # noqa: E731
+            self.by_key = {key: row for key, row in self.by_key.items() if key in named or not is_in_scope(row)}
+        for record in sound:
+            self._upsert(record if shape.mode in ("upsert", "snapshot") else whole(record) | {"is_gone": False})
+
+    def _upsert(self, record):
+        if record["is_gone"]:
+            self.by_key.pop(self._key(record), None)
+        else:
+            self.by_key[self._key(record)] = whole(self.by_key.get(self._key(record), {}) | record)
+
+    def table(self):
+        return list(self.by_key.values()) if self.shape.key else self.rows
+
+    def chained(self):
+        if self.shape.chain_keeps_the_last:
+            return list({(row["partner"], row["id"]): row for row in self.rows}.values())
+        return self.table()
+
+    def history(self):
+        """Only `plan` is tracked."""
+        versions, current = [], {}
+        for day, state in dict(self.states).items():
+            time = datetime(2026, 1, day, tzinfo=UTC)
+            for key in [key for key in current if key not in state or state[key]["plan"] != current[key]["plan"]]:
+                current.pop(key)["valid_to"] = time
+            for key, row in state.items():
+                if key not in current:
+                    current[key] = {"valid_from": time, "valid_to": None}
+                    versions.append(current[key])
+                current[key] |= row
+        return versions
+
+
+def whole(record):
+    return {name: record.get(name) for name in COLUMNS}
