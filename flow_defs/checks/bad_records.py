@@ -11,7 +11,7 @@ from flow_defs.records.result import Reason
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
 from flow_defs.sources.source import SplitFault
-from flow_defs.storage.sql import Sql, quoted, same
+from flow_defs.storage.sql import Sql, quoted
 from flow_defs.transform.reports import Staged
 from flow_defs.transform.transformer import mixes_splits
 from flow_defs.writes.failure import DataFailure
@@ -95,15 +95,11 @@ class BadRecords:
         """For each group its count, and the split, line, field, code and message of its first record."""
         if self._all is None:
             return []
-        firsts = f"SELECT {group}, min({_PLACE}) AS place, {count} AS records FROM {self._all} GROUP BY {group}"
-        columns = group.split(", ")
-        joined = f"{self._all} a JOIN ({firsts}) f ON ({quoted(IDENTITY, 'a')}) = f.place AND {same(columns, 'a', 'f')}"
+        line = f"CASE WHEN {DERIVED} = 0 THEN {LINE} END"
+        first = f"arg_min(({SPLIT}, {line}, field, code, message), ({quoted(IDENTITY)}, field))"
+        found = self._sql.rows(f"SELECT {count}, {first} FROM {self._all} GROUP BY {group}")
         # Only a message's first line is sure to hold no value.
-        return self._sql.rows(
-            f"SELECT records, a.{SPLIT}, CASE WHEN {DERIVED} = 0 THEN {LINE} END, a.field, a.code, "
-            f"split_part(message, chr(10), 1) FROM {joined} "
-            f"QUALIFY row_number() OVER (PARTITION BY {quoted(columns, 'a')} ORDER BY a.field) = 1"
-        )
+        return [(records, *about, message.partition("\n")[0]) for records, (*about, message) in found]
 
     def rejected_by_split(self) -> dict[int, int]:
         if not self.rejected:

@@ -8,7 +8,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Dialect, Engine, Executable, create_engine, event, insert, inspect, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Dialect,
+    Engine,
+    Executable,
+    Table,
+    create_engine,
+    event,
+    insert,
+    inspect,
+    select,
+)
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.util import LRUCache
 
@@ -88,6 +100,28 @@ class Database:
             assert self._open_transaction.connection is not None
             self._open_transaction.connection.execute(statement, parameters)
 
+    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]], *, or_update: str = "") -> None:
+        """All the rows have the same columns. `or_update` is an SQL `SET` list for the rows whose key is taken.
+
+        SQLAlchemy's own way with each row's parameters takes twice as long as the database does to store them.
+        """
+        if not rows:
+            return
+        dialect = self._engine.dialect
+        columns = []
+        for name in rows[0]:
+            values = [row[name] for row in rows]
+            to_stored = table.c[name].type.dialect_impl(dialect).bind_processor(dialect)
+            columns.append([value if value is None else to_stored(value) for value in values] if to_stored else values)
+        names = ", ".join(f'"{name}"' for name in rows[0])
+        marks = ", ".join("?" if self._is_sqlite else "%s" for _ in columns)
+        statement = f"INSERT INTO {table.name} ({names}) VALUES ({marks})"
+        if or_update:
+            statement += f" ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {or_update}"
+        with self.transaction():
+            assert self._open_transaction.connection is not None
+            self._open_transaction.connection.exec_driver_sql(statement, list(zip(*columns, strict=True)))
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Whatever this thread does with the ledger inside the block joins it, inner blocks too."""
@@ -159,6 +193,8 @@ def _share_compiled_statements(engine: Engine) -> None:
 def _set_up_sqlite(connection: sqlite3.Connection, record: object) -> None:
     # The default rollback journal, unlike WAL, leaves the ledger in one file that can be copied or restored.
     connection.execute("PRAGMA synchronous = FULL")
+    # In KiB. A transaction that outgrows the cache flushes its journal again and again.
+    connection.execute("PRAGMA cache_size = -32000")
 
 
 def _format(connection: Connection) -> str | None:

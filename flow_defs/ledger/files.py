@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
-from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, case, func, insert, select, update
+from sqlalchemy import ColumnElement, case, func, select
 
 from flow_defs.ledger.database import in_groups
 from flow_defs.ledger.file_state import (
@@ -24,7 +23,13 @@ from flow_defs.spec.runtime import FILE_STATUSES
 
 FileChange = Callable[[FileRecord], FileRecord]
 
-_IS_THIS = (files.c.pipeline == bindparam("its_pipeline")) & (files.c.path == bindparam("its_path"))
+_TO_NEW_VALUES = ", ".join(
+    f"revision = {files.name}.revision + 1"
+    if column.name == "revision"
+    else f'"{column.name}" = excluded."{column.name}"'
+    for column in files.columns
+    if not column.primary_key
+)
 
 
 class FileList(Repository):
@@ -71,19 +76,19 @@ class FileList(Repository):
     def change(self, pipeline: str, paths: Iterable[str], change: FileChange) -> None:
         """Applies a transition to these files as they are now."""
         with self._database.transaction():
-            self._change_each(self.named(pipeline, paths).values(), change)
+            self.overwrite(map(change, self.named(pipeline, paths).values()))
 
     def save(self, pipeline: str, records: Sequence[FileRecord]) -> None:
         """Adds or updates them, but not one that has changed in the ledger since its record was read."""
         if records:
             with self._database.transaction():
                 stored = self._revisions(pipeline, records)
-                self._write([file for file in records if file.revision == stored.get(file.path, UNSAVED)], stored)
+                self.overwrite(file for file in records if file.revision == stored.get(file.path, UNSAVED))
 
-    def overwrite(self, pipeline: str, records: Sequence[FileRecord]) -> None:
+    def overwrite(self, records: Iterable[FileRecord]) -> None:
         """Adds or updates them, whatever the ledger has."""
-        with self._database.transaction():
-            self._write(records, self._revisions(pipeline, records))
+        rows = [vars(file) | {"after": vars(file.after) if file.after else None, "revision": 0} for file in records]
+        self._database.insert(files, rows, or_update=_TO_NEW_VALUES)
 
     def claim(self, pipeline: str, paths: Iterable[str]) -> None:
         for group in in_groups(paths):
@@ -95,7 +100,7 @@ class FileList(Repository):
     def retry_those_waiting_on(self, targets: Collection[str]) -> None:
         """In every pipeline."""
         waiting = self._where(files.c.state.in_(STATES_BY_STATUS["failed"]), files.c.waits_on.is_not(None))
-        self._change_each([file for file in waiting if set(file.waits_on or ()) & set(targets)], FileRecord.retried)
+        self.overwrite(file.retried() for file in waiting if set(file.waits_on or ()) & set(targets))
 
     def forget(self, pipeline: str, paths: Iterable[str]) -> None:
         for group in in_groups(paths):
@@ -118,26 +123,3 @@ class FileList(Repository):
         groups = in_groups(file.path for file in records)
         rows = (row for group in groups for row in self._database.tuples(query.where(files.c.path.in_(group))))
         return dict(rows)
-
-    def _change_each(self, records: Iterable[FileRecord], change: FileChange) -> None:
-        self._update_rows(map(change, records))
-
-    def _write(self, records: Sequence[FileRecord], stored: Collection[str]) -> None:
-        self._update_rows(file for file in records if file.path in stored)
-        new = [
-            _values(file) | {"pipeline": file.pipeline, "path": file.path}
-            for file in records
-            if file.path not in stored
-        ]
-        self._database.execute(insert(files), new)
-
-    def _update_rows(self, records: Iterable[FileRecord]) -> None:
-        rows = [_values(file) | {"its_pipeline": file.pipeline, "its_path": file.path} for file in records]
-        self._database.execute(update(files).where(_IS_THIS).values(revision=files.c.revision + 1), rows)
-
-
-def _values(file: FileRecord) -> dict[str, Any]:
-    """Of the columns that may change."""
-    values = vars(file) | {"after": vars(file.after) if file.after else None}
-    del values["pipeline"], values["path"], values["revision"]
-    return values

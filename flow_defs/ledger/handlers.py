@@ -87,7 +87,7 @@ def _move_deliveries(ledger: Ledger, load: LoadId, update: MoveDeliveries) -> No
     # A ledger that is being rebuilt lacks the new paths. Without a version, the next sync compares their bytes.
     moved = {d.path: LoadedFile(d.path, d.size, d.modified or 0, "", d.digest) for d in update.deliveries}
     unknown = moved.keys() - ledger.files.named(load.pipeline, moved).keys()
-    ledger.files.overwrite(load.pipeline, [FileRecord.loaded(load.pipeline, moved[path], None) for path in unknown])
+    ledger.files.overwrite([FileRecord.loaded(load.pipeline, moved[path], None) for path in unknown])
 
 
 def _replace_deliveries(ledger: Ledger, load: LoadId, update: ReplaceDeliveries) -> None:
@@ -105,11 +105,11 @@ def _add_deliveries(ledger: Ledger, load: LoadId, update: AddDeliveries) -> None
 
 def _mark_files_loaded(ledger: Ledger, load: LoadId, update: MarkFilesLoaded) -> None:
     records = [FileRecord.loaded(load.pipeline, file, update.after) for file in update.files]
-    ledger.files.overwrite(load.pipeline, records)
+    ledger.files.overwrite(records)
 
 
 def _pass_over_files(ledger: Ledger, load: LoadId, update: PassOverFiles) -> None:
-    ledger.files.overwrite(load.pipeline, update.files)
+    ledger.files.overwrite(update.files)
 
 
 def _close_errors(ledger: Ledger, load: LoadId, update: CloseErrors) -> None:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Executable, Select, Table, delete, insert, select, update
+from sqlalchemy import ColumnElement, Executable, Select, Table, delete, select, update
 
 from flow_defs.ledger.database import Database
 from flow_defs.ledger.records import LoadId
@@ -30,7 +30,7 @@ class Repository:
         return next(iter(self._select(record_type, table, *conditions)), None)
 
     def _insert(self, table: Table, records: Iterable[Any], **more_columns: Any) -> None:
-        self._database.execute(insert(table), [vars(record) | more_columns for record in records])
+        self._database.insert(table, [vars(record) | more_columns for record in records])
 
     def _update(self, table: Table, *conditions: ColumnElement[bool], **values: Any) -> None:
         self._database.execute(update(table).where(*conditions).values(values))

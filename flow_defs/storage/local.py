@@ -70,7 +70,7 @@ class LocalStore(Store):
                 raise UnreadableError(f"This user may not read {self.locate(path)}.") from None
 
         def require_version() -> None:
-            if version is not None and _entry(path, os.fstat(stream.fileno())).version != version:
+            if version is not None and _version(os.fstat(stream.fileno())) != version:
                 raise ChangedError(f"{path} changed while it was being read.")
 
         with stream:
@@ -187,8 +187,11 @@ class LocalStore(Store):
 
 
 def _entry(path: str, stat: os.stat_result) -> Entry:
-    version = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ino}:{stat.st_ctime_ns}"
-    return Entry(path, stat.st_size, stat.st_mtime, stat.st_ctime, version)
+    return Entry(path, stat.st_size, stat.st_mtime, stat.st_ctime, _version(stat))
+
+
+def _version(stat: os.stat_result) -> str:
+    return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ino}:{stat.st_ctime_ns}"
 
 
 def _state(version: str) -> str:

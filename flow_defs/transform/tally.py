@@ -85,12 +85,15 @@ class Tally(Stored):
 
 
 def added_up(tallies: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
-    """The total tally of each split. The tallies are keyed by the split's index."""
-    totals: dict[int, Tally] = defaultdict(Tally)
+    """The total tally of each split, by its index. It uses the tallies up: each split's first becomes its total."""
+    totals: dict[int, Tally] = {}
     for some in tallies:
         for split, tally in some.items():
-            totals[split].add(tally)
-    return dict(totals)
+            if split in totals:
+                totals[split].add(tally)
+            else:
+                totals[split] = tally
+    return totals
 
 
 def faults_of(

@@ -15,6 +15,7 @@ from flow_defs.spec.builtin_sources import FilesConfig
 # It sorts before every character of a name.
 _END = "\x01"
 _LOAD_DIGITS = len(arrival_position(0))
+_NUMBER = re.compile("0*([0-9]+)")
 
 
 class FileOrder:
@@ -28,7 +29,7 @@ class FileOrder:
         """For a delivery, the key that it would get if it came now."""
         came_at = file.changed_at if isinstance(file, FileRecord) else file.load / 1000
         own = {"modified": _time_key(file.modified or 0), "arrival": _time_key(came_at), "name": _natural(file.path)}
-        keys = (own.get(term) or self._field_key(term, fields.get(term)) for term in self._terms)
+        keys = [own.get(term) or self._field_key(term, fields.get(term)) for term in self._terms]
         # Natural order cannot tell part1 from part01.
         return _END.join([self._signature, *keys, _short_digest(file.path)])
 
@@ -65,7 +66,7 @@ def sort_key_in(position: str) -> str | None:
 
 def _natural(text: str) -> str:
     """Each number is led by its length, so that part9 comes before part10."""
-    return re.sub("0*([0-9]+)", lambda number: f"0{len(number[1]):03}{number[1]}", text)
+    return _NUMBER.sub(lambda number: f"0{len(number[1]):03}{number[1]}", text)
 
 
 def _time_key(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import Delivery, LoadId
@@ -29,21 +30,18 @@ def placements(run: Run, load: LoadId, grouping: Grouping, taken: Sequence[Taken
     delivery_keys = [last_keys[id(item.incoming)] for item in taken] if grouping.joins_parts else keys
     new_positions = grouping.order.positions(run.services.ledger, load, set(delivery_keys))
 
+    are_one, has_versions = is_one_delivery(run), bool(run.pipeline.source.version_fields)
     found = []
     for item, key, delivery_key in zip(taken, keys, delivery_keys, strict=True):
         delivery = item.incoming.completes or new_positions[delivery_key]
         position = f"{delivery}-{key}" if grouping.joins_parts else delivery
-        placement = Placement(delivery=delivery, position=position)
-        if is_one_delivery(run):
-            placement = Placement(
-                delivery=arrival_position(load.number), position=f"{arrival_position(load.number)}-{key}"
-            )
-        elif item.reading.keeps and not item.incoming.is_renewed:
-            placement = _as_before(run, item.reading, placement)
-        else:
-            placement.first_line = item.reading.first_new_line or 1
-        placement.fields = grouping.fields[item.file.path]
-        placement.is_logged = bool(run.pipeline.source.version_fields)
+        first_line = item.reading.first_new_line or 1
+        if are_one:
+            delivery, position, first_line = arrival_position(load.number), f"{arrival_position(load.number)}-{key}", 1
+        about: dict[str, Any] = {"fields": grouping.fields[item.file.path], "is_logged": has_versions}
+        placement = Placement(delivery=delivery, position=position, first_line=first_line, **about)
+        if item.reading.keeps and not item.incoming.is_renewed and not are_one:
+            placement = _as_before(run, item.reading, placement).model_copy(update=about)
         _note_replaced(placement, item.reading)
         found.append(placement)
     return found

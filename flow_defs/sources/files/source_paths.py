@@ -34,6 +34,8 @@ class SourcePaths:
 
     def fields(self, path: str) -> PathFields:
         """Of a path that matches. A pattern with more fields goes before one with fewer."""
+        if not self.types:
+            return {}
         readings = [reading for pattern in self._patterns for reading in pattern.readings(path)]
         most = max(map(len, readings), default=0)
         first, *others = [reading for reading in readings if len(reading) == most] or [{}]
