@@ -4,14 +4,15 @@ import argparse
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 
-from benchmarks import servers, snapshots
+from benchmarks import feeds, servers, snapshots
 from benchmarks.harness import (
     BIN,
     HERE,
     WORK,
+    Command,
     Measure,
     data,
     expect_rows,
@@ -22,6 +23,8 @@ from benchmarks.harness import (
     project,
     timed,
 )
+from flow_defs_tests.servers.gnupg import PASSPHRASE, pgp_sender
+from flow_defs_tests.servers.sftp import sftp_server
 
 Line = tuple[str, Measure, str]
 ENTITY = {"kind": "entity", "key": ["id"]}
@@ -226,12 +229,61 @@ class Cases:
             loop = [BIN / "python", HERE / "peers/bare_consumer.py", address, str(count), *servers.TOPICS]
             return flow, median_of(self.repeats, lambda: timed(loop))
 
+    @property
+    def _gigabyte(self) -> int:
+        """The rows of a 1 GB file, at the default size."""
+        return self.rows * 12 // 5
+
+    def _feed(self, make_project: Callable[[], Command], rows: int) -> Measure:
+        measure = median_of(self.repeats, lambda: timed(make_project()))
+        expect_rows(WORK / "flow/warehouse/patient", data(rows, 0.01)[1])
+        return measure
+
+    @cached_property
+    def _local_gigabyte(self) -> Measure:
+        return self._feed(lambda: file_project(fresh("flow"), data(self._gigabyte, 0.01)[0]), self._gigabyte)
+
+    def sftp(self) -> Iterator[Line]:
+        folder, local = data(self._gigabyte, 0.01)[0], self._local_gigabyte
+        with sftp_server(fresh("sftp")) as server:
+            download = median_of(self.repeats, lambda: timed(feeds.openssh_download(server, folder / "patients.csv")))
+            ours = self._feed(lambda: feeds.feed_project(server.system(folder)), self._gigabyte)
+        yield f"{self._gigabyte:,} rows from a local file", local, ""
+        yield "OpenSSH's sftp, downloading that", download, ""
+        yield (
+            "Flow Defs over SFTP",
+            ours,
+            f"{ours.seconds / (local.seconds + download.seconds):.2f} times the two together",
+        )
+
+    def pgp(self) -> Iterator[Line]:
+        file, local = fresh("changes") / "patients.csv.pgp", self._local_gigabyte
+        with pgp_sender() as sender:
+            plain = data(self._gigabyte, 0.01)[0] / "patients.csv"
+            timed(sender.command("-z", "1", "--sign", "-u", "=acme", "--encrypt", "-r", "=ours", "-o", file, plain))
+            decrypt = sender.command("--passphrase", PASSPHRASE, "--decrypt", "-o")
+            gpg = median_of(self.repeats, lambda: timed([*decrypt, fresh("peer") / "patients.csv", file]))
+            system = {"type": "files", "url": str(file.parent), "pgp": sender.settings()}
+            ours = self._feed(lambda: feeds.feed_project(system), self._gigabyte)
+        yield "gpg, decrypting and verifying that", gpg, ""
+        yield (
+            "Flow Defs with PGP",
+            ours,
+            f"{ours.seconds / (local.seconds + gpg.seconds):.2f} times gpg and the local load",
+        )
+
+    def fixed(self) -> Iterator[Line]:
+        folder, csv = feeds.fixed_width_copy(data(self.rows, 0.01)[0]), self.ours(self.rows, 0.01)
+        ours = self._feed(lambda: feeds.fixed_width_project(folder), self.rows)
+        yield f"{self.rows:,} rows at fixed widths", ours, f"{ours.seconds / csv.seconds:.2f} times CSV"
+
     def _beside_import(self, name: str, measure: Measure) -> Line:
         return name, measure, f"{measure.seconds / self.dagster_import.seconds:.2f} times the import"
 
 
 def main() -> None:
     names = ["append", "readers", "large", "files", "bad", "upsert", "snapshot", "postgres", "small", "scale", "kafka"]
+    names += ["sftp", "pgp", "fixed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of {', '.join(names)}. Default: all.")
     parser.add_argument("--rows", type=int, default=5_000_000)

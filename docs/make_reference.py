@@ -5,7 +5,7 @@ import json
 import re
 import types
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -17,9 +17,11 @@ from flow_defs.cli.main import app
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.pluggable import Pluggable
 from flow_defs.spec.settings import Settings
+from flow_defs.spec.systems import FilesSystem
 
 PAGE = Path(__file__).with_name("reference.md")
 _WORDS = {str: "text", int: "whole number", float: "number", bool: "true or false", datetime: "time", Any: "anything"}
+_WORDS[date] = "day"
 _HEADING = """\
 # Reference
 
@@ -60,6 +62,9 @@ def _parameter(parameter: Any) -> list[str]:
 
 def _sections(title: str, model: type[BaseModel], path: str = "") -> Iterator[str]:
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    if issubclass(model, FilesSystem) and model is not FilesSystem:
+        fields = {key: field for key, field in fields.items() if key not in FilesSystem.model_fields}
+        title += f", with {inspect.getdoc(model).partition('://')[0]}://"
     rows, inner = [], []
     for key, field in fields.items():
         found: list[tuple[str, type[BaseModel]]] = []

@@ -59,6 +59,12 @@ class StorePlugin(Plugin):
     is_shared: bool = True
     # Whether deltalake can reach it too, so that it can be the warehouse.
     holds_tables: bool = False
+    # Whether it can be the staging store or the error store. If not, it is for sources and archives.
+    holds_state: bool = True
+    # Whether one system's credentials may also reach another bucket or server of the scheme, as for an archive.
+    has_roaming_login: bool = True
+    # The extra of Flow Defs that installs its client.
+    extra: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

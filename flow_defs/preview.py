@@ -14,15 +14,17 @@ from flow_defs.load.plan import Plan, refusals_of
 from flow_defs.load.stage import transformer_for
 from flow_defs.problems import FlowError
 from flow_defs.records.batch import fields_of
-from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, SPLIT, TOMBSTONE
+from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, LINES_IN_A_MEMBER, SPLIT, TOMBSTONE
 from flow_defs.records.raw_batch import Chunks
 from flow_defs.records.rejects import CAUSE_SCHEMA, IDENTITY_SCHEMA
+from flow_defs.rejects.masking import MASK, Masks
 from flow_defs.sources.findings import Findings
 from flow_defs.sources.grouping import read_options
 from flow_defs.sources.opening import source_for_run
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection, Task
 from flow_defs.sources.source import ReadContext, Source
+from flow_defs.spec.pipeline import Pipeline
 from flow_defs.transform.python_step import StepFailure
 from flow_defs.transform.record_batch import RecordBatch
 from flow_defs.transform.tally import added_up, faults_of
@@ -46,7 +48,7 @@ class Preview:
         self.stages.setdefault(stage, []).append(rows.select(fields_of(rows)))
 
 
-def preview(run: Run) -> Preview:
+def preview(run: Run, masks: Masks | None = None) -> Preview:
     services, result, source = run.services, Preview(), source_for_run(run)
     plan = _sample_plan(run, source)
     if not plan.splits:
@@ -66,12 +68,42 @@ def preview(run: Run) -> Preview:
         try:
             rejects = _follow(run, transformer, batches, result)
         except StepFailure as failure:
-            raise FlowError(_in_full(failure)) from None
+            raise FlowError(_in_full(failure, masks)) from None
     faults = faults_of(tallies, findings.stated_sums if is_whole else {}, run.fields)
-    faults |= {index: _in_full(fault) for index, fault in findings.faults.items()}
+    faults |= {index: _in_full(fault, masks) for index, fault in findings.faults.items()}
     result.file_faults = [f"{plan.splits[index].label}: {fault}" for index, fault in sorted(faults.items())]
-    result.rejected = [_described(row, plan) for row in rejects.sort(IDENTITY).iter_rows(named=True)]
+    result.rejected = [
+        _described(row, plan, bool(run.runtime.content.member)) for row in rejects.sort(IDENTITY).iter_rows(named=True)
+    ]
+    if masks:
+        _mask(result, masks, run.pipeline)
     return result
+
+
+def _mask(result: Preview, masks: Masks, pipeline: Pipeline) -> None:
+    outputs = {f"{verb} {output.target}": output for output in pipeline.outputs for verb in ("output", "deleted from")}
+    fields = {
+        name
+        for stage, frames in result.stages.items()
+        if stage not in outputs
+        for rows in frames
+        for name in rows.columns
+    }
+    for stage, frames in result.stages.items():
+        for index, rows in enumerate(frames):
+            shown = [
+                n
+                for n in rows.columns
+                if (masks.shows_column(outputs[stage], n, fields) if stage in outputs else masks.shows(n))
+            ]
+            hidden = (
+                rows[name].is_not_null().replace_strict({True: MASK, False: None}, return_dtype=pl.String)
+                for name in rows.columns
+                if name not in shown
+            )
+            frames[index] = rows.with_columns(hidden)
+    for reject in result.rejected:
+        reject["message"] = str(reject["message"]).partition("\n")[0]
 
 
 def _sample_plan(run: Run, source: Source) -> Plan:
@@ -101,15 +133,16 @@ def _read_sample(chunks: Chunks, plan: Plan, transformer: Transformer, result: P
     return batches
 
 
-def _described(reject: Mapping[str, Any], plan: Plan) -> dict[str, object]:
-    line = None if reject[DERIVED] else reject[LINE]
+def _described(reject: Mapping[str, Any], plan: Plan, has_members: bool) -> dict[str, object]:
+    line = None if reject[DERIVED] else reject[LINE] % LINES_IN_A_MEMBER if has_members else reject[LINE]
     cause = {name: reject[name] for name in CAUSE_SCHEMA}
     return {"place": plan.splits[reject[SPLIT]].place(line), "line": line, **cause, "kept": reject["kept"]}
 
 
-def _in_full(failure: FlowError) -> str:
+def _in_full(failure: FlowError, masks: Masks | None) -> str:
     """A preview shows records anyway."""
-    return f"{failure}\n{failure.detail}".strip()
+    detail = "For the exception's text, which may quote a sensitive value, add --reveal." if masks else failure.detail
+    return f"{failure}\n{detail}" if failure.detail else str(failure)
 
 
 def _follow(run: Run, transformer: Transformer, batches: list[RecordBatch], result: Preview) -> pl.DataFrame:

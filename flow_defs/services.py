@@ -3,17 +3,17 @@
 import os
 import shutil
 import tempfile
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.problems import OutageError
-from flow_defs.spec.places import OWN_PLACES, resolved, scheme_of
+from flow_defs.spec.places import OWN_PLACES, resolved
 from flow_defs.spec.project import Project
 from flow_defs.spec.systems import FilesSystem
 from flow_defs.storage.locations import open_store
+from flow_defs.storage.privacy import make_private_file, make_private_folder
 from flow_defs.storage.scratch import new_scratch
 from flow_defs.storage.sql import Sql
 from flow_defs.storage.store import Store
@@ -52,26 +52,27 @@ class Services:
     def ledger(self) -> Ledger:
         if self.settings.state is None:
             make_state_folder(self.project)
+            make_private_file(self._ledger_file)
         return Ledger(self.settings.state or self._ledger_file, self.settings.lease_seconds)
 
     @cached_property
     def warehouse(self) -> "Warehouse":
         from flow_defs.targets.warehouse import Warehouse
 
-        return Warehouse(self.settings, self._store(self.settings.warehouse), self.staging, self.scratch)
+        return Warehouse(self.settings, self.own_store(self.settings.warehouse), self.staging, self.scratch)
 
     @cached_property
     def metadata_store(self) -> Store:
         """The journal of decisions, and whatever else must last as long as the tables."""
-        return self._store(f"{self.settings.warehouse.rstrip('/')}/{METADATA_FOLDER}")
+        return self.own_store(f"{self.settings.warehouse.rstrip('/')}/{METADATA_FOLDER}")
 
     @cached_property
     def staging(self) -> Store:
-        return self._store(self.settings.staging)
+        return self.own_store(self.settings.staging, is_private=True)
 
     @cached_property
     def error_store(self) -> Store:
-        return self._store(self.settings.error_store)
+        return self.own_store(self.settings.error_store, is_private=True)
 
     @cached_property
     def scratch(self) -> Path:
@@ -83,13 +84,22 @@ class Services:
     def sql(self) -> Sql:
         return Sql(self.scratch)
 
-    def system_store(self, name: str | None, url: str | None = None) -> Store:
-        """A files system; or another URL, reached as that system is if both have the same scheme."""
+    def own_store(self, url: str, *, is_private: bool = False) -> Store:
+        return open_store(url, self.project.root, self.settings.login_for(url), is_private=is_private)
+
+    def files_system(self, name: str | None) -> FilesSystem:
         system = self.settings.systems[name or ""]
         assert isinstance(system, FilesSystem)
-        url = url or system.url
-        is_same_kind = scheme_of(url) == scheme_of(system.url)
-        return open_store(url, self.project.root, system if is_same_kind else self.settings.s3)
+        return system
+
+    def system_store(self, name: str | None) -> Store:
+        system = self.files_system(name)
+        return open_store(system.url, self.project.root, system)
+
+    def archive_store(self, system: str | None, url: str) -> Store:
+        """An archive for the files of that system."""
+        login = self.settings.login_for(url, self.files_system(system))
+        return open_store(url, self.project.root, login, is_private=True)
 
     @property
     def own_locations(self) -> list[str]:
@@ -100,14 +110,12 @@ class Services:
     def _ledger_file(self) -> Path:
         return self.project.state_folder / "ledger.sqlite"
 
-    def _store(self, url: str) -> Store:
-        return open_store(url, self.project.root, self.settings.s3)
-
 
 def make_state_folder(project: Project) -> None:
     try:
-        with suppress(FileExistsError):
-            project.state_folder.mkdir()
+        is_new = not project.state_folder.exists()
+        make_private_folder(project.state_folder)
+        if is_new:
             (project.state_folder / ".gitignore").write_text("*\n")
     except OSError as error:
         raise OutageError(f"Could not make {project.state_folder}: {error.strerror}.") from None

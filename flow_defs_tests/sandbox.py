@@ -37,6 +37,9 @@ class Sandbox(sandbox.Sandbox):
         options = (
             {"endpoint": self.settings["s3"]["endpoint_url"], "allow_http": "true"} if "s3" in self.settings else None
         )
+        if azure := self.settings.get("azure"):
+            options = {"account_name": azure["account_name"], "account_key": azure["account_key"]}
+            options |= {"azure_storage_endpoint": azure["endpoint_url"], "allow_http": "true"}
         uri = f"{location}/{target}"
         exists = (options or Path(uri).exists()) and DeltaTable.is_deltatable(uri, options)
         return DeltaTable(uri, storage_options=options) if exists else None

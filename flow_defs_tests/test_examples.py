@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from flow_defs_tests.sandbox import Sandbox
+from flow_defs_tests.servers.gnupg import PASSPHRASE
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -29,6 +30,35 @@ def test_the_eligibility_example_is_the_manuals_recipe(tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["sh", "-ec", commands], cwd=box.root, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.endswith(shown), done.stderr
+
+
+def test_the_partner_feed_is_the_manuals_recipe(tmp_path, sftp, sender, webhook, monkeypatch):
+    box, manual = copy_of("eligibility/over_sftp", tmp_path), (EXAMPLES.parent / "docs/partner-feeds.md").read_text()
+    settings, pipeline, commands, template, partner = re.findall(
+        r"^```\w+\n(.*?)^```", manual, re.MULTILINE | re.DOTALL
+    )[:5]
+    assert yaml.safe_load(settings) == yaml.safe_load((box.root / "flow.yaml").read_text())
+    assert yaml.safe_load(pipeline) == yaml.safe_load((box.root / "pipelines/load_members.yaml").read_text())
+    server = {"HOST": f"127.0.0.1:{sftp.port}", "FOLDER": box.root / "inbox", "HOST_KEY": sftp.host_key()}
+    variables = {f"SFTP_{name}": value for name, value in server.items()} | {"SFTP_KEY_FILE": sftp.folder / "client"}
+    variables |= {"PGP_KEY_FILE": sender.home / "ours.key", "PGP_PASSPHRASE": PASSPHRASE}
+    variables |= {"PAYERS_KEY_FILE": sender.home / "acme.asc", "NOTIFY_URL": webhook.url}
+    for name, value in (variables | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}).items():
+        monkeypatch.setenv(name, str(value))
+    box.put("acme/elig_20260101.csv.pgp", sender.encrypt("member_id,plan\nA1,gold\nTRAILER,1\n"))
+    box.put("acme/elig_20260101.csv.pgp.done", "")
+    done = subprocess.run(["sh", "-ec", commands], cwd=box.root, capture_output=True, text=True)
+    assert (done.returncode, "Late: partner beta" in done.stdout, webhook.titles) == (
+        1,
+        True,
+        ["load_members is late"],
+    ), done
+    assert (box.ask("query", "SELECT member_id FROM member"), box.listing("inbox")) == ([{"member_id": "A1"}], [])
+    box.system("payers", type="files", url="inbox").target("claim", {"claim_id": "string", "served": "date"})
+    box.write("templates/claims.yaml", template)
+    box.write("pipelines/load_members.yaml", partner)
+    box.put("acme/a.csv", "ClaimNo,DOS\nC1,01/02/2026\n")
+    assert box.ask("run", "--tag", "claims")[0]["outputs"]["claim"]["written"] == 1
 
 
 def test_corrections_and_resets_in_the_emr_example(tmp_path):

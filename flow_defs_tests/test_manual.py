@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 VARIABLES = {"LEDGER_URL": "postgresql://db/ledger", "EVENTHUB_CONNECTION_STRING": "Endpoint=sb://hub.example.com/"}
+VARIABLES["SFTP_HOST_KEY"] = f"SHA256:{'x' * 43}"
 SOME_PIPELINE = {"name": "p", "source": {"table": "t"}, "outputs": [{"target": "t"}]}
 
 
@@ -50,6 +51,8 @@ def test_yaml_examples_fit_the_models_and_links_lead_somewhere(page):
             settings = {key: value for key, value in document.data.items() if key in Settings.model_fields}
             pipeline = {key: value for key, value in document.data.items() if key in Pipeline.model_fields}
             systems = {key: value for key, value in document.data.items() if key not in settings | pipeline}
+            if "extends" in pipeline:
+                continue  # test_examples.py has it, with its template.
             assert validate(Settings, {"systems": systems} | settings, document)[1] == []
             assert validate(Pipeline, SOME_PIPELINE | pipeline, document)[1] == []
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):

@@ -22,7 +22,7 @@ _FOLDER = AddressRule(
 )
 
 FILES = DestinationPlugin(implementation=f"{_SINKS}.files:FilesSink", system=FilesSystem, address=_FOLDER)
-CLOUD_STORAGE = DestinationPlugin(implementation=f"{_SINKS}.gcs:GcsSink", system=None, address=_FOLDER, extra="gcs")
+CLOUD_STORAGE = DestinationPlugin(implementation=f"{_SINKS}.files:CreatingFilesSink", system=None, address=_FOLDER)
 KAFKA = DestinationPlugin(
     implementation=f"{_SINKS}.kafka:KafkaSink",
     system=KafkaSystem,

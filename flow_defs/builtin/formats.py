@@ -26,3 +26,4 @@ JSON = FormatPlugin(
 PARQUET = FormatPlugin(implementation=f"{_READERS}:read_parquet_file", extensions=("parquet", "pq"))
 XLSX = FormatPlugin(implementation=f"{_READERS}:read_excel", extensions=("xlsx", "xlsm"), checks_control_lines=True)
 XLS = FormatPlugin(implementation=f"{_READERS}:read_excel", extensions=("xls",), checks_control_lines=True)
+FIXED = FormatPlugin(implementation="flow_defs.formats.fixed:READER", checks_control_lines=True)

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from flow_defs.problems import plural
-from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, SPLIT
+from flow_defs.records.hidden_columns import DERIVED, IDENTITY, LINE, LINES_IN_A_MEMBER, SPLIT
 from flow_defs.records.load_kind import LOAD_KINDS
 from flow_defs.records.rejects import REJECT_SCHEMA
 from flow_defs.records.result import Reason
@@ -26,6 +26,7 @@ class BadRecords:
         self._sql = sql
         self._staging = run.services.staging
         self._splits = selection.splits
+        self._has_members = run.runtime.content.member is not None
         self._quarantined = selection.quarantined
         # Whether a row that a step made cannot be put down to one split.
         self.loses_splits = (
@@ -55,7 +56,9 @@ class BadRecords:
             return None
         # What was read of a file that then failed says nothing.
         is_readable = f"{SPLIT} NOT IN ({', '.join(map(str, staged.faults))})" if staged.faults else "true"
-        return sql.view(f"FROM ({' UNION ALL BY NAME '.join(queries)}) WHERE {is_readable}")
+        named = "coalesce('In ' || (reading ->> 'member') || ': ', '') || message" if self._has_members else "message"
+        faults = " UNION ALL BY NAME ".join(queries)
+        return sql.view(f"SELECT * REPLACE ({named} AS message) FROM ({faults}) WHERE {is_readable}")
 
     def _count(self, faults: str, *, is_inline: bool) -> None:
         sql, identity = self._sql, quoted(IDENTITY)
@@ -123,6 +126,7 @@ class BadRecords:
         )
 
     def _place(self, split: int, line: int | None) -> str:
+        line = line % LINES_IN_A_MEMBER if line and self._has_members else line
         return "a row that a step made" if line is None and self.loses_splits else self._splits[split].place(line)
 
     def _waits_on(self) -> dict[int, list[str]]:

@@ -23,6 +23,7 @@ ProjectOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value, and nothing else.")]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline's name.")]
+RevealOption = Annotated[bool, typer.Option("--reveal", help="Show the values of sensitive fields.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="SECTION.FIELD=VALUE", help="A runtime parameter, for this run.")
 ]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from flow_defs.cli import console
-from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
+from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, RevealOption
 from flow_defs.problems import UsageError, plural
 from flow_defs.spec.project import Project
 
@@ -27,11 +27,13 @@ def errors(
         Path | None, typer.Option(metavar="FILE", help="Write them to a .csv, .jsonl or .json file.")
     ] = None,
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Give up those that the filters select.")] = False,
+    reveal: RevealOption = False,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List, export or dismiss a pipeline's open error records."""
     from flow_defs.rejects.export import write_export
+    from flow_defs.rejects.masking import Masks, shown_errors
     from flow_defs.rejects.store import as_json as error_json
     from flow_defs.rejects.store import listing, open_errors
     from flow_defs.services import Services
@@ -53,23 +55,24 @@ def errors(
     with Services(opened, leaves_no_trace=True) as services, services.sql() as sql:
         view = open_errors(services, sql, name) if services.has_ledger else None
 
-        def records() -> Iterator[dict[str, Any]]:
+        def records(masks: Masks | None = None) -> Iterator[dict[str, Any]]:
             if not view:
                 return iter(())
             query = listing(view, condition)
             if limit is not None:
                 query += f" LIMIT {limit}"
-            return chain.from_iterable(sql.records(query))
+            return iter(shown_errors(chain.from_iterable(sql.records(query)), masks))
 
         if export:
             count = write_export(export, records(), records())
             console.remark(
                 f"Wrote {plural(count, 'error record')} to {export}. Correct it, then: flow replay {name} {export}"
             )
+        masks = None if reveal else Masks.of(opened, name)
         if as_json:
-            console.print_json_items(map(error_json, records()))
+            console.print_json_items(map(error_json, records(masks)))
         elif not export:
-            _print(list(records()), sql.count(f"{view} WHERE {condition}") if view else 0)
+            _print(list(records(masks)), sql.count(f"{view} WHERE {condition}") if view else 0)
 
 
 def _dismiss(project: Project, name: str, condition: str, as_json: bool) -> None:

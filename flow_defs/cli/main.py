@@ -21,6 +21,7 @@ from flow_defs.cli import (
     schema,
     servers,
     share,
+    status,
     suggest,
 )
 from flow_defs.problems import DefinitionError, FlowError, UsageError, plural, unexpected
@@ -42,6 +43,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "show": pipelines.show,
     "preview": preview.preview,
     "run": run.run,
+    "status": status.status,
     "sync": files.sync,
     "files": files.files,
     "errors": errors.errors,

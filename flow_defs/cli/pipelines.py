@@ -23,15 +23,19 @@ def _checked(folder: Any, only: str | None = None) -> tuple[Project, dict[str, "
 
 def validate(
     install: Annotated[bool, typer.Option("--install", help="Also install each pipeline's pinned packages.")] = False,
+    connect: Annotated[bool, typer.Option("--connect", help="Also try every system, location and key.")] = False,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check flow.yaml and every pipeline, and list all their problems."""
+    from flow_defs.monitoring.connections import connection_problems
+    from flow_defs.monitoring.sending import channel_problems
     from flow_defs.orchestration.executors import executor_for
 
     checked, _ = _checked(project)
     executor_for(checked)
     problems = checked.problems + _against_history(checked) + (_install(checked) if install else [])
+    problems += [*channel_problems(checked), *(connection_problems(checked) if connect else ())]
     if problems:
         raise DefinitionError(problems)
     if as_json:
@@ -40,6 +44,7 @@ def validate(
         console.say(
             f"{plural(len(checked.pipelines), 'pipeline')} and "
             f"{plural(len(checked.settings.targets), 'target')} are valid."
+            + (" Every system answers." if connect else "")
         )
 
 
@@ -125,7 +130,7 @@ def _summary(file: PipelineFile) -> dict[str, Any]:
         "name": file.name,
         "alias": pipeline and pipeline.alias,
         "description": pipeline and pipeline.description,
-        "tags": list(pipeline.tags) if pipeline else [],
+        "tags": file.tags,
         "file": file.document.file,
         "source": pipeline and pipeline.source.label,
         "topics": list(pipeline.source.topic_names) if pipeline else [],

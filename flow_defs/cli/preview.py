@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flow_defs.cli import console
-from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
+from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, RevealOption, SetOption
 from flow_defs.problems import UsageError, plural, some
 from flow_defs.spec.overrides import effective_runtime, parse_assignments
 from flow_defs.spec.pipeline import Pipeline
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from flow_defs.preview import Preview
+    from flow_defs.services import Services
 
 _MOST_REJECTS_SHOWN = 20
 _AS_READ = ("read", "schema")
@@ -27,6 +28,7 @@ def preview(
     rows: Annotated[int, typer.Option("--rows", "--limit", min=1, help="Rows to show at each stage.")] = 5,
     file: Annotated[Path | None, typer.Option(help="A sample to read in place of the source.")] = None,
     assignments: SetOption = None,
+    reveal: RevealOption = False,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -34,6 +36,7 @@ def preview(
     from flow_defs.orchestration.compiler import check_project
     from flow_defs.preview import SAMPLE_RECORDS
     from flow_defs.preview import preview as look
+    from flow_defs.rejects.masking import Masks
     from flow_defs.services import Services
     from flow_defs.sources.run import Request, Run
 
@@ -44,11 +47,11 @@ def preview(
     small = runtime.chunking.model_copy(update={"enabled": True, "records": SAMPLE_RECORDS})
     if file and not file.is_file():
         raise UsageError(f"There is no file {file}.")
-    request = Request(file.name, file.read_bytes()) if file else None
+    masks = None if reveal else Masks.of(checked, name)
     with Services(checked, leaves_no_trace=True) as services:
-        found = look(
-            Run(services, pipeline, runtime.model_copy(update={"chunking": small}), "preview", request=request)
-        )
+        request = Request(*_content_of(file, services, pipeline)) if file else None
+        run = Run(services, pipeline, runtime.model_copy(update={"chunking": small}), "preview", request=request)
+        found = look(run, masks)
     stages = _stages(found, pipeline)
     if as_json:
         shown = [
@@ -65,6 +68,19 @@ def preview(
         console.remark(fault)
     if found.file_faults:
         raise typer.Exit(1)
+
+
+def _content_of(file: Path, services: "Services", pipeline: Pipeline) -> tuple[str, bytes]:
+    """Its name and bytes, decrypted if the pipeline's system would do that."""
+    from flow_defs.formats.compression import PGP_EXTENSIONS, extension
+    from flow_defs.sources.files.contents import Contents
+    from flow_defs.storage.local import LocalStore
+
+    if not (pipeline.source.plugin.lists_files and extension(file.name) in PGP_EXTENSIONS):
+        return file.name, file.read_bytes()
+    contents = Contents(services, pipeline.source.system, LocalStore(file.parent))
+    with contents.open(file.name) as plain:
+        return contents.plain_name(file.name), plain.read()
 
 
 def _stages(found: "Preview", pipeline: Pipeline) -> dict[str, "pl.DataFrame"]:

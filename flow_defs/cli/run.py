@@ -11,7 +11,7 @@ import typer
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption, SetOption
 from flow_defs.cli.quick_start import prepare_for_imports
-from flow_defs.problems import UsageError, some
+from flow_defs.problems import FlowError, UsageError, plural, some
 from flow_defs.spec.overrides import Overrides, effective_runtime, parse_assignments
 from flow_defs.spec.project import Project, find_project
 
@@ -23,7 +23,10 @@ _MOST_FILES_SHOWN = 20
 
 
 def run(
-    name: NameArgument,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The pipeline's name.")] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", help="In place of NAME: each pipeline with this tag, upstream first.")
+    ] = None,
     assignments: SetOption = None,
     save: Annotated[bool, typer.Option("--save", help="Also write these --set values to the pipeline's file.")] = False,
     project: ProjectOption = None,
@@ -31,9 +34,39 @@ def run(
 ) -> None:
     """Run a pipeline's Dagster job."""
     overrides = parse_assignments(assignments or ())
+    if (name is None) == (not tags):
+        raise UsageError("Give either a pipeline's NAME or --tag.")
     if save and "reprocess" in overrides:
         raise UsageError("reprocess is for one run, so it cannot be saved. Run without --save.")
-    _launch(name, overrides, project, as_json, save=save)
+    if name is not None:
+        _report(name, _launch(name, overrides, find_project(project), save=save), as_json)
+    elif save:
+        raise UsageError("--save is for one pipeline, so it does not go with --tag.")
+    else:
+        _run_tagged(tags or [], overrides, find_project(project), as_json)
+
+
+def _run_tagged(tags: list[str], overrides: Overrides, root: Path, as_json: bool) -> None:
+    """One that fails holds up no other."""
+    from flow_defs.cli.tagged import tagged_pipelines
+
+    results = []
+    for name in tagged_pipelines(console.open_project(root), tags):
+        try:
+            result = _launch(name, overrides, root)
+            results.append({"pipeline": name, **result.model_dump(mode="json")})
+            if not as_json:
+                _print_result(name, result)
+                console.say()
+        except FlowError as error:
+            results.append({"pipeline": name, **refusal(console.secrets.redact(str(error)))})
+        if results[-1]["error"]:
+            console.remark(f"{name}: {results[-1]['error']}")
+    if as_json:
+        console.print_json(results)
+    if failed := [result["pipeline"] for result in results if result["status"] == "failed"]:
+        console.remark(f"Of {plural(len(results), 'pipeline')}, these failed: {some(failed, 20)}.")
+        raise typer.Exit(1)
 
 
 def replay(
@@ -54,7 +87,7 @@ def replay(
     overrides = parse_assignments([*(assignments or ()), "reprocess.replay=true"])
     if changes and not (export or from_file):
         raise UsageError("--changes goes with a corrected export. Give its FILE.")
-    _launch(name, overrides, project, as_json, export=export or from_file, changes=changes)
+    _report(name, _launch(name, overrides, find_project(project), export=export or from_file, changes=changes), as_json)
 
 
 def refusal(message: str) -> dict[str, Any]:
@@ -66,20 +99,20 @@ def refusal(message: str) -> dict[str, Any]:
 def _launch(
     name: str,
     overrides: Overrides,
-    folder: Path | None,
-    as_json: bool,
+    root: Path,
     *,
     save: bool = False,
     export: Path | None = None,
     changes: Literal["faulty", "all"] | None = None,
-) -> None:
+) -> "Result":
     prepare_for_imports()
     from flow_defs.orchestration.compiler import check_project
     from flow_defs.orchestration.launch import run_pipeline
     from flow_defs.services import Services
 
-    root = find_project(folder)
     project, shapes = check_project(root, only=name, overrides=overrides)
+    if project.file(name).problems:
+        _notify(project, name)
     pipeline = console.remember_secrets(project).pipeline(name)
     runtime = effective_runtime(project, pipeline, overrides)
     if save:
@@ -94,6 +127,26 @@ def _launch(
             corrections = stage_corrections(services, pipeline, export, changes)
     with redirect_stdout(sys.stderr), _progress(name) as tell:
         result = run_pipeline(project, pipeline, shapes[name], runtime, tell, corrections)
+    result.warnings += _notify(project, name)
+    return result
+
+
+def _notify(project: Project, name: str) -> list[str]:
+    """There may be no daemon to do it."""
+    if not project.settings.notify:
+        return []
+    from flow_defs.monitoring.status import PipelineStatus
+    from flow_defs.monitoring.watch import notify
+    from flow_defs.services import Services
+
+    with Services(project) as services:
+        warnings = notify(services, [PipelineStatus(services, project.file(name))])
+    for warning in warnings:
+        console.remark(warning)
+    return warnings
+
+
+def _report(name: str, result: "Result", as_json: bool) -> None:
     if as_json:
         console.print_json(result.model_dump(mode="json"))
     else:
@@ -179,6 +232,8 @@ def _save(project: Project, name: str, overrides: Overrides, runtime: "Runtime")
             for field in fields:
                 if field in values[part]:
                     saved[field] = values[part][field]
+                elif project.file(name).document.templates:
+                    saved[field] = None
                 else:
                     saved.pop(field, None)
     console.remark(f"Saved to {file}.")

@@ -1,6 +1,5 @@
 """A file's bytes, unpacked as they are read."""
 
-import errno
 import sys
 import tempfile
 import zlib
@@ -10,14 +9,13 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
-from flow_defs.formats.limits import check_expansion
+from flow_defs.formats.limits import BLOCK_BYTES, broken, check_expansion
 from flow_defs.records.batch import FileFault
 
-# Small enough that each pass over a block finds it in the processor's cache.
-BLOCK_BYTES = 1 << 18
-_BY_EXTENSION = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "zip": "zip"}
-# By their number in the zip format. Windows turns to Deflate64 by itself for large files.
-_UNREAD_METHODS = {1: "Shrink", 6: "Implode", 9: "Deflate64", 93: "Zstandard", 95: "XZ", 98: "PPMd"}
+PGP_EXTENSIONS = ("pgp", "gpg", "asc")
+ARCHIVE_KINDS = ("zip", "tar")
+_BY_EXTENSION = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "zip": "zip", "tar": "tar"}
+_TAR_EXTENSIONS = {"tgz": "gz", "tbz": "bz2", "tbz2": "bz2", "tzst": "zst"}
 
 
 def extension(name: str) -> str:
@@ -27,20 +25,46 @@ def extension(name: str) -> str:
 
 @contextmanager
 def unpacked(stream: BinaryIO, name: str, compression: str | None) -> Iterator[tuple[Iterator[bytes], str]]:
-    """The content in blocks, and the name that it has without the packing."""
-    blocks = _not_empty(iter(partial(stream.read, BLOCK_BYTES), b""), "the file is empty (zero bytes).")
-    suffix = extension(name)
+    """The content in blocks, and the name that it has without the packing. An archive must hold one file."""
+    blocks, inner, kind = decompressed(iter(partial(stream.read, BLOCK_BYTES), b""), name, compression)
+    if kind is None:
+        yield blocks, inner
+        return
+    from flow_defs.formats.archives import members_of
+
+    with spooled(blocks, "archive") as path, members_of(path, kind, None) as [member]:
+        content = _not_empty(member.blocks(), "the file in the archive is empty (zero bytes).")
+        yield content, member.name if extension(member.name) else inner
+
+
+def decompressed(
+    blocks: Iterator[bytes], name: str, compression: str | None
+) -> tuple[Iterator[bytes], str, str | None]:
+    """The content, its name without the packing, and the kind of archive that it is, if any."""
+    blocks, suffix = _not_empty(blocks, "the file is empty (zero bytes)."), extension(name)
+    if suffix in PGP_EXTENSIONS and compression is None:
+        blocks = _not_encrypted(blocks)
+    if compression == "none":
+        return blocks, name[: -len(suffix) - 1] if suffix in _BY_EXTENSION and suffix != "tar" else name, None
+    if suffix in _TAR_EXTENSIONS:
+        name, suffix = f"{name[: -len(suffix)]}tar.{_TAR_EXTENSIONS[suffix]}", _TAR_EXTENSIONS[suffix]
     compression = compression or _BY_EXTENSION.get(suffix, "none")
     inner = name[: -len(suffix) - 1] if suffix in _BY_EXTENSION else name
     if compression == "none":
-        yield blocks, inner
-    elif compression == "zip":
-        with spooled(blocks, "archive.zip") as path:
-            member = _only_member(path)
-            content = _not_empty(_unzip(path, member), "the file in the archive is empty (zero bytes).")
-            yield content, member if extension(member) else inner
-    else:
-        yield _not_empty(_decompress(blocks, compression), "the file is empty (zero bytes) once unpacked."), inner
+        return blocks, inner, None
+    if compression in ARCHIVE_KINDS:
+        return blocks, inner, compression
+    content = _not_empty(_decompress(blocks, compression), "the file is empty (zero bytes) once unpacked.")
+    return (content, inner[: -len(".tar")], "tar") if extension(inner) == "tar" else (content, inner, None)
+
+
+def _not_encrypted(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Plain text exports are called .asc too. A PGP packet starts with a byte that no ASCII text or BOM has."""
+    first = next(blocks)
+    if first.lstrip().startswith(b"-----BEGIN PGP") or first[0] in b"\x84\x85\x8c\xc1\xc3":
+        raise FileFault("the file is encrypted. Give its system `pgp`; inside an archive, nothing is decrypted.")
+    yield first
+    yield from blocks
 
 
 @contextmanager
@@ -59,13 +83,6 @@ def _not_empty(blocks: Iterator[bytes], message: str) -> Iterator[bytes]:
         raise FileFault(message)
     yield first
     yield from blocks
-
-
-def _broken(compression: str) -> FileFault:
-    return FileFault(
-        f"the file is damaged, cut short or not {compression} data. "
-        "Have it sent again, or set content.compression if its name is misleading."
-    )
 
 
 def _decompressor(compression: str) -> tuple[Callable[[], Any], type[Exception]]:
@@ -98,7 +115,7 @@ def _decompress(blocks: Iterator[bytes], compression: str) -> Iterator[bytes]:
             try:
                 block = stream.decompress(data, BLOCK_BYTES)
             except error:
-                raise _broken(compression) from None
+                raise broken(compression) from None
             size += len(block)
             check_expansion(packed, size)
             if block:
@@ -110,50 +127,4 @@ def _decompress(blocks: Iterator[bytes], compression: str) -> Iterator[bytes]:
             else:
                 break
     if stream:
-        raise _broken(compression)
-
-
-@contextmanager
-def zip_faults(fault: FileFault) -> Iterator[None]:
-    import lzma
-    import zipfile
-
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, NotImplementedError):
-        raise fault from None
-    except OSError as error:
-        # Bad data comes without a number, or as a seek to an impossible place; anything else is the disk.
-        if error.errno in (None, errno.EINVAL):
-            raise fault from None
-        raise
-
-
-def _only_member(path: Path) -> str:
-    import zipfile
-
-    with zip_faults(_broken("zip")), zipfile.ZipFile(path) as archive:
-        members = [
-            member
-            for member in archive.infolist()
-            if not member.filename.endswith("/")
-            and not member.filename.startswith("__MACOSX/")
-            and not PurePosixPath(member.filename).name.startswith(".")
-        ]
-    if len(members) != 1:
-        raise FileFault(f"the archive holds {len(members):,} files, and must hold one. Deliver them one by one.")
-    if members[0].flag_bits & 1:
-        raise FileFault("the archive has a password. Deliver it without one.")
-    if method := _UNREAD_METHODS.get(members[0].compress_type):
-        raise FileFault(
-            f"{method} is not read, and the archive is packed with it. Have it sent as .gz, or with Deflate."
-        )
-    check_expansion(path.stat().st_size, members[0].file_size)
-    return members[0].filename
-
-
-def _unzip(path: Path, member: str) -> Iterator[bytes]:
-    import zipfile
-
-    with zip_faults(_broken("zip")), zipfile.ZipFile(path) as archive, archive.open(member) as content:
-        yield from iter(partial(content.read, BLOCK_BYTES), b"")
+        raise broken(compression)

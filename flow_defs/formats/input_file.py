@@ -28,8 +28,10 @@ class InputFile:
     # The same bytes once more.
     reopen: Callable[[], AbstractContextManager[BinaryIO]]
     # Takes the number and text of each line that is neither blank, nor the header, nor part of a record.
-    skip: Callable[[int, str], None] = lambda line, text: None
+    skip: Callable[..., None] = lambda line, text, member=None: None
     sums: list[StatedSum] = field(default_factory=list)
+    # It lies in an archive, to which `content.compression` refers.
+    is_member: bool = False
     _counts: dict[str, int] = field(default_factory=dict)
 
     def check_control_line(self, key: str, text: str, options: ReadOptions) -> None:

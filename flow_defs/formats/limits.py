@@ -3,6 +3,8 @@
 from flow_defs.records.batch import FileFault
 
 MEGABYTE = 1 << 20
+# Small enough that each pass over a block finds it in the processor's cache.
+BLOCK_BYTES = 1 << 18
 MAX_RECORD_BYTES = 32 * MEGABYTE
 MAX_COLUMNS = 10_000
 MAX_NESTING = 200
@@ -10,6 +12,8 @@ HEADER_SEARCH_LINES = 1_000
 # Compressed input may expand freely up to this size, and past it by at most this factor.
 FREE_EXPANSION_BYTES = 256 * MEGABYTE
 MAX_EXPANSION = 500
+# Of a zip or tar archive, folders included.
+MAX_MEMBERS = 10_000
 # A sheet is held in memory whole.
 MAX_WORKBOOK_BYTES = 2048 * MEGABYTE
 MAX_SHEET_CELLS = 50_000_000
@@ -22,8 +26,19 @@ def check_columns(count: int) -> None:
         raise FileFault(f"the file has more columns than the limit of {MAX_COLUMNS:,}.")
 
 
+def most_unpacked(packed: int) -> int:
+    return max(FREE_EXPANSION_BYTES, packed * MAX_EXPANSION)
+
+
 def check_expansion(packed: int, unpacked: int) -> None:
-    if unpacked > max(FREE_EXPANSION_BYTES, packed * MAX_EXPANSION):
+    if unpacked > most_unpacked(packed):
         raise FileFault(
             f"the file expands past the limit of {MAX_EXPANSION} times its size. If it is valid, deliver it unpacked."
         )
+
+
+def broken(compression: str) -> FileFault:
+    return FileFault(
+        f"the file is damaged, cut short or not {compression} data. "
+        "Have it sent again, or set content.compression if its name is misleading."
+    )

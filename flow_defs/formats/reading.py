@@ -39,11 +39,20 @@ def format_of(name: str) -> str:
 
 def read_chunks(stream: BinaryIO, file: InputFile, options: ReadOptions) -> Iterator[FileChunk]:
     """Only calls `stream.read(n)`, and lets its errors through. A FileFault may come after some chunks."""
-    records = 0
+    if options.runtime.content.member:
+        from flow_defs.formats.members import read_members
+
+        yield from read_members(stream, file, options, _counted_chunks)
+        return
     with unpacked(stream, file.name, options.runtime.content.compression) as (blocks, inner):
-        for chunk in _chunks(blocks, inner, file, options):
-            records += chunk.records
-            yield chunk
+        yield from _counted_chunks(blocks, inner, file, options)
+
+
+def _counted_chunks(blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOptions) -> Iterator[FileChunk]:
+    records = 0
+    for chunk in _chunks(blocks, name, file, options):
+        records += chunk.records
+        yield chunk
     file.check_count(records)
 
 

@@ -92,7 +92,7 @@ class _StoredReader:
     def __init__(self, reading: dict[str, Any], options: ReadOptions) -> None:
         self._options = options
         self._format = reading.get("format", "json")
-        self._flat = self._format in ("csv", "xlsx")
+        self._flat = self._format in ("csv", "xlsx", "fixed")
         self._columns: list[str] = reading.get("columns", [])
         self._dialect = (
             _as_set_now(Dialect(**reading["dialect"]), options.runtime.csv) if "dialect" in reading else None
@@ -211,7 +211,7 @@ class _StoredReader:
     def with_iso_timestamps(self, batch: TextBatch) -> dict[str, pl.Series]:
         """The batch's `native`, with ISO dates added: typed dates were stored so, whatever the field's `format`."""
         native = dict(batch.native)
-        if self._format in ("csv", "json"):
+        if self._format in ("csv", "json", "fixed"):
             return native
         for name, field in self._options.fields.items():
             if field.format and not any(date_format.startswith("%Y-%d") for date_format in field.format):

@@ -100,8 +100,8 @@ class Database:
             assert self._open_transaction.connection is not None
             self._open_transaction.connection.execute(statement, parameters)
 
-    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]], *, or_update: str = "") -> None:
-        """All the rows have the same columns. `or_update` is an SQL `SET` list for the rows whose key is taken.
+    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]], *, if_taken: str = "") -> None:
+        """All the rows have the same columns. `if_taken` is the SQL after `ON CONFLICT DO`, for a key that is there.
 
         SQLAlchemy's own way with each row's parameters takes twice as long as the database does to store them.
         """
@@ -116,8 +116,8 @@ class Database:
         names = ", ".join(f'"{name}"' for name in rows[0])
         marks = ", ".join("?" if self._is_sqlite else "%s" for _ in columns)
         statement = f"INSERT INTO {table.name} ({names}) VALUES ({marks})"
-        if or_update:
-            statement += f" ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {or_update}"
+        if if_taken:
+            statement += f" ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO {if_taken}"
         with self.transaction():
             assert self._open_transaction.connection is not None
             self._open_transaction.connection.exec_driver_sql(statement, list(zip(*columns, strict=True)))

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete
+from sqlalchemy import ColumnElement, Select, Table, bindparam, delete, func, select
 
 from flow_defs.ledger.database import in_groups
 from flow_defs.ledger.records import Delivery, InputKey, LoadId
 from flow_defs.ledger.repository import Repository, of_load, select_for
-from flow_defs.ledger.tables import deliveries
+from flow_defs.ledger.tables import deliveries, past_deliveries
 from flow_defs.records.split import ArchivedCopy
 
 
@@ -66,23 +67,44 @@ class Deliveries(Repository):
             now = by_rank[delivery.rank]
             after.append(replace(delivery, path=now.path, former_paths=now.former_paths, moved_in=now.moved_in))
         with self._database.transaction():
-            self.drop(pipeline, [delivery.key for delivery in before])
+            self._delete_each(pipeline, [delivery.key for delivery in before])
             self.add(pipeline, after)
 
-    def drop(self, pipeline: str, keys: Iterable[InputKey]) -> None:
-        this = (deliveries.c.path == bindparam("its_path")) & (deliveries.c.load == bindparam("its_load"))
-        rows = [{"its_path": key.path, "its_load": key.load} for key in keys]
-        self._database.execute(delete(deliveries).where(deliveries.c.pipeline == pipeline, this), rows)
+    def drop(self, pipeline: str, keys: Sequence[InputKey]) -> None:
+        for group in in_groups({key.path for key in keys}):
+            self._remember(deliveries.c.pipeline == pipeline, deliveries.c.path.in_(group))
+        self._delete_each(pipeline, keys)
 
     def drop_every_version(self, pipeline: str, paths: Iterable[str]) -> None:
         for group in in_groups(paths):
-            self._delete(deliveries, deliveries.c.pipeline == pipeline, deliveries.c.path.in_(group))
+            self._drop_where(deliveries.c.pipeline == pipeline, deliveries.c.path.in_(group))
 
     def drop_awaiting_reload(self, pipeline: str) -> None:
-        self._delete(deliveries, *self._awaiting_reload(pipeline))
+        self._drop_where(*self._awaiting_reload(pipeline))
 
     def drop_all(self, pipeline: str) -> None:
-        self._delete(deliveries, deliveries.c.pipeline == pipeline)
+        self._drop_where(deliveries.c.pipeline == pipeline)
+
+    def first_loads(self, pipeline: str) -> list[tuple[str, int]]:
+        """The path of every file that was ever delivered, with the load that first took it."""
+        first: dict[tuple[str, float], int] = {}
+        for table in (deliveries, past_deliveries):
+            for path, modified, load in self._database.tuples(_arrivals(table).where(table.c.pipeline == pipeline)):
+                first[path, modified] = min(load, first.get((path, modified), load))
+        return [(path, load) for (path, _), load in first.items()]
+
+    def _drop_where(self, *conditions: ColumnElement[bool]) -> None:
+        self._remember(*conditions)
+        self._delete(deliveries, *conditions)
+
+    def _remember(self, *conditions: ColumnElement[bool]) -> None:
+        query = _arrivals(deliveries).add_columns(deliveries.c.pipeline).where(*conditions).order_by(deliveries.c.load)
+        self._database.insert(past_deliveries, self._database.rows(query), if_taken="NOTHING")
+
+    def _delete_each(self, pipeline: str, keys: Iterable[InputKey]) -> None:
+        this = (deliveries.c.path == bindparam("its_path")) & (deliveries.c.load == bindparam("its_load"))
+        rows = [{"its_path": key.path, "its_load": key.load} for key in keys]
+        self._database.execute(delete(deliveries).where(deliveries.c.pipeline == pipeline, this), rows)
 
     def save_search(self, pipeline: str, copies: Mapping[InputKey, ArchivedCopy]) -> None:
         """Notes that every delivery that awaits a reload was looked for, and the copies that were found."""
@@ -103,3 +125,7 @@ class Deliveries(Repository):
             for delivery in self._fetch(Delivery, query.where(deliveries.c[column].in_(group))):
                 found[getattr(delivery, column)].append(delivery)
         return dict(found)
+
+
+def _arrivals(table: Table) -> Select[Any]:
+    return select(table.c.path, func.coalesce(table.c.modified, 0).label("modified"), table.c.load)

@@ -88,7 +88,7 @@ class FileList(Repository):
     def overwrite(self, records: Iterable[FileRecord]) -> None:
         """Adds or updates them, whatever the ledger has."""
         rows = [vars(file) | {"after": vars(file.after) if file.after else None, "revision": 0} for file in records]
-        self._database.insert(files, rows, or_update=_TO_NEW_VALUES)
+        self._database.insert(files, rows, if_taken=f"UPDATE SET {_TO_NEW_VALUES}")
 
     def claim(self, pipeline: str, paths: Iterable[str]) -> None:
         for group in in_groups(paths):

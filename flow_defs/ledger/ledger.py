@@ -11,6 +11,7 @@ from flow_defs.ledger.files import FileList
 from flow_defs.ledger.inputs import Inputs
 from flow_defs.ledger.loads import Loads
 from flow_defs.ledger.marks import Marks
+from flow_defs.ledger.notifications import Notifications
 from flow_defs.ledger.outbox import Outbox
 from flow_defs.ledger.pipelines import Pipelines
 from flow_defs.ledger.receipts import Receipts
@@ -35,6 +36,7 @@ class Ledger:
         self.errors = ErrorIndex(database)
         self.outbox = Outbox(database)
         self.write_log = WriteLogIndex(database)
+        self.notifications = Notifications(database)
         self.receipts = Receipts(database)
 
     def transaction(self) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """Each pipeline's own row: its last commit, and its source's checkpoint."""
 
+import time
 from typing import Any
 
 from sqlalchemy import insert, select
@@ -43,6 +44,11 @@ class Pipelines(Repository):
 
     def set_origin(self, name: str, origin: str) -> None:
         self._set(name, origin=origin)
+
+    def note_sensor(self, name: str, error: str | None) -> None:
+        """After each look. One that succeeds again and again writes nothing."""
+        if error or self.get(name).sensor_error:
+            self._set(name, sensor_error=error, sensor_failed_at=time.time() if error else None)
 
     def _set(self, name: str, **values: Any) -> None:
         this = pipelines.c.pipeline == name

@@ -41,6 +41,8 @@ class PipelineRecord:
     # Where the source lies, to notice a pipeline that was renamed.
     origin: str | None = None
     checkpoint: Checkpoint | None = None
+    sensor_error: str | None = None
+    sensor_failed_at: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -262,3 +264,24 @@ class ArchivedFile:
     path: str
     version: str
     archived_at: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trouble:
+    """One that a channel has been told of."""
+
+    pipeline: str
+    channel: str
+    kind: str
+    subject: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notification:
+    number: int = 0
+    channel: str
+    title: str
+    body: str
+    # It says that a trouble has ended.
+    is_relief: bool
+    claimed_until: float = 0

@@ -67,6 +67,9 @@ pipelines = Table(
     Column("origin", Text),
     # How far the source has been read, in the source's own terms.
     Column("checkpoint", _Json),
+    # Why its sensor's last look failed, and when.
+    Column("sensor_error", Text),
+    Column("sensor_failed_at", Double),
 )
 
 runs = Table(
@@ -190,6 +193,30 @@ deliveries = Table(
     Column("moved_in", BigInteger),
     Index("flow_deliveries_by_digest", "pipeline", "digest"),
     _pending_reloads("flow_deliveries"),
+)
+
+# Deliveries that have given way to a later version or a new reading. They still met their deadlines.
+past_deliveries = Table(
+    "flow_past_deliveries",
+    metadata,
+    _key("pipeline"),
+    _key("path"),
+    _key("modified", Double),
+    Column("load", BigInteger, nullable=False),
+)
+
+# The troubles that each channel of `notify` has been told of, and the messages that wait to be sent.
+troubles = Table("flow_troubles", metadata, _key("pipeline"), _key("channel"), _key("kind"), _key("subject"))
+notifications = Table(
+    "flow_notifications",
+    metadata,
+    _key("number", BigInteger),
+    Column("channel", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    _flag("is_relief"),
+    # Until then, someone is sending it.
+    Column("claimed_until", Double, nullable=False),
 )
 
 archives = Table(

@@ -182,10 +182,12 @@ class _Decider:
             Positions(self._sql, self._services.staging, plan.selection).added_to(self._bad.new_rejects),
             plan.splits,
             of_files=run.pipeline.source.plugin.lists_files,
+            has_members=run.pipeline.source.plugin.has_whole_splits,
             mixes_splits=self._bad.loses_splits,
             earlier_ids=self._sql.parquet(self._services.staging, [ids.path]) if ids else None,
         )
-        blob.listed = errors.are_listed or are_open_already
+        # A destination gets no sensitive value, so it cannot be the only place that has the record.
+        blob.listed = errors.are_listed or are_open_already or run.pipeline.has_sensitive_fields
         blob.destinations = sorted(
             {destination.model_dump_json(exclude_none=True) for destination in errors.destinations}
         )

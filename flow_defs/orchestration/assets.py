@@ -169,7 +169,7 @@ def _written(project: Project, pipeline: Pipeline) -> dict[str, str]:
 def _metadata(project: Project, document: Document, key: tuple[str, ...], columns: Mapping[str, str]) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
         link = dg.LocalFileCodeReference(
-            file_path=str(project.root / document.file), line_number=document.line(*key) or 1
+            file_path=str(project.root / document.file_of(*key)), line_number=document.line(*key) or 1
         )
         metadata: dict[str, Any] = {"dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[link])}
     if columns:

@@ -5,6 +5,7 @@ from typing import Any
 
 import dagster as dg
 
+from flow_defs.monitoring.status import PipelineStatus
 from flow_defs.orchestration.names import pipeline_key
 from flow_defs.orchestration.reporting import table
 from flow_defs.records.result import Result
@@ -17,6 +18,7 @@ from flow_defs.transaction.row_counts import row_count_warnings
 # Whether a check has passed, and its metadata.
 _Outcome = tuple[bool, dict[str, Any]]
 
+ON_TIME = "deliveries_on_time"
 _DESCRIPTIONS = {
     "counts_balance": "Each table has as many rows as the loads in the ledger have left in it.",
     "no_failed_files": "No file waits with the status failed.",
@@ -25,6 +27,7 @@ _DESCRIPTIONS = {
     "no_unexpected_columns": "The last load's input had no columns that the schema lacks.",
     "no_identical_files": "No file of the last load had the bytes of one that was loaded under another name.",
     "no_conflicting_keys": "No file of the last load had differing records for one key.",
+    ON_TIME: "Every deadline of `expect` that has passed has its delivery.",
 }
 
 
@@ -36,6 +39,7 @@ def check_specs(project: Project, pipeline: Pipeline) -> list[dg.AssetCheckSpec]
         "no_identical_files": plugin.lists_files,
         "no_unexpected_columns": plugin.reports_extra_columns,
         "no_conflicting_keys": plugin.lists_files and is_keyed,
+        ON_TIME: pipeline.expect is not None,
     }
     return [
         dg.AssetCheckSpec(name, asset=pipeline_key(pipeline.name), description=description)
@@ -50,7 +54,7 @@ def evaluations(run: Run, result: Result) -> Iterator[dg.AssetCheckResult]:
     for spec in check_specs(run.services.project, run.pipeline):
         if spec.name in outcomes:
             passed, metadata = outcomes[spec.name]
-            is_grave = spec.name in ("counts_balance", "no_failed_files")
+            is_grave = spec.name in ("counts_balance", "no_failed_files", ON_TIME)
             severity = dg.AssetCheckSeverity.ERROR if is_grave else dg.AssetCheckSeverity.WARN
             yield dg.AssetCheckResult(
                 passed=passed, asset_key=spec.asset_key, check_name=spec.name, metadata=metadata, severity=severity
@@ -61,6 +65,8 @@ def _outcomes(run: Run, result: Result) -> Iterator[tuple[str, _Outcome]]:
     failed = run.services.ledger.files.with_status(run.pipeline.name, "failed")
     yield "no_failed_files", _none_of("files", [{"path": file.path, "reason": file.error} for file in failed])
     yield "errors_delivered", (not result.undelivered_errors, {"waiting": result.undelivered_errors})
+    if run.pipeline.expect:
+        yield ON_TIME, on_time(PipelineStatus(run.services, run.services.project.file(run.pipeline.name)))
     if result.load or result.identical_files:
         twins = [{"path": path, "same as": twin} for path, twin in result.identical_files.items()]
         yield "no_identical_files", _none_of("files", twins)
@@ -72,6 +78,10 @@ def _outcomes(run: Run, result: Result) -> Iterator[tuple[str, _Outcome]]:
         yield "no_conflicting_keys", _none_of("files", [{"path": path} for path in result.conflicting_keys])
     if result.table_rows:
         yield "counts_balance", _counts_balance(run.services.project, result)
+
+
+def on_time(status: PipelineStatus) -> _Outcome:
+    return _none_of("late", [{"due": late.due.isoformat(), **late.fields} for late in reversed(status.late)])
 
 
 def _error_rate(errors: Errors, result: Result) -> _Outcome:

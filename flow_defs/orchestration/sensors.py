@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from contextlib import suppress
 
 import dagster as dg
 
@@ -13,6 +14,7 @@ from flow_defs.orchestration.names import TRIGGER_TAG
 from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
 from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import safe_message, source_event
+from flow_defs.problems import FlowError
 from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
 from flow_defs.sources.source import Source
@@ -42,9 +44,13 @@ def sensor_for(
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         try:
             with Services(project) as services:
-                return _tick(OwnRuns(context, services), pipeline, context.cursor)
+                result = _tick(OwnRuns(context, services), pipeline, context.cursor)
+                services.ledger.pipelines.note_sensor(pipeline.name, None)
+                return result
         except Exception as error:
             message = safe_message(project, pipeline.name, "sensor", error)
+        with suppress(FlowError), Services(project) as services:
+            services.ledger.pipelines.note_sensor(pipeline.name, message)
         raise dg.Failure(message)
 
     launches = ", and launches a run when there is something new" if pipeline.watches else ""

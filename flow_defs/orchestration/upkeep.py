@@ -1,12 +1,20 @@
 """What keeps a project going without a person: the `flow_upkeep` sensor, and the `flow_maintain` job."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import dagster as dg
 
 from flow_defs.ledger.records import LoadState
 from flow_defs.ledger.runs import shows_life
+from flow_defs.monitoring.status import PipelineStatus
+from flow_defs.monitoring.watch import notify
+from flow_defs.orchestration.checks import ON_TIME, on_time
 from flow_defs.orchestration.chores import chore_request, may_request
+from flow_defs.orchestration.names import pipeline_key
 from flow_defs.orchestration.own_runs import OwnRuns
 from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import LogProgress, table
@@ -42,7 +50,10 @@ def upkeep_sensor(
                     said = f"Waiting to {some([f'{chore} for {name}' for chore, name in chores])}."
             except FlowError as error:
                 said = project.secrets.redact(str(error))
-        return dg.SensorResult(requests, skip_reason=None if requests else said)
+            statuses = [PipelineStatus(services, file) for file in project.files]
+            said = " ".join([*notify(services, statuses), said])
+            verdicts, cursor = _new_verdicts(statuses, context.cursor)
+        return dg.SensorResult(requests, skip_reason=None if requests else said, cursor=cursor, asset_events=verdicts)
 
     return dg.SensorDefinition(
         "flow_upkeep",
@@ -50,8 +61,22 @@ def upkeep_sensor(
         jobs=[*(jobs[name] for name in retried), chore_job],
         minimum_interval_seconds=5 if retried else 15,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Finishes loads whose run was killed, retries failed runs, and delivers waiting error records.",
+        description="Finishes killed loads, retries failed runs, delivers error records, and watches for trouble.",
     )
+
+
+def _new_verdicts(statuses: Sequence[PipelineStatus], cursor: str | None) -> tuple[list[Any], str]:
+    """A deadline passes without any run. The cursor only spares the check from equal evaluations."""
+    digests, verdicts = json.loads(cursor or "{}"), []
+    for status in statuses:
+        if status.is_broken or not (status.file.pipeline and status.file.pipeline.expect):
+            continue
+        with suppress(FlowError):
+            digest = hashlib.sha256(repr(status.late).encode()).hexdigest()[:8]
+            if digest != digests.get(status.name):
+                digests[status.name] = digest
+                verdicts.append(dg.AssetCheckEvaluation(pipeline_key(status.name), ON_TIME, *on_time(status)))
+    return verdicts, json.dumps(digests)
 
 
 def _end_interrupted_loads(context: dg.SensorEvaluationContext, services: Services) -> list[str]:

@@ -4,6 +4,8 @@
 SPLIT = "__split"
 # The physical line where a record starts, from 1; for a message, its offset.
 LINE = "__line"
+# The LINE of a record in an archive's member is its line there, and this many for each member before.
+LINES_IN_A_MEMBER = 10**10
 # 0 for a record that was read. A step whose rows cannot be traced to its input numbers them here, from 1.
 DERIVED = "__derived"
 IDENTITY = [SPLIT, LINE, DERIVED]

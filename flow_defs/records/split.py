@@ -38,6 +38,8 @@ class Placement(Stored):
     is_logged: bool = False
     # It turned out to have no records.
     is_empty: bool = False
+    # The version of the marker that released it, which then releases no other.
+    marker: str | None = None
 
     @classmethod
     def on_arrival(cls, load: int, order: int) -> Self:
@@ -56,6 +58,16 @@ ROW_MARK = "\x02"
 def arrival_position(load: int) -> str:
     """Every position begins so. It is after those of earlier loads, and before those of this one."""
     return f"{load:015}"
+
+
+class Checksum(Stored):
+    """What a file's checksum file states."""
+
+    path: str
+    version: str
+    # In hex. Without one, `fault` says why.
+    digest: str = ""
+    fault: str = ""
 
 
 class Split(Stored):
@@ -82,6 +94,7 @@ class Split(Stored):
     archived: ArchivedCopy | None = None
     # Only the first `size` bytes of the file are read: it has grown since a table lost them.
     is_prefix: bool = False
+    checksum: Checksum | None = None
     # The paths that the file had when it was loaded before.
     former_paths: list[str] = Field(default_factory=list)
     # Its records are rows that their table no longer has; and whether it still has equal ones, which keep their keys.

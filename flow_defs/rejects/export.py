@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from flow_defs.problems import UsageError
 from flow_defs.rejects.store import PUBLIC_COLUMNS, as_json
+from flow_defs.storage.privacy import make_private_file
 
 _FIELD = "record."
 _RAW = "record"
@@ -57,6 +58,7 @@ def _cells(record: Any) -> dict[str, str]:
 
 def write_export(path: Path, errors: Iterable[dict[str, Any]], again: Iterable[dict[str, Any]]) -> int:
     """Writes CSV, or JSON by the path's extension, and returns the count. CSV reads the records `again`."""
+    make_private_file(path)
     if path.suffix.lower() in (".json", ".jsonl"):
         return _write_json(path, errors, is_array=path.suffix.lower() == ".json")
     return _write_csv(path, _csv_columns(errors), again)

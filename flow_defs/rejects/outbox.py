@@ -7,8 +7,10 @@ from flow_defs.ledger.records import OutboxItem
 from flow_defs.problems import FlowError, OutageError
 from flow_defs.rejects.destinations.opening import sink_for
 from flow_defs.rejects.destinations.sink import Outgoing, Sink, TooLarge
+from flow_defs.rejects.masking import Masks, shown_errors
 from flow_defs.rejects.store import as_json, stored_errors
 from flow_defs.services import Services
+from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Destination
 
 _BATCH_RECORDS = 10_000
@@ -43,13 +45,21 @@ def _deliver_one(services: Services, item: OutboxItem, destination: Destination)
         raise FlowError("flow.yaml no longer has this system.")
     if services.error_store.entry(item.blob) is None:
         raise OutageError(f"the error store has no {item.blob}.")
+    if _may_be_broken(services.project, item.pipeline):
+        raise FlowError("the pipeline's file is broken, so it is not known which fields are sensitive.")
+    masks = Masks.of(services.project, item.pipeline)
     sink, sent = sink_for(destination, system, services.project.root), item.sent
     with services.sql() as sql:
         for errors in sql.records(stored_errors(services, sql, item.blob, sent), _BATCH_RECORDS):
             name = f"{item.pipeline}/{item.load}-{sent // _BATCH_RECORDS:04}"
-            sent_pointers = _send(sink, name, errors, item.blob)
+            sent_pointers = _send(sink, name, list(shown_errors(errors, masks)), item.blob)
             sent += len(errors)
             services.ledger.outbox.note_progress(item, sent, sent_pointers=sent_pointers)
+
+
+def _may_be_broken(project: Project, name: str) -> bool:
+    is_known = any(file.name == name and file.pipeline for file in project.files)
+    return not is_known and any(file.pipeline is None for file in project.files)
 
 
 def _send(sink: Sink, name: str, errors: Sequence[dict[str, Any]], blob: str) -> bool:

@@ -10,7 +10,7 @@ import polars as pl
 from flow_defs.ledger.errors import ErrorBlob
 from flow_defs.ledger.records import LoadId
 from flow_defs.problems import FlowError, some
-from flow_defs.records.hidden_columns import DELIVERY, DERIVED, LINE, POSITION, SPLIT
+from flow_defs.records.hidden_columns import DELIVERY, DERIVED, LINE, LINES_IN_A_MEMBER, POSITION, SPLIT
 from flow_defs.records.split import Split
 from flow_defs.rejects.rulings import dismissed_ids
 from flow_defs.services import Services
@@ -58,6 +58,7 @@ def store_errors(
     splits: Sequence[Split],
     *,
     of_files: bool,
+    has_members: bool,
     mixes_splits: bool,
     earlier_ids: str | None = None,
 ) -> ErrorBlob:
@@ -67,6 +68,7 @@ def store_errors(
     # The same record at the same place has the same id in every attempt. The letter keeps it text in a spreadsheet.
     place = f"{literal(load.pipeline)}, {source}, p.partition, p.delivery, r.{LINE}, r.{DERIVED}"
     identity = f"'e' || md5(concat_ws(chr(31), {place}, coalesce(r.original, r.record)))"
+    line = f"r.{LINE} % {LINES_IN_A_MEMBER}" if has_members else f"r.{LINE}"
     joined = f"{rejects} r JOIN {splits_table(sql, splits)} p USING ({SPLIT})"
     if earlier_ids:
         identity = f"coalesce(earlier.id, {identity})"
@@ -74,7 +76,7 @@ def store_errors(
     query = f"""
         SELECT {identity} AS id, {literal(load.pipeline)} AS pipeline, {literal(run_id)} AS run_id,
             CASE WHEN {of_files} THEN nullif({source}, '') END AS file,
-            CASE WHEN {traced} AND p.partition IS NULL THEN r.{LINE} END AS line,
+            CASE WHEN {traced} AND p.partition IS NULL THEN {line} END AS line,
             CASE WHEN p.partition IS NOT NULL THEN nullif({source}, '') END AS topic,
             CASE WHEN {source} <> '' THEN p.partition END AS partition,
             CASE WHEN {traced} AND p.partition IS NOT NULL THEN r.{LINE} END AS "offset",
@@ -149,15 +151,25 @@ def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
     )
 
 
+def count_open_errors(services: Services, pipeline: str, *, only_committed: bool = False) -> int:
+    """The ledger alone knows, as long as none has been replayed or dismissed."""
+    errors = services.ledger.errors
+    groups = [group for group in errors.groups(pipeline) if group.committed or not only_committed]
+    if not (groups and (errors.replays(pipeline) or errors.rulings(pipeline, "dismissed"))):
+        return sum(group.count for group in groups)
+    with services.sql() as sql:
+        return sql.count(f"{open_errors(services, sql, pipeline)} WHERE committed OR {not only_committed}")
+
+
 def listing(view: str, condition: str = "true") -> str:
     order = "part_load, part_order, place, derived"
-    return f"SELECT {quoted(PUBLIC_COLUMNS)}, committed, record FROM {view} WHERE {condition} ORDER BY {order}"
+    return f"SELECT {quoted(PUBLIC_COLUMNS)}, committed, record, resume FROM {view} WHERE {condition} ORDER BY {order}"
 
 
 def stored_errors(services: Services, sql: Sql, blob: str, start: int = 0) -> str:
     """A query for the error records in one file, open or not, from its row `start` on."""
     stored = sql.parquet(services.error_store, [blob])
-    return f"SELECT {quoted(PUBLIC_COLUMNS)}, record FROM {stored} WHERE file_row_number >= {start}"
+    return f"SELECT {quoted(PUBLIC_COLUMNS)}, record, resume FROM {stored} WHERE file_row_number >= {start}"
 
 
 def as_json(error: dict[str, Any]) -> str:

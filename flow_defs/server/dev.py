@@ -1,9 +1,11 @@
 """The Dagster UI and daemon for one project, as a child process that ends with this one."""
 
+import os
 import socket
 import time
 from collections.abc import Callable
 
+from flow_defs.monitoring.troubles import UI_URL_VARIABLE
 from flow_defs.problems import FlowError
 from flow_defs.server.processes import dagster_program, listen, until_stopped
 from flow_defs.server.workspace import enter_workspace
@@ -12,6 +14,7 @@ from flow_defs.spec.project import Project
 
 def run_dev(project: Project, host: str, port: int, when_ready: Callable[[], None]) -> None:
     listen(host, port).close()
+    os.environ[UI_URL_VARIABLE] = f"http://{host}:{port}"
     # `dagster dev` is what `dg dev` runs. It gives the UI and the daemon one code server, so a reload reaches both.
     command = ["-W", "ignore", "-m", "dagster", "dev", "-h", host, "-p", str(port)]
     with until_stopped(), dagster_program(command, enter_workspace(project)) as dagster:

@@ -53,7 +53,9 @@ class Findings:
         with store.writing(path) as draft, draft.open("wb") as copy:
             shutil.copyfileobj(self._skipped, copy)
 
-    def _skip(self, name: str, split: int, line: int, text: str) -> None:
+    def _skip(self, name: str, split: int, line: int, text: str, member: str | None = None) -> None:
         self.lines_skipped[split] += 1
-        entry = json.dumps({"file": name, "line": line, "text": text}, ensure_ascii=False)
+        entry = json.dumps(
+            {"file": name, **({"member": member} if member else {}), "line": line, "text": text}, ensure_ascii=False
+        )
         self._skipped.write(f"{entry}\n".encode(errors="backslashreplace"))

@@ -70,6 +70,15 @@ class SourceStatus:
 
 
 @dataclass(frozen=True)
+class Arrival:
+    """A delivery that has loaded."""
+
+    # Seconds since 1970.
+    loaded_at: float
+    fields: PathFields
+
+
+@dataclass(frozen=True)
 class RecoveryOptions:
     # Go on without input that is gone.
     accept_gap: bool = False
@@ -148,6 +157,14 @@ class Source(Feed):
     def observe(self, result: Result) -> Observation | None:
         """After a run."""
         return None
+
+    def arrivals(self) -> list[Arrival]:
+        """For `expect`. By default, each load that wrote something."""
+        return [Arrival(load.load / 1000, {}) for load in self.ledger.loads.committed(self.name) if load.targets]
+
+    def check_connection(self) -> None:
+        """For `flow validate --connect`. Raises FlowError if the source cannot be read. It changes nothing."""
+        self.sample(Run(self.services, self.pipeline, self.pipeline.runtime, "connect"), 1)
 
     def would_fail_again(self) -> bool:
         """Whether the next automatic run would read the very data on which the last one failed."""

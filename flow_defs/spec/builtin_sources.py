@@ -13,8 +13,8 @@ from flow_defs import plugins
 from flow_defs.plugins import PluginError
 from flow_defs.problems import suggest
 from flow_defs.spec.model import Mistakes, NullText, repeated
-from flow_defs.spec.path_fields import ORDER_WORDS, field_types
-from flow_defs.spec.places import OWN_PLACES, example_urls, resolved, scheme_of
+from flow_defs.spec.path_fields import ORDER_WORDS, Placeholder, field_types, tokens
+from flow_defs.spec.places import OWN_PLACES, resolved
 from flow_defs.spec.pluggable import BadKey, Pluggable
 from flow_defs.spec.runtime import OneOrMany
 from flow_defs.spec.settings import Settings
@@ -87,6 +87,11 @@ class FilesConfig(_BuiltInConfig):
     def path_fields(self) -> dict[str, str]:
         return field_types(self.path)
 
+    def date_precision(self, field: str) -> str:
+        placeholders = (token for path in self.path for token in tokens(path) if isinstance(token, Placeholder))
+        letters = {letter for token in placeholders if token.name == field for letter in token.directives}
+        return "day" if letters & set("dj") else "month" if letters & set("mbB") else "year"
+
     @property
     def order_terms(self) -> list[str]:
         """`order`, and then what settles its ties."""
@@ -112,10 +117,6 @@ class FilesConfig(_BuiltInConfig):
     def project_mistakes(self, settings: Settings, root: Path) -> Mistakes:
         system = settings.systems[self.system or ""]
         assert isinstance(system, FilesSystem)
-        if not system.has_store:
-            scheme = scheme_of(system.url)
-            yield ("system",), f"files are read from {example_urls()}; {scheme}:// only receives error records"
-            return
         for name in OWN_PLACES:
             if resolved(getattr(settings, name), root) == resolved(system.url, root):
                 yield ("system",), f"this is also the project's {name}; give that a folder of its own"

@@ -28,11 +28,32 @@ def _pattern(text: str) -> str:
 LinePattern = Annotated[str, AfterValidator(_pattern)]
 
 
+def _companion(name: str) -> str:
+    rest = re.sub(r"\{file\}|\{stem\}", "", name)
+    if re.search(r"[{}*?\[]", rest) or not rest.strip("/") or {"", ".", ".."} & set(name.split("/")):
+        raise ValueError('give a name beside the file, such as "{file}.done", "{stem}.ok" or _SUCCESS')
+    return name
+
+
+CompanionName = Annotated[str, AfterValidator(_companion)]
+
+
 class Complete(Model):
-    """Control lines. A group named `count` must equal the records read, and `sum_FIELD` that field's sum."""
+    """In a control line, a group named `count` must equal the records read, and `sum_FIELD` that field's sum."""
 
     header: LinePattern | None = Field(None, description="A regular expression for a control line at the top.")
     trailer: LinePattern | None = Field(None, description="A regular expression for the last line.")
+    marker: CompanionName | None = Field(
+        None, description="A file waits for this one, such as {file}.done. {stem} is its name without extensions."
+    )
+    checksum: CompanionName | None = Field(
+        None, description="A file waits for this one, and must have the MD5, SHA-1 or SHA-2 sum that it states."
+    )
+
+    @property
+    def companions(self) -> list[str]:
+        """The names of the files that come with a file."""
+        return list(dict.fromkeys(filter(None, (self.marker, self.checksum))))
 
     @property
     def patterns(self) -> dict[str, str]:

@@ -26,6 +26,16 @@ class Document:
     file: str
     data: Any = None
     lines: dict[Key, int] = field(default_factory=dict)
+    # For the keys that come from a template, its file.
+    origins: dict[Key, str] = field(default_factory=dict)
+    templates: tuple[str, ...] = ()
+    # The data before its variables were replaced.
+    as_written: Any = None
+
+    def file_of(self, *key: str | int) -> str:
+        """The file that has `line`."""
+        written = next((key[:end] for end in range(len(key), -1, -1) if key[:end] in self.lines), ())
+        return self.origins.get(written, self.file)
 
     def line(self, *key: str | int) -> int | None:
         """The line of this key, or of the nearest one above it that was written."""
@@ -33,7 +43,8 @@ class Document:
 
     def problem(self, key: Key, message: str) -> Problem:
         where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
-        return Problem(self.file, self.line(*key), f"{where}: {message}" if where else message)
+        file, message = self.file_of(*key), f"{where}: {message}" if where else message
+        return Problem(file, self.line(*key), message if file == self.file else f"{message} (as used by {self.file})")
 
 
 def read_document(path: Path, file: str) -> tuple[Document, list[Problem]]:

@@ -34,6 +34,9 @@ class _AsYaml(GenerateJsonSchema):
     def bool_schema(self, schema: Any) -> Schema:
         return self.scalar(super().bool_schema(schema), _BOOLEAN_WORDS)
 
+    def date_schema(self, schema: Any) -> Schema:
+        return {"type": "string"}
+
     def datetime_schema(self, schema: Any) -> Schema:
         return {"type": "string"}
 
@@ -79,7 +82,15 @@ def _core_schema(model: type[BaseModel]) -> Any:
 def json_schemas() -> dict[str, Schema]:
     """By the kind of file: `flow` and `pipeline`."""
     kinds: dict[str, type[Model]] = {"flow": Settings, "pipeline": Pipeline}
-    return {
+    schemas = {
         kind: {"$schema": _AsYaml.schema_dialect, **model.model_json_schema(schema_generator=_AsYaml)}
         for kind, model in kinds.items()
     }
+    # An editor cannot see the template that completes a file.
+    pipeline = schemas["pipeline"]
+    whole = {key: pipeline.pop(key) for key in ("properties", "required")}
+    pipeline["properties"] = {
+        key: {"description": about.get("description", "")} for key, about in whole["properties"].items()
+    }
+    pipeline |= {"if": {"required": ["extends"]}, "else": whole}
+    return schemas

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from flow_defs.spec.builtin_sources import AnySource
+from flow_defs.spec.expect import Expect
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.model import Expression, FieldName, FunctionReference, Identifier, Model, repeated
 from flow_defs.spec.options import Access, Options, Retry
@@ -127,6 +128,7 @@ class Pipeline(Model):
     name: Annotated[Identifier, AfterValidator(_job_name)] = Field(
         description="The job's name. History is kept under it, so move the file freely but keep the name."
     )
+    extends: str | None = Field(None, description="A template, by its path in the project. Maps merge; lists replace.")
     alias: str | None = Field(None, description="A name for people.")
     description: str | None = Field(None, description="Shown on the job and its asset.")
     tags: Annotated[tuple[str, ...], OneOrMany] = Field((), description="For searching.")
@@ -135,6 +137,7 @@ class Pipeline(Model):
     outputs: tuple[Output, ...] = Field(min_length=1, description="A record that is bad for one reaches none.")
     watch: bool | None = Field(None, description="Run when the source has something new. On by default for topics.")
     schedule: Schedule | None = Field(None, description="Run at set times.")
+    expect: Expect | None = Field(None, description="When deliveries are due.")
     retry: Retry = Field(default_factory=Retry, description="Run a failed run again.")
     options: Options = Field(default_factory=Options, description="Timeout, packages and image.")
     access: Access = Field(default_factory=Access, description="Roles under flow serve.")
@@ -196,6 +199,10 @@ class Pipeline(Model):
     def targets_read(self) -> list[str]:
         """As its source, or as lookups."""
         return list(filter(None, (self.source.upstream_target, *self.lookup_names)))
+
+    @property
+    def has_sensitive_fields(self) -> bool:
+        return any(field.sensitive for field in self.source.fields.values())
 
     @property
     def has_whole_load_step(self) -> bool:

@@ -15,6 +15,8 @@ def check(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequenc
     for key, message in _check_source(pipeline, settings, root, pipelines):
         yield ("source", *key), message
     yield from _check_automation(pipeline)
+    for key, message in pipeline.expect.mistakes(pipeline.source.path_fields) if pipeline.expect else ():
+        yield ("expect", *key), message
     for index, step in enumerate(pipeline.steps):
         for name in step.lookups:
             if name not in settings.targets:

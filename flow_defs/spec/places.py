@@ -30,11 +30,12 @@ def is_shared(url: str) -> bool:
 
 def example_urls(suits: Callable[[StorePlugin], bool] = lambda plugin: True) -> str:
     """For a message, such as "a folder or s3://bucket/prefix"."""
-    return " or ".join(plugin.example_url for plugin in plugins.stores.all().values() if suits(plugin))
+    *others, last = sorted(plugin.example_url for plugin in plugins.stores.all().values() if suits(plugin))
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def shared_example_urls() -> str:
-    return example_urls(lambda plugin: plugin.is_shared)
+    return example_urls(lambda plugin: plugin.is_shared and plugin.holds_state)
 
 
 def resolved(url: str, root: Path) -> str:
@@ -47,3 +48,8 @@ def resolved(url: str, root: Path) -> str:
 
 def lies_in(place: str, folder: str) -> bool:
     return f"{place}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def server_of(url: str) -> str:
+    """A URL up to its path: a bucket, or a user at a host."""
+    return "/".join(url.split("/")[:3])

@@ -12,6 +12,7 @@ from flow_defs.spec import pipeline_rules, settings_rules
 from flow_defs.spec.document import Document, read_document
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.settings import Settings
+from flow_defs.spec.templates import with_templates
 from flow_defs.spec.validation import validate
 from flow_defs.spec.variables import Secrets, substitute_in_pipeline, substitute_in_settings
 
@@ -31,6 +32,20 @@ class PipelineFile:
         """Also for a broken file, so that it can be found by the name that its author meant."""
         declared = self.document.data.get("name") if isinstance(self.document.data, dict) else None
         return declared if isinstance(declared, str) and declared else Path(self.document.file).stem
+
+    @property
+    def tags(self) -> list[str]:
+        """Also of a broken file, so that those who look after it hear of that."""
+        written = self.document.data.get("tags") if isinstance(self.document.data, dict) else None
+        return [tag for tag in (written if isinstance(written, list) else [written]) if tag and isinstance(tag, str)]
+
+    @property
+    def has_unknown_tags(self) -> bool:
+        """It cannot be read, or its template cannot."""
+        data = self.document.data
+        return not isinstance(data, dict) or (
+            self.pipeline is None and "extends" in data and not self.document.templates and not self.tags
+        )
 
     @property
     def folders(self) -> tuple[str, ...]:
@@ -100,7 +115,8 @@ def find_project(folder: Path | str | None = None) -> Path:
 
 def read_project(root: Path) -> Project:
     """Checks everything but expressions. A fault in flow.yaml raises; a broken pipeline is kept with its problems."""
-    files = [_read_pipeline(path, path.relative_to(root).as_posix()) for path in _pipeline_paths(root)]
+    files = [_read_pipeline(root, path) for path in _pipeline_paths(root)]
+    files = _without_templates(files)
     try:
         settings, document, secrets = _read_settings(root)
     except DefinitionError as error:
@@ -114,6 +130,12 @@ def read_project(root: Path) -> Project:
         found = pipeline_rules.check(file.pipeline, settings, root, pipelines) if file.pipeline else ()
         checked.append(file.with_problems([file.document.problem(key, message) for key, message in found]))
     return Project(root, settings, document, secrets, tuple(_with_repeated_names(checked)))
+
+
+def _without_templates(files: list[PipelineFile]) -> list[PipelineFile]:
+    """A file among the pipelines is only a template if another extends it, and it has no name."""
+    templates = {template for file in files for template in file.document.templates}
+    return [file for file in files if file.document.file not in templates or "name" in file.document.data]
 
 
 def _with_repeated_names(files: list[PipelineFile]) -> Iterator[PipelineFile]:
@@ -148,11 +170,17 @@ def _pipeline_paths(root: Path) -> list[Path]:
     )
 
 
-def _read_pipeline(path: Path, file: str) -> PipelineFile:
+def _read_pipeline(root: Path, path: Path) -> PipelineFile:
+    file = path.relative_to(root).as_posix()
     try:
         document, problems = read_document(path, file)
     except DefinitionError as error:
         return PipelineFile(Document(file), None, error.problems)
+    try:
+        document, repeated = with_templates(root, document)
+    except DefinitionError as error:
+        return PipelineFile(document, None, error.problems)
+    problems += repeated
     unset = substitute_in_pipeline(document)
     data = {} if document.data is None else document.data
     pipeline, invalid = validate(Pipeline, data, document)
@@ -163,8 +191,8 @@ def _read_pipeline(path: Path, file: str) -> PipelineFile:
 
 def _without_echoes(unset: list[Problem], invalid: list[Problem]) -> list[Problem]:
     """A value with an unset variable is invalid too, which is no news."""
-    lines = {problem.line for problem in unset}
-    return unset + [problem for problem in invalid if problem.line not in lines]
+    lines = {(problem.file, problem.line) for problem in unset}
+    return unset + [problem for problem in invalid if (problem.file, problem.line) not in lines]
 
 
 def _without_faulty_extras(data: dict[str, Any], document: Document) -> Pipeline | None:

@@ -175,8 +175,11 @@ class Content(Model):
     """How bytes become values."""
 
     encoding: Annotated[str, AfterValidator(_encoding)] = Field("utf-8", description="Any encoding that Python knows.")
-    compression: Literal["none", "gzip", "zstd", "bz2", "zip"] | None = Field(
+    compression: Literal["none", "gzip", "zstd", "bz2", "zip", "tar"] | None = Field(
         None, description="Taken from the file's extension if unset."
+    )
+    member: str | None = Field(
+        None, min_length=1, description="A glob for the members of a zip or tar archive to read, as one delivery."
     )
     trim: bool = Field(True, description="Strip spaces around values. For a table source, false by default.")
     null_values: Annotated[tuple[str, ...], OneOrMany] = Field(
@@ -286,7 +289,8 @@ class After(Model):
 
     action: Literal["keep", "archive", "delete"] = Field("keep", description="Done only after the commit.")
     archive_url: str | None = Field(
-        None, description="A folder or s3://bucket/prefix. For a local system, the project's archive folder if unset."
+        None,
+        description="A folder, or a URL as for a system. For a local system, the project's archive folder if unset.",
     )
     retention_days: float | None = Field(None, ge=0, description="Remove what this pipeline archived after this long.")
     external: bool = Field(False, description="Someone else owns the files: leave them alone whatever action says.")

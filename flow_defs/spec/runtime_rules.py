@@ -1,10 +1,12 @@
 """What runtime parameters and their pipeline must agree on."""
 
 import ast
+from itertools import combinations
 from pathlib import Path
 
 from flow_defs import plugins
 from flow_defs.plugins import PluginError
+from flow_defs.problems import some
 from flow_defs.spec.builtin_sources import FilesConfig
 from flow_defs.spec.destination_rules import check_destination
 from flow_defs.spec.model import Mistakes
@@ -41,6 +43,7 @@ def check(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) 
     if "max_deleted_percent" in runtime.errors.model_dump(exclude_defaults=True) and not has_snapshots:
         yield ("errors", "max_deleted_percent"), "this guards only an output with `mode: snapshot` and no `explode`"
     yield from _check_format(runtime.serialization, pipeline)
+    yield from _check_positions(runtime, pipeline)
     yield from _check_reader(runtime.serialization, pipeline, root)
     yield from _check_limits(runtime, pipeline)
     yield from _check_on_change(runtime, pipeline)
@@ -66,6 +69,23 @@ def _check_format(serialization: Serialization, pipeline: Pipeline) -> Mistakes:
             yield ("serialization", "options", *key), message
     elif serialization.options:
         yield ("serialization", "options"), f"the format {serialization.format} takes no options"
+
+
+def _check_positions(runtime: Runtime, pipeline: Pipeline) -> Mistakes:
+    key, name = ("serialization", "format"), runtime.serialization.format
+    spans = sorted((field.at[0], -field.at[1], name) for name, field in pipeline.source.fields.items() if field.at)
+    if not (name == "fixed" and runtime.serialization.reader is None):
+        if spans:
+            yield key, f"{spans[0][2]} has `at`, which is for fixed-width files: set this to fixed"
+        return
+    if lacking := [name for name, field in pipeline.source.fields.items() if not field.at or field.path]:
+        yield key, f"in a fixed-width file each field has `at` and no `path`, unlike {some(lacking)}"
+    # One field may lie within another, as a year does in a date.
+    for (_, end, first), (start, other_end, second) in combinations(spans, 2):
+        if start <= -end < -other_end:
+            yield key, f"the `at` of {first} and {second} overlap. LAST is the last character of a field itself"
+    for setting in runtime.csv.model_dump(exclude_defaults=True).keys() - {"skip_rows"}:
+        yield ("csv", setting), "of `csv`, a fixed-width file has only skip_rows; for a last line, see complete.trailer"
 
 
 def _check_reader(serialization: Serialization, pipeline: Pipeline, root: Path) -> Mistakes:
@@ -120,6 +140,9 @@ def _check_archive(after: After, pipeline: Pipeline, settings: Settings, root: P
     if is_shared(system.url) and after.archive_url is None:
         yield ("after", "action"), f"archiving from {scheme_of(system.url).upper()} needs `archive_url`"
         return
+    store = store_plugin(after.archive_url or DEFAULT_ARCHIVE)
+    if store and not store.has_roaming_login and settings.login_for(after.archive_url or "", system) is None:
+        yield ("after", "archive_url"), "no system has this user, host and port; add one to flow.yaml, with its keys"
     archive, inbox = resolved(after.archive_url or DEFAULT_ARCHIVE, root), resolved(system.url, root)
     # Any other archive inside the system is left out of its listing.
     if lies_in(archive, inbox) and any(lies_in(f"{inbox}/{path}", archive) for path in source.path):

@@ -6,7 +6,7 @@ from pathlib import Path
 from flow_defs import plugins
 from flow_defs.problems import suggest
 from flow_defs.spec.model import Mistakes, repeated
-from flow_defs.spec.places import OWN_PLACES, example_urls, is_shared, resolved, shared_example_urls
+from flow_defs.spec.places import OWN_PLACES, example_urls, is_shared, resolved, shared_example_urls, store_plugin
 from flow_defs.spec.settings import DEFAULT_TARGET_PLUGIN, Settings
 from flow_defs.spec.systems import FilesSystem
 from flow_defs.spec.targets import VALID_FROM, VALID_TO
@@ -19,8 +19,8 @@ def check(settings: Settings, root: Path) -> Mistakes:
     for name in repeated(list(settings.targets)):
         yield ("targets", name), "another target has this name in other letter case"
     for name, system in settings.systems.items():
-        if isinstance(system, FilesSystem) and system.destination_name not in plugins.destinations:
-            yield ("systems", name, "url"), f"give {example_urls()}; or, for error records, gs://bucket/prefix"
+        if isinstance(system, FilesSystem) and store_plugin(system.url) is None:
+            yield ("systems", name, "url"), f"give {example_urls()}"
     for name in settings.targets:
         yield from _check_target_system(name, settings)
         yield from _check_references(name, settings)

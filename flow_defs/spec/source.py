@@ -66,6 +66,10 @@ class SourceConfig(Model):
         """The fields that each split gives all its records, with their types."""
         return {}
 
+    def date_precision(self, field: str) -> str:
+        """Of a path field that is a date: `day`, `month` or `year`."""
+        return "day"
+
     @property
     def delivery_unit(self) -> str | None:
         """file, folder or run, if `delivery` says that."""
@@ -109,6 +113,8 @@ class SourceConfig(Model):
             yield f"`read: full` is for files and tables, not for this source of {plugin.noun}"
         if self.delivery and self.delivery_unit != "run" and not plugin.lists_files:
             yield f"for a source of {plugin.noun}, `delivery` can only be run"
+        if self.complete.companions and not plugin.lists_files:
+            yield "`complete.marker` and `complete.checksum` are for files"
         if self.complete.patterns and not plugin.has_whole_splits:
             yield "`complete` is for files and requests"
         else:

@@ -11,6 +11,7 @@ from flow_defs import plugins
 from flow_defs.spec.model import Model, NullText
 from flow_defs.spec.places import scheme_of, store_plugin
 from flow_defs.spec.pluggable import BadKey, Pluggable
+from flow_defs.spec.runtime import OneOrMany
 
 _HOST = r"(\[[^\]@/]*\]|[^:@/?,\s]*)(:\d*)?"
 _POSTGRES_ADDRESS = re.compile(rf"(([^@/%\s]|%[0-9a-fA-F]{{2}})*@)?{_HOST}(,{_HOST})*(/[^@?]*)?(\?\S*)?")
@@ -66,33 +67,46 @@ class SystemConfig(Model):
         yield from ()
 
 
-class S3Options(Model):
-    """How to reach S3. Credentials come from the usual AWS variables, files and roles."""
+class Pgp(Model):
+    """The keys for a system's .pgp, .gpg and .asc files. Paths are relative to the project."""
 
-    endpoint_url: str | None = Field(None, description="For an S3-compatible server, or a Cloud Storage emulator.")
-    region: str | None = Field(None, description="The bucket's region.")
+    private_key_files: Annotated[tuple[str, ...], OneOrMany] = Field(
+        min_length=1, description="Your keys, as gpg --export-secret-keys writes them. Several allow a rotation."
+    )
+    passphrase: Annotated[tuple[str, ...], OneOrMany] = Field(
+        (), repr=False, description="One for all the key files, or one for each in their order."
+    )
+    signer_key_file: Annotated[tuple[str, ...], OneOrMany] = Field(
+        (), description="The sender's public keys. If set, every file must be encrypted, and signed by one of them."
+    )
+    allow_no_integrity: bool = Field(
+        False, description="Take files without an integrity packet, in which only a signature would show a change."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_passphrase_for_each(self) -> Self:
+        if len(self.passphrase) not in (0, 1, len(self.private_key_files)):
+            raise ValueError("give one `passphrase`, or one for each of `private_key_files`")
+        return self
 
 
-class FilesSystem(S3Options, SystemConfig):
-    """A folder or a bucket."""
+class FilesSystem(SystemConfig):
+    """A folder, a bucket or an SFTP server. Each scheme has the further keys below."""
 
     type: Literal["files"]
     url: str = Field(
-        min_length=1, description="A folder, s3://bucket/prefix or, for error records, gs://bucket/prefix."
+        min_length=1,
+        description="A folder, s3://bucket/prefix, az://container/prefix, gs://bucket/prefix or sftp://user@host/path.",
     )
-
-    @property
-    def has_store(self) -> bool:
-        """If not, it can only receive error records."""
-        return store_plugin(self.url) is not None
+    endpoint_url: str | None = Field(
+        None, description="For an S3-compatible server, a private endpoint or an emulator."
+    )
+    region: str | None = Field(None, description="An S3 bucket's region.")
+    pgp: Pgp | None = Field(None, description="For encrypted files.")
 
     @property
     def destination_name(self) -> str:
-        return self.type if self.has_store else scheme_of(self.url)
-
-    def destination_mistakes(self, name: str, address: str | None) -> Iterator[str]:
-        if self.region and not self.has_store:
-            yield f"the files system '{name}' is a {scheme_of(self.url)}:// bucket, which takes no `region`"
+        return scheme if (scheme := scheme_of(self.url)) in plugins.destinations else self.type
 
 
 class PostgresSystem(SystemConfig):

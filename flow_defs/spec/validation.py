@@ -24,6 +24,8 @@ _PLAIN_WORDS = {
     "int_parsing": "give a whole number",
     "float_parsing": "give a number",
     "bool_parsing": "give true or false",
+    "date_from_datetime_parsing": "give a day, such as 2026-12-25",
+    "date_from_datetime_inexact": "give a day without a time, such as 2026-12-25",
     "too_short": "give at least one",
 }
 

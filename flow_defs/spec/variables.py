@@ -16,7 +16,9 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 _ENV_CALL = re.compile(r"\benv\s*\(\s*'(\w+)'\s*\)", re.IGNORECASE | re.ASCII)
 _EXPRESSION_KEYS = ("map", "filter", "sql", "on_error", "explode")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:(.+)@|[?&]password=([^&\s]+)")
-_SECRET_KEY = re.compile(r"password|secret|token|key\.pem|connection_string|api_key|jaas", re.IGNORECASE)
+_SECRET_KEY = re.compile(
+    r"password|passphrase|secret|token|key\.pem|connection_string|api_key|account_key|jaas", re.IGNORECASE
+)
 # A shorter value, such as a port or `dev`, would blank out parts of ordinary words.
 _SHORTEST_MASKED = 4
 
@@ -51,11 +53,12 @@ def substitute_in_settings(document: Document) -> tuple[Secrets, list[Problem]]:
         for match in _URL_PASSWORD.finditer(text):
             secrets.add(match[1] or match[2])
             secrets.add(unquote(match[1] or match[2]))
-        if key and key[0] != "targets" and _SECRET_KEY.search(str(key[-1])):
+        name = next((part for part in reversed(key) if isinstance(part, str)), "")
+        if key and key[0] != "targets" and (_SECRET_KEY.search(name) or (key[0], name) == ("notify", "url")):
             secrets.add(text)
         return text
 
-    document.data = _map_texts(document.data, (), substitute)
+    document.as_written, document.data = document.data, _map_texts(document.data, (), substitute)
     return secrets, problems
 
 

@@ -15,6 +15,7 @@ from typing import BinaryIO, Self
 from flow_defs.problems import OutageError
 from flow_defs.spec.places import resolved
 from flow_defs.spec.systems import FilesSystem
+from flow_defs.storage.privacy import make_private_file, make_private_folder, private_mode
 from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store, UnreadableError
 from flow_defs.storage.writers import Writers
 
@@ -88,9 +89,13 @@ class LocalStore(Store):
         final = self._file(path)
         draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
         with self._outages("write", path):
-            _make_folder(final.parent)
+            self._make_folder(final.parent)
             try:
+                if self.is_private and final.parent == self.root:
+                    make_private_file(draft)
                 yield draft
+                if self.is_private:
+                    draft.chmod(private_mode(final.parent))
                 flush(draft)
                 if replace:
                     draft.replace(final)
@@ -103,8 +108,14 @@ class LocalStore(Store):
     def adopt(self, source: Store, source_path: str, path: str) -> None:
         with self.writing(path) as draft:
             if source.local_path:
+                # A link has the mode of its original, which may be private. It gets that of a new file here.
+                draft.touch()
+                mode = draft.stat().st_mode
+                draft.unlink()
                 try:
                     draft.hardlink_to(source.locate(source_path))
+                    with suppress(PermissionError):
+                        draft.chmod(mode)
                     return
                 except OSError as error:
                     if error.errno not in (*_NO_HARD_LINKS, errno.ENOENT):
@@ -172,6 +183,19 @@ class LocalStore(Store):
         with self.open(path) as stream:
             return os.pread(stream.fileno(), end - start, start)
 
+    def _make_folder(self, folder: Path) -> None:
+        try:
+            if not self.is_private:
+                folder.mkdir(parents=True, exist_ok=True)
+                return
+            # A root that is there may hold other people's things, and keeps its mode.
+            if not self.root.is_dir():
+                make_private_folder(self.root)
+            for below in reversed([folder, *folder.parents][: len(folder.parts) - len(self.root.parts)]):
+                make_private_folder(below)
+        except FileExistsError:
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR)) from None
+
     def _file(self, path: str) -> Path:
         # An S3 key may begin with a slash, and its archived copy must still lie in this folder.
         return self.root / path.lstrip("/")
@@ -197,13 +221,6 @@ def _version(stat: os.stat_result) -> str:
 def _state(version: str) -> str:
     """Without the change time, which renaming sets."""
     return version.rpartition(":")[0].replace(":", "_")
-
-
-def _make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except FileExistsError:
-        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR)) from None
 
 
 def _publish_new(draft: Path, final: Path) -> None:

@@ -1,10 +1,7 @@
 """A prefix in an S3 bucket."""
 
-import io
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -13,14 +10,13 @@ from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
 
 from flow_defs.problems import OutageError
-from flow_defs.spec.systems import FilesSystem, S3Options
+from flow_defs.spec.stores import S3Options, S3System
+from flow_defs.storage.bucket import BucketStore
 from flow_defs.storage.s3_client import access_to, client_for
 from flow_defs.storage.s3_object_store import options_for
-from flow_defs.storage.store import ChangedError, Entry, Store, UnreadableError
+from flow_defs.storage.store import ChangedError, Entry, Store, UnreadableError, as_stream
 
 _MOST_KEYS_PER_DELETE = 1000
-# Past this, one listing of everything takes fewer requests than one for each folder.
-_MOST_FOLDERS_ONE_BY_ONE = 20
 _PART_BYTES = 64 << 20
 _UNREADABLE = {
     "InvalidObjectState": "is in an archive storage class such as Glacier, and must be restored first",
@@ -28,15 +24,14 @@ _UNREADABLE = {
 }
 
 
-class S3Store(Store):
+class S3Store(BucketStore):
     def __init__(self, url: str, options: S3Options) -> None:
-        self.url = url.rstrip("/")
-        self.options = S3Options(endpoint_url=options.endpoint_url, region=options.region)
-        self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
-        self._prefix = f"{prefix}/" if prefix else ""
+        super().__init__(url)
+        # Without a system's other keys, so that all that log in alike share a client.
+        self.options = S3Options(**options.model_dump(include=set(S3Options.model_fields)))
 
     @classmethod
-    def from_config(cls, config: FilesSystem, project: Path) -> Self:
+    def from_config(cls, config: S3System, project: Path) -> Self:
         return cls(config.url, config)
 
     @property
@@ -47,22 +42,7 @@ class S3Store(Store):
         with self._outages("sign in to", ""):
             return options_for(access_to(self._bucket, self.options))
 
-    def list(self, folder: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
-        prefix = f"{folder}/" if folder else ""
-        if enter is None:
-            yield from self._listed(prefix, None)
-            return
-        found: set[str] = set()
-        yield from self._listed(prefix, found)
-        wanted = sorted(filter(enter, found))
-        if len(wanted) == len(found) > _MOST_FOLDERS_ONE_BY_ONE:
-            yield from (entry for entry in self._listed(prefix, None) if "/" in entry.path.removeprefix(prefix))
-            return
-        for below in wanted:
-            yield from self.list(below, enter) if below else self._listed("/", None)
-
     def _listed(self, prefix: str, folders: set[str] | None) -> Iterator[Entry]:
-        """With `folders`, only the files right under the prefix, and its sub-folders are added to that set."""
         query = {"Bucket": self._bucket, "Prefix": self._prefix + prefix} | (
             {} if folders is None else {"Delimiter": "/"}
         )
@@ -87,28 +67,23 @@ class S3Store(Store):
         with self._outages("read", path):
             body = self.client.get_object(**self._object(path), **({"IfMatch": version} if version else {}))["Body"]
 
-        def read(size: int) -> bytes:
+        def blocks() -> Iterator[bytes]:
             with self._outages("read", path):
-                data: bytes = body.read(size)
-                return data
+                yield from body.iter_chunks(1 << 20)
 
         with body:
-            yield io.BufferedReader(_Download(read), buffer_size=1 << 20)
+            yield as_stream(blocks())
 
-    @contextmanager
-    def writing(self, path: str, *, replace: bool = True) -> Iterator[Path]:
-        with self._outages("write", path), tempfile.TemporaryDirectory(prefix="flow-") as folder:
-            draft = Path(folder, "upload")
-            yield draft
-            if replace:
-                self.client.upload_file(str(draft), **self._object(path))
-                return
-            try:
-                self._upload_new(draft, path)
-            except ClientError as error:
-                if error.response["Error"]["Code"] in ("PreconditionFailed", "ConditionalRequestConflict"):
-                    raise FileExistsError(path) from None
-                raise
+    def _upload(self, draft: Path, path: str, *, replace: bool) -> None:
+        if replace:
+            self.client.upload_file(str(draft), **self._object(path))
+            return
+        try:
+            self._upload_new(draft, path)
+        except ClientError as error:
+            if error.response["Error"]["Code"] in ("PreconditionFailed", "ConditionalRequestConflict"):
+                raise FileExistsError(path) from None
+            raise
 
     def _upload_new(self, draft: Path, path: str) -> None:
         where = self._object(path)
@@ -131,9 +106,8 @@ class S3Store(Store):
         if isinstance(source, S3Store) and source.options == self.options:
             with self._outages("write", path):
                 self.client.copy(source._object(source_path), **self._object(path))
-            return
-        with self.writing(path) as draft, source.open(source_path) as stream, draft.open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
+        else:
+            super().adopt(source, source_path, path)
 
     def delete(self, paths: Iterable[str]) -> None:
         keys = [{"Key": self._prefix + path} for path in paths]
@@ -144,13 +118,8 @@ class S3Store(Store):
             if refused:
                 raise OutageError(f"Could not delete s3://{self._bucket}/{refused[0]['Key']}: {refused[0]['Code']}.")
 
-    def delete_version(self, path: str, version: str) -> None:
-        # Not every S3-compatible server honours If-Match on a delete, so look first as well.
-        found = self.entry(path)
-        if found is None or found.version != version:
-            raise ChangedError(f"{path} changed after it was read.")
-        with self._outages("delete", path):
-            self.client.delete_object(**self._object(path), IfMatch=version)
+    def _delete_if(self, path: str, version: str) -> None:
+        self.client.delete_object(**self._object(path), IfMatch=version)
 
     def read_range(self, path: str, start: int, end: int) -> bytes:
         with self._outages("read", path):
@@ -169,25 +138,12 @@ class S3Store(Store):
         except ClientError as error:
             code = error.response.get("Error", {}).get("Code")
             if code in ("NoSuchKey", "404", "PreconditionFailed"):
-                raise ChangedError(f"{path} changed or was removed after it was listed.") from None
+                raise self._changed(path) from None
             if action == "read" and code in _UNREADABLE:
                 raise UnreadableError(f"{self.locate(path)} {_UNREADABLE[code]} ({code}).") from None
             raise OutageError(f"Could not {action} {self.locate(path)}: {code}.") from None
         except (BotoCoreError, Boto3Error, OSError) as error:
             raise OutageError(f"Could not {action} {self.locate(path)}: {error}") from None
-
-
-class _Download(io.RawIOBase):
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read = read
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
 
 
 def _entry(path: str, size: int, item: dict[str, Any]) -> Entry:

@@ -13,7 +13,12 @@ _ENVIRONMENT_LOCK = threading.Lock()
 @contextmanager
 def options_for(credentials: S3Credentials) -> Iterator[dict[str, str]]:
     options = {"region": credentials.region, "max_retries": "2", "retry_timeout": "30s"}
-    options |= {"access_key_id": credentials.access_key, "secret_access_key": credentials.secret_key}
+    if credentials.access_key and credentials.secret_key:
+        options |= {"access_key_id": credentials.access_key, "secret_access_key": credentials.secret_key}
+    else:
+        options["skip_signature"] = "true"
+    if not credentials.verifies:
+        options["allow_invalid_certificates"] = "true"
     if credentials.token:
         options["session_token"] = credentials.token
     if credentials.endpoint_url:

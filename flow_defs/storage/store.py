@@ -1,12 +1,14 @@
 """A folder or a prefix in a bucket. Paths are relative to it, with forward slashes."""
 
 import hashlib
+import io
+import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from flow_defs.problems import FlowError, OutageError
 
@@ -29,6 +31,10 @@ class UnreadableError(OutageError):
     """The store works, but will not give out this one file."""
 
 
+class UndecryptableError(UnreadableError):
+    """The file is at fault. The message quotes nothing of it."""
+
+
 class StillWrittenError(FlowError):
     def __init__(self, path: str) -> None:
         super().__init__(f"{path} is open for writing.")
@@ -38,9 +44,37 @@ class OutOfTimeError(Exception):
     pass
 
 
-def _check_deadline(deadline: float | None) -> None:
+def check_time(deadline: float | None) -> None:
     if deadline is not None and time.monotonic() >= deadline:
         raise OutOfTimeError
+
+
+def digest_of(stream: BinaryIO, deadline: float | None = None, algorithm: str = "sha256") -> str:
+    found = hashlib.new(algorithm)
+    while block := stream.read(1 << 20):
+        found.update(block)
+        check_time(deadline)
+    return found.hexdigest()
+
+
+class _Blocks(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._held = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._held = self._held or memoryview(next(self._blocks, b""))
+        size = min(len(buffer), len(self._held))
+        buffer[:size], self._held = self._held[:size], self._held[size:]
+        return size
+
+
+def as_stream(blocks: Iterator[bytes]) -> BinaryIO:
+    """No block may be empty."""
+    return io.BufferedReader(_Blocks(blocks))
 
 
 class Store(ABC):
@@ -49,6 +83,12 @@ class Store(ABC):
     url: str
     # Its folder on this machine, where libraries can read its files by themselves.
     local_path: Path | None = None
+    # It holds raw records. A store that has permissions keeps what it writes from other users.
+    is_private = False
+    # Whether a file is listed while it is still being sent, with nothing but its growth to show that.
+    shows_partial_files = False
+    # If not, other bytes may have the same version, as when that is only a size and a time in whole seconds.
+    has_exact_versions = True
 
     @abstractmethod
     def list(self, folder: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
@@ -68,9 +108,10 @@ class Store(ABC):
         Without `replace`, raises FileExistsError if the path is taken.
         """
 
-    @abstractmethod
     def adopt(self, source: "Store", source_path: str, path: str) -> None:
         """Makes another store's immutable file appear here too, without copying it where that can be done."""
+        with self.writing(path) as draft, source.open(source_path) as stream, draft.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
 
     @abstractmethod
     def delete(self, paths: Iterable[str]) -> None:
@@ -86,6 +127,14 @@ class Store(ABC):
     def exists(self) -> bool:
         """False if its own folder is missing, which a listing would not tell from an empty one."""
         return True
+
+    def check(self) -> None:
+        """Raises if it cannot be listed. It may be empty, or not be there yet."""
+        next(self.list("", lambda folder: False), None)
+
+    def delete_content(self, path: str, version: str, is_same: Callable[[BinaryIO], bool]) -> None:
+        """As `delete_version`. A store without exact versions also asks `is_same` about the bytes."""
+        self.delete_version(path, version)
 
     def object_store_options(self) -> AbstractContextManager[dict[str, str] | None]:
         """What deltalake needs to reach a store that `holds_tables`. Open the table inside the block."""
@@ -108,13 +157,9 @@ class Store(ABC):
 
     def digest(self, path: str, version: str | None = None, deadline: float | None = None) -> str:
         """Raises OutOfTimeError once the monotonic clock reaches `deadline`."""
-        found = hashlib.sha256()
-        _check_deadline(deadline)
+        check_time(deadline)
         with self.open(path, version) as stream:
-            while block := stream.read(1 << 20):
-                found.update(block)
-                _check_deadline(deadline)
-        return found.hexdigest()
+            return digest_of(stream, deadline)
 
     def write(self, path: str, content: bytes) -> None:
         with self.writing(path) as draft:

@@ -34,10 +34,15 @@ BOUNDARIES = {
 FILE_BOUNDARIES = {
     "archive place chosen": ("sources.files.archiver:Archiver._choose_places", 1),
     "copied to archive": ("sources.files.archiver:Archiver._archive", 1),
-    "source deleted": ("storage.local:LocalStore.delete_version", 1),
+    "source deleted": ("sources.files.archiver:Archiver._remove", 1),
 }
 DELTA_BOUNDARIES = {"files linked": ("targets.delta.data_files:DataFiles.adopt", 1)}
-_EVERY_BOUNDARY = BOUNDARIES | FILE_BOUNDARIES | DELTA_BOUNDARIES
+SFTP_BOUNDARIES = {
+    "uploaded to archive": ("storage.sftp:SftpStore._upload", 1),
+    "moved aside": ("storage.sftp:SftpStore._move_aside", 1),
+    "marker archived": ("sources.files.companion_remover:CompanionRemover.archive", 1),
+}
+_EVERY_BOUNDARY = BOUNDARIES | FILE_BOUNDARIES | DELTA_BOUNDARIES | SFTP_BOUNDARIES
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(

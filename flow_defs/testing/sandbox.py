@@ -21,8 +21,6 @@ from flow_defs.services import Services
 from flow_defs.sources.run import Run
 from flow_defs.spec.overrides import effective_runtime, parse_assignments
 from flow_defs.spec.project import read_project
-from flow_defs.spec.systems import S3Options
-from flow_defs.storage.locations import open_store
 from flow_defs.transform.binding import bind_project
 
 Row = tuple[Any, ...]
@@ -189,8 +187,8 @@ class Sandbox:
 
     def drop(self, target: str) -> None:
         """A Delta table."""
-        options = S3Options(**self.settings.get("s3", {}))
-        open_store(self.settings.get("warehouse", "warehouse"), self.root, options).delete_folder(target)
+        with self.services() as services:
+            services.own_store(services.settings.warehouse).delete_folder(target)
 
     def lose_ledger(self) -> None:
         (self.root / ".flow/ledger.sqlite").unlink()

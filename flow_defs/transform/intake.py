@@ -9,7 +9,7 @@ import polars as pl
 
 from flow_defs.records.batch import NO_FAULTS
 from flow_defs.records.dtypes import polars_type
-from flow_defs.records.hidden_columns import ABSENT, DERIVED, INDEX, LINE, SPLIT, TIME
+from flow_defs.records.hidden_columns import ABSENT, DERIVED, INDEX, LINE, LINES_IN_A_MEMBER, SPLIT, TIME
 from flow_defs.records.load_kind import LoadKind
 from flow_defs.records.raw_batch import RawBatch
 from flow_defs.records.split import Split
@@ -56,7 +56,8 @@ class Intake:
                 values = pl.Series([of_split[name](split) for split in splits], dtype=polars_type(column_type))
                 value = pl.lit(values).gather(pl.col(SPLIT))
             else:
-                value = pl.when(pl.col(DERIVED) == 0).then(pl.col(LINE))
+                line = pl.col(LINE) % LINES_IN_A_MEMBER if runtime.content.member else pl.col(LINE)
+                value = pl.when(pl.col(DERIVED) == 0).then(line)
             self._metadata[name] = value.alias(name)
         # One row for each split.
         self.path_fields = pl.DataFrame(

@@ -4,7 +4,7 @@ Each chunk is tallied by itself and the tallies are added up, so it makes no dif
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -12,7 +12,7 @@ from pydantic import Field
 
 from flow_defs.problems import plural
 from flow_defs.records.batch import StatedSum, TextBatch
-from flow_defs.records.hidden_columns import SPLIT
+from flow_defs.records.hidden_columns import LINES_IN_A_MEMBER, SPLIT
 from flow_defs.records.stored import Stored
 from flow_defs.spec.column_types import decimal_digits, kind_of
 from flow_defs.spec.fields import SchemaField
@@ -54,7 +54,7 @@ class Tally(Stored):
         for field, lines in sorted(self.conventions.items()):
             for pair, words in _CLASHES.items():
                 if pair[0] in lines and pair[1] in lines:
-                    found = words.format(*(lines[shown] for shown in pair))
+                    found = words.format(*(_as_shown(lines[shown]) for shown in pair))
                     return f"{field} is written in two ways: {found}, or have the file sent in one of them."
         if all("." not in lines or _SURE_POINT in lines for lines in self.conventions.values()):
             return None
@@ -64,24 +64,33 @@ class Tally(Stored):
         for field, lines in sorted(self.conventions.items()):
             if commas and "." in lines and _SURE_POINT not in lines:
                 return (
-                    f"the dot in {field} on line {lines['.']} may group thousands, since {commas[0]} has a decimal "
-                    f"comma. Set `decimal_mark` on {field}."
+                    f"the dot in {field} on line {_as_shown(lines['.'])} may group thousands, since {commas[0]} "
+                    f"has a decimal comma. Set `decimal_mark` on {field}."
                 )
         return None
 
-    def mismatch(self, stated: StatedSum, field: SchemaField) -> str | None:
-        batch = TextBatch(pl.DataFrame({stated.field: [stated.text]}), pl.DataFrame({SPLIT: [0]}), lambda rows: rows)
+    def mismatch(self, sums: Sequence[StatedSum], field: SchemaField) -> str | None:
+        """`sums` are all of one field and control line. There is one for each member of an archive."""
+        stated, texts = sums[0], [total.text for total in sums]
+        batch = TextBatch(
+            pl.DataFrame({stated.field: texts}), pl.DataFrame({SPLIT: [0] * len(texts)}), lambda rows: rows
+        )
         # A control line is written by a program, so 1.250 there is no more than it seems, whatever the separator.
         [reading] = _exact(batch, {stated.field: field}, Content())
         if reading.faults:
             return f"the sum of {stated.field} that {stated.where} states is not a number in that field's format."
-        if (reading.values.to_physical()[0] or 0) == self.sums.get(stated.field, 0):
+        if sum(reading.values.to_physical().drop_nulls()) == self.sums.get(stated.field, 0):
             return None
         unread = self.unreadable.get(stated.field)
         cause = (
             f"It cannot be read in {plural(unread, 'record')}" if unread else "The file is incomplete or was altered"
         )
         return f"the sum of {stated.field} is not the one that {stated.where} states. {cause}; have it sent again."
+
+
+def _as_shown(line: int) -> str:
+    member, line = divmod(line, LINES_IN_A_MEMBER)
+    return f"{line} of member {member + 1}" if member else str(line)
 
 
 def added_up(tallies: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
@@ -101,8 +110,9 @@ def faults_of(
 ) -> dict[int, str]:
     faults = {split: fault for split, tally in tallies.items() if (fault := tally.fault or tally.clash(fields))}
     for split, sums in stated.items():
-        for total in sums:
-            if split not in faults and (mismatch := tallies.get(split, Tally()).mismatch(total, fields[total.field])):
+        for field, where in dict.fromkeys((total.field, total.where) for total in sums):
+            alike = [total for total in sums if (total.field, total.where) == (field, where)]
+            if split not in faults and (mismatch := tallies.get(split, Tally()).mismatch(alike, fields[field])):
                 faults[split] = mismatch
     return faults
 

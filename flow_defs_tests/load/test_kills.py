@@ -3,7 +3,7 @@
 import pytest
 
 from flow_defs.load.protocol import Loader
-from flow_defs.testing.kills import BOUNDARIES, DELTA_BOUNDARIES, FILE_BOUNDARIES, kill_at
+from flow_defs.testing.kills import BOUNDARIES, DELTA_BOUNDARIES, FILE_BOUNDARIES, SFTP_BOUNDARIES, kill_at
 from flow_defs_tests.sandbox import Sandbox
 from flow_defs_tests.topics import Topics
 
@@ -70,6 +70,34 @@ def test_every_mode(anywhere, tmp_path, request, mode, key):
 @pytest.mark.parametrize(("mode", "key"), [("append", None), ("upsert", ["id"])])
 def test_on_s3(box, bucket, tmp_path, mode, key):
     survive(box.on_s3(bucket), Sandbox(tmp_path / "twin"), mode, key, BOUNDARIES | DELTA_BOUNDARIES)
+
+
+def test_on_azure(box, azurite, tmp_path):
+    container = azurite.container()
+    box.configure(
+        **{name: f"{container}/{name}" for name in ("warehouse", "error_store", "staging")}, azure=azurite.login
+    )
+    survive(box, Sandbox(tmp_path / "twin"), "upsert", ["id"], BOUNDARIES | DELTA_BOUNDARIES)
+
+
+def test_from_sftp_encrypted_and_with_markers(box, sftp, sender):
+    box.system("inbox", **sftp.system(box.root / "inbox", pgp=sender.settings()))
+    after = {"action": "archive", "archive_url": sftp.url(box.root / "archive")}
+    source, runtime = {"complete": {"marker": "{file}.done"}}, {"after": after, "errors": {"mode": "forgiving"}}
+    box.target("first", COLUMNS).target("second", COLUMNS)
+    box.pipeline("p", COLUMNS, ["first", "second"], source=source, runtime=runtime)
+    sent = {}
+    for number, boundary in enumerate(BOUNDARIES | FILE_BOUNDARIES | SFTP_BOUNDARIES):
+        name = f"p/{number:02}.csv.pgp"
+        sent |= {name: sender.encrypt(f"id,round,group\n{number},1,a\nbad,1,b\n"), f"{name}.done": b""}
+        for path in (name, f"{name}.done"):
+            box.put(path, sent[path])
+        kill_at(box, "p", boundary)
+        box.load_all("p")
+        assert box.column("first", "id") == box.column("second", "id") == list(range(number + 1)), boundary
+        assert box.listing("inbox") == [], boundary
+    archived = {path: (box.root / "archive" / path).read_bytes() for path in box.listing("archive") if "/." not in path}
+    assert (archived, len(box.errors("p"))) == (sent, len(sent) // 2)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import uuid
 
+import httpx
 import openpyxl
 import polars as pl
 import psycopg
@@ -148,3 +150,32 @@ class TestPostgres(TargetContract):
     def drop_table(self, box, name):
         with psycopg.connect(self.url) as connection:
             connection.execute(f"DROP TABLE {name}")
+
+
+class TestSftp(StoreContract):
+    @pytest.fixture(autouse=True)
+    def use_server(self, sftp):
+        self.server = sftp
+
+    def create_system(self, box):
+        return self.server.system()
+
+
+class TestAzure(StoreContract):
+    @pytest.fixture(autouse=True)
+    def use_server(self, azurite):
+        self.server = azurite
+
+    def create_system(self, box):
+        return {"type": "files", "url": f"{self.server.container()}/a prefix", **self.server.login}
+
+
+class TestCloudStorage(StoreContract):
+    @pytest.fixture(autouse=True)
+    def use_server(self, gcs):
+        self.endpoint = f"http://127.0.0.1:{gcs}"
+
+    def create_system(self, box):
+        name = uuid.uuid4().hex
+        httpx.post(f"{self.endpoint}/storage/v1/b", json={"name": name}).raise_for_status()
+        return {"type": "files", "url": f"gs://{name}/prefix", "endpoint_url": self.endpoint}

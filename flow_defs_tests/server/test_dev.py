@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
@@ -134,3 +135,60 @@ def test_dg_dev_loads_the_example(tmp_path):
     environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     with running(command, port, tmp_path / "log", signal.SIGKILL, cwd=tmp_path, env=environment):
         assert "{'name': 'load_patients'}" in str(ask(f"http://127.0.0.1:{port}", LOCATIONS))
+
+
+def test_a_partners_feed(tmp_path, sftp, sender, webhook):
+    box, today = Sandbox(tmp_path / "project"), datetime.now(UTC).date()
+    box.system("inbox", **sftp.system(box.root / "inbox", pgp=sender.settings())).configure(
+        notify=[{"url": webhook.url}]
+    )
+
+    def define(deadline):
+        expect = {"cron": f"{deadline:%M %H %d %m} *", "date": "day", "days_before": (deadline.date() - today).days}
+        expect |= {"for_each": {"partner": ["acme", "beta"]}}
+        runtime = {
+            "files": {"settle_seconds": 1},
+            "after": {"action": "archive", "archive_url": sftp.url(box.root / "done")},
+        }
+        source = {"complete": {"marker": "{file}.done"}}
+        box.pipeline("p", ID, "t", "{partner}/{day:%Y%m%d}.csv.pgp", source, watch=True, expect=expect, runtime=runtime)
+
+    def send(partner, number):
+        name = f"{partner}/{today:%Y%m%d}.csv.pgp"
+        box.put(name, sender.encrypt(f"id\n{number}\n"))
+        wait_until(lambda: any(file["note"] for file in box.ask("files", "p")), "the wait for a marker", 180, every=1)
+        box.put(f"{name}.done", "")
+        wait_until(lambda: not box.listing("inbox"), "the file to be archived", 180, every=1)
+
+    def ticks(url):
+        query = (
+            '{sensorOrError(sensorSelector: {repositoryName: "__repository__", repositoryLocationName: "flow_defs", '
+        )
+        query += 'sensorName: "flow_upkeep"}) {... on Sensor {sensorState {ticks(statuses: [SKIPPED]) {id}}}}}'
+        return len(ask(url, query)["sensorOrError"]["sensorState"]["ticks"])
+
+    box.target("t", ID)
+    # Deadlines count from the first delivery, so this one passes with acme's.
+    define(datetime.now(UTC))
+    with dev(box) as url:
+        send("acme", 1)
+        wait_until(lambda: webhook.messages, "the first message", 120, every=1)
+        assert (
+            "partner beta" in webhook.messages[0]["message"]
+            and f"{url}/assets/pipelines/p" in webhook.messages[0]["message"]
+        )
+        send("beta", 2)
+        wait_until(lambda: len(webhook.messages) > 1, "the second message", 120, every=1)
+    with dev(box) as url:
+        before = ticks(url)
+        wait_until(lambda: ticks(url) > before, "a tick after the restart", 120, every=1)
+        check = '{assetCheckExecutions(assetKey: {path: ["pipelines", "p"]}, checkName: "deliveries_on_time", '
+        check += "limit: 9) {status}}"
+        verdicts = [execution["status"] for execution in ask(url, check)["assetCheckExecutions"]]
+    assert webhook.titles == ["p is late", "Resolved: p is no longer late"]
+    assert (verdicts[0], "FAILED" in verdicts, box.column("t", "id"), len(box.listing("done"))) == (
+        "SUCCEEDED",
+        True,
+        [1, 2],
+        4,
+    )

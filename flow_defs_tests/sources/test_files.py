@@ -7,7 +7,7 @@ import pytest
 
 from flow_defs.load.protocol import Loader
 from flow_defs.problems import DefinitionError
-from flow_defs.sources.files.patterns import Pattern
+from flow_defs.spec.patterns import Pattern
 from flow_defs.transaction.progress import Progress
 from flow_defs_tests.sandbox import Sandbox
 from flow_defs_tests.sources.inbox import ID, Inbox, ids

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from flow_defs.spec.systems import S3Options
+from flow_defs.spec.stores import S3Options
 from flow_defs.storage.s3 import S3Store
 from flow_defs.storage.s3_client import client_for
 from flow_defs.targets.delta.data_files import DataFiles

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
 from flow_defs.formats.columns import fold
-from flow_defs.sources.files.patterns import WILDCARD
 from flow_defs.sources.files.source_paths import HIVE_NULL, AmbiguousPathError, SourcePaths
 from flow_defs.spec.path_fields import ORDER_WORDS
+from flow_defs.spec.patterns import WILDCARD
 
 # Only those that begin with the year have one reading. The longest come first.
 _DAYS = ("%Y-%m-%d", "%Y%m%d", "%Y_%m_%d", "%Y.%m.%d")

@@ -10,11 +10,11 @@ from flow_defs.cli.drafting.outline import outline_of
 from flow_defs.formats.columns import fold
 from flow_defs.problems import UsageError
 from flow_defs.records.batch import FileFault
-from flow_defs.sources.files.patterns import WILDCARD, Pattern, is_hidden_or_temporary
+from flow_defs.spec.patterns import WILDCARD, Pattern, is_hidden_or_temporary
 from flow_defs.spec.places import LOCAL_SCHEME, lies_in, scheme_of
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Runtime
-from flow_defs.spec.systems import FilesSystem, S3Options
+from flow_defs.spec.systems import FilesSystem
 from flow_defs.storage.local import LocalStore
 from flow_defs.storage.locations import open_store
 from flow_defs.storage.store import Store
@@ -48,11 +48,7 @@ class Samples:
 
 
 def place_of(given: str, project: Project, name: str) -> SourceLocation:
-    systems = {
-        key: system
-        for key, system in project.settings.systems.items()
-        if isinstance(system, FilesSystem) and system.has_store
-    }
+    systems = {key: system for key, system in project.settings.systems.items() if isinstance(system, FilesSystem)}
     if "://" in given:
         return _in_bucket(given, systems, project.root)
     folders = {key: system for key, system in systems.items() if scheme_of(system.url) == LOCAL_SCHEME}
@@ -81,7 +77,7 @@ def _on_disk(given: str, systems: dict[str, FilesSystem], project: Project, name
     key = f"{name[:50]}_files"
     while key in project.settings.systems:
         key += "_2"
-    return SourceLocation(key, open_store(url, project.root, S3Options()), rest or "/", url)
+    return SourceLocation(key, open_store(url, project.root), rest or "/", url)
 
 
 def _found_on_disk(given: Path, bases: list[Path]) -> tuple[Path, str]:

@@ -59,8 +59,9 @@ class _DelimitedFile:
         return lines
 
     def _read_again(self) -> Iterator[LineRun | Damage]:
-        file, content = self._file, self._options.runtime.content
-        with file.reopen() as stream, unpacked(stream, file.name, content.compression) as (blocks, inner):
+        file = self._file
+        compression = None if file.is_member else self._options.runtime.content.compression
+        with file.reopen() as stream, unpacked(stream, file.name, compression) as (blocks, inner):
             unheard = InputFile(file.name, file.split, file.reopen)
             yield from _DelimitedFile(blocks, extension(inner), unheard, self._options)._scan()
 

@@ -1,16 +1,17 @@
 """Files of JSON Lines, JSON documents and the output of a user's reader."""
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 import polars as pl
 
 from flow_defs.formats.columns import describe_missing
-from flow_defs.formats.cutting import LineChunk, LineRun, cut, joined, places_of
+from flow_defs.formats.cutting import LineChunk, cut, joined, places_of
 from flow_defs.formats.input_file import InputFile
-from flow_defs.formats.lines import Lines, Tail, take_control_header, text_of_line
+from flow_defs.formats.line_runs import runs_between_control_lines
+from flow_defs.formats.lines import Lines
 from flow_defs.formats.objects.document import JsonDocument
 from flow_defs.formats.objects.parsing import extract, parse_objects
 from flow_defs.formats.objects.routes import read_record
@@ -19,11 +20,7 @@ from flow_defs.formats.text import Utf8Lines, decoded
 from flow_defs.records.batch import BadRecord, FileFault, TextBatch
 
 _OPENING_BYTES = 256
-_BLANK = b" \t\x1a"
 _OPENS_LIST = re.compile(r"\ufeff?\s*\[\s*(?:\{|\]\s*$)")
-_MAYBE_BLANK = re.compile(rb"\n[ \t\x1a]*+\n")
-_RECORD_LINES = re.compile(rb"(?:[ \t\x1a]*+[^\n]++\n)++")
-_BLANK_LINES = re.compile(rb"(?:[ \t\x1a]*+\n)*+")
 
 
 @dataclass(frozen=True)
@@ -39,20 +36,8 @@ def _texts(chunks: Sequence[LineChunk]) -> pl.Series:
 def read_json_lines(
     blocks: Iterable[bytes], encoding: str, file: InputFile, options: ReadOptions
 ) -> Iterator[LineChunk]:
-    runs = _between_control_lines(Lines(iter(Utf8Lines(blocks, encoding))), file, options)
+    runs = runs_between_control_lines(Lines(iter(Utf8Lines(blocks, encoding))), file, options)
     return with_columns_checked(cut(runs, file.split, ObjectLayout(), options.runtime.chunking), options, "")
-
-
-def _between_control_lines(lines: Lines, file: InputFile, options: ReadOptions) -> Iterator[LineRun]:
-    take_control_header(lines, _BLANK, file, options)
-    if not options.complete.trailer:
-        yield from _runs(lines.rest(), lines.line)
-        return
-    tail = Tail(lines.rest(), 1, _BLANK)
-    last = yield from _runs(tail.body(), lines.line)
-    trailer = text_of_line(b"".join(tail.lines))
-    file.check_control_line("trailer", trailer, options)
-    file.skip(last, trailer)
 
 
 def is_one_list(blocks: Iterator[bytes], encoding: str) -> tuple[bool, Iterator[bytes]]:
@@ -69,25 +54,6 @@ def read_json(blocks: Iterable[bytes], split: int, options: ReadOptions) -> Iter
     document = JsonDocument(decoded(blocks, runtime.content.encoding), runtime.serialization.record_path)
     chunks = cut(document.records(), split, ObjectLayout(), runtime.chunking)
     return with_columns_checked(chunks, options, " If the records lie in a list, set serialization.record_path.")
-
-
-def _runs(blocks: Iterable[bytes], line: int) -> Generator[LineRun, None, int]:
-    """Yields the runs of lines that are not blank, and returns the number of the next line."""
-    for block in blocks:
-        if b"\r" in block:
-            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        position = 0
-        has_blanks = _MAYBE_BLANK.search(block)
-        while position < len(block):
-            blank = _BLANK_LINES.match(block, position)
-            start = blank.end() if blank else position
-            line += block.count(b"\n", position, start)
-            records = _RECORD_LINES.match(block, start) if has_blanks else None
-            position = records.end() if records else len(block)
-            if count := block.count(b"\n", start, position):
-                yield LineRun(line, count, block[start:position])
-                line += count
-    return line
 
 
 def with_columns_checked(chunks: Iterable[LineChunk], options: ReadOptions, advice: str) -> Iterator[LineChunk]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from flow_defs.formats.compression import BLOCK_BYTES, zip_faults
-from flow_defs.formats.limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES, MEGABYTE, check_expansion
+from flow_defs.formats.archives import zip_faults
+from flow_defs.formats.limits import BLOCK_BYTES, MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES, MEGABYTE, check_expansion
 from flow_defs.formats.workbook.cells import Uncomputed, as_duration, not_a_workbook, shows_only_time
 from flow_defs.records.batch import FileFault
 

@@ -12,7 +12,7 @@ from requests.auth import HTTPBasicAuth
 
 from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split, until_taken, within
-from flow_defs.rejects.destinations.sink import Outgoing, TooLarge
+from flow_defs.rejects.destinations.sink import Outgoing, TooLarge, could_not_send
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import ElasticsearchSystem
 
@@ -44,6 +44,13 @@ class ElasticsearchSink:
                 too_large.append(record.id)
         if too_large:
             raise TooLarge(too_large)
+
+    def check(self) -> None:
+        # A cluster answers a bulk request with no documents, once it has taken the login.
+        with requests.Session() as session:
+            status = self._post(session, b"\n", self._patience).status_code
+        if status not in (200, 400):
+            raise self._outage(f"HTTP {status}")
 
     def _index(
         self, session: requests.Session, records: Sequence[Outgoing], shape: Shape
@@ -117,7 +124,7 @@ class ElasticsearchSink:
 
     def _outage(self, reason: str) -> OutageError:
         destination = self._destination
-        return OutageError(f"Could not send to index {destination.index} of '{destination.system}': {reason}.")
+        return could_not_send("index", destination.index, destination.system, reason)
 
 
 def _with_record_as_text(record: Outgoing) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split
-from flow_defs.rejects.destinations.sink import Outgoing, TooLarge
+from flow_defs.rejects.destinations.sink import Outgoing, TooLarge, could_not_send
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import KafkaSystem
 from flow_defs.storage.kafka import ConnectionErrors, client_config, kafka_module, masked
@@ -38,6 +38,18 @@ class KafkaSink:
             refused = self._produce(refused, {"batch.num.messages": 1})
         if refused:
             raise TooLarge(record.id for record in refused)
+
+    def check(self) -> None:
+        troubles = ConnectionErrors(self._system)
+        producer = self._producer({"error_cb": troubles})
+        try:
+            # Asking for one topic could make it.
+            topics = producer.list_topics(timeout=self._patience / 2).topics
+        except self._kafka.KafkaException as error:
+            producer.poll(0)
+            raise OutageError(f"Could not reach its brokers: {troubles.cause or error.args[0].name()}.") from None
+        if self._destination.topic and self._destination.topic not in topics:
+            raise self._outage("it does not exist, or this user may not see it")
 
     def _produce(self, records: Sequence[Outgoing], settings: dict[str, Any]) -> list[Outgoing]:
         """Returns the records that were refused for their size."""
@@ -92,6 +104,4 @@ class KafkaSink:
     def _outage(self, reason: str, troubles: ConnectionErrors | None = None) -> OutageError:
         if troubles and troubles.cause:
             reason = f"{reason} ({troubles.cause})"
-        return OutageError(
-            f"Could not send to topic {self._destination.topic} of '{self._destination.system}': {reason}."
-        )
+        return could_not_send("topic", self._destination.topic, self._destination.system, reason)

@@ -1,7 +1,7 @@
 """A Kinesis data stream: one record for each, with its id as the partition key."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split, until_taken, within
-from flow_defs.rejects.destinations.sink import Outgoing
+from flow_defs.rejects.destinations.sink import Outgoing, could_not_send
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import KinesisSystem
 
@@ -32,12 +32,28 @@ class KinesisSink:
         self._patience = patience
 
     def send(self, batch: str, records: Sequence[Outgoing]) -> None:
+        with self._connected() as client:
+            for group in split(records, _RECORDS_PER_REQUEST, _MEBIBYTE):
+                codes: set[str] = set()
+                if not until_taken(group, partial(self._put, client, codes), self._patience):
+                    raise self._outage(", ".join(sorted(codes)))
+
+    def check(self) -> None:
+        stream = self._destination.stream
+        with self._connected() as client:
+            try:
+                ask = partial(client.describe_stream_summary, StreamName=stream) if stream else client.list_streams
+                within(self._patience, ask)
+            except ClientError as error:
+                # The login is good, and needs only the right to write.
+                if error.response["Error"].get("Code") != "AccessDeniedException":
+                    raise
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
         try:
             with closing(within(self._patience, self._client)) as client:
-                for group in split(records, _RECORDS_PER_REQUEST, _MEBIBYTE):
-                    codes: set[str] = set()
-                    if not until_taken(group, partial(self._put, client, codes), self._patience):
-                        raise self._outage(", ".join(sorted(codes)))
+                yield client
         except ClientError as error:
             raise self._outage(error.response["Error"].get("Code", "refused")) from None
         except (BotoCoreError, TimeoutError, ValueError) as error:
@@ -63,4 +79,4 @@ class KinesisSink:
 
     def _outage(self, reason: str) -> OutageError:
         destination = self._destination
-        return OutageError(f"Could not send to stream {destination.stream} of '{destination.system}': {reason}.")
+        return could_not_send("stream", destination.stream, destination.system, reason)

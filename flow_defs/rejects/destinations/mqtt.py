@@ -13,9 +13,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import MalformedPacket, Properties  # type: ignore[attr-defined]
 
-from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split, within
-from flow_defs.rejects.destinations.sink import Outgoing, TooLarge
+from flow_defs.rejects.destinations.sink import Outgoing, TooLarge, could_not_send
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import MqttSystem
 
@@ -46,10 +45,12 @@ class MqttSink:
                 client.disconnect()
         except (_Refused, OSError, ValueError, MalformedPacket) as error:
             reason = error if isinstance(error, _Refused) else getattr(error, "strerror", None) or type(error).__name__
-            where = f"topic {self._topic} of '{self._destination.system}'"
-            raise OutageError(f"Could not send to {where}: {str(reason).rstrip('.')}.") from None
+            raise could_not_send("topic", self._topic, self._destination.system, reason) from None
         if too_large:
             raise TooLarge(too_large)
+
+    def check(self) -> None:
+        self.send("", [])
 
     def _connect(self) -> Client:
         system, url = self._system, urlsplit(self._system.url or "")

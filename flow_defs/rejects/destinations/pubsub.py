@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import grpc
-from google.api_core.exceptions import GoogleAPIError
+from google.api_core.exceptions import GoogleAPIError, PermissionDenied
 from google.api_core.retry import Retry
 from google.auth.exceptions import GoogleAuthError
 from google.pubsub_v1 import PublisherClient
@@ -15,7 +16,7 @@ from google.pubsub_v1.services.publisher.transports import PublisherGrpcTranspor
 
 from flow_defs.problems import OutageError
 from flow_defs.rejects.destinations.pacing import seconds_for, split, within
-from flow_defs.rejects.destinations.sink import Outgoing
+from flow_defs.rejects.destinations.sink import Outgoing, could_not_send
 from flow_defs.spec.runtime import Destination
 from flow_defs.spec.systems import PubSubSystem
 
@@ -47,6 +48,20 @@ class PubSubSink:
         except (GoogleAPIError, GoogleAuthError, OSError) as error:
             reason = type(getattr(error, "cause", None) or error).__name__
             raise OutageError(f"Could not send to {topic} of '{self._destination.system}': {reason}.") from None
+
+    def check(self) -> None:
+        project, topic = f"projects/{self._system.project}", self._destination.topic
+        try:
+            # The login may be good, and have only the right to publish.
+            with within(self._patience, self._client) as client, suppress(PermissionDenied):
+                ask = (
+                    partial(client.get_topic, topic=f"{project}/topics/{topic}")
+                    if topic
+                    else partial(client.list_topics, project=project)
+                )
+                within(self._patience, partial(ask, retry=None, timeout=self._patience / 2))
+        except (GoogleAPIError, GoogleAuthError, OSError) as error:
+            raise could_not_send("topic", topic, self._destination.system, type(error).__name__) from None
 
     def _client(self) -> Any:
         endpoint = (self._system.endpoint or "").rstrip("/")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from flow_defs.problems import FlowError, plural
+from flow_defs.problems import FlowError, OutageError, plural
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,11 @@ class TooLarge(FlowError):
 
 
 class Sink(Protocol):
+    """It may also have `check()`, for `flow validate --connect`, which raises OutageError and sends nothing.
+
+    That is also called for a destination with no address, to try the system alone.
+    """
+
     max_record_bytes: int | None
 
     def send(self, batch: str, records: Sequence[Outgoing]) -> None:
@@ -30,3 +35,8 @@ class Sink(Protocol):
 
         `batch` is a relative path that names these records on every try. Each call makes its own connection.
         """
+
+
+def could_not_send(noun: str, address: str | None, system: str, reason: object) -> OutageError:
+    place = f"{noun} {address} of '{system}'" if address else f"'{system}'"
+    return OutageError(f"Could not send to {place}: {str(reason).rstrip('.')}.")

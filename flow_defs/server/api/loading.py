@@ -11,6 +11,7 @@ from flow_defs.orchestration.checks import evaluations
 from flow_defs.orchestration.names import pipeline_key
 from flow_defs.orchestration.reporting import result_metadata, target_events
 from flow_defs.records.result import Result
+from flow_defs.rejects.masking import Masks, shown_errors
 from flow_defs.rejects.store import as_json, stored_errors
 from flow_defs.services import Services
 from flow_defs.sources.run import Request, Run
@@ -42,7 +43,7 @@ def answer(project: Project, pipeline: Pipeline, request: Request, instance: dg.
     with Services(project) as services:
         run = Run(services, pipeline, runtime, str(uuid.uuid4()), request=request)
         result = Loader(run).run_to_end()
-        errors = _error_records(services, result) if "origin" in pipeline.runtime.errors.to else []
+        errors = _error_records(services, pipeline, result) if "origin" in pipeline.runtime.errors.to else []
         # A request that is repeated gets the first one's result, which Dagster has already.
         if result.run_id == run.id:
             _show_in_dagster(instance, run, result)
@@ -50,12 +51,13 @@ def answer(project: Project, pipeline: Pipeline, request: Request, instance: dg.
     return _STATUS_BY_FAULT[result.fault], f'{summary[:-1]}, "errors": [{", ".join(errors)}]}}'
 
 
-def _error_records(services: Services, result: Result) -> list[str]:
+def _error_records(services: Services, pipeline: Pipeline, result: Result) -> list[str]:
     if result.errors_file is None or services.error_store.entry(result.errors_file) is None:
         return []
     with services.sql() as sql:
         query = f"{stored_errors(services, sql, result.errors_file)} ORDER BY place, derived"
-        return [as_json(error) for errors in sql.records(query) for error in errors]
+        masks = Masks.of(services.project, pipeline.name)
+        return [as_json(error) for errors in sql.records(query) for error in shown_errors(errors, masks)]
 
 
 def _show_in_dagster(instance: dg.DagsterInstance, run: Run, result: Result) -> None:

@@ -4,28 +4,35 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import ArchivedFile
 from flow_defs.problems import FlowError, OutageError
 from flow_defs.services import Services
 from flow_defs.sources.files.collection import FileCollection
-from flow_defs.sources.files.hashing import HashedStream
+from flow_defs.sources.files.companion_remover import CompanionRemover
 from flow_defs.sources.files.readers import archive_url_of
 from flow_defs.sources.files.retention import archived_name
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store
+from flow_defs.storage.store import ChangedError, Entry, StillWrittenError, Store, UndecryptableError
 
 
 class _Outcome(NamedTuple):
     file: FileRecord
     copy: Entry | None
     is_gone: bool
+    # The source has other bytes under the very same version.
+    is_replaced: bool = False
+
+
+class _OtherBytes(Exception):
+    """The file has the version that was loaded, but not its bytes."""
 
 
 class Archiver:
@@ -36,6 +43,8 @@ class Archiver:
         self._readers = readers
         self._collection = FileCollection(services, pipeline)
         self._source = self._collection.store
+        self._contents = self._collection.contents
+        self._companions = CompanionRemover(services, pipeline, self._collection)
 
     def archive_or_delete(self, files: Sequence[FileRecord]) -> None:
         """A file that fails holds up no other, and its error is raised at the end."""
@@ -44,12 +53,16 @@ class Archiver:
         outcomes: list[_Outcome] = []
         for file in self._choose_places([file for file in files if file.path not in still_open]):
             try:
+                self._companions.look_at(file)
                 outcomes += filter(None, [self._remove(file)])
             except FlowError as error:
                 failure = error
+        # If this fails, the files are still due, and the next run comes back to it.
+        copies = self._companions.archive([outcome.file for outcome in outcomes if outcome.copy])
+        self._companions.delete([outcome.file for outcome in outcomes if outcome.is_gone])
         with self._ledger.transaction():
             self._note_in_file_lists(outcomes)
-            self._note_copies(outcomes)
+            self._note_copies([*((outcome.file, outcome.copy) for outcome in outcomes if outcome.copy), *copies])
         if failure:
             raise failure
 
@@ -68,16 +81,22 @@ class Archiver:
 
     def _remove(self, file: FileRecord) -> _Outcome | None:
         """None if nothing was done."""
-        archived = self._archive(file)
+        try:
+            archived = self._archive(file)
+        except _OtherBytes:
+            return _Outcome(file, None, is_gone=False, is_replaced=True)
         if archived and any(_archives_elsewhere(reader, file) for reader in self._readers.get(file.path, ())):
             # The last to make its copy removes the file.
             return _Outcome(file, archived, is_gone=False)
         try:
-            self._source.delete_version(file.path, file.version)
+            self._source.delete_content(file.path, file.version, partial(self._is_loaded_content, file))
         except ChangedError:
             # If another version is there, the next sync finds out whether it is new or only touched.
-            is_gone = self._source.entry(file.path) is None
-            return _Outcome(file, archived, is_gone) if archived or is_gone else None
+            found = self._source.entry(file.path)
+            is_replaced = found is not None and found.version == file.version
+            return (
+                _Outcome(file, archived, found is None, is_replaced) if archived or not found or is_replaced else None
+            )
         return _Outcome(file, archived, is_gone=True)
 
     def _archive(self, file: FileRecord) -> Entry | None:
@@ -86,7 +105,7 @@ class Archiver:
         if after is None or after.archive_url is None:
             return None
         archive = self._collection.archive(after.archive_url)
-        if after.place and self._copy_to(archive, after.place, file, after.digest):
+        if after.place and self._copy_to(archive, after.place, file):
             return archive.entry(after.place)
         in_source = self._source.entry(file.path)
         if in_source is None or in_source.version != file.version:
@@ -94,23 +113,26 @@ class Archiver:
         self._ledger.files.save(self._name, [replace(file, after=replace(after, place=None))])
         raise OutageError(f"The place of {file.path} in the archive was taken meanwhile.")
 
-    def _copy_to(self, archive: Store, place: str, file: FileRecord, digest: str) -> bool:
+    def _copy_to(self, archive: Store, place: str, file: FileRecord) -> bool:
         """Whether the place has the loaded bytes afterwards."""
         if archive.entry(place):
-            return archive.digest(place) == digest
+            with archive.open(place) as stream:
+                return self._is_loaded_content(file, stream)
         try:
-            with (
-                archive.writing(place, replace=False) as draft,
-                self._source.open(file.path, file.version) as stream,
-                draft.open("wb") as output,
-            ):
-                hashed = HashedStream(stream, file.path)
-                shutil.copyfileobj(hashed, output, 1 << 20)
-                if hashed.finish() != digest:
-                    raise ChangedError(file.path)
+            with archive.writing(place, replace=False) as draft:
+                with self._source.open(file.path, file.version) as stream, draft.open("wb") as output:
+                    shutil.copyfileobj(stream, output, 1 << 20)
+                with draft.open("rb") as copy:
+                    if not self._is_loaded_content(file, copy):
+                        raise _OtherBytes
         except (ChangedError, FileExistsError):
             return False
         return True
+
+    def _is_loaded_content(self, file: FileRecord, stream: BinaryIO) -> bool:
+        with suppress(UndecryptableError):
+            return file.after is not None and self._contents.digest_of_copy(file, stream) == file.after.digest
+        return False
 
     def _note_in_file_lists(self, outcomes: Sequence[_Outcome]) -> None:
         # By pipeline and then by path: the outcome, and whether it is that pipeline's copy too.
@@ -123,21 +145,25 @@ class Archiver:
         for pipeline, by_path in affected.items():
             self._ledger.files.change(pipeline, by_path, partial(_with_outcome, by_path))
 
-    def _note_copies(self, outcomes: Sequence[_Outcome]) -> None:
+    def _note_copies(self, copies: Sequence[tuple[FileRecord, Entry]]) -> None:
         now = time.time()
-        self._ledger.archives.add(
-            [
-                ArchivedFile(pipeline=self._name, url=url, path=entry.path, version=entry.version, archived_at=now)
-                for file, entry, _ in outcomes
-                if entry and (url := archive_url_of(file))
-            ]
-        )
+        archived = {
+            (url, entry.path): ArchivedFile(
+                pipeline=self._name, url=url, path=entry.path, version=entry.version, archived_at=now
+            )
+            for file, entry in copies
+            if (url := archive_url_of(file))
+        }
+        self._ledger.archives.add(list(archived.values()))
 
 
 def _with_outcome(outcomes: Mapping[str, tuple[_Outcome, bool]], file: FileRecord) -> FileRecord:
     outcome, is_its_copy = outcomes[file.path]
     if file.version != outcome.file.version:
         return file
+    if outcome.is_replaced:
+        # Without a version, the next sync compares its bytes.
+        return replace(file, version="")
     if is_its_copy:
         url = archive_url_of(outcome.file)
         file = replace(

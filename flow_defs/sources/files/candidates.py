@@ -4,13 +4,17 @@ from collections.abc import Sequence
 
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.problems import FlowError, UsageError, some, suggest
+from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.filters import folder_of, narrowed, settled_deliveries, takes_folders, unfinished
-from flow_defs.sources.files.patterns import Pattern
+from flow_defs.sources.files.settling import Settling
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
+from flow_defs.spec.patterns import Pattern
 
 
-def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[FileRecord]:
+def candidates(
+    run: Run, collection: FileCollection, retried: Selection | None, settled: Settling, notes: list[str]
+) -> list[FileRecord]:
     known = _known_files(run)
     _require_matches(run.runtime.files.select, known)
     present = [file for file in known if not file.is_gone and _may_be_taken(run, file)]
@@ -20,7 +24,7 @@ def candidates(run: Run, retried: Selection | None, notes: list[str]) -> list[Fi
     files = _without_failed(run, chosen) if retried is None else _same_as_before(run, chosen, retried)
     if takes_folders(run.pipeline):
         files = _with_waiting_parts(files, present)
-    files = _settled(run, files, notes)
+    files = _settled(run, collection, files, settled, notes)
     if run.pipeline.needs_all_its_input and files:
         _require_none_left_failed(present, files)
     return files
@@ -70,10 +74,10 @@ def _same_as_before(run: Run, files: list[FileRecord], retried: Selection) -> li
     return [file for file in files if file.path in same]
 
 
-def _settled(run: Run, files: list[FileRecord], notes: list[str]) -> list[FileRecord]:
-    store = run.services.system_store(run.pipeline.source.system)
-    # A run by hand does not wait for files to settle.
-    growing, reasons = unfinished(store, files, run.runtime.files.settle_seconds if run.automatic else None)
+def _settled(
+    run: Run, collection: FileCollection, files: list[FileRecord], settled: Settling, notes: list[str]
+) -> list[FileRecord]:
+    growing, reasons = unfinished(collection, files, settled.least_age())
     notes += reasons
     if growing and run.resets:
         return []

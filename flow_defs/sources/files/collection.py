@@ -1,7 +1,7 @@
 """The files that one pipeline reads."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import BinaryIO, cast
 
@@ -9,6 +9,9 @@ from flow_defs.ledger.records import Delivery
 from flow_defs.problems import OutageError
 from flow_defs.records.split import PathFields, Split
 from flow_defs.services import Services
+from flow_defs.sources.files.checksums import opened_with_checksum
+from flow_defs.sources.files.companions import Companions
+from flow_defs.sources.files.contents import Contents
 from flow_defs.sources.files.hashing import Prefix
 from flow_defs.sources.files.source_paths import AmbiguousPathError, SourcePaths
 from flow_defs.spec.builtin_sources import FilesConfig
@@ -26,11 +29,18 @@ class FileCollection:
         self.store = services.system_store(pipeline.source.system)
         assert isinstance(pipeline.source, FilesConfig)
         self.paths = SourcePaths(pipeline.source.path)
+        self.contents = Contents(services, pipeline.source.system, self.store)
+        self.companions = Companions(services, pipeline, self.store)
 
     def path_of(self, location: str) -> str | None:
         """The path by which this collection knows a file, if it has it."""
         path = location.removeprefix(f"{self.store.url}/")
-        return path if path != location and self.paths.matches(path) else None
+        return path if path != location and self.paths.matches(path) and not self.companions.is_one(path) else None
+
+    def takes(self, location: str) -> bool:
+        """Unlike `path_of`, not a hidden or temporary file."""
+        path = self.path_of(location)
+        return path is not None and self.paths.takes(path)
 
     def fields_of(self, delivery: Delivery) -> PathFields:
         """By the patterns as they are now; or, if its path no longer suits them, as they were."""
@@ -48,15 +58,21 @@ class FileCollection:
             for entry in self.store.list(folder, partial(self._may_hold_files, own=own)):
                 if entry.path not in listed and self.paths.takes(entry.path) and not entry.path.startswith(own):
                     listed.add(entry.path)
-                    yield entry
+                    if not self.companions.is_one(entry.path):
+                        yield entry
+
+    def open(self, split: Split) -> AbstractContextManager[BinaryIO]:
+        """Its plain text."""
+        if split.checksum:
+            return opened_with_checksum(self.store, self.contents, split, split.checksum)
+        if split.archived:
+            return self.contents.open(split.archived.path, split.archived.version, self.archive(split.archived.url))
+        return self._open_prefix(split) if split.is_prefix else self.contents.open(split.source, split.version)
 
     @contextmanager
-    def open(self, split: Split) -> Iterator[BinaryIO]:
-        store, path, version = self.store, split.source, split.version
-        if split.archived:
-            store, path, version = self.archive(split.archived.url), split.archived.path, split.archived.version
-        with store.open(path, version) as stream:
-            yield cast(BinaryIO, Prefix(stream, split.size)) if split.is_prefix else stream
+    def _open_prefix(self, split: Split) -> Iterator[BinaryIO]:
+        with self.store.open(split.source, split.version) as stream:
+            yield cast(BinaryIO, Prefix(stream, split.size))
 
     def sweep_deleted(self, after: After) -> dict[str, str]:
         """See Store.sweep_deleted."""
@@ -89,13 +105,13 @@ class FileCollection:
         return {folder: tuple(own for own in inside if not f"{folder}/".startswith(own)) for folder in listed}
 
     def archive(self, url: str) -> Store:
-        return self._services.system_store(self._pipeline.source.system, url)
+        return self._services.archive_store(self._pipeline.source.system, url)
 
     def _error_folders(self) -> Iterator[str]:
         services = self._services
         for pipeline in services.project.pipelines.values():
             for destination in pipeline.runtime.errors.destinations:
                 system = services.settings.systems[destination.system]
-                if isinstance(system, FilesSystem) and system.has_store:
+                if isinstance(system, FilesSystem):
                     folder = "/".join(filter(None, ((destination.path or "").strip("/"), pipeline.name)))
                     yield services.system_store(destination.system).locate(folder)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.problems import some
-from flow_defs.sources.files.patterns import Pattern
+from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.companions import waiting_notes
+from flow_defs.spec.patterns import Pattern
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Files
-from flow_defs.storage.store import Store
 
 
 def narrowed(files: Sequence[FileRecord], wanted: Files) -> list[FileRecord]:
@@ -31,9 +32,12 @@ def _passes(file: FileRecord, wanted: Files) -> bool:
     )
 
 
-def unfinished(store: Store, files: Sequence[FileRecord], settle_seconds: float | None) -> tuple[set[str], list[str]]:
-    """The files that may still grow, and a note on each kind. Without `settle_seconds`, only those that are open."""
-    still_open = store.being_written(file.path for file in files)
+def unfinished(
+    collection: FileCollection, files: Sequence[FileRecord], settle_seconds: float | None
+) -> tuple[set[str], list[str]]:
+    """The files that may not be whole, and a note on each kind. Without `settle_seconds`, their age is no reason."""
+    lacking = collection.companions.hold_back(files)
+    still_open = collection.store.being_written(file.path for file in files)
     recent = set()
     if settle_seconds is not None:
         since = time.time() - settle_seconds
@@ -41,7 +45,7 @@ def unfinished(store: Store, files: Sequence[FileRecord], settle_seconds: float 
     notes = [f"Waiting for {some(sorted(recent))} to stop changing."] if recent else []
     if still_open:
         notes.append(f"Waiting for {some(sorted(still_open))}: still open for writing.")
-    return recent | still_open, notes
+    return recent | still_open | lacking.keys(), notes + waiting_notes(lacking)
 
 
 def settled_deliveries(pipeline: Pipeline, files: Sequence[FileRecord], growing: set[str]) -> list[FileRecord]:

@@ -23,7 +23,9 @@ def takes_growth(run: Run) -> bool:
     """Whether the new lines can be loaded by themselves."""
     pipeline, targets = run.pipeline, run.services.settings.targets
     modes = {output.write_mode(targets[output.target]).name for output in pipeline.outputs if not output.explode}
-    is_read_as_a_whole = pipeline.source.complete.patterns or run.runtime.serialization.reader
+    is_read_as_a_whole = (
+        pipeline.source.complete.patterns or run.runtime.serialization.reader or run.runtime.content.member
+    )
     # A sum of the new lines alone would replace that of the file.
     is_combined = pipeline.has_whole_load_step and not run.appends
     return modes <= {"append", "upsert"} and not (pipeline.overwrites or is_read_as_a_whole or is_combined)

@@ -13,10 +13,10 @@ from flow_defs.storage.store import Store
 class HashedStream(io.RawIOBase):
     """Hashes the very bytes that are loaded, in the same pass."""
 
-    def __init__(self, stream: BinaryIO, path: str) -> None:
+    def __init__(self, stream: BinaryIO, path: str, algorithm: str = "sha256") -> None:
         self._stream = stream
         self._path = path
-        self._digest = hashlib.sha256()
+        self._digest = hashlib.new(algorithm)
         self._is_at_end = False
 
     def readable(self) -> bool:
@@ -30,6 +30,9 @@ class HashedStream(io.RawIOBase):
         self._digest.update(data)
         self._is_at_end = size != 0 and not data
         return data
+
+    def so_far(self) -> str:
+        return self._digest.hexdigest()
 
     def finish(self) -> str:
         while not self._is_at_end:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from functools import cache
 
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import Delivery
@@ -26,6 +27,7 @@ class LostFiles:
         self._pipeline = pipeline
         self._collection = FileCollection(services, pipeline)
         self._digests: dict[str, dict[int, str]] = {}
+        self._plain_digest = cache(self._collection.contents.digest_if_any)
         ledger = services.ledger
         # In the order in which they were loaded.
         self.deliveries = ledger.deliveries.awaiting_reload(pipeline.name)
@@ -54,6 +56,8 @@ class LostFiles:
     def is_in_source(self, delivery: Delivery) -> bool:
         """Also as the beginning of a file that has grown."""
         file = self.files.get(delivery.path)
+        if file and not file.is_gone and self._collection.contents.is_encrypted(file.path):
+            return self._plain_digest(file.path, file.version) == delivery.digest
         if file is None or file.is_gone or file.size < delivery.size:
             return False
         if file.path not in self._digests:
@@ -80,7 +84,8 @@ class LostFiles:
         split.former_paths = delivery.former_paths or []
         if self.is_in_source(delivery):
             file = self.files[delivery.path]
-            split.modified, split.version, split.is_prefix = file.modified, file.version, file.size > delivery.size
+            split.size = file.size if self._collection.contents.is_encrypted(file.path) else delivery.size
+            split.modified, split.version, split.is_prefix = file.modified, file.version, file.size > split.size
             return split
         if not delivery.archived_copy:
             return None

@@ -10,7 +10,6 @@ from flow_defs.ledger.records import Delivery, LoadId
 from flow_defs.sources.files.after import after_action
 from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.growth import takes_growth
-from flow_defs.sources.files.hashing import prefix_digests
 from flow_defs.sources.files.likeness import Likeness, LikenessJudge
 from flow_defs.sources.files.source_paths import AmbiguousPathError
 from flow_defs.sources.run import Run
@@ -69,7 +68,7 @@ class Moves:
             possible = owners if self._may_grow else [file.size]
             sizes = [size for size in possible if owners.get(size, {file.path}) != {file.path}]
             with suppress(ChangedError, UnreadableError, AmbiguousPathError):
-                digests = prefix_digests(self._collection.store, file, sizes) if sizes else {}
+                digests = self._collection.contents.digests_at(file, sizes) if sizes else {}
                 same = (d for size in reversed(digests) for d in by_content[size].get(digests[size], ()))
                 origins = (d.path for d in same if d.path not in taken and self._has_moved(d, left[d.path], file))
                 if origin := next(origins, None):
@@ -92,7 +91,7 @@ class Moves:
     def _has_left(self, delivery: Delivery, old: FileRecord, new: FileRecord) -> bool:
         """Whether the loaded bytes left their path in time to be those of the new file."""
         if not old.is_gone:
-            return prefix_digests(self._collection.store, old, [delivery.size]).get(delivery.size) != delivery.digest
+            return self._collection.contents.digests_at(old, [delivery.size]).get(delivery.size) != delivery.digest
         if not old.changed_at:
             # A run has archived or deleted it, so its bytes have come again.
             return False

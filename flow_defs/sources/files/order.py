@@ -1,7 +1,6 @@
 """A file's position among its pipeline's deliveries: `source.order` as a text that sorts bytewise."""
 
 import hashlib
-import re
 from bisect import bisect_right
 from collections.abc import Collection
 from itertools import accumulate
@@ -11,11 +10,11 @@ from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import Delivery, LoadId
 from flow_defs.records.split import PathFields, arrival_position
 from flow_defs.spec.builtin_sources import FilesConfig
+from flow_defs.spec.patterns import natural_key
 
 # It sorts before every character of a name.
 _END = "\x01"
 _LOAD_DIGITS = len(arrival_position(0))
-_NUMBER = re.compile("0*([0-9]+)")
 
 
 class FileOrder:
@@ -28,7 +27,7 @@ class FileOrder:
     def key(self, file: FileRecord | Delivery, fields: PathFields) -> str:
         """For a delivery, the key that it would get if it came now."""
         came_at = file.changed_at if isinstance(file, FileRecord) else file.load / 1000
-        own = {"modified": _time_key(file.modified or 0), "arrival": _time_key(came_at), "name": _natural(file.path)}
+        own = {"modified": _time_key(file.modified or 0), "arrival": _time_key(came_at), "name": natural_key(file.path)}
         keys = [own.get(term) or self._field_key(term, fields.get(term)) for term in self._terms]
         # Natural order cannot tell part1 from part01.
         return _END.join([self._signature, *keys, _short_digest(file.path)])
@@ -36,7 +35,7 @@ class FileOrder:
     def _field_key(self, name: str, value: str | None) -> str:
         if value is None:
             return ""
-        return "=" + (value if self._types[name] in ("date", "timestamp") else _natural(value))
+        return "=" + (value if self._types[name] in ("date", "timestamp") else natural_key(value))
 
     def key_after(self, key: str, earlier: Delivery) -> str:
         """A file that has changed comes after its earlier version, whatever its time says."""
@@ -62,11 +61,6 @@ class FileOrder:
 def sort_key_in(position: str) -> str | None:
     """None for a position that is only that of arrival."""
     return position[_LOAD_DIGITS + 1 :] if position[_LOAD_DIGITS:].startswith(".") else None
-
-
-def _natural(text: str) -> str:
-    """Each number is led by its length, so that part9 comes before part10."""
-    return _NUMBER.sub(lambda number: f"0{len(number[1]):03}{number[1]}", text)
 
 
 def _time_key(seconds: float) -> str:

@@ -9,6 +9,7 @@ from flow_defs.ledger.updates import AddDeliveries, MarkFilesLoaded, Update
 from flow_defs.records.result import FileOutcome, Result
 from flow_defs.sources.files.after import after_action
 from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.companions import CHECKSUM_VERSION
 from flow_defs.sources.files.filters import folder_of, takes_folders
 from flow_defs.sources.files.order import sort_key_in
 from flow_defs.sources.run import Run
@@ -112,7 +113,8 @@ def fail_files(
         fault = faults.get(index)
         outcome.status, outcome.error = ("failed", fault.reason) if fault else ("pending", None)
         if fault and split.archived is None:
-            failed[split.source] = fault
+            checked_by = [CHECKSUM_VERSION + split.checksum.version] if split.checksum else []
+            failed[split.source] = SplitFault(fault.reason, [*(fault.waits_on or ()), *checked_by] or None)
     for path, reason in selection.faults.items():
         failed[path] = SplitFault(f"{path}: {reason}")
         result.files.append(FileOutcome(path=path, status="failed", error=failed[path].reason))

@@ -33,7 +33,7 @@ def other_file_pipelines(services: Services, pipeline: Pipeline) -> Iterator[Pip
     """Broken ones too: they will want their files once they are fixed."""
     for other in filter(None, (file.pipeline for file in services.project.files)):
         system = services.settings.systems.get(other.source.system or "")
-        reads_files = isinstance(other.source, FilesConfig) and isinstance(system, FilesSystem) and system.has_store
+        reads_files = isinstance(other.source, FilesConfig) and isinstance(system, FilesSystem)
         if reads_files and other.name != pipeline.name:
             yield other
 

@@ -95,14 +95,16 @@ def _archived_copies(services: Services, pipeline: Pipeline, deliveries: Sequenc
     wanted_by_size = defaultdict(set)
     for delivery in deliveries:
         wanted_by_size[delivery.size].add(delivery.digest)
-    collection, copies = FileCollection(services, pipeline), {}
+    collection, wanted = FileCollection(services, pipeline), {delivery.digest for delivery in deliveries}
+    encrypted = {delivery.path for delivery in deliveries if collection.contents.is_encrypted(delivery.path)}
+    copies: dict[str, ArchivedCopy] = {}
     urls = collection.archive_urls(pipeline.runtime.after) | _archives_in_journal(services, pipeline, deliveries)
     for url in sorted(urls):
         archive = collection.archive(url)
         for entry in archive.list():
-            wanted = wanted_by_size[entry.size]
-            if wanted and (digest := archive.digest(entry.path, entry.version)) in wanted:
-                wanted.remove(digest)
+            is_possible = wanted_by_size[entry.size] - copies.keys() or entry.path in encrypted
+            digest = collection.contents.digest_if_any(entry.path, entry.version, archive) if is_possible else None
+            if digest in wanted and digest not in copies:
                 copies[digest] = ArchivedCopy(url=url, path=entry.path, version=entry.version)
     return copies
 

@@ -1,7 +1,7 @@
 """Chooses and claims the files of one load."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 from flow_defs.formats.input_file import InputFile
 from flow_defs.formats.reading import read_chunks
@@ -23,13 +23,16 @@ from flow_defs.records.batch import FileFault
 from flow_defs.records.split import Placement, Split
 from flow_defs.sources.files.after import clean_up_files
 from flow_defs.sources.files.candidates import candidates
+from flow_defs.sources.files.checksums import ChecksumFile
 from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.companions import version_of
 from flow_defs.sources.files.deliveries import Grouping, Incoming
+from flow_defs.sources.files.filters import takes_folders
 from flow_defs.sources.files.lost import LostFiles, is_restored_by_any_run
 from flow_defs.sources.files.moves import Moves
 from flow_defs.sources.files.placing import Taken, joined, placements
 from flow_defs.sources.files.search import require_searched
-from flow_defs.sources.files.sync import sync
+from flow_defs.sources.files.settling import Settling
 from flow_defs.sources.files.verdicts import Verdicts
 from flow_defs.sources.selection import PlanContext, Selection, Selector
 from flow_defs.spec.runtime import Batch
@@ -46,12 +49,14 @@ class FileSelector(Selector[Delivery]):
             require_searched(self.services, run.pipeline)
             # What an interrupted run left half archived must not look like a file that changed in place.
             clean_up_files(self.services, run.pipeline, run.runtime)
+        settling = Settling(run, collection)
         if run.runtime.files.sync:
-            self._selection.notes += sync(self.services, run.pipeline, run.runtime)
+            self._selection.notes += settling.sync()
         self._moves = Moves(run, collection)
         self._selection.notes += self._moves.follow(self.load)
-        self._candidates = candidates(run, context.retried, self._selection.notes)
+        self._candidates = candidates(run, collection, context.retried, settling, self._selection.notes)
         self._limit = _BatchLimit(run.runtime.batch, self._count_records)
+        self._checksum_file = cache(lambda entry: ChecksumFile(collection.store, entry, self._is_missing))
         self._lost_splits: dict[InputKey, Split] = {}
         # By path, the lost deliveries of the batch.
         self._lost: dict[str, list[Delivery]] = {}
@@ -139,9 +144,31 @@ class FileSelector(Selector[Delivery]):
             split.delivery = verdicts.times_loaded_before(item.file.path)
             split.stated_placement = placement
             split.former_paths = (item.reading.follows and item.reading.follows.former_paths) or []
+            self._add_companions(split, item.file)
             selection.splits.append(split)
             if item.reading.is_same_content and not item.incoming.is_renewed:
                 selection.reread += [position for part in item.reading.keeps for position in part.placement.positions]
+
+    def _add_companions(self, split: Split, file: FileRecord) -> None:
+        companions = self._collection.companions
+        if not companions.templates or file.is_loaded:
+            return
+        if marker := companions.marker(file.path):
+            split.placement.marker = version_of(marker)
+        if checksum := companions.checksum(file.path):
+            split.checksum = self._checksum_file(checksum).of(
+                file.path, self._collection.contents.plain_name(file.path)
+            )
+
+    def _is_missing(self, path: str) -> bool:
+        """A part of a folder's delivery."""
+        is_a_part = takes_folders(self.run.pipeline) and self._collection.paths.matches(path)
+        known = self.services.ledger.files.named(self.load.pipeline, [path] if is_a_part else [])
+        return (
+            is_a_part
+            and not self._collection.companions.is_one(path)
+            and (not known or known[path].status == "missing")
+        )
 
     def _moves_to_journal(self) -> Iterator[Update]:
         """A run that only finds moves commits nothing, so the next commit takes them along."""
@@ -174,7 +201,11 @@ class FileSelector(Selector[Delivery]):
         reopen = partial(self._collection.open, split)
         try:
             with reopen() as stream:
-                chunks = read_chunks(stream, InputFile(split.source, 0, reopen), self.context.options)
+                chunks = read_chunks(
+                    stream,
+                    InputFile(self._collection.contents.plain_name(split.source), 0, reopen),
+                    self.context.options,
+                )
                 return sum(chunk.records for chunk in chunks)
         except (FileFault, UnreadableError):
             return 0

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import BinaryIO, cast
@@ -17,19 +18,22 @@ from flow_defs.records.split import PathFields, Split
 from flow_defs.services import Services
 from flow_defs.sources.files.after import clean_up_files
 from flow_defs.sources.files.collection import FileCollection
-from flow_defs.sources.files.filters import narrowed
+from flow_defs.sources.files.companions import waiting_notes
+from flow_defs.sources.files.filters import folder_of, narrowed
 from flow_defs.sources.files.growth import only_new_lines
 from flow_defs.sources.files.hashing import HashedStream
 from flow_defs.sources.files.lost import next_lost_file, waits_in_archive
 from flow_defs.sources.files.outcomes import fail_files, report_files, sent_twice, updates_for_loaded_files
 from flow_defs.sources.files.search import search_for_lost_files
 from flow_defs.sources.files.selector import FileSelector, split_of
+from flow_defs.sources.files.source_paths import AmbiguousPathError
 from flow_defs.sources.files.status import file_observation, poll_files
 from flow_defs.sources.files.sync import new_file, sync
 from flow_defs.sources.grouping import grouped
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import PlanContext, Selection
 from flow_defs.sources.source import (
+    Arrival,
     Observation,
     ReadContext,
     RecoveryOptions,
@@ -39,6 +43,7 @@ from flow_defs.sources.source import (
     SplitOutcome,
 )
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.places import DEFAULT_ARCHIVE
 
 
 class FileSource(Source):
@@ -54,15 +59,17 @@ class FileSource(Source):
         return only_new_lines(chunks, splits) if any(split.placement.first_line > 1 for split in splits) else chunks
 
     def _file_chunks(self, context: ReadContext) -> Iterator[tuple[str, FileChunk]]:
-        task, findings = context.task, context.findings
+        task, findings, collection = context.task, context.findings, self._collection
         for index in task.splits:
             split = context.selection.splits[index]
-            reopen, lines = partial(self._collection.open, split), (split.placement.first_line, split.size)
+            reopen, lines = partial(collection.open, split), (split.placement.first_line, split.size)
             with findings.reading(split.source, index, reopen) as file, reopen() as stream:
                 hashed = HashedStream(stream, split.source)
+                file.name = collection.contents.plain_name(split.source)
                 for number, chunk in enumerate(read_chunks(cast(BinaryIO, hashed), file, context.options)):
                     if (index + number) % task.stripes == task.stripe:
-                        yield f"{index}/{split.source}/{split.version}/{lines}/{number}", chunk
+                        version = split.version if collection.store.has_exact_versions else hashed.so_far()
+                        yield f"{index}/{split.source}/{version}/{lines}/{number}", chunk
                 findings.digests[index] = hashed.finish()
 
     def report(self, run: Run, selection: Selection, outcomes: Sequence[SplitOutcome], result: Result) -> None:
@@ -84,10 +91,28 @@ class FileSource(Source):
         return poll_files(self.services, self.pipeline, deadline)
 
     def refresh(self) -> list[str]:
-        return sync(self.services, self.pipeline, self.pipeline.runtime)
+        notes = sync(self.services, self.pipeline, self.pipeline.runtime)
+        return notes + waiting_notes(
+            self._collection.companions.hold_back(self.ledger.files.with_status(self.name, "pending"))
+        )
 
     def observe(self, result: Result) -> Observation:
         return file_observation(self.services, self.pipeline)
+
+    def arrivals(self) -> list[Arrival]:
+        unit, found = self.pipeline.source.delivery_unit, {}
+        for path, load in self.ledger.deliveries.first_loads(self.name):
+            with suppress(AmbiguousPathError):
+                fields = self.path_fields(path)
+                delivery = folder_of(path) if unit == "folder" else "" if unit == "run" else path
+                found[load, delivery, repr(fields)] = Arrival(load / 1000, fields)
+        return list(found.values())
+
+    def check_connection(self) -> None:
+        after = self.pipeline.runtime.after
+        next(self._collection.list(after), None)
+        if after.action == "archive" and not after.external:
+            self._collection.archive(after.archive_url or DEFAULT_ARCHIVE).check()
 
     def would_fail_again(self) -> bool:
         """A file at fault steps aside, but an archived copy cannot."""
@@ -137,7 +162,7 @@ class FileSource(Source):
         known = [delivery for delivery in same_size if not set(delivery.paths).isdisjoint(among)]
         if not known or split.archived:
             return split.former_paths
-        digest = self._collection.store.digest(split.source, split.version)
+        digest = self._collection.contents.digest(split.source, split.version or "")
         return [*split.former_paths, *(path for d in known if d.digest == digest for path in d.paths)]
 
     def path_fields(self, source: str) -> PathFields:

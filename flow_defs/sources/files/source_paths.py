@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 from flow_defs.problems import FlowError
 from flow_defs.records.split import PathFields
-from flow_defs.sources.files.patterns import Pattern, wildcard_regex
 from flow_defs.spec.path_fields import DIRECTIVES, Placeholder, field_types, tokens
+from flow_defs.spec.patterns import Pattern, wildcard_regex
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from flow_defs.problems import plural, some
 from flow_defs.services import Services
+from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.filters import narrowed, settled_deliveries, unfinished
 from flow_defs.sources.files.lost import waits_in_archive
 from flow_defs.sources.files.sync import sync_until
@@ -32,7 +33,7 @@ def _look_at_file_list(services: Services, pipeline: Pipeline) -> tuple[bool, st
     pending = narrowed(files.with_status(pipeline.name, "pending"), wanted)
     if pipeline.needs_all_its_input and pending and (failed := files.with_status(pipeline.name, "failed")):
         return False, f"The overwrite is held back by the failed {some([file.path for file in failed])}."
-    growing, reasons = unfinished(services.system_store(pipeline.source.system), pending, wanted.settle_seconds)
+    growing, reasons = unfinished(FileCollection(services, pipeline), pending, wanted.settle_seconds)
     if growing and not settled_deliveries(pipeline, pending, growing):
         return False, " ".join(reasons)
     return bool(pending), f"{plural(len(pending), 'file')} pending."

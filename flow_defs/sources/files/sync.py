@@ -12,10 +12,11 @@ from flow_defs.problems import FlowError, some
 from flow_defs.services import Services
 from flow_defs.sources.files.after import after_action
 from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.contents import Contents
 from flow_defs.sources.files.readers import other_file_pipelines
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Runtime
-from flow_defs.storage.store import ChangedError, Entry, OutOfTimeError, UnreadableError
+from flow_defs.storage.store import ChangedError, Entry, OutOfTimeError, UndecryptableError, UnreadableError
 
 DELIVERED_AGAIN = "Delivered again with content that was already loaded, so it was not loaded."
 _UNMATCHED = "Its path nearly matches source.path, but not quite, so it is not loaded."
@@ -44,9 +45,9 @@ def would_double_old_versions(services: Services, pipeline: Pipeline, runtime: R
     return pipeline.appends(services.settings.targets) and not is_correction
 
 
-def digests_in_every_table(deliveries: Sequence[Delivery], size: int) -> set[str]:
-    """Of the deliveries with this size that await no reload."""
-    return {delivery.digest for delivery in deliveries if delivery.size == size and not delivery.awaits_reload}
+def digests_in_every_table(contents: Contents, deliveries: Sequence[Delivery], file: FileRecord) -> set[str]:
+    """Of the deliveries that await no reload, and that the file may be."""
+    return {d.digest for d in deliveries if contents.may_be_same(file.path, file.size, d.size) and not d.awaits_reload}
 
 
 def new_file(pipeline: str, entry: Entry, now: float) -> FileRecord:
@@ -97,6 +98,7 @@ class _Sync:
             elif record := self._changed(file, new_file(self._name, listed[path], now), deliveries.get(path, [])):
                 records.append(record)
         self._ledger.files.save(self._name, records)
+        self._collection.companions.retry_with_new_checksums()
         return self._result
 
     def _set_unmatched_apart(self, listed: dict[str, Entry], known: dict[str, Any], now: float) -> None:
@@ -115,7 +117,7 @@ class _Sync:
 
     def _is_for_another_pipeline(self, path: str) -> bool:
         location = self._collection.store.locate(path)
-        return any(collection.path_of(location) for collection in self._other_collections)
+        return any(other.path_of(location) or other.companions.is_one(path) for other in self._other_collections)
 
     @cached_property
     def _other_collections(self) -> list[FileCollection]:
@@ -135,6 +137,9 @@ class _Sync:
             )
         except ChangedError:
             return None
+        except UndecryptableError:
+            # Its load fails, and says why.
+            digest = None
         except UnreadableError as error:
             # Taken for new, the same bytes could be loaded twice once they can be read.
             self._result.notes.append(f"{file.path} may have changed since it was loaded, but {error}")
@@ -152,6 +157,6 @@ class _Sync:
 
     def _loaded_digest(self, file: FileRecord, deliveries: Sequence[Delivery]) -> str | None:
         """The file's digest, if those are bytes that every target has."""
-        loaded = digests_in_every_table(deliveries, file.size)
-        digest = self._collection.store.digest(file.path, file.version, self._deadline) if loaded else None
+        loaded = digests_in_every_table(self._collection.contents, deliveries, file)
+        digest = self._collection.contents.digest(file.path, file.version, self._deadline) if loaded else None
         return digest if digest in loaded else None

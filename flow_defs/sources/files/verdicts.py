@@ -64,7 +64,7 @@ class Verdicts:
         self._on_change = run.runtime.files.on_change
         self._selection = selection
         self._ledger = run.services.ledger
-        self._digest_of = cache(collection.store.digest)
+        self._digest_of = cache(collection.contents.digest)
         self._takes_growth = takes_growth(run)
         paths = () if run.wipes else (file.path for file in files)
         self._deliveries = self._ledger.deliveries.by_path(run.pipeline.name, paths)
@@ -114,7 +114,9 @@ class Verdicts:
         if not earlier or not earlier[-1].awaits_reload:
             return earlier
         lost = earlier[-1]
-        is_same = lost.size == file.size and lost.digest == self._digest(file)
+        is_same = self._collection.contents.may_be_same(
+            file.path, file.size, lost.size
+        ) and lost.digest == self._digest(file)
         # A restored table may have rows of a version that a lost one had replaced.
         is_in_no_table = all(delivery.held_by == [] and not delivery.replaced for delivery in earlier)
         if is_same or (is_in_no_table and not file.redelivered and self._on_change is None):
@@ -149,7 +151,8 @@ class Verdicts:
             reading.keeps, reading.is_same_content = self.reread[file.path], True
         if not earlier:
             return reading
-        if self._takes_growth and not file.is_loaded and not earlier[-1].awaits_reload:
+        may_have_grown = self._takes_growth and not self._collection.contents.is_encrypted(file.path)
+        if may_have_grown and not file.is_loaded and not earlier[-1].awaits_reload:
             encoding = self._run.runtime.content.encoding
             reading.first_new_line = first_new_line(self._collection.store, file, earlier[-1], encoding)
         if reading.first_new_line and not (file.is_reset or self._run.reads_everything):
@@ -177,7 +180,7 @@ class Verdicts:
             if would_double_old_versions(self._run.services, self._run.pipeline, self._run.runtime)
             else earlier[-1:]
         )
-        loaded = digests_in_every_table(comparable, file.size)
+        loaded = digests_in_every_table(self._collection.contents, comparable, file)
         return bool(loaded) and self._digest(file) in loaded
 
     def _skip(self, file: FileRecord, skip: Skip) -> None:

@@ -80,7 +80,9 @@ class StoreContract(Contract):
 
     def test_files_load_and_are_archived_once_through_kills(self, box: Sandbox, store: Store) -> None:
         after = {"action": "archive", "archive_url": store.locate("archive")}
-        box.target("t", {"id": "int"}).pipeline("p", {"id": "int"}, "t", runtime={"after": after})
+        box.target("t", {"id": "int"}).pipeline(
+            "p", {"id": "int"}, "t", runtime={"after": after, "files": {"settle_seconds": 0}}
+        )
         boundaries = ["planned", "decided", "finished", "archive place chosen", "copied to archive"]
         for number, boundary in enumerate(boundaries):
             store.write(f"p/{number}.csv", f"id\n{number}\n".encode())

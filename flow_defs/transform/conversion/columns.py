@@ -69,7 +69,8 @@ class Cleanup:
 
 
 def value_format_of(field: SchemaField, semicolons: bool = False) -> ValueFormat:
-    return ValueFormat(field.type, field.format or (), field.timezone, field.decimal_mark, semicolons)
+    mark = "." if field.scale else field.decimal_mark
+    return ValueFormat(field.type, field.format or (), field.timezone, mark, semicolons)
 
 
 def stripped(column: Column, characters: str | None, cleanup: Cleanup) -> Column:
@@ -90,6 +91,28 @@ def stripped(column: Column, characters: str | None, cleanup: Cleanup) -> Column
         bare = pl.when(digits[1].str.contains("^[0-9]")).then(digits[0] + mark + digits[1]).otherwise(bare)
     untouched = cleanup.apply(text).is_null() | (False if column.native is None else pl.lit(column.native))
     result = column.text.to_frame("text").select(pl.when(untouched).then(text).otherwise(bare))
+    return replace(column, text=result.to_series().alias(column.text.name))
+
+
+def scaled(column: Column, scale: int | None, cleanup: Cleanup) -> Column:
+    """The column with a point before the last `scale` digits. A number that has a point of its own stays as it is."""
+    if not scale:
+        return column
+    text, bare, digits = pl.col("text"), pl.col("bare"), pl.col("digits")
+    with_point = pl.concat_str(pl.col("sign"), digits.str.head(-scale), pl.lit("."), digits.str.tail(scale))
+    # Grouped or spaced digits would pass for a whole number.
+    unreadable = pl.when(bare.str.contains("^[^.]*[0-9][^.]*$")).then(bare + "?").otherwise(text)
+    written = pl.when(pl.col("is_whole")).then(with_point).otherwise(unreadable)
+    result = (
+        column.text.to_frame("text")
+        .with_columns(bare=text.str.strip_chars())
+        .with_columns(
+            is_whole=bare.str.contains("^(?:[+-]? *[0-9]+|[0-9]+ *[+-])$"),
+            sign=pl.when(bare.str.contains("-", literal=True)).then(pl.lit("-")).otherwise(pl.lit("")),
+            digits=bare.str.strip_chars("+- ").str.zfill(scale + 1),
+        )
+        .select(pl.when(cleanup.apply(text).is_null()).then(text).otherwise(written))
+    )
     return replace(column, text=result.to_series().alias(column.text.name))
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from flow_defs.records.batch import FAULT_SCHEMA, TextBatch, faults_where
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.runtime import Content
-from flow_defs.transform.conversion.columns import Cleanup, Column, read_columns, stripped, value_format_of
+from flow_defs.transform.conversion.columns import Cleanup, Column, read_columns, scaled, stripped, value_format_of
 from flow_defs.transform.conversion.constraints import violations
 from flow_defs.transform.conversion.outcome import ValueFormat
 
@@ -30,7 +30,7 @@ def columns_of(batch: TextBatch, fields: Mapping[str, SchemaField], content: Con
     for name, field in fields.items():
         text = given[name] if name in given else pl.Series(name, dtype=pl.String).clear(batch.places.height)
         column = Column(text, value_format_of(field, batch.semicolons), batch.native.get(name), batch.is_of_one_split)
-        columns.append(stripped(column, field.strip, cleanup))
+        columns.append(scaled(stripped(column, field.strip, cleanup), field.scale, cleanup))
     return columns, cleanup
 
 

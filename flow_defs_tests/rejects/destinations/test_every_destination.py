@@ -130,3 +130,14 @@ def test_a_missing_client_gives_its_install_command(system, client, extra, monke
     monkeypatch.delitem(sys.modules, f"flow_defs.rejects.destinations.{extra}", raising=False)
     with pytest.raises(FlowError, match=rf'pip install "\.\[{extra}\]"'):
         receivers.send(system, RECORDS)
+
+
+@pytest.mark.parametrize("receiver", ["Kafka", "Kinesis", "Mqtt", "PubSub", "Elasticsearch"], indirect=True)
+def test_a_check_sends_nothing_and_notices_a_server_that_is_down(receiver):
+    with Relay(receiver.port) as relay:
+        receiver.sink(relay.port).send(BATCH, RECORDS[:1])
+        receiver.sink(relay.port).check()
+        relay.cut()
+        with pytest.raises(OutageError):
+            receiver.sink(relay.port, patience=0.5).check()
+    assert receiver.received() == RECORDS[:1]

@@ -46,6 +46,7 @@ def upgrade() -> None:
     )
     _upgrade_files()
     _add_placements_and_rulings()
+    _add_deadlines_and_notifications()
     _place_unfinished_resets()
     _drop_undecided_work()
 
@@ -80,6 +81,27 @@ def _add_placements_and_rulings() -> None:
         sa.Column("load", sa.BigInteger, primary_key=True, autoincrement=False),
         sa.Column("kind", sa.Text, nullable=False),
         sa.Column("blob", sa.Text, nullable=False),
+    )
+
+
+def _add_deadlines_and_notifications() -> None:
+    op.add_column("flow_pipelines", sa.Column("sensor_error", sa.Text))
+    op.add_column("flow_pipelines", sa.Column("sensor_failed_at", sa.Double))
+    op.create_table(
+        "flow_past_deliveries",
+        sa.Column("pipeline", sa.Text, primary_key=True),
+        sa.Column("path", sa.Text, primary_key=True),
+        sa.Column("modified", sa.Double, primary_key=True, autoincrement=False),
+        sa.Column("load", sa.BigInteger, nullable=False),
+    )
+    keys = (sa.Column(name, sa.Text, primary_key=True) for name in ("pipeline", "channel", "kind", "subject"))
+    op.create_table("flow_troubles", *keys)
+    op.create_table(
+        "flow_notifications",
+        sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("channel", "title", "body")),
+        sa.Column("is_relief", sa.Boolean, nullable=False),
+        sa.Column("claimed_until", sa.Double, nullable=False),
     )
 
 

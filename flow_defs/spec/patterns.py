@@ -5,6 +5,7 @@ from fnmatch import translate
 from functools import cached_property
 
 WILDCARD = re.compile(r"[*?\[]")
+_NUMBER = re.compile("0*([0-9]+)")
 _TEMPORARY = re.compile(r"(^|/)(\.|~\$)|\.(tmp|part|partial|filepart|crdownload)$", re.IGNORECASE)
 # What Spark, Hadoop and Delta keep beside their data.
 _JOB_FILES = re.compile(r"(^|/)((_temporary|_delta_log)/|(_SUCCESS|_started_[^/]*|_committed_[^/]*)$)")
@@ -13,6 +14,11 @@ _JOB_FILES = re.compile(r"(^|/)((_temporary|_delta_log)/|(_SUCCESS|_started_[^/]
 def is_hidden_or_temporary(path: str) -> bool:
     """A folder is given with a slash at its end."""
     return _TEMPORARY.search(path) is not None or ("_" in path and _JOB_FILES.search(path) is not None)
+
+
+def natural_key(text: str) -> str:
+    """Each number is led by its length, so that part9 comes before part10."""
+    return _NUMBER.sub(lambda number: f"0{len(number[1]):03}{number[1]}", text)
 
 
 class Pattern:

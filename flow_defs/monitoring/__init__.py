@@ -1,0 +1,1 @@
+"""Whether all is well: deadlines, failures and connections, and telling people when it is not."""

@@ -1,0 +1,141 @@
+"""`expect`: which deadlines have passed without their delivery."""
+
+import calendar
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from itertools import islice, product, takewhile
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from flow_defs.sources.source import Arrival
+from flow_defs.spec.expect import Expect
+from flow_defs.spec.source import SourceConfig
+
+# Earlier ones are no longer reported.
+MOST_DEADLINES = 1000
+# The values of `for_each`, in its order.
+Sender = tuple[str | None, ...]
+_ISO_LENGTHS = {"year": 4, "month": 7, "day": 10}
+
+
+@dataclass(frozen=True)
+class Late:
+    # In the zone of `expect`.
+    due: datetime
+    # The path fields of the delivery that is missing.
+    fields: dict[str, str | int]
+
+    def __str__(self) -> str:
+        which = ", ".join(f"{name} {value}" for name, value in self.fields.items()) or "a delivery"
+        return f"{which}, due {self.due:%Y-%m-%d %H:%M} {self.due.tzinfo}"
+
+
+def late_deliveries(expect: Expect, source: SourceConfig, arrivals: Sequence[Arrival], now: datetime) -> list[Late]:
+    """Oldest first. Whatever has loaded counts, also if that was after `now`."""
+    if not (arrivals or expect.since):
+        return []
+    by_sender: dict[Sender, list[Arrival]] = defaultdict(list)
+    for arrival in arrivals:
+        by_sender[tuple(arrival.fields.get(name) for name in expect.for_each)].append(arrival)
+    judge = _ByDate(expect, source, arrivals, now) if expect.date else _ByTime(expect, arrivals, now)
+    late = []
+    for sender in _senders(expect, source):
+        named = zip(expect.for_each, sender, strict=True)
+        fields = {name: int(value) if source.path_fields[name] == "int" else value for name, value in named}
+        late += [Late(due, fields | more) for due, more in judge.missed(by_sender[sender])]
+    return sorted(late, key=lambda one: one.due.timestamp())
+
+
+def _senders(expect: Expect, source: SourceConfig) -> Iterator[tuple[str, ...]]:
+    def as_in_a_path_field(name: str) -> list[str]:
+        is_number = source.path_fields[name] == "int"
+        return list(dict.fromkeys(str(int(value)) if is_number else value for value in expect.for_each[name]))
+
+    return product(*map(as_in_a_path_field, expect.for_each))
+
+
+class _Calendar:
+    def __init__(self, expect: Expect) -> None:
+        self._expect = expect
+        self._zone = ZoneInfo(expect.timezone)
+
+    def until(self, now: datetime) -> list[datetime]:
+        """The last deadlines up to and at that time, oldest first."""
+        expect = self._expect
+        start = (now.astimezone(UTC).replace(second=0, microsecond=0) + timedelta(seconds=1)).astimezone(self._zone)
+        last = next(CronSim(expect.as_cron(), start, reverse=True), None)
+        times = _times_until(expect.as_cron(), expect.timezone, last.timestamp(), expect.since) if last else ()
+        return [time for time in reversed(times) if self._is_deadline(time) and time.timestamp() <= now.timestamp()]
+
+    def first_after(self, now: datetime) -> datetime | None:
+        times = islice(CronSim(self._expect.as_cron(), now.astimezone(self._zone)), 100 * MOST_DEADLINES)
+        return next(filter(self._is_deadline, times), None)
+
+    def _is_deadline(self, time: datetime) -> bool:
+        expect = self._expect
+        if expect.wakes_early and not expect.is_due(time.day, calendar.monthrange(time.year, time.month)[1]):
+            return False
+        return time.date() not in expect.days_off and time.date() >= (expect.since or date.min)
+
+
+@lru_cache(maxsize=256)
+def _times_until(cron: str, zone: str, last: float, since: date | None) -> tuple[datetime, ...]:
+    """Newest first. A time that the clocks skip is due when they have jumped; one that they repeat, the first time."""
+    times = CronSim(cron, datetime.fromtimestamp(last + 1, ZoneInfo(zone)), reverse=True)
+    return tuple(islice(takewhile(lambda time: time.date() >= (since or date.min), times), MOST_DEADLINES))
+
+
+class _ByDate:
+    """A delivery meets the deadline of the day that its path names."""
+
+    def __init__(self, expect: Expect, source: SourceConfig, arrivals: Sequence[Arrival], now: datetime) -> None:
+        self._field = expect.date or ""
+        self._length = _ISO_LENGTHS[source.date_precision(self._field)]
+        first = "" if expect.since else min(self._days(arrivals), default="~")
+        days = ((due, due.date() - timedelta(expect.days_before)) for due in _Calendar(expect).until(now))
+        self._wanted = [(due, wanted) for due, day in days if (wanted := day.isoformat()[: self._length]) >= first]
+
+    def _days(self, arrivals: Sequence[Arrival]) -> set[str]:
+        return {value[: self._length] for arrival in arrivals if (value := arrival.fields.get(self._field))}
+
+    def missed(self, arrivals: Sequence[Arrival]) -> list[tuple[datetime, dict[str, str]]]:
+        loaded = self._days(arrivals)
+        return [(due, {self._field: day}) for due, day in self._wanted if day not in loaded]
+
+
+class _ByTime:
+    """Without a date in its path, each delivery meets one deadline, by when it loaded."""
+
+    def __init__(self, expect: Expect, arrivals: Sequence[Arrival], now: datetime) -> None:
+        times, self._now = [arrival.loaded_at for arrival in arrivals], now.timestamp()
+        deadlines, end = _Calendar(expect), datetime.fromtimestamp(max([self._now, *times]), UTC)
+        self._deadlines = [*deadlines.until(end), *filter(None, [deadlines.first_after(end)])]
+        self._times = [due.timestamp() for due in self._deadlines]
+        # The first delivery may be the late one of the deadline before it.
+        self._first = 0 if expect.since else self._own_deadline(min(times))
+
+    def _own_deadline(self, loaded_at: float) -> int:
+        """The one before, if it came on that one's day or nearer to it; else the next."""
+        after = bisect_left(self._times, loaded_at)
+        if not 0 < after < len(self._times):
+            return after
+        before, following = self._deadlines[after - 1 : after + 1]
+        is_same_day = following.date() != before.date() == datetime.fromtimestamp(loaded_at, before.tzinfo).date()
+        is_nearer = loaded_at - self._times[after - 1] < self._times[after] - loaded_at
+        return after - 1 if is_same_day or is_nearer else after
+
+    def missed(self, arrivals: Sequence[Arrival]) -> list[tuple[datetime, dict[str, str]]]:
+        unmet = list(range(self._first, len(self._deadlines)))
+        for loaded_at in sorted(arrival.loaded_at for arrival in arrivals):
+            # If its own is met, it is early for the next, or else makes up for the last that was missed.
+            own, following = self._own_deadline(loaded_at), bisect_left(self._times, loaded_at)
+            earlier = [index for index in unmet if index < following][-1:]
+            choices = [own, *earlier, following] if own < following else [own, *earlier]
+            if (met := next((index for index in choices if index in unmet), None)) is not None:
+                unmet.remove(met)
+        return [(self._deadlines[index], {}) for index in unmet if self._times[index] <= self._now]
