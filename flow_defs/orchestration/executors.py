@@ -13,7 +13,7 @@ from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.places import is_shared, shared_example_urls
 from flow_defs.spec.project import Project
-from flow_defs.spec.settings_rules import local_state
+from flow_defs.spec.settings_rules import changes_to_share
 from flow_defs.spec.systems import FilesSystem
 
 _MOST_REMOTE_RUNNERS = 64
@@ -81,10 +81,10 @@ def runners_under(context: dg.OpExecutionContext, project: Project, pipeline: Pi
         raise UsageError(
             "dagster-dask skips dynamic steps and reports success, so nothing would be loaded. Use another executor."
         )
-    missing = [f"`{setting}` to {needed}" for setting, needed in local_state(project.settings).items()]
+    missing = changes_to_share(project.settings)
     system = project.settings.systems.get(pipeline.source.system or "")
     if isinstance(system, FilesSystem) and not is_shared(system.url):
         missing.append(f"the `url` of system {pipeline.source.system} to {shared_example_urls()}")
     if missing:
-        raise UsageError(f"Runners under the {name} executor share no folder. In flow.yaml, set {', '.join(missing)}.")
+        raise UsageError(f"Runners under the {name} executor share no folder. In flow.yaml, set {'; '.join(missing)}.")
     return _MOST_REMOTE_RUNNERS

@@ -80,11 +80,12 @@ def _check_execution(settings: Settings) -> Mistakes:
     if executor == "in_process" and settings.execution.config:
         yield ("execution", "config"), "the in_process executor takes no config"
     if executor in ("celery", "k8s", "docker"):
-        for setting, needed in local_state(settings).items():
-            yield ("execution",), f"runners under {executor} share no folder: set `{setting}` to {needed}"
+        for change in changes_to_share(settings):
+            yield ("execution",), f"runners under {executor} share no folder: set {change}"
 
 
-def local_state(settings: Settings) -> dict[str, str]:
-    """The settings that tie a project to one machine, and what they would have to be."""
-    local = {name: shared_example_urls() for name in OWN_PLACES if not is_shared(getattr(settings, name))}
-    return local if settings.state else local | {"state": "a PostgreSQL URL"}
+def changes_to_share(settings: Settings) -> list[str]:
+    """What to set, so that nothing ties a project to one machine."""
+    local = [f"`{name}`" for name in OWN_PLACES if not is_shared(getattr(settings, name))]
+    changes = [f"{', '.join(local)} to {shared_example_urls()}"] if local else []
+    return changes if settings.state else [*changes, "`state` to a PostgreSQL URL"]

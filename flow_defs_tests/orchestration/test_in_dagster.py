@@ -218,7 +218,7 @@ def test_the_maintenance_job(box, deployed):
     assert (len(box.delta("t").file_uris()), box.rows("t")) == (1, [(1,), (1,)])
 
 
-@pytest.mark.parametrize(("executor", "words"), [("dask", "skips dynamic steps"), ("celery", "`staging` to s3://")])
+@pytest.mark.parametrize(("executor", "words"), [("dask", "skips dynamic steps"), ("celery", "`staging` to az://")])
 def test_an_executor_that_would_drop_work_is_refused(box, deployed, executor, words):
     context = SimpleNamespace(
         job_def=SimpleNamespace(executor_def=SimpleNamespace(name=executor)), run=SimpleNamespace(run_config={})

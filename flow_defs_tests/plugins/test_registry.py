@@ -59,7 +59,7 @@ def test_a_plugins_keys_are_checked_and_reach_editors(box, install):
     box.configure(warehouse="vault://tables").system("inbox", type="files", url="vault://in", folder="x", pasword="x")
     problems = box.flow("validate").err
     assert "systems.inbox.pasword: unknown key 'pasword'. Did you mean 'password'?" in problems
-    assert "warehouse: give a folder or s3://bucket/prefix\n" in problems
+    assert "warehouse: give a folder, az://container/prefix, gs://bucket/prefix or s3://bucket/prefix\n" in problems
     assert box.flow("schema").status == 0
     models = json.loads((box.root / ".schemas/flow.schema.json").read_text())["$defs"]
     assert {"VaultSystem", "LakeSystem", "TraySystem"} <= models.keys()

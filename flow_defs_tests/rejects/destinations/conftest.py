@@ -18,6 +18,9 @@ def scripted():
                 self.end_headers()
                 self.wfile.write(json.dumps(reply).encode())
 
+            def do_GET(self):
+                self.send_error(404)
+
             def log_message(self, *details):
                 pass
 

@@ -8,7 +8,6 @@ from flow_defs.spec.settings import Settings
 SETTINGS = Settings(
     systems={
         "folder": {"type": "files", "url": "out"},
-        "bucket": {"type": "files", "url": "gs://bucket", "region": "eu"},
         "dw": {"type": "postgres", "url": "postgresql://u:s3cr3t@db/dw"},
         "bus": {"type": "kafka", "bootstrap_servers": "bus:9092", "options": {"sasl.password": "s3cr3t"}},
         "hub": {"type": "eventhub", "connection_string": "Endpoint=sb://hub/;SharedAccessKey=s3cr3t;EntityPath=bad"},
@@ -53,7 +52,6 @@ def test_names_follow_the_services_rules(system, key, sound, unsound):
         ("stream", {"topic": "a"}, "takes `stream`, not `topic`"),
         ("search", {"index": "a", "path": "b"}, "takes `index`, not `path`"),
         ("hub", {"topic": "other"}, "must be its EntityPath"),
-        ("bucket", {}, "takes no `region`"),
     ],
 )
 def test_a_destination_must_suit_its_system(system, place, message):
@@ -68,6 +66,7 @@ def test_a_destination_must_suit_its_system(system, place, message):
         ({"type": "mqtt", "url": "mqtt://a", "tls": True}, "either `url`, or `host`"),
         ({"type": "mqtt", "url": "http://a"}, "such as mqtts://"),
         ({"type": "mqtt", "url": "mqtt://a:s3cr3t"}, "such as mqtts://"),
+        ({"type": "files", "url": "gs://bucket", "region": "eu"}, "takes no `region`"),
         ({"type": "mqtt", "url": "mqtt://a/topic"}, "takes no path"),
         ({"type": "mqtt", "host": "a", "ca_file": "ca.pem"}, "needs TLS"),
         ({"type": "mqtt", "host": "a", "password": "s3cr3t"}, "needs `username`"),

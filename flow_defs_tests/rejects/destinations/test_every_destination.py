@@ -119,7 +119,7 @@ def test_googles_emulator_variables_work(receiver, variable, monkeypatch):
 @pytest.mark.parametrize(
     ("system", "client", "extra"),
     [
-        ({"type": "files", "url": "gs://bucket"}, "google.cloud.storage", "gcs"),
+        ({"type": "files", "url": "gs://bucket", "endpoint_url": "http://127.0.0.1:1"}, "google.cloud.storage", "gcs"),
         ({"type": "kafka", "bootstrap_servers": "127.0.0.1"}, "confluent_kafka", "kafka"),
         ({"type": "mqtt", "host": "127.0.0.1"}, "paho.mqtt.client", "mqtt"),
         ({"type": "pubsub", "project": "test"}, "google.pubsub_v1", "pubsub"),
@@ -127,7 +127,8 @@ def test_googles_emulator_variables_work(receiver, variable, monkeypatch):
 )
 def test_a_missing_client_gives_its_install_command(system, client, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, client, None)
-    monkeypatch.delitem(sys.modules, f"flow_defs.rejects.destinations.{extra}", raising=False)
+    for package in ("rejects.destinations", "storage"):
+        monkeypatch.delitem(sys.modules, f"flow_defs.{package}.{extra}", raising=False)
     with pytest.raises(FlowError, match=rf'pip install "\.\[{extra}\]"'):
         receivers.send(system, RECORDS)
 
