@@ -29,7 +29,7 @@ def validate(
 ) -> None:
     """Check flow.yaml and every pipeline, and list all their problems."""
     from flow_defs.monitoring.connections import connection_problems
-    from flow_defs.monitoring.sending import channel_problems
+    from flow_defs.monitoring.sending import channel_problems, unused_tags
     from flow_defs.orchestration.executors import executor_for
 
     checked, _ = _checked(project)
@@ -38,6 +38,8 @@ def validate(
     problems += [*channel_problems(checked), *(connection_problems(checked) if connect else ())]
     if problems:
         raise DefinitionError(problems)
+    for warning in unused_tags(checked):
+        console.remark(f"Warning: {warning}")
     if as_json:
         console.print_json({"status": "succeeded", "pipelines": list(checked.pipelines), "problems": []})
     else:

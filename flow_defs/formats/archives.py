@@ -3,6 +3,7 @@
 import errno
 import io
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -19,6 +20,7 @@ from flow_defs.spec.patterns import Pattern, natural_key
 
 # By their number in the zip format. Windows turns to Deflate64 by itself for large files.
 _UNREAD_METHODS = {1: "Shrink", 6: "Implode", 9: "Deflate64", 93: "Zstandard", 95: "XZ", 98: "PPMd"}
+_PACKING = re.compile(r"\.(gz|gzip|bz2|zstd?)$", re.IGNORECASE)
 
 
 class Member(NamedTuple):
@@ -76,6 +78,11 @@ def _chosen(members: list[Member], glob: str | None) -> list[Member]:
         tops = {name.partition("/")[0] for name in names}
         top, pattern = f"{tops.pop()}/" if len(tops) == 1 else "", Pattern(glob)
         members = [m for m in members if pattern.matches(m.name) or pattern.matches(m.name.removeprefix(top))]
+        if near := _nearly_matching(names, {member.name for member in members}, top, glob):
+            raise FileFault(
+                f"content.member only nearly matches {some(near)}, which would be left out. Have it named like the "
+                "others, or change the pattern."
+            )
         if not members:
             raise FileFault(f"no member matches content.member. The archive has {some(sorted(names)) or 'no files'}.")
     if len({member.name for member in members}) < len(members):
@@ -83,6 +90,17 @@ def _chosen(members: list[Member], glob: str | None) -> list[Member]:
     if obstacle := next((member.obstacle for member in members if member.obstacle), None):
         raise FileFault(obstacle)
     return sorted(members, key=lambda member: (natural_key(member.name), member.name))
+
+
+def _nearly_matching(names: list[str], chosen: set[str], top: str, glob: str) -> list[str]:
+    """But for their case, or their being compressed. A compressed copy of a chosen one is not meant."""
+    lenient, near = Pattern(glob.lower()), []
+    for name in names:
+        plain = _PACKING.sub("", name)
+        spellings = (text.lower() for whole in (name, plain) for text in (whole, whole.removeprefix(top)))
+        if chosen.isdisjoint((name, plain)) and any(map(lenient.matches, spellings)):
+            near.append(name)
+    return sorted(near)
 
 
 def _plain_name(name: str) -> str:

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -42,8 +43,8 @@ def decompressed(
 ) -> tuple[Iterator[bytes], str, str | None]:
     """The content, its name without the packing, and the kind of archive that it is, if any."""
     blocks, suffix = _not_empty(blocks, "the file is empty (zero bytes)."), extension(name)
-    if suffix in PGP_EXTENSIONS and compression is None:
-        blocks = _not_encrypted(blocks)
+    if compression is None:
+        blocks = _not_encrypted(blocks, suffix)
     if compression == "none":
         return blocks, name[: -len(suffix) - 1] if suffix in _BY_EXTENSION and suffix != "tar" else name, None
     if suffix in _TAR_EXTENSIONS:
@@ -58,11 +59,15 @@ def decompressed(
     return (content, inner[: -len(".tar")], "tar") if extension(inner) == "tar" else (content, inner, None)
 
 
-def _not_encrypted(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _not_encrypted(blocks: Iterator[bytes], suffix: str) -> Iterator[bytes]:
     """Plain text exports are called .asc too. A PGP packet starts with a byte that no ASCII text or BOM has."""
     first = next(blocks)
-    if first.lstrip().startswith(b"-----BEGIN PGP") or first[0] in b"\x84\x85\x8c\xc1\xc3":
-        raise FileFault("the file is encrypted. Give its system `pgp`; inside an archive, nothing is decrypted.")
+    is_armoured = first[:200].removeprefix(BOM_UTF8).lstrip().startswith(b"-----BEGIN PGP")
+    if is_armoured or (suffix in PGP_EXTENSIONS and first[0] in b"\x84\x85\x8c\xc1\xc3"):
+        raise FileFault(
+            "the file is encrypted. Give its system `pgp`, and have its name end in .pgp, .gpg or .asc. "
+            "Inside an archive, nothing is decrypted."
+        )
     yield first
     yield from blocks
 

@@ -95,6 +95,22 @@ def _sliced(
     return pl.DataFrame({name: columns[name] for name in fields}), rest.str.slice(width + 1 - start)
 
 
+def _require_whole_number(line: str, others: Sequence[str], options: ReadOptions) -> None:
+    """Of a last line without a line end. What is left of a number that was cut would be another number."""
+    for name, (first, last) in _field_spans(options).items():
+        is_number = options.fields[name].type.partition("(")[0] in ("int", "decimal", "float")
+        if not (is_number and first <= len(line) < last and line[-1].isdigit()):
+            continue
+        filled = [other for other in others if other[first - 1 : last].strip()]
+        if filled:
+            reaches_the_end = all(other[last - 1 : last].isdigit() for other in filled)
+        else:
+            # The last character may be kept for a sign.
+            reaches_the_end = line[first - 1] in "0 " and len(line) < last - 1
+        if reaches_the_end:
+            raise FileFault(f"the file ends in the middle of {name}, so it is cut short. Have it sent again.")
+
+
 class _FixedReader:
     def __call__(
         self, blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOptions
@@ -115,7 +131,12 @@ class _FixedReader:
         has_more_columns = 2 * sum(length > width for length in lengths) > len(lengths)
         if has_more_columns and options.matcher.refuses_extra:
             raise FileFault(describe_extra(list(_gaps(fields))[-1:]))
-        yield from cut(chain(head, runs), file.split, _FixedLayout(has_more_columns), options.runtime.chunking)
+        chunk = None
+        for chunk in cut(chain(head, runs), file.split, _FixedLayout(has_more_columns), options.runtime.chunking):
+            yield chunk
+        if chunk and text.ends_mid_line and not options.complete.trailer:
+            last = chunk.runs[-1].data[:-1].rpartition(b"\n")[2]
+            _require_whole_number(last.decode(), [line.decode() for line in sample if line != last], options)
 
     def parse_rejected(self, records: pl.DataFrame, reading: str, options: ReadOptions) -> TextBatch:
         """By the positions as they are now."""

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, Table, bindparam, delete, func, select
 
 from flow_defs.ledger.database import in_groups
+from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import Delivery, InputKey, LoadId
 from flow_defs.ledger.repository import Repository, of_load, select_for
 from flow_defs.ledger.tables import deliveries, past_deliveries
@@ -92,6 +93,11 @@ class Deliveries(Repository):
             for path, modified, load in self._database.tuples(_arrivals(table).where(table.c.pipeline == pipeline)):
                 first[path, modified] = min(load, first.get((path, modified), load))
         return [(path, load) for (path, _), load in first.items()]
+
+    def note_sent_again(self, pipeline: str, files: Iterable[FileRecord], load: int) -> None:
+        """They brought nothing new, but they came. `load` is the time as a load's number."""
+        rows = [{"pipeline": pipeline, "path": f.path, "modified": f.changed_at, "load": load} for f in files]
+        self._database.insert(past_deliveries, rows, if_taken="NOTHING")
 
     def _drop_where(self, *conditions: ColumnElement[bool]) -> None:
         self._remember(*conditions)

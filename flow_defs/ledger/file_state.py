@@ -164,6 +164,8 @@ class FileRecord:
     waits_on: list[str] | None = None
     after: AfterAction | None = None
     archived_to: str | None = None
+    # Where no delivery has come of it: the version of a marker, with the size and time of the file that it released.
+    released_by: list[str | float] | None = None
     revision: int = UNSAVED
 
     @property

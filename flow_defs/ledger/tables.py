@@ -164,6 +164,7 @@ files = Table(
     Column("waits_on", _Json),
     Column("after", _Json),
     Column("archived_to", Text),
+    Column("released_by", _Json),
     # Syncing takes no lease; it changes a row only if nobody else has since it looked.
     Column("revision", BigInteger, nullable=False, default=0),
     Index("flow_files_by_state", "pipeline", "state"),
@@ -195,7 +196,7 @@ deliveries = Table(
     _pending_reloads("flow_deliveries"),
 )
 
-# Deliveries that have given way to a later version or a new reading. They still met their deadlines.
+# Deliveries that changed nothing, or gave way to a later version or a new reading. They still met their deadlines.
 past_deliveries = Table(
     "flow_past_deliveries",
     metadata,

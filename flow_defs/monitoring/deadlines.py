@@ -30,9 +30,12 @@ class Late:
     # The path fields of the delivery that is missing.
     fields: dict[str, str | int]
 
+    @property
+    def which(self) -> str:
+        return ", ".join(f"{name} {value}" for name, value in self.fields.items()) or "a delivery"
+
     def __str__(self) -> str:
-        which = ", ".join(f"{name} {value}" for name, value in self.fields.items()) or "a delivery"
-        return f"{which}, due {self.due:%Y-%m-%d %H:%M} {self.due.tzinfo}"
+        return f"{self.which}, due {self.due:%Y-%m-%d %H:%M} {self.due.tzinfo}"
 
 
 def late_deliveries(expect: Expect, source: SourceConfig, arrivals: Sequence[Arrival], now: datetime) -> list[Late]:
@@ -67,14 +70,16 @@ class _Calendar:
     def until(self, now: datetime) -> list[datetime]:
         """The last deadlines up to and at that time, oldest first."""
         expect = self._expect
-        start = (now.astimezone(UTC).replace(second=0, microsecond=0) + timedelta(seconds=1)).astimezone(self._zone)
-        last = next(CronSim(expect.as_cron(), start, reverse=True), None)
+        # The search goes by the wall clock, which in a repeated hour is behind deadlines that have passed.
+        local = now.astimezone(self._zone)
+        start = now.astimezone(UTC).replace(second=0, microsecond=0) + timedelta(hours=2 * local.fold, seconds=1)
+        last = next(CronSim(expect.as_cron(), start.astimezone(self._zone), reverse=True), None)
         times = _times_until(expect.as_cron(), expect.timezone, last.timestamp(), expect.since) if last else ()
         return [time for time in reversed(times) if self._is_deadline(time) and time.timestamp() <= now.timestamp()]
 
     def first_after(self, now: datetime) -> datetime | None:
         times = islice(CronSim(self._expect.as_cron(), now.astimezone(self._zone)), 100 * MOST_DEADLINES)
-        return next(filter(self._is_deadline, times), None)
+        return next((time for time in times if self._is_deadline(time) and time.timestamp() > now.timestamp()), None)
 
     def _is_deadline(self, time: datetime) -> bool:
         expect = self._expect
@@ -96,9 +101,16 @@ class _ByDate:
     def __init__(self, expect: Expect, source: SourceConfig, arrivals: Sequence[Arrival], now: datetime) -> None:
         self._field = expect.date or ""
         self._length = _ISO_LENGTHS[source.date_precision(self._field)]
-        first = "" if expect.since else min(self._days(arrivals), default="~")
+        first = "" if expect.since else self._first_day(arrivals)
         days = ((due, due.date() - timedelta(expect.days_before)) for due in _Calendar(expect).until(now))
         self._wanted = [(due, wanted) for due, day in days if (wanted := day.isoformat()[: self._length]) >= first]
+
+    def _first_day(self, arrivals: Sequence[Arrival]) -> str:
+        """Of the first load. A later file with an older date, such as last year's by a slip, starts nothing."""
+        began = min(arrival.loaded_at for arrival in arrivals)
+        since_then = f"{datetime.fromtimestamp(began, UTC):%Y-%m-%d}"[: self._length]
+        first_load = self._days([arrival for arrival in arrivals if arrival.loaded_at == began])
+        return min(first_load | {day for day in self._days(arrivals) if day >= since_then}, default="~")
 
     def _days(self, arrivals: Sequence[Arrival]) -> set[str]:
         return {value[: self._length] for arrival in arrivals if (value := arrival.fields.get(self._field))}

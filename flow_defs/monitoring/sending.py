@@ -7,7 +7,7 @@ from typing import Any
 
 from flow_defs.ledger.records import Notification
 from flow_defs.monitoring.troubles import channels
-from flow_defs.problems import FlowError, Problem, not_installed, plural
+from flow_defs.problems import FlowError, Problem, not_installed, plural, suggest
 from flow_defs.services import Services
 from flow_defs.spec.project import Project
 
@@ -64,6 +64,13 @@ def _service(url: str) -> Any:
             "Apprise cannot use this URL. For a webhook of your own, write json://HOST/PATH, or jsons:// for TLS."
         )
     return service
+
+
+def unused_tags(project: Project) -> list[str]:
+    """Warnings, since the pipelines may be yet to come."""
+    used = {tag.casefold() for file in project.files for tag in file.tags}
+    unused = sorted({tag for channel in project.settings.notify for tag in channel.tags if tag.casefold() not in used})
+    return [f"notify: no pipeline has the tag '{tag}'. {suggest(tag, sorted(used)) if used else ''}" for tag in unused]
 
 
 def channel_problems(project: Project) -> Iterator[Problem]:

@@ -90,7 +90,9 @@ class _Comparison:
             if kind == "failed":
                 yield _BROKEN, f"Its definition is broken. {status.file.problems[0]}"
         elif kind == "late":
-            yield from ((str(late), f"Missing: {late}.") for late in status.late)
+            # With its date it is the same trouble, also if the deadline's hour is changed.
+            is_dated = bool((pipeline := status.file.pipeline) and pipeline.expect and pipeline.expect.date)
+            yield from ((late.which if is_dated else str(late), f"Missing: {late}.") for late in status.late)
         elif kind == "failed":
             yield from ((_FILE + path, f"The file {path} has failed.") for path in status.failed_files)
             if status.failure:

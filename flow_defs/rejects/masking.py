@@ -1,8 +1,11 @@
 """`sensitive` fields: what may be shown of a pipeline's records. Whatever is not known to be harmless is masked."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+import duckdb
 
 from flow_defs.formats.columns import fold
 from flow_defs.formats.objects.routes import Route, routes_of
@@ -12,6 +15,7 @@ from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import ERRORS_COLUMN, METADATA_TYPES
+from flow_defs.storage.sql import literal
 
 MASK = "***"
 _ANY_FIELD = re.compile(r"\bcolumns\s*\(", re.IGNORECASE)
@@ -56,8 +60,7 @@ class Masks:
                 else:
                     self._shown.add(fold(name))
             if step.sql:
-                aliases = re.findall(r'\bAS\s+(?:"([^"]+)"|(\w+))', step.sql, re.IGNORECASE)
-                self._hidden |= {fold(quoted or bare) for quoted, bare in aliases}
+                self._hidden |= set(map(fold, _names_given_in(step.sql)))
             # What such a step adds is not known, and neither is what a later expression makes of it.
             is_traceable = is_traceable and not (step.sql or step.python)
         self._shown -= self._hidden
@@ -102,6 +105,19 @@ class Masks:
         if isinstance(value, list):
             return [self._as_read(item, route.child(str(index))) for index, item in enumerate(value)]
         return _masked(value)
+
+
+def _names_given_in(query: str) -> list[str]:
+    """Whatever follows AS, and the aliases that do without it."""
+    names = [quoted or bare for quoted, bare in re.findall(r'\bAS\s+(?:"([^"]+)"|(\w+))', query, re.IGNORECASE)]
+
+    def collect(node: dict[str, Any]) -> None:
+        names.extend([node.get("alias", ""), *node.get("column_name_alias", ()), *node.get("aliases", ())])
+
+    with duckdb.connect() as connection:
+        ((tree,),) = connection.execute(f"SELECT json_serialize_sql({literal(query)})").fetchall()
+    json.loads(tree, object_hook=collect)
+    return list(filter(None, names))
 
 
 def _masked(value: Any) -> str | None:

@@ -11,7 +11,7 @@ from flow_defs.records.hidden_columns import DERIVED, LINE, SPLIT
 from flow_defs.records.raw_batch import RawBatch
 from flow_defs.records.split import Split
 from flow_defs.records.stored import Blob
-from flow_defs.rejects.rulings import kept_corrections
+from flow_defs.rejects.rulings import applicable, kept_corrections
 from flow_defs.rejects.store import require_stored
 from flow_defs.sources.error_records import KEY_AND_READING, chunks_of, comparable
 from flow_defs.sources.source import Source
@@ -28,16 +28,16 @@ def stage_kept_corrections(source: Source, load: LoadId, splits: Sequence[Split]
         kept = kept_corrections(services, sql, source.name)
         corrected = {name for (name,) in sql.rows(f"SELECT DISTINCT source FROM {kept}")}
         names = [
-            (index, name, split.partition)
+            (index, name, split.partition, *source.first_read_between(split))
             for index, split in enumerate(splits)
             for name in {split.source, *source.other_names(split, corrected)} & corrected
         ]
-        schema = {SPLIT: pl.Int32, "source": pl.String, "partition": pl.Int64}
+        schema = {SPLIT: pl.Int32, "source": pl.String, "partition": pl.Int64, "first": pl.Int64, "last": pl.Int64}
         read = sql.table(f"FROM {sql.register(pl.DataFrame(names, schema, orient='row'))}")
         joined = f"{kept} k JOIN {read} p ON k.source = p.source AND k.partition IS NOT DISTINCT FROM p.partition"
-        query = (
-            f"SELECT {SPLIT}, place AS {LINE}, as_read, correction AS record, {KEY_AND_READING}, resume FROM {joined}"
-        )
+        applies, best = applicable("p.first", "p.last", f"{SPLIT}, place, as_read")
+        columns = f"{SPLIT}, place AS {LINE}, as_read, correction AS record, {KEY_AND_READING}, resume"
+        query = f"SELECT {columns} FROM {joined} WHERE {applies} {best} ORDER BY made_in"
         blob = write_query(sql, services.staging, load.folder, query)
     return blob if blob.rows else None
 

@@ -9,7 +9,7 @@ from flow_defs.problems import FlowError
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, IDENTITY, LINE, POSITION, SPLIT
 from flow_defs.records.raw_batch import Chunks
 from flow_defs.records.split import Split
-from flow_defs.rejects.rulings import kept_corrections
+from flow_defs.rejects.rulings import applicable, kept_corrections
 from flow_defs.rejects.store import open_errors
 from flow_defs.sources.error_records import KEY_AND_READING, NOT_RECORDS, chunks_of
 from flow_defs.sources.selection import PlanContext, Selection, Selector
@@ -101,19 +101,21 @@ class _ReplaySelector(Selector[Any]):
         if kept is None:
             return sql.table(f"SELECT *, correction IS NOT NULL AS is_newly_corrected FROM ({records}) WHERE committed")
         is_same = "k.source = e.source AND k.partition IS NOT DISTINCT FROM e.partition AND k.place = e.place"
-        joined = f"({records}) e LEFT JOIN {kept} k ON {is_same} AND k.as_read = coalesce(e.original, e.record)"
+        is_same += " AND k.as_read = coalesce(e.original, e.record)"
+        applies, best = applicable("e.part_load", "e.part_load", "e.id, e.committed")
+        joined = f"({records}) e LEFT JOIN {kept} k ON {is_same} AND {applies}"
         wanted = "k.correction IS NOT NULL" if self._only_corrected else "true"
         return sql.table(
             "SELECT e.* REPLACE (coalesce(e.correction, k.correction) AS correction), e.correction IS NOT NULL "
-            f"AS is_newly_corrected FROM {joined} WHERE committed AND {wanted}"
+            f"AS is_newly_corrected FROM {joined} WHERE committed AND {wanted} {best}"
         )
 
     def _corrections_to_keep(self, sql: Sql, chosen: str) -> list[AddRuling]:
         corrected = f"{chosen} WHERE is_newly_corrected AND derived = 0"
         if not sql.exists(corrected):
             return []
-        columns = "source, partition, place, coalesce(original, record) AS as_read, correction, reading, resume"
-        query = f"SELECT {columns} FROM {corrected}"
+        place = f"source, partition, place, part_load, {self.load.number} AS made_in"
+        query = f"SELECT {place}, coalesce(original, record) AS as_read, correction, reading, resume FROM {corrected}"
         blob = write_query(sql, self.services.error_store, f"{self.load.pipeline}/{self.load.number}-corrected-", query)
         return [AddRuling(ruling=RulingRecord(load=self.load.number, kind="corrected", blob=blob.path))]
 

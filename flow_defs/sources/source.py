@@ -1,6 +1,7 @@
 """What the rest of Flow Defs asks of a source. Nothing outside sources/ and spec/ knows which kind it is talking to."""
 
 import hashlib
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -235,6 +236,10 @@ class Source(Feed):
     def other_names(self, split: Split, among: Collection[str]) -> list[str]:
         """The other values of `source` under which the split's input was read before. Only those `among` matter."""
         return []
+
+    def first_read_between(self, split: Split) -> tuple[int, int]:
+        """The loads that brought the split's records. By default any: a place always has the same record."""
+        return 0, sys.maxsize
 
     def decode_rejected(self, records: pl.DataFrame, reading: str, options: ReadOptions) -> RawBatch:
         """Error records as they were read, with the columns SPLIT, LINE, `record` and `key`, and their `reading`."""

@@ -71,7 +71,9 @@ class _Overlay:
         merged = dict(below) if isinstance(below, dict) else {}
         for name, value in above.items():
             if isinstance(value, NullText) and name in merged:
-                del merged[name]
+                # A key whose lines were commented out says nothing.
+                if value:
+                    del merged[name]
             else:
                 merged[name] = self.of(merged.get(name), value, (*key, name))
         return merged

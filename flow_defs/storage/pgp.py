@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -22,6 +23,8 @@ _AGENT_SETTINGS = "allow-preset-passphrase\ndisable-scdaemon\ns2k-count 65536\n"
 _COMMON = ("--batch", "--no-tty", "--no-options", "--disable-dirmngr", "--pinentry-mode", "cancel")
 # libgpg-error's codes for a wrong or missing passphrase.
 _PASSPHRASE_CODES = (11, 85, 99, 177)
+_BEGIN = b"-----BEGIN PGP"
+_TAIL_BYTES = 1 << 16
 _LOCK = threading.Lock()
 
 Status = dict[str, list[list[str]]]
@@ -101,12 +104,14 @@ class Keyring:
                 command, stdin=subprocess.PIPE, stdout=plain, stderr=subprocess.DEVNULL, pass_fds=[report.fileno()]
             ) as process:
                 assert process.stdin is not None
-                _feed(stream, process.stdin, deadline)
+                is_cut = _feed(stream, process.stdin, deadline)
             report.seek(0)
             status = _status(report.read())
             if process.returncode or "DECRYPTION_OKAY" not in status or not self._is_signed(status):
                 written = os.fstat(plain.fileno()).st_size
                 raise self._failure(status, process.returncode, scratch, is_too_large=written >= most_bytes - (1 << 16))
+            if is_cut:
+                raise UndecryptableError("the file is cut short: it lacks its last END PGP line. Have it sent again.")
             plain.seek(0)
             yield plain
 
@@ -166,12 +171,18 @@ def _lacks_integrity(status: Status) -> bool:
     return is_bare and "DECRYPTION_OKAY" not in status
 
 
-def _feed(stream: BinaryIO, pipe: IO[bytes], deadline: float | None) -> None:
+def _feed(stream: BinaryIO, pipe: IO[bytes], deadline: float | None) -> bool:
+    """Whether its armour was left open. gpg says nothing of a second message that has hardly begun."""
+    # An editor may have saved the armour.
+    block, tail = stream.read(1 << 20).removeprefix(BOM_UTF8), b""
+    is_armoured = block.lstrip().startswith(_BEGIN)
     # gpg stops reading at the first fault.
     with suppress(BrokenPipeError), pipe:
-        while block := stream.read(1 << 20):
+        while block:
             pipe.write(block)
             check_time(deadline)
+            tail, block = (tail + block[-_TAIL_BYTES:])[-_TAIL_BYTES:], stream.read(1 << 20)
+    return is_armoured and tail.rfind(_BEGIN) > tail.rfind(b"-----END PGP")
 
 
 def _status(output: bytes) -> Status:

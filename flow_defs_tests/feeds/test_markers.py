@@ -2,6 +2,8 @@ import hashlib
 
 import pytest
 
+from flow_defs.sources.files.companions import companion_path
+
 ID = {"id": "int"}
 ROWS = b"id\n1\n"
 SUM = hashlib.sha256(ROWS).hexdigest()
@@ -122,3 +124,50 @@ def test_the_checksum_of_an_encrypted_file(box, sender, of_plain_text):
 @pytest.mark.parametrize("marker", ["{file}", "../{file}.done", "*.done", "{name}.done"])
 def test_a_marker_that_names_no_other_file(box, marker):
     assert "give a name beside the file" in feed(box, {"marker": marker}).cli("validate").err
+
+
+def mark(box, name="a.csv", day=0):
+    box.put(f"p/{name}.done", "", modified=1000 + day)
+
+
+@pytest.mark.parametrize("after", ["keep", "delete"])
+@pytest.mark.parametrize("before", ["failed", "sent again", "sent again, marked later", "read again"])
+def test_a_marker_is_used_up_whatever_came_of_its_file(box, after, before):
+    feed(box, {"marker": "{file}.done"}, after=after, key=["id"])
+    box.put("p/a.csv", "id\nx\n" if before == "failed" else ROWS)
+    mark(box)
+    box.run("p")
+    if before == "read again":
+        box.run("p", "reprocess.reset=true")
+    elif before != "failed":
+        box.put("p/a.csv", ROWS, modified=5)
+        if before.endswith("later"):
+            assert "Waiting for" in box.run("p").notes[-1]
+        mark(box, day=1)
+        assert (box.run("p").status, box.statuses("p")) == ("skipped", {"a.csv": "processed"})
+        assert box.listing("inbox") == ([] if after == "delete" else ["p/a.csv", "p/a.csv.done"])
+    box.put("p/a.csv", "id\n1\n2")
+    assert "Waiting for" in box.run("p").notes[-1]
+    box.put("p/a.csv", "id\n1\n23\n")
+    mark(box, day=2)
+    box.load("p")
+    assert box.column("t", "id") == [1, 23]
+
+
+@pytest.mark.parametrize("after", ["keep", "delete"])
+@pytest.mark.parametrize("name", ["a.csv", "copy.csv"])
+def test_loaded_bytes_with_another_files_sum_fail(box, after, name):
+    feed(box, {"checksum": "{file}.sha256"}, after=after, key=["id"]).put("p/a.csv", ROWS)
+    box.put("p/a.csv.sha256", SUM)
+    box.load("p")
+    box.put(f"p/{name}", ROWS, modified=5)
+    box.put(f"p/{name}.sha256", hashlib.sha256(ROWS + b"2\n").hexdigest())
+    assert "does not have the sum" in box.run("p", "files.skip_identical=true").error
+    assert f"p/{name}" in box.listing("inbox")
+    box.put(f"p/{name}.sha256", SUM)
+    assert (box.run("p", "files.skip_identical=true").status, box.statuses("p")[name]) == ("skipped", "processed")
+
+
+@pytest.mark.parametrize("name", ["claims.acme.csv", "claims.acme.CSV.gz.pgp", "claims.acme.zip", "claims.acme.edi"])
+def test_a_stem_keeps_the_dots_of_its_name(name):
+    assert companion_path("{stem}.done", f"in/{name}") == "in/claims.acme.done"

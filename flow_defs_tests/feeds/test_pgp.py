@@ -27,7 +27,8 @@ def test_each_spelling_with_each_key(box, sender):
     keys = [str(sender.home / f"{name}.key") for name in ("our_old", "ours")]
     feed(box, sender.settings(private_key_files=keys))
     box.put("p/a.csv.pgp", sender.encrypt(GOOD))
-    box.put("p/b.CSV.ASC", sender.encrypt("id,name\n2,Bo\n", "--armor", "--textmode", to="our_old"))
+    armoured = sender.encrypt("id,name\n2,Bo\n", "--armor", "--textmode", to="our_old")
+    box.put("p/b.CSV.ASC", b"\xef\xbb\xbf" + armoured.replace(b"\n", b"\r\n"))
     box.put("p/c.jsonl.gz.gpg", sender.encrypt(gzip.compress(b'{"id": 3, "name": "Cy"}\n'), "--recipient", "=acme"))
     assert box.cli("validate", "--connect").status == 0
     assert "Ana" in box.cli("preview", "p", "--file", box.root / "inbox/p/a.csv.pgp").out
@@ -47,6 +48,7 @@ FAULTS = {
     "halved": (lambda s: s.encrypt(LONG, "-z0")[:200_000], "cut short or was altered"),
     "altered": (lambda s: flipped(s.encrypt(LONG, "-z0"), 200_000), "cut short or was altered"),
     "two joined": (lambda s: s.encrypt(LONG) + s.encrypt(GOOD), "cut short or was altered"),
+    "a second begun": (lambda s: s.encrypt(LONG, "--armor") + s.encrypt(GOOD, "--armor")[:100], "cut short"),
     "unsigned": (lambda s: s.encrypt(LONG, by=None), "is not signed"),
     "a stranger's": (lambda s: s.encrypt(LONG, by="stranger"), "is signed by the key"),
     "signed twice": (lambda s: s.encrypt(LONG, "-u", "=stranger"), "is also signed by the key"),
@@ -150,3 +152,8 @@ def test_a_file_that_expands_without_end(box, sender, monkeypatch):
     monkeypatch.setattr("flow_defs.formats.limits.FREE_EXPANSION_BYTES", 1 << 20)
     feed(box, sender.settings()).put("p/a.csv.pgp", sender.encrypt(bytes(20 << 20), "--compress-algo", "bzip2"))
     assert "expands past its limit" in box.run("p").error
+
+
+def test_an_armoured_file_under_a_plain_name_says_what_it_is(box, sender):
+    feed(box, sender.settings(signer=None)).put("p/a.csv", sender.encrypt(GOOD, "--armor"))
+    assert "the file is encrypted" in box.run("p").error

@@ -154,3 +154,12 @@ def test_links_and_a_missing_folder(box, sftp):
     assert [file.path for file in box.load("p").files] == ["p/a.csv", "p/b.csv"]
     folder.parent.rename(box.root / "gone")
     assert "does not exist" in box.run("p").error
+
+
+def test_a_new_marker_tells_of_a_replacement_with_the_same_size_and_time(box, sftp):
+    feed(box, sftp, mode="upsert").pipeline("p", ID, "t", source={"complete": {"marker": "{file}.done"}})
+    for day, (number, status) in enumerate([(1, "succeeded"), (1, "skipped"), (2, "succeeded")]):
+        box.put("p/a.csv", f"id\n{number}\n", modified=1000)
+        box.put("p/a.csv.done", "", modified=2000 + day)
+        assert [box.run("p").status, box.run("p").status] == [status, "skipped"]
+    assert box.column("t", "id") == [1, 2]

@@ -103,3 +103,19 @@ def test_whatever_is_written_is_read(records, is_trimmed):
     content = "".join(f"{line.rstrip() if is_trimmed else line}\n" for line in lines)
     read = load(content.encode(), SCHEMA, "a.dat", serialization={"format": "fixed"}, chunking={"records": 3})
     assert [row[1:3] for row in read.rows] == [(name.strip() or None, Decimal(units) / 100) for name, units in records]
+
+
+@pytest.mark.parametrize(
+    ("content", "amounts"),
+    [
+        ("001Ana     0125000\n002Bo      00125", None),
+        ("002Bo        125", None),
+        ("001Ana     125\n002Bo      1250", ["1.25", "12.50"]),
+        ("001Ana     000125-\n002Bo      001250", ["-1.25", "12.50"]),
+        ("001Ana     0000125\n002Bo      0001250", ["1.25", "12.50"]),
+    ],
+)
+def test_a_file_that_stops_inside_a_number_is_cut_short(box, content, amounts):
+    feed(box).put("p/a.dat", content)
+    assert ("in the middle of amount" in (box.run("p").error or "")) == (amounts is None)
+    assert [row[2] for row in box.rows("t")] == list(map(Decimal, amounts or ()))

@@ -110,3 +110,13 @@ def test_archives_that_fail_as_a_whole(box, monkeypatch):
     reasons = {file.path[3:]: file.error or "" for file in box.run("p").files}
     assert {name: reasons[name] for name, (_, words) in faults.items() if words not in reasons[name]} == {}
     assert (box.rows("p_rows"), list(box.root.parent.rglob("escaped.csv"))) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("other", "fails"), [("CLAIMS_2.CSV", True), ("claims_2.csv.gz", True), ("claims_1.csv.gz", False)]
+)
+def test_a_member_that_nearly_matches_is_not_left_out(box, other, fails):
+    reading(box, "claims_*.csv").put(
+        "in/a.zip", packed("zip", dict.fromkeys(["claims_1.csv", other], "id,name\n1,A\n"))
+    )
+    assert (f"only nearly matches {other}" in (box.run("p").error or ""), len(box.rows("p_rows"))) == (fails, not fails)

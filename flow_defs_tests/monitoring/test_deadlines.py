@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flow_defs.monitoring.deadlines import late_deliveries
+from flow_defs.sources.opening import source_of
 from flow_defs.sources.source import Arrival
 from flow_defs.spec.builtin_sources import FilesConfig
 from flow_defs.spec.expect import Expect
@@ -160,3 +161,38 @@ def test_a_delivery_counts_once_whatever_happens_to_it_later(box):
 def test_mistakes(box, expect, words):
     box.target("t", ID).pipeline("p", ID, "t", PATH, expect=expect)
     assert words in box.cli("validate").err
+
+
+@pytest.mark.parametrize("dated", [{}, {"date": "as_of"}])
+@pytest.mark.parametrize(
+    ("zone", "time", "due"),
+    [
+        ("Europe/Berlin", "02:30", "2026-10-25T00:30"),
+        ("America/New_York", "01:30", "2026-11-01T05:30"),
+        ("Australia/Lord_Howe", "01:45", "2026-04-04T14:45"),
+    ],
+)
+def test_a_missed_deadline_stays_missed_while_the_hour_repeats(zone, time, due, dated):
+    about = {"every": "day", "at": time, "timezone": zone, "since": at(due).astimezone(ZoneInfo(zone)).date()}
+    for minutes in range(-60, 180, 5):
+        now = f"{at(due) + timedelta(minutes=minutes):%Y-%m-%dT%H:%M}"
+        assert len(late(now, **about, **dated)) == (minutes >= 0), now
+
+
+@pytest.mark.parametrize("days", [["2027-01-02", "2026-01-03"], ["2028-01-02", "2027-01-02"]])
+def test_a_mistyped_year_does_not_move_the_first_deadline(days):
+    arrivals = [Arrival(at("2027-01-02T07:00").timestamp() + n, {"as_of": day}) for n, day in enumerate(days)]
+    assert late("2027-01-03T09:00", arrivals, **DAILY, date="as_of") == [("01-03 08:00", "2027-01-03")]
+
+
+@pytest.mark.parametrize(("key", "arrivals"), [(["id"], 2), (None, 1)])
+@pytest.mark.parametrize(("after", "name"), [("keep", "a"), ("archive", "a"), ("keep", "b")])
+def test_unchanged_bytes_meet_a_deadline_unless_they_are_to_be_appended(box, key, arrivals, after, name):
+    runtime = {"after": {"action": after}, "files": {"skip_identical": True}}
+    box.target("t", ID, key).pipeline("p", ID, "t", expect=DAILY, runtime=runtime)
+    box.put("p/a.csv", "id\n1\n", modified=5)
+    box.load("p")
+    box.put(f"p/{name}.csv", "id\n1\n")
+    assert [box.run("p").status for _ in range(2)] == ["skipped"] * 2
+    with box.services() as services:
+        assert len(source_of(services, services.project.pipeline("p")).arrivals()) == arrivals

@@ -130,3 +130,13 @@ def test_the_sensors_tell_of_a_deadline_and_of_their_own_failure(box, webhook, t
         "p has failed",
         "Resolved: p no longer fails",
     ]
+
+
+def test_another_hour_for_a_missed_day_is_no_news_and_an_unused_tag_is(box, webhook, told):
+    day = f"{datetime.now(UTC) - timedelta(2):%Y-%m-%d}"
+    for hour, titles in (("00:00", ["p is late"]), ("00:01", [])):
+        expect = {"cron": f"{hour[-1]} 0 {int(day[-2:])} * *", "date": "day", "since": day}
+        box.pipeline("p", ID, "t", "{day:%Y%m%d}.csv", expect=expect, tags=["claims"])
+        assert told() == titles
+    outcome = box.configure(notify=[{"url": webhook.url, "tags": ["claim"]}]).cli("validate")
+    assert (outcome.status, "no pipeline has the tag 'claim'. Did you mean 'claims'?" in outcome.err) == (0, True)

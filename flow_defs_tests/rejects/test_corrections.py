@@ -54,3 +54,22 @@ def test_a_fault_further_on_is_traced_to_the_values_that_it_was_made_from(box):
 def test_changes_needs_an_export(box):
     box.target("t", COLUMNS).pipeline("p", SCHEMA, "t")
     assert box.cli("replay", "p", "--changes", "all").status == 2
+
+
+@pytest.mark.parametrize("corrected", [[0, 1], [0], [1]])
+def test_a_recovery_gives_each_delivery_of_one_name_its_own_correction(box, corrected):
+    box.target("t", {"id": "int"}).pipeline(
+        "p", {"id": "int"}, "t", runtime=FORGIVING | {"after": {"action": "archive"}}
+    )
+    for number in (1, 2):
+        box.put("p/a.csv", f"id\n{number}\nx\n")
+        box.load("p")
+    lines = exported(box, "fix.jsonl").read_text().splitlines()
+    box.write("fix.jsonl", "\n".join(lines[index].replace('"x"', f'"10{index}"') for index in corrected))
+    box.ask("replay", "p", box.root / "fix.jsonl")
+    expected = ([1, 2, *(100 + index for index in corrected)], 2 - len(corrected))
+    assert (box.column("t", "id"), len(box.errors("p"))) == expected
+    box.drop("t")
+    box.ask("recover", "p")
+    box.load_all("p")
+    assert (box.column("t", "id"), len(box.errors("p"))) == expected

@@ -118,3 +118,12 @@ def test_a_setgid_folder_shares_them_with_its_group(box, usual_umask):
         (box.root / name).chmod(0o2770)
     box.load("p")
     assert modes(box.root / "errors", box.root / ".flow/ledger.sqlite", box.root / ".flow/staging") == {0o2770, 0o660}
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["SELECT id, ssn, town, ssn n FROM input", "SELECT *, n ssn FROM (SELECT id, ssn, town FROM input) t(id, n)"],
+)
+def test_a_query_that_gives_it_a_harmless_fields_name(box, query):
+    feed(box, SCHEMA | {"n": "string"}, steps=[{"sql": query}]).put("p/a.csv", f"id,ssn,town,n\n1,{SSN},Lyon,\n")
+    assert SSN not in box.cli("preview", "p").out and SSN in box.cli("preview", "p", "--reveal").out

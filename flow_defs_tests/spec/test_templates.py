@@ -56,9 +56,8 @@ def test_twelve_partners_take_one_template_and_seven_lines_each(project):
 def test_maps_merge_lists_replace_and_a_null_takes_out(project):
     project.write("templates/claims.yaml", f"extends: pipelines/base.yaml\n{TEMPLATE}")
     project.write("pipelines/base.yaml", "watch: true\nalias: ${UNSET}\nruntime: {csv: {skip_rows: 1, ragged: pad}}\n")
-    text = (
-        "tags: [x]\nalias: Mine\nwatch:\nruntime: {csv: {skip_rows: 2}}\nsource: {schema: {claim_id: int, served: ~}}"
-    )
+    text = "tags: [x]\nalias: Mine\nwatch: null\nruntime: {csv: {skip_rows: 2}}\n"
+    text += "source: {schema: {claim_id: int, served: ~}}"
     pipeline = extending(project, text).pipeline
     assert (pipeline.tags, pipeline.watch, pipeline.runtime.csv.skip_rows, pipeline.runtime.csv.ragged) == (
         ("x",),
@@ -116,3 +115,8 @@ def test_a_tag_runs_upstream_first_and_past_a_failure(project):
     assert [
         project.cli("run", *words).status for words in ([], ["--tag", "absent"], ["z_good", "--tag", "claims"])
     ] == [2] * 3
+
+
+def test_a_key_with_nothing_after_it_leaves_the_templates(project):
+    file = extending(project, "source:\n  schema:\n    served:\n      # aliases: [Day]\n")
+    assert file.pipeline.source.fields["served"].type == "date"

@@ -5,11 +5,13 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import BinaryIO, cast
 
+from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import Delivery
 from flow_defs.problems import OutageError
+from flow_defs.records.batch import FileFault
 from flow_defs.records.split import PathFields, Split
 from flow_defs.services import Services
-from flow_defs.sources.files.checksums import opened_with_checksum
+from flow_defs.sources.files.checksums import ChecksumFile, opened_with_checksum
 from flow_defs.sources.files.companions import Companions
 from flow_defs.sources.files.contents import Contents
 from flow_defs.sources.files.hashing import Prefix
@@ -56,10 +58,11 @@ class FileCollection:
         listed: set[str] = set()
         for folder, own in self._folders(after).items():
             for entry in self.store.list(folder, partial(self._may_hold_files, own=own)):
-                if entry.path not in listed and self.paths.takes(entry.path) and not entry.path.startswith(own):
+                if self.companions.is_one(entry.path):
+                    self.companions.listed[entry.path] = entry
+                elif entry.path not in listed and self.paths.takes(entry.path) and not entry.path.startswith(own):
                     listed.add(entry.path)
-                    if not self.companions.is_one(entry.path):
-                        yield entry
+                    yield entry
 
     def open(self, split: Split) -> AbstractContextManager[BinaryIO]:
         """Its plain text."""
@@ -68,6 +71,17 @@ class FileCollection:
         if split.archived:
             return self.contents.open(split.archived.path, split.archived.version, self.archive(split.archived.url))
         return self._open_prefix(split) if split.is_prefix else self.contents.open(split.source, split.version)
+
+    def has_its_stated_sum(self, file: FileRecord) -> bool:
+        """True if no checksum is asked for. This is for a file that no load will read."""
+        if not (entry := self.companions.checksum(file.path)):
+            return True
+        stated = ChecksumFile(self.store, entry, lambda path: False).of(file.path, self.contents.plain_name(file.path))
+        try:
+            with self.open(Split(source=file.path, size=file.size, version=file.version, checksum=stated)):
+                return True
+        except FileFault:
+            return False
 
     @contextmanager
     def _open_prefix(self, split: Split) -> Iterator[BinaryIO]:

@@ -1,7 +1,7 @@
 """The files that come with a delivery without being one: its marker, and its checksum."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from posixpath import basename, dirname, join
@@ -13,11 +13,15 @@ from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.storage.store import Entry, Store
 
-_EXTENSIONS = re.compile(r"(?<=.)(\.[A-Za-z][A-Za-z0-9]{0,6})+$")
+# The last one, and before it those of formats and packings: claims.acme.csv.gz.pgp is claims.acme.
+_KNOWN = "csv|tsv|psv|txt|dat|jsonl?|ndjson|parquet|pq|xls[xm]?|tar|tgz|zip|gz|gzip|bz2|zstd?"
+_EXTENSIONS = re.compile(rf"(?<=.)(\.({_KNOWN}))*\.[a-z][a-z0-9]{{0,6}}$", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\{file\}|\{stem\}")
 _WAITING = "Waiting for "
 # In a failed file's `waits_on`, before the version of its checksum file. No target has a space in its name.
 CHECKSUM_VERSION = "checksum "
+# In a pending file's `waits_on`: its bytes may be loaded. A sync finds that out once its companions are there.
+A_COMPARISON = "a comparison"
 
 
 def companion_path(template: str, path: str) -> str:
@@ -44,7 +48,10 @@ class Companions:
         self._takes_folders = pipeline.source.delivery_unit == "folder"
         self._complete = pipeline.source.complete
         self.templates = self._complete.companions
+        self._store = store
         self._entry = cache(store.entry)
+        # By path, those that a listing has come across.
+        self.listed: dict[str, Entry] = {}
 
     def is_one(self, path: str) -> bool:
         return bool(self.templates) and self._names.search(path) is not None
@@ -65,7 +72,8 @@ class Companions:
         if not self.templates:
             return {}
         unloaded = [file for file in files if not file.is_loaded]
-        lacking = {file.path: what for file in unloaded if (what := self._lacking(file))}
+        lacking = {file.path: "the next sync" for file in unloaded if file.waits_on == [A_COMPARISON]}
+        lacking |= {file.path: what for file in unloaded if (what := self.lacking(file))}
         noted = []
         for file in unloaded:
             note = f"{_WAITING}{lacking[file.path]}." if file.path in lacking else None
@@ -74,7 +82,7 @@ class Companions:
         self._services.ledger.files.save(self._name, noted)
         return lacking
 
-    def _lacking(self, file: FileRecord) -> str | None:
+    def lacking(self, file: FileRecord) -> str | None:
         for template in self.templates:
             if self._entry(path := companion_path(template, file.path)) is None:
                 return path
@@ -82,11 +90,33 @@ class Companions:
         return f"a new {marker.path}" if marker and self._is_used_up(marker, file) else None
 
     def _is_used_up(self, marker: Entry, file: FileRecord) -> bool:
-        """Whether it was left over from the delivery that this file follows, as yesterday's marker may be."""
-        loaded = self._loaded.get(dirname(file.path) if self._takes_folders else file.path, [])
+        """Whether it was left over from the version that this file follows, as yesterday's marker may be."""
+        if file.released_by and file.released_by[0] == version_of(marker):
+            # A checksum tells a part from the whole, so the file alone may be sent again.
+            return file.released_by[1:] != [file.size, file.modified] and not self._complete.checksum
+        loaded = self._delivered_with(file)
         if any((d.path, d.size, d.modified) == (file.path, file.size, file.modified) for d in loaded):
             return False
         return any(delivery.placement.marker == version_of(marker) for delivery in loaded)
+
+    def has_new_marker(self, file: FileRecord) -> bool:
+        """By the last listing."""
+        marker = self.listed.get(companion_path(self._complete.marker, file.path)) if self._complete.marker else None
+        if marker is None or (file.released_by and file.released_by[0] == version_of(marker)):
+            return False
+        return all(delivery.placement.marker != version_of(marker) for delivery in self._delivered_with(file))
+
+    def released(self, files: Iterable[FileRecord]) -> list[FileRecord]:
+        """Those that a marker has released, with a note of it. One that has changed since is not what it stands for."""
+        marked = ((file, marker) for file in files if (marker := self.marker(file.path)))
+        return [
+            replace(file, released_by=[version_of(marker), file.size, file.modified])
+            for file, marker in marked
+            if (now := self._store.entry(file.path)) and now.version == file.version
+        ]
+
+    def _delivered_with(self, file: FileRecord) -> list[Delivery]:
+        return self._loaded.get(dirname(file.path) if self._takes_folders else file.path, [])
 
     @cached_property
     def _loaded(self) -> dict[str, list[Delivery]]:
@@ -105,5 +135,5 @@ class Companions:
             checked_by = [text for text in file.waits_on or () if text.startswith(CHECKSUM_VERSION)]
             checksum = self.checksum(file.path) if checked_by else None
             if checksum and CHECKSUM_VERSION + version_of(checksum) not in checked_by:
-                retried.append(file.retried())
+                retried.append(replace(file.retried(), waits_on=[A_COMPARISON]))
         files.save(self._name, retried)

@@ -1,6 +1,7 @@
 """Chooses and claims the files of one load."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from flow_defs.formats.input_file import InputFile
@@ -33,6 +34,7 @@ from flow_defs.sources.files.moves import Moves
 from flow_defs.sources.files.placing import Taken, joined, placements
 from flow_defs.sources.files.search import require_searched
 from flow_defs.sources.files.settling import Settling
+from flow_defs.sources.files.sync import note_sent_again
 from flow_defs.sources.files.verdicts import Verdicts
 from flow_defs.sources.selection import PlanContext, Selection, Selector
 from flow_defs.spec.runtime import Batch
@@ -112,6 +114,9 @@ class FileSelector(Selector[Delivery]):
         taken = self._take(deliveries, verdicts)
         self._add_splits(taken, placements(self.run, self.load, grouping, taken), verdicts)
         selection.updates += [*self._moves_to_journal(), *self._outdated_by_this_load(taken, verdicts)]
+        self._use_up_markers({*verdicts.skipped, *selection.faults, *(item.file.path for item in taken)})
+        copies = verdicts.skipped.keys() & selection.identical.keys()
+        note_sent_again(self.services, self.run.pipeline, [file for file in self._candidates if file.path in copies])
         files, name = self.services.ledger.files, self.load.pipeline
         with self.services.ledger.fenced(self.load):
             if self.run.runtime.reprocess.reset and not self.run.wipes:
@@ -122,6 +127,15 @@ class FileSelector(Selector[Delivery]):
             files.change(name, verdicts.skipped, lambda file: verdicts.skipped[file.path].apply(file))
             self._claim()
         return selection
+
+    def _use_up_markers(self, paths: set[str]) -> None:
+        """Whatever comes of these files, their next versions need new ones."""
+        files = (file for file in self._candidates if file.path in paths and not file.is_loaded)
+        if markers := {file.path: file.released_by for file in self._collection.companions.released(files)}:
+            with self.services.ledger.fenced(self.load):
+                self.services.ledger.files.change(
+                    self.load.pipeline, markers, lambda file: replace(file, released_by=markers[file.path])
+                )
 
     def _take(self, deliveries: Sequence[Incoming], verdicts: Verdicts) -> list[Taken]:
         taken: list[Taken] = []
@@ -151,11 +165,9 @@ class FileSelector(Selector[Delivery]):
 
     def _add_companions(self, split: Split, file: FileRecord) -> None:
         companions = self._collection.companions
-        if not companions.templates or file.is_loaded:
-            return
         if marker := companions.marker(file.path):
             split.placement.marker = version_of(marker)
-        if checksum := companions.checksum(file.path):
+        if not file.is_loaded and (checksum := companions.checksum(file.path)):
             split.checksum = self._checksum_file(checksum).of(
                 file.path, self._collection.contents.plain_name(file.path)
             )

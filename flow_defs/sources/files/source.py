@@ -165,6 +165,9 @@ class FileSource(Source):
         digest = self._collection.contents.digest(split.source, split.version or "")
         return [*split.former_paths, *(path for d in known if d.digest == digest for path in d.paths)]
 
+    def first_read_between(self, split: Split) -> tuple[int, int]:
+        return split.start or split.load, split.load
+
     def path_fields(self, source: str) -> PathFields:
         return self._collection.paths.fields(source) if self._collection.paths.matches(source) else {}
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from flow_defs.ledger.file_state import FileRecord
+from flow_defs.ledger.file_state import FileRecord, FileState
 from flow_defs.ledger.records import Delivery
 from flow_defs.problems import FlowError, some
 from flow_defs.services import Services
 from flow_defs.sources.files.after import after_action
 from flow_defs.sources.files.collection import FileCollection
+from flow_defs.sources.files.companions import A_COMPARISON
 from flow_defs.sources.files.contents import Contents
 from flow_defs.sources.files.readers import other_file_pipelines
 from flow_defs.spec.pipeline import Pipeline
@@ -50,6 +51,12 @@ def digests_in_every_table(contents: Contents, deliveries: Sequence[Delivery], f
     return {d.digest for d in deliveries if contents.may_be_same(file.path, file.size, d.size) and not d.awaits_reload}
 
 
+def note_sent_again(services: Services, pipeline: Pipeline, files: Sequence[FileRecord]) -> None:
+    """A roster that has not changed meets its deadline. Yesterday's rows to append do not."""
+    if files and pipeline.expect and not pipeline.appends(services.settings.targets):
+        services.ledger.deliveries.note_sent_again(pipeline.name, files, int(time.time() * 1000))
+
+
 def new_file(pipeline: str, entry: Entry, now: float) -> FileRecord:
     return FileRecord(
         pipeline=pipeline,
@@ -73,8 +80,10 @@ class _Sync:
         self._after = after_action(pipeline, runtime)
         self._compares_old_versions = would_double_old_versions(services, pipeline, runtime)
         self._result = Synced()
+        self._sent_again: list[FileRecord] = []
 
     def run(self) -> Synced:
+        self._collection.companions.retry_with_new_checksums()
         # Read before listing: a record that a run changes in between has a new revision, and is left alone.
         known = self._ledger.files.versions(self._name)
         listed = {entry.path: entry for entry in self._collection.list(self._runtime.after)}
@@ -86,6 +95,7 @@ class _Sync:
                 records.append(self._new(entry, now))
             elif known[path][0] != entry.version:
                 changed.append(path)
+        changed += [path for path in self._announced() if path in listed and path in known]
         vanished = [path for path, (version, _) in known.items() if version is not None and path not in listed]
 
         deliveries = self._ledger.deliveries.by_path(self._name, changed)
@@ -98,8 +108,20 @@ class _Sync:
             elif record := self._changed(file, new_file(self._name, listed[path], now), deliveries.get(path, [])):
                 records.append(record)
         self._ledger.files.save(self._name, records)
-        self._collection.companions.retry_with_new_checksums()
+        note_sent_again(self._services, self._pipeline, self._sent_again)
         return self._result
+
+    def _announced(self) -> list[str]:
+        """The files to look at again because of their companions, whatever their versions say."""
+        companions, files = self._collection.companions, self._ledger.files
+        if not companions.templates:
+            return []
+        paths = [file.path for file in files.with_status(self._name, "pending") if file.waits_on == [A_COMPARISON]]
+        if self._collection.store.shows_partial_files:
+            # A version is no more than a size and a time there, and a replacement may have kept both.
+            dealt_with = files.in_states(self._name, (FileState.LOADED, FileState.FAILED))
+            paths += [file.path for file in dealt_with if companions.has_new_marker(file)]
+        return paths
 
     def _set_unmatched_apart(self, listed: dict[str, Entry], known: dict[str, Any], now: float) -> None:
         """Lists the files that only nearly match, and takes them out of both. The patterns may have changed since."""
@@ -130,11 +152,16 @@ class _Sync:
 
     def _changed(self, file: FileRecord, listed: FileRecord, earlier: list[Delivery]) -> FileRecord | None:
         """None if that cannot be told now."""
-        came_again = file.is_gone or file.redelivered
+        came_again, companions = file.is_gone or file.redelivered, self._collection.companions
+        comparable = earlier if self._compares_old_versions and came_again else earlier[-1:]
+        loaded = digests_in_every_table(self._collection.contents, comparable, listed)
+        changed_at = file.changed_at if file.version == listed.version and not file.is_gone else listed.changed_at
+        now = replace(file, size=listed.size, modified=listed.modified, version=listed.version, changed_at=changed_at)
+        if loaded and companions.lacking(now):
+            # Removed now as a copy, it would leave its marker behind for the next file.
+            return None if now == file and file.waits_on else replace(now.changed(None, None), waits_on=[A_COMPARISON])
         try:
-            digest = self._loaded_digest(
-                listed, earlier if self._compares_old_versions and came_again else earlier[-1:]
-            )
+            digest = self._loaded_digest(now, loaded)
         except ChangedError:
             return None
         except UndecryptableError:
@@ -147,16 +174,18 @@ class _Sync:
         except OutOfTimeError:
             self._result.unhashed.append(file.path)
             return None
-        if digest and file.is_gone:
+        if digest and came_again:
             self._result.notes.append(f"{file.path}: {DELIVERED_AGAIN}")
-            file = replace(file, note=DELIVERED_AGAIN)
-        file = replace(
-            file, size=listed.size, modified=listed.modified, version=listed.version, changed_at=listed.changed_at
-        )
-        return file.changed(digest, self._after)
+            now = replace(now, note=DELIVERED_AGAIN)
+        elif digest and file.waits_on == [A_COMPARISON]:
+            now = replace(now, note=None)
+        if digest:
+            now = next(iter(companions.released([now])), now)
+            if came_again or not file.is_loaded or file.modified != now.modified:
+                self._sent_again.append(now)
+        return now.changed(digest, self._after)
 
-    def _loaded_digest(self, file: FileRecord, deliveries: Sequence[Delivery]) -> str | None:
-        """The file's digest, if those are bytes that every target has."""
-        loaded = digests_in_every_table(self._collection.contents, deliveries, file)
+    def _loaded_digest(self, file: FileRecord, loaded: set[str]) -> str | None:
+        """The file's digest, if it is one of these. With another sum than is stated, it is left for a load to fail."""
         digest = self._collection.contents.digest(file.path, file.version, self._deadline) if loaded else None
-        return digest if digest in loaded else None
+        return digest if digest in loaded and self._collection.has_its_stated_sum(file) else None

@@ -85,7 +85,9 @@ class Verdicts:
                     "true if it is that file, or to false if it is a new delivery."
                 )
             earlier = self._earlier_deliveries(file)
-            if skip := self._reason_to_skip(file, earlier, incoming):
+            skip = self._reason_to_skip(file, earlier, incoming)
+            # A copy with another sum than is stated is not what was meant to come. Its load fails, and says so.
+            if skip and (file.is_loaded or self._collection.has_its_stated_sum(file)):
                 self._skip(file, skip)
                 return None
             reading = self._relate_to(file, earlier, incoming)

@@ -46,7 +46,7 @@ def upgrade() -> None:
     )
     _upgrade_files()
     _add_placements_and_rulings()
-    _add_deadlines_and_notifications()
+    _add_partner_feeds()
     _place_unfinished_resets()
     _drop_undecided_work()
 
@@ -84,7 +84,8 @@ def _add_placements_and_rulings() -> None:
     )
 
 
-def _add_deadlines_and_notifications() -> None:
+def _add_partner_feeds() -> None:
+    op.add_column("flow_files", sa.Column("released_by", _Json))
     op.add_column("flow_pipelines", sa.Column("sensor_error", sa.Text))
     op.add_column("flow_pipelines", sa.Column("sensor_failed_at", sa.Double))
     op.create_table(
