@@ -14,7 +14,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.constructor import RoundTripConstructor
-from ruamel.yaml.representer import RoundTripRepresenter
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from flow_defs.spec.document import parse_document
@@ -41,6 +41,8 @@ class _Representer(RoundTripRepresenter):
 for _name in ("null", "bool", "int", "float", "timestamp"):
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_name}", _Constructor.construct_as_typed)
 _Representer.add_representer(_AsTyped, _Representer.represent_as_typed)
+# Spelt out, since a key with nothing after it would leave a template's value standing.
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
 
 
 @dataclass(frozen=True)

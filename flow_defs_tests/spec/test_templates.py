@@ -120,3 +120,10 @@ def test_a_tag_runs_upstream_first_and_past_a_failure(project):
 def test_a_key_with_nothing_after_it_leaves_the_templates(project):
     file = extending(project, "source:\n  schema:\n    served:\n      # aliases: [Day]\n")
     assert file.pipeline.source.fields["served"].type == "date"
+
+
+def test_saving_no_value_takes_out_the_templates(project):
+    project.write("templates/claims.yaml", TEMPLATE + "runtime: {batch: {max_files: 1}}\n")
+    assert extending(project, "").pipeline.runtime.batch.max_files == 1
+    project.ask("run", "p", "--set", "batch.max_files=null", "--save")
+    assert read_project(project.root).pipeline("p").runtime.batch.max_files is None
