@@ -18,8 +18,8 @@ MESSAGE_COLUMNS = {"id": "int", "sku": "string", "amount": "decimal(12,2)"}
 
 
 @contextmanager
-def postgres() -> Iterator[str]:
-    """A new server with its default settings."""
+def postgres(options: str = "") -> Iterator[str]:
+    """A new server, by default with its own settings."""
     programs = Path(shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))).parent
     user = {"user": "postgres"} if os.geteuid() == 0 else {}
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -38,7 +38,7 @@ def postgres() -> Iterator[str]:
             )
 
         call("initdb", "-U", "flow", "-A", "trust", "-E", "UTF8")
-        call("pg_ctl", "start", "-l", "log", "-o", f"-p {port} -h 127.0.0.1 -k ''")
+        call("pg_ctl", "start", "-l", "log", "-o", f"-p {port} -h 127.0.0.1 -k '' {options}")
         try:
             yield f"postgresql://flow@127.0.0.1:{port}/postgres"
         finally:

@@ -121,7 +121,7 @@ def _sample_plan(run: Run, source: Source) -> Plan:
 def _read_sample(chunks: Chunks, plan: Plan, transformer: Transformer, result: Preview) -> list[RecordBatch]:
     batches = []
     for chunk in islice(chunks, SAMPLE_RECORDS):
-        for raw in chunk.parse():
+        for raw in chunk.batches():
             result.add("read", raw.batch.values)
             batches.append(transformer.begin(raw))
             result.add("schema", batches[-1].rows)

@@ -27,6 +27,7 @@ class ReadOptions:
     # Takes a local, decompressed copy of the file and yields blocks of whole JSON Lines.
     user_reader: Callable[[Path], Iterator[bytes]] | None = None
     complete: Complete = field(default_factory=Complete)
+    envelope: str | None = None
 
     def format_config(self, model: type[M]) -> M:
         """`serialization.options`, as the `config` model of the format's plugin."""

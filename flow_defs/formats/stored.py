@@ -13,7 +13,7 @@ from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.delimited.reader import scan_row
 from flow_defs.formats.header import REPEATED_HEADER
 from flow_defs.formats.messages import UNDECODABLE
-from flow_defs.formats.objects.parsing import Extraction, batch_of
+from flow_defs.formats.objects.parsing import Extraction, batch_of, parse_objects
 from flow_defs.formats.objects.routes import Route, read_record
 from flow_defs.formats.objects.syntax import flaw_in, members
 from flow_defs.formats.options import ReadOptions
@@ -29,6 +29,9 @@ _ISO_TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[
 
 def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> TextBatch:
     """Parses error records, from the columns SPLIT, LINE and `record`: an object, or a damaged record's text."""
+    if options.envelope:
+        events = pl.Series(list(map(_unwrapped, records["record"].fill_null(""))), dtype=pl.String)
+        return parse_objects(events, records.select(SPLIT, LINE), options)
     reader = _StoredReader(json.loads(reading), options)
     found = Extraction(options.fields)
     valid, texts = {}, []
@@ -42,7 +45,7 @@ def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> T
             found.refused[row] = error.args
         texts.append(text)
     found.add_records(valid)
-    batch = batch_of(found, pl.Series(texts, dtype=pl.String), records.select(SPLIT, LINE), options)
+    batch, _ = batch_of(found, pl.Series(texts, dtype=pl.String), records.select(SPLIT, LINE), options)
     native = reader.with_iso_timestamps(batch)
     return replace(
         batch, native=native, semicolons=reader.semicolons, settled_nulls=reader.settled_nulls, reading=reading

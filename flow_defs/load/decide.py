@@ -9,6 +9,7 @@ from dataclasses import replace
 from flow_defs.checks.bad_records import BadRecords
 from flow_defs.checks.check import StagedLoad
 from flow_defs.checks.orphans import find_orphans
+from flow_defs.checks.placeholders import find_unfilled_placeholders
 from flow_defs.checks.sequence import check_load
 from flow_defs.checks.verdict import Verdict
 from flow_defs.ledger.errors import ErrorBlob
@@ -75,7 +76,10 @@ class _Decider:
         self._sql = sql
         self._feed = feed_of(run, plan.selection)
         self._writes = LoadWrites(run, plan.selection, staged, sql, plan.load)
+        unfilled = find_unfilled_placeholders(self._writes.outputs)
         orphans = find_orphans(self._writes.outputs, self._writes.to_target, inline=run.runtime.errors.mode == "inline")
+        if unfilled:
+            orphans = sql.table(f"FROM {unfilled} UNION ALL FROM {orphans}") if orphans else unfilled
         self._bad = BadRecords(run, sql, plan.selection, staged, orphans)
         self._outcomes = split_outcomes(plan, staged, self._bad)
         self._result = summarise(run, plan, staged, self._bad)

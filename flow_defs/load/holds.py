@@ -26,7 +26,9 @@ def stage_held_keys(
     services, source, held = run.services, source_for_run(run), report.rows
     with services.sql() as sql:
         for records in sql.frames(_rejected_records(run, plan, sql, rejects)):
-            batches = [transformer.begin(raw) for chunk in chunks_of(source, records, options) for raw in chunk.parse()]
+            batches = [
+                transformer.begin(raw) for chunk in chunks_of(source, records, options) for raw in chunk.batches()
+            ]
             unknown, unreadable = records.select(IDENTITY), []
             for batch in _through_the_steps(transformer, batches):
                 keys, without_key = transformer.keys(batch)

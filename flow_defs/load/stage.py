@@ -14,7 +14,17 @@ from flow_defs.formats.options import ReadOptions
 from flow_defs.load.holds import stage_held_keys
 from flow_defs.load.plan import Plan, check_deadline
 from flow_defs.records.batch import fields_of
-from flow_defs.records.hidden_columns import ABSENT, EFFECTIVE, IDENTITY, ITEM, PARENT_AGE, SPLIT, TIME, TOMBSTONE
+from flow_defs.records.hidden_columns import (
+    ABSENT,
+    EFFECTIVE,
+    IDENTITY,
+    ITEM,
+    PARENT_AGE,
+    SPLIT,
+    TIME,
+    TOMBSTONE,
+    UNAVAILABLE,
+)
 from flow_defs.records.raw_batch import Chunk, RawBatch
 from flow_defs.records.rejects import Resume
 from flow_defs.recovery.quarantine import Quarantine
@@ -103,6 +113,11 @@ def _add_findings(run: Run, plan: Plan, task: int, report: TaskReport, findings:
         report.lines_skipped = dict(findings.lines_skipped)
         report.skipped_file = f"{plan.load.folder}skipped-{task}.jsonl"
         findings.save_skipped_lines(run.services.staging, report.skipped_file)
+
+
+def _with_placeholders(rows: pl.DataFrame) -> pl.DataFrame:
+    marks = [name for name in rows.columns if name.startswith(UNAVAILABLE)]
+    return rows.filter(pl.any_horizontal(marks)) if marks else rows.clear()
 
 
 @dataclass
@@ -194,7 +209,7 @@ class _Stager:
         staged = _StagedChunk()
         if chunk.skipped:
             staged.report.counts["skipped_tombstones"] = chunk.skipped
-        for raw in chunk.parse():
+        for raw in chunk.batches():
             staged.report.note_read(raw.batch)
             for batch in map(self._transformer.begin, self._as_ruled(raw)):
                 if self._adds_up_splits:
@@ -231,9 +246,10 @@ class _Stager:
                     present = self._of_present_rows(target, trimmed)
                     blob = write_frame(self._staging, folder, present, is_temporary=ITEM in present.columns)
                     report.rows.setdefault(target, []).append(blob)
-            if self._checks_references and batch.rows.height:
-                # A reference is checked only at the decision, and its error record needs the record.
-                records = batch.rows.select(IDENTITY).hstack(batch.describe(batch.rows))
+            # These are checked only at the decision, and an error record needs the record.
+            doubtful = batch.rows if self._checks_references else _with_placeholders(batch.rows)
+            if doubtful.height:
+                records = doubtful.select(IDENTITY).hstack(batch.describe(doubtful))
                 report.records.append(write_frame(self._staging, folder, records))
         else:
             staged.parked.append(self._transformer.park(batch))
@@ -255,7 +271,7 @@ class _Stager:
         """A dataset's file is committed as it is, so it carries nothing more unless the decision needs it."""
         columns = fields_of(rows)
         if self._run.services.settings.targets[name].key:
-            marks = [c for c in rows.columns if c.startswith((ABSENT, TOMBSTONE)) and rows[c].any()]
+            marks = [c for c in rows.columns if c.startswith((ABSENT, UNAVAILABLE, TOMBSTONE)) and rows[c].any()]
             order = [c for c in rows.columns if c.startswith((TIME, EFFECTIVE, PARENT_AGE))]
             return rows.select(*columns, *IDENTITY, ITEM, *marks, *order)
         return rows.select(*columns, *IDENTITY, ITEM) if name in self._plan.traced_datasets else rows.select(columns)

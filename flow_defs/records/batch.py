@@ -85,6 +85,8 @@ class TextBatch:
     extra_columns: dict[int, tuple[str, ...]] = field(default_factory=dict)
     # What the format needs, as JSON, to read `originals` and `damaged` again. It is kept with error records.
     reading: str = "{}"
+    # Of change events, one row for each: its OPERATION and LOG_POSITION, and the marks of what is UNAVAILABLE.
+    changes: pl.DataFrame | None = None
 
     @cached_property
     def is_of_one_split(self) -> bool:
@@ -93,6 +95,10 @@ class TextBatch:
     def only(self, is_wanted: pl.Expr) -> "TextBatch":
         """The records for which a test of SPLIT and LINE is true."""
         rows = self.places.select(is_wanted).to_series().arg_true()
+        return replace(self.taking(rows), damaged=self.damaged.filter(is_wanted))
+
+    def taking(self, rows: pl.Series) -> "TextBatch":
+        """These rows, and all the damaged records."""
         renumbered = rows.to_frame("row").with_row_index("new")
         unreadable = self.unreadable.join(renumbered, on="row", maintain_order="left")
         return replace(
@@ -100,7 +106,7 @@ class TextBatch:
             values=self.values[rows],
             places=self.places[rows],
             originals=lambda wanted: self.originals(rows.gather(wanted)),
-            damaged=self.damaged.filter(is_wanted),
+            changes=None if self.changes is None else self.changes[rows],
             absent={name: marks.gather(rows) for name, marks in self.absent.items()},
             native={name: marks.gather(rows) for name, marks in self.native.items()},
             unreadable=unreadable.with_columns(row="new").drop("new"),

@@ -26,8 +26,12 @@ TOMBSTONE = "__tombstone"
 # The record's `effective`; and, before a number, the `order_by` values of the parent that an exploded row came with.
 EFFECTIVE = "__effective"
 PARENT_AGE = "__parent_age"
+# A change event's place in its database's log. It orders what has the same `effective`, as a parent's age does.
+LOG_POSITION = PARENT_AGE
 # The position of the record's split, or of the row that it was read from; and that of its delivery.
 POSITION = "__position"
 DELIVERY = "__delivery"
 # In front of a field's or column's name: true where no value is known, so an upsert leaves the stored one.
 ABSENT = "__absent:"
+# The same in a change event that has a placeholder, where there must be an earlier value.
+UNAVAILABLE = "__unavailable:"

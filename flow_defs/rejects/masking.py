@@ -7,10 +7,12 @@ from typing import Any
 
 import duckdb
 
+from flow_defs.formats.changes.wrappers import routes_in_events
 from flow_defs.formats.columns import fold
 from flow_defs.formats.objects.routes import Route, routes_of
 from flow_defs.formats.stored import MESSAGE_KEY
 from flow_defs.rejects.export import parse_record, serialize_record
+from flow_defs.spec.envelope import ENVELOPE_FIELDS
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.project import Project
@@ -32,6 +34,9 @@ class Masks:
         self._hidden = set(map(fold, {*self._sensitive, *self._holding(self._routes), ERRORS_COLUMN}))
         added = [*pipeline.source.path_fields, *(f"_{name}" for name in METADATA_TYPES)] if pipeline else []
         self._shown = set(map(fold, [*fields, *added])) - self._hidden
+        if pipeline and pipeline.source.envelope:
+            self._routes = routes_in_events(self._routes)
+            self._shown |= set(ENVELOPE_FIELDS)
         if pipeline:
             self._follow_steps(pipeline)
 

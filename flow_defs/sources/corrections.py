@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import polars as pl
 
+from flow_defs.formats.changes.wrappers import routes_in_events
 from flow_defs.formats.columns import fold
 from flow_defs.formats.objects.routes import Route, routes_of
 from flow_defs.formats.stored import MESSAGE_KEY
@@ -111,7 +112,7 @@ class _Faults:
 
     def __init__(self, pipeline: Pipeline, fields: Mapping[str, SchemaField]) -> None:
         self._fields = fields
-        self._routes = routes_of(fields)
+        self._routes = routes_in_events(routes_of(fields)) if pipeline.source.envelope else routes_of(fields)
         # For each field or column that an expression makes, the names in that expression.
         self._made_from: dict[str, set[str]] = {}
         assignments = [item for step in pipeline.steps for item in (step.map or {}).items()]

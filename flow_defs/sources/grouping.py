@@ -16,7 +16,7 @@ from flow_defs.usercode.runner import UserCode
 def read_options(run: Run, code: UserCode) -> ReadOptions:
     reader = run.runtime.serialization.reader
     user_reader = partial(code.read, reader) if reader else None
-    return ReadOptions(run.fields, run.runtime, user_reader, run.pipeline.source.complete)
+    return ReadOptions(run.fields, run.runtime, user_reader, run.pipeline.source.complete, run.pipeline.source.envelope)
 
 
 def keeps_splits_apart(pipeline: Pipeline) -> bool:

@@ -81,7 +81,7 @@ class KeptCorrections:
         records = found.with_columns(
             pl.lit(0, dtype=pl.Int64).alias(DERIVED), lasting_code=pl.lit(None, dtype=pl.String)
         )
-        corrected = (parsed for chunk in chunks_of(self._source, records, self._options) for parsed in chunk.parse())
+        corrected = (parsed for chunk in chunks_of(self._source, records, self._options) for parsed in chunk.batches())
         return [without, *(replace(parsed, are_corrections=True) for parsed in corrected)]
 
     def _comparable(self, records: pl.DataFrame) -> pl.DataFrame:

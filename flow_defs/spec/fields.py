@@ -9,6 +9,7 @@ from flow_defs.spec.model import Model, Timezone
 from flow_defs.spec.runtime import OneOrMany
 
 NUMBER_KINDS = ("int", "float", "decimal")
+BASE64 = "base64"
 _LAST_POSITION = 1_000_000
 _TYPES_BY_SETTING = {
     "format": ("date", "timestamp"),
@@ -42,7 +43,7 @@ class SchemaField(Model):
         None,
         min_length=1,
         description="How a date or timestamp is written, such as %d/%m/%Y; or epoch_seconds, epoch_millis, "
-        "epoch_micros, epoch_days or excel_serial.",
+        "epoch_micros, epoch_days or excel_serial. For a decimal in a change event without its schema, base64.",
     )
     timezone: Timezone | None = Field(None, description="The zone of timestamps without an offset. UTC if unset.")
     decimal_mark: Literal[".", ","] | None = Field(None, description="The other of the two then groups thousands.")
@@ -60,6 +61,8 @@ class SchemaField(Model):
     @model_validator(mode="after")
     def _settings_suit_the_type(self) -> Self:
         for setting, kinds in _TYPES_BY_SETTING.items():
+            if setting == "format" and self.format == (BASE64,):
+                kinds = ("decimal",)
             if getattr(self, setting) is not None and kind_of(self.type) not in kinds:
                 raise ValueError(f"`{setting}` is for {', '.join(kinds)} fields, not {self.type}")
         if self.scale and self.decimal_mark:

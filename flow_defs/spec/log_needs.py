@@ -21,7 +21,7 @@ def can_be_late(project: Project, target: str) -> bool:
         return True
     for pipeline in project.pipelines_writing(target):
         source = pipeline.source
-        if source.plugin.lists_files or (source.upstream_target and source.read != "full"):
+        if source.plugin.lists_files or source.envelope or (source.upstream_target and source.read != "full"):
             return True
         if any(output.effective or output.explode for output in pipeline.outputs if output.target == target):
             return True

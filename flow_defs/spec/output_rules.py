@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flow_defs.problems import suggest
+from flow_defs.spec.envelope import output_mistakes
 from flow_defs.spec.model import Mistakes
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.settings import Settings
@@ -20,12 +21,14 @@ def check_output(output: Output, pipeline: Pipeline, settings: Settings, pipelin
         return
     yield from _check_mode(output, target, pipeline)
     yield from _check_scope(output, target, pipeline)
-    yield from _check_effective(output, settings, pipelines)
+    yield from _check_effective(output, pipeline, settings, pipelines)
     yield from _check_columns(output, target)
     if output.dependents == "clear" and target.kind != "entity":
         yield ("dependents",), "only an entity has dependents"
     if pipeline.source.tombstone_key:
         yield from _check_tombstones(output, target, pipeline)
+    if pipeline.source.envelope:
+        yield from output_mistakes(output, target, pipeline)
     if pipeline.source.removes_rows:
         yield from _check_removed_rows(output, settings)
 
@@ -68,12 +71,14 @@ def _check_scope(output: Output, target: Target, pipeline: Pipeline) -> Mistakes
     yield ("mode",), f"a run takes only the new {source.plugin.noun}, so a snapshot would delete the others. {remedy}"
 
 
-def _check_effective(output: Output, settings: Settings, pipelines: Sequence[Pipeline]) -> Mistakes:
+def _check_effective(output: Output, pipeline: Pipeline, settings: Settings, pipelines: Sequence[Pipeline]) -> Mistakes:
     if output.effective:
         if not settings.targets[output.target].key:
             yield ("effective",), "only the records of an entity or relation take effect at a time"
         return
-    others = (other for pipeline in pipelines for other in pipeline.outputs if other.target == output.target)
+    others = (other for writer in pipelines for other in writer.outputs if other.target == output.target)
+    if pipeline.source.envelope and settings.histories(output.target):
+        return
     if histories := settings.histories(output.target):
         yield (), f"give `effective`, a date or timestamp: {histories[0]} must know when each record took effect"
     elif any(other.effective for other in others):

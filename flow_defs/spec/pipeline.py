@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from flow_defs.spec.builtin_sources import AnySource
+from flow_defs.spec.envelope import ENVELOPE_FIELDS
 from flow_defs.spec.expect import Expect
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.model import Expression, FieldName, FunctionReference, Identifier, Model, repeated
@@ -148,13 +149,16 @@ class Pipeline(Model):
     @field_validator("runtime")
     @classmethod
     def _leave_typed_values_alone(cls, runtime: Runtime, known: ValidationInfo) -> Runtime:
-        if "source" not in known.data or not known.data["source"].plugin.has_typed_values:
+        source = known.data.get("source")
+        if source is None or not (source.plugin.has_typed_values or source.envelope):
             return runtime
         stated = runtime.content.model_dump(exclude_unset=True)
         return runtime.model_copy(update={"content": Content(**{"trim": False, "null_values": (), **stated})})
 
     def fields(self, targets: Mapping[str, Target]) -> dict[str, SchemaField]:
         upstream = self.source.upstream_target
+        if self.source.envelope:
+            return self.source.fields | ENVELOPE_FIELDS
         if self.source.fields or upstream is None:
             return self.source.fields
         return {name: SchemaField(type=kind) for name, kind in targets[upstream].columns.items()}

@@ -9,6 +9,7 @@ from flow_defs.plugins import PluginError
 from flow_defs.problems import some
 from flow_defs.spec.builtin_sources import FilesConfig
 from flow_defs.spec.destination_rules import check_destination
+from flow_defs.spec.envelope import runtime_mistakes
 from flow_defs.spec.model import Mistakes
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.places import DEFAULT_ARCHIVE, example_urls, is_shared, lies_in, resolved, scheme_of, store_plugin
@@ -43,6 +44,7 @@ def check(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) 
     if "max_deleted_percent" in runtime.errors.model_dump(exclude_defaults=True) and not has_snapshots:
         yield ("errors", "max_deleted_percent"), "this guards only an output with `mode: snapshot` and no `explode`"
     yield from _check_format(runtime.serialization, pipeline)
+    yield from runtime_mistakes(runtime) if pipeline.source.envelope else ()
     yield from _check_positions(runtime, pipeline)
     yield from _check_reader(runtime.serialization, pipeline, root)
     yield from _check_limits(runtime, pipeline)

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from flow_defs import plugins
 from flow_defs.plugins import SourcePlugin
 from flow_defs.spec.complete import Complete
+from flow_defs.spec.envelope import source_mistakes
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.model import FieldName, Mistakes, Model, repeated
 from flow_defs.spec.runtime import OneOrMany
@@ -32,6 +33,11 @@ class SourceConfig(Model):
         None,
         min_length=1,
         description="What a sender sends at once: file, folder, run, or the path fields that its versions share.",
+    )
+
+    envelope: Literal["debezium"] | None = Field(None, description="Each record is a change event of this kind.")
+    truncates: Literal["fail", "apply", "skip"] = Field(
+        "fail", description="For a change event that empties its table."
     )
 
     @property
@@ -85,6 +91,11 @@ class SourceConfig(Model):
         """Whether it tells of rows that are gone, apart from tombstones."""
         return False
 
+    @property
+    def has_deletes(self) -> bool:
+        """Whether some of its records delete their key."""
+        return bool(self.tombstone_key or self.envelope)
+
     def own_mistakes(self) -> Iterator[str]:
         """What is wrong between this model's own keys."""
         yield from ()
@@ -98,7 +109,7 @@ class SourceConfig(Model):
         mistakes = [f"field '{name}' appears twice" for name in repeated(list(self.fields))]
         if not self.fields and self.upstream_target is None:
             mistakes.append("`schema` is missing")
-        mistakes += [*self._capability_mistakes(), *self.own_mistakes()]
+        mistakes += [*self._capability_mistakes(), *source_mistakes(self), *self.own_mistakes()]
         if mistakes:
             raise ValueError("\n".join(mistakes))
         return self

@@ -7,7 +7,9 @@ from typing import Any
 
 import polars as pl
 
+from flow_defs.problems import FlowError
 from flow_defs.records.batch import NO_FAULTS
+from flow_defs.records.changes import DELETE, OPERATION, TOMBSTONE_OPERATION, TRUNCATE
 from flow_defs.records.dtypes import polars_type
 from flow_defs.records.hidden_columns import ABSENT, DERIVED, INDEX, LINE, LINES_IN_A_MEMBER, SPLIT, TIME
 from flow_defs.records.load_kind import LoadKind
@@ -37,6 +39,9 @@ class Intake:
         summed = pipeline.source.complete.summed(self.fields) if kind.reads_source else ()
         self._summed = {name: self.fields[name] for name in summed}
         self._runtime = runtime
+        self._splits = splits
+        self._truncates = pipeline.source.truncates
+        self._only_upserts = not pipeline.appends(settings.targets)
         self._split_of_path = {split.source: index for index, split in enumerate(splits)}
         of_split: dict[str, Callable[[Split], Any]] = {
             "_source_file": lambda split: split.source,
@@ -107,6 +112,11 @@ class Intake:
             batch.tallies = {}
         batch.counts["tombstones"] = rows.height if raw.tombstones else 0
         _reject_bad_records(batch, raw, converted.faults)
+        if raw.operation == TRUNCATE and self._truncates != "skip":
+            self._require_truncates_applied(batch.rows)
+            batch.truncates = True
+        elif raw.operation in (TRUNCATE, TOMBSTONE_OPERATION):
+            batch.keep(batch.rows.clear())
         if raw.resume:
             # These records have no form as read, so they can only be kept as they stand.
             resume = pl.lit(raw.resume.model_dump_json())
@@ -115,12 +125,23 @@ class Intake:
         batch.step = raw.resume.step if raw.resume else 0
         return batch
 
+    def _require_truncates_applied(self, rows: pl.DataFrame) -> None:
+        if self._truncates == "fail" and rows.height:
+            raise FlowError(
+                f"{self._splits[rows[SPLIT][0]].place(rows[LINE][0])}: The source table was truncated. Set "
+                "source.truncates to apply to delete its rows here too, or to skip to keep them."
+            )
+
     def _convert(self, raw: RawBatch, types: Mapping[str, str]) -> Converted:
         if raw.resume:
             columns = [convert_text(raw.batch.values[name], kind) for name, kind in types.items()]
             faults = pl.concat([NO_FAULTS, *(faults for _, faults in columns)])
             return Converted(pl.DataFrame([column for column, _ in columns]), faults, {})
         converted = convert(raw.batch, self.fields, self._runtime.content)
+        if raw.operation:
+            # Only a delete's key matters to an upsert, and if that is bad it is null, which the output refuses.
+            matters = raw.operation == DELETE and not self._only_upserts
+            return replace(converted, faults=converted.faults.filter(pl.col("code") != "required", pl.lit(matters)))
         if raw.tombstones:
             # They have only their key, so no other field is missing from them.
             return replace(converted, faults=converted.faults.filter(pl.col("field").is_in(raw.batch.values.columns)))
@@ -134,6 +155,8 @@ def _hidden_columns(raw: RawBatch, values: pl.DataFrame, fields: Iterable[str]) 
         yield raw.times.alias(TIME)
     for name, absent in raw.batch.absent.items():
         yield absent.alias(ABSENT + name)
+    if raw.batch.changes is not None:
+        yield from raw.batch.changes.drop(OPERATION)
     present = set(raw.batch.values.columns)
     yield from (pl.lit(True).alias(ABSENT + name) for name in fields if name not in present)
     if raw.resume:

@@ -9,7 +9,18 @@ from flow_defs.plugins import TargetPlugin
 from flow_defs.problems import UsageError
 from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
 from flow_defs.records.dtypes import polars_type
-from flow_defs.records.hidden_columns import ABSENT, EFFECTIVE, IDENTITY, ITEM, PARENT_AGE, TIME, TOMBSTONE
+from flow_defs.records.hidden_columns import (
+    ABSENT,
+    EFFECTIVE,
+    IDENTITY,
+    ITEM,
+    LOG_POSITION,
+    PARENT_AGE,
+    TIME,
+    TOMBSTONE,
+    UNAVAILABLE,
+)
+from flow_defs.spec.envelope import COMMITTED_FIELD
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.targets import Target
@@ -19,7 +30,14 @@ from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_exp
 from flow_defs.transform.expressions import Evaluator, Value
 from flow_defs.transform.record_batch import RecordBatch, marked
 from flow_defs.transform.reports import SCOPES
-from flow_defs.transform.steps import bad_fields, condition, inherited_marks, with_undecided
+from flow_defs.transform.steps import (
+    bad_fields,
+    condition,
+    filter_condition,
+    inherited_marks,
+    unavailable_faults,
+    with_undecided,
+)
 
 # The row of `RecordBatch.rows` that an output row comes from.
 _SOURCE = "__source"
@@ -41,6 +59,8 @@ class Outputs:
         Afterwards `batch.rows` holds the records that reached one.
         """
         batch.rows = batch.rows.with_row_index(_SOURCE)
+        if batch.truncates:
+            return self._truncated(batch, evaluator)
         source = batch.rows
         made, scopes = [], []
         for index, output in enumerate(self.pipeline.outputs):
@@ -65,6 +85,18 @@ class Outputs:
         self._count(batch, results)
         batch.rows = batch.rows.drop(_SOURCE)
         return {name: rows.drop(_SOURCE).with_row_index(ITEM) for name, rows in results.items()} | named
+
+    def _truncated(self, batch: RecordBatch, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
+        """Each truncate is the whole truth for all the rows of a keyed target, and has none."""
+        keyed = (output for output in self.pipeline.outputs if self.settings.targets[output.target].key)
+        named = {
+            SCOPES + output.target: batch.rows.select(
+                *IDENTITY, *OutputRows(self, output, batch, evaluator).order_columns(batch.rows)
+            )
+            for output in keyed
+        }
+        batch.keep(batch.rows.clear().drop(_SOURCE))
+        return named
 
     def _scopes_by_target(self, scopes: Sequence[pl.DataFrame | None], batch: RecordBatch) -> dict[str, pl.DataFrame]:
         """Only where all the outputs to a target name the same columns."""
@@ -101,6 +133,8 @@ class OutputRows:
         unstorable = () if self._plugin.stores_empty_partition_values else output.partition_columns
         self._refusals = outputs.refusals.get(output.target, Refusals(empty_texts=unstorable))
         self._json_types = dict(batch.json_types)
+        # A dataset takes a change event that deletes like any other.
+        self._deletes = batch.tombstones and bool(self._target.key)
         # The faults that reject a record in any error mode, by _SOURCE; and those that inline mode only flags, by row.
         self._fatal: list[pl.DataFrame] = []
         self._field_faults: list[pl.DataFrame] = []
@@ -134,7 +168,7 @@ class OutputRows:
         if output.filter and is_of_record(output.filter):
             rows = rows.filter(condition(self._evaluator, output.filter, rows, self._json_types).series)
         columns = [self.decisive(rows, name, self._target.columns[name], expressions[name]) for name in scope]
-        named = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self._order_columns(rows))
+        named = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self.order_columns(rows))
         return named.drop_nulls([name for name in scope if name in self._target.key or not output.has_scope])
 
     def _parent_columns(self, of_record: Mapping[str, str], fields: Collection[str]) -> list[str]:
@@ -163,11 +197,17 @@ class OutputRows:
         )
         return [(targets[parent.target], self.expressions(fields, parent)) for parent in parents]
 
-    def _order_columns(self, rows: pl.DataFrame) -> list[pl.Series | pl.Expr]:
+    def order_columns(self, rows: pl.DataFrame) -> list[pl.Series | pl.Expr]:
         columns: list[pl.Series | pl.Expr] = [
             self.decisive(rows, "order_by", kind, text).alias(f"{PARENT_AGE}{index}")
             for index, (text, kind) in enumerate(self._parent_ages)
         ]
+        if self._outputs.pipeline.source.envelope and self._target.key:
+            columns.append(pl.col(LOG_POSITION))
+            is_stated = self._output.effective and not (self._batch.tombstones or self._batch.truncates)
+            if not is_stated and (self._output.effective or self._outputs.settings.histories(self._output.target)):
+                # A snapshot's time may be after that of a change that it lacks, so the log has the last word.
+                return [*columns, pl.col(COMMITTED_FIELD).alias(EFFECTIVE), pl.lit(True).alias(ABSENT + EFFECTIVE)]
         if self._output.effective and self._batch.tombstones:
             # It has only its key, and its message's time.
             sent = pl.from_epoch(pl.col(TIME), "ms") if TIME in rows.columns else pl.lit(None)
@@ -190,7 +230,8 @@ class OutputRows:
 
     def _undecided(self, value: Value, rows: pl.DataFrame) -> list[pl.DataFrame]:
         message = f"This field is bad, and the record's place in {self._output.target} depends on it."
-        return [faults_where(bad, field, "undecided", message) for field, bad in bad_fields(value, rows)]
+        undecided = [faults_where(bad, field, "undecided", message) for field, bad in bad_fields(value, rows)]
+        return undecided + unavailable_faults(value, rows)
 
     def keys(self, records: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The keys that the records would have, and the IDENTITY of those whose key cannot be told."""
@@ -219,11 +260,11 @@ class OutputRows:
         columns: list[pl.Series | pl.Expr] = []
         for name, kind in {**self._target.columns, **outputs.added}.items():
             columns += self._column(rows, name, kind, expressions.get(name, name if name in outputs.added else None))
-        if self._output.delete_when and not batch.tombstones:
+        if self._output.delete_when and not self._deletes:
             deletes = condition(self._evaluator, self._output.delete_when, rows, self._json_types)
             self._reject(deletes.faults, rows)
             columns.append(deletes.series.fill_null(False).alias(TOMBSTONE))
-        result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self._order_columns(rows))
+        result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self.order_columns(rows))
 
         faults = pl.concat(self._field_faults) if self._field_faults else NO_FAULTS
         if not batch.flags_faults:
@@ -231,25 +272,29 @@ class OutputRows:
         elif faults.height:
             result = batch.flag(result, faults, _stage(self._output))
         self._reject_empty_keys(result)
-        if not batch.tombstones:
+        if not self._deletes:
             self._reject_refused_nulls(result, expressions)
         self._reject_long_keys(result)
-        return result.with_columns(pl.lit(True).alias(TOMBSTONE)) if batch.tombstones else result, self._fatal
+        return result.with_columns(pl.lit(True).alias(TOMBSTONE)) if self._deletes else result, self._fatal
 
     def _exploded_and_filtered(self, rows: pl.DataFrame) -> pl.DataFrame:
         output = self._output
         if output.explode:
             rows, faults = _explode(output.explode, rows, self._json_types, self._evaluator)
             self._fatal += [faults] if faults.height else []
-        if output.filter and not self._batch.tombstones:
+        value = None
+        if output.filter and self._deletes:
+            value = filter_condition(self._evaluator, output.filter, self._batch, rows)
+        elif output.filter:
             value = condition(self._evaluator, output.filter, rows, self._json_types)
+        if value:
             self._reject(value.faults, rows)
             rows = rows.filter(value.series)
         return rows
 
     def _column(self, rows: pl.DataFrame, name: str, kind: str, expression: str | None) -> list[pl.Series | pl.Expr]:
         """The column, and the mark of where it has no known value."""
-        if expression is None or (self._batch.tombstones and name not in self._target.key):
+        if expression is None or (self._deletes and name not in self._target.key):
             return [pl.lit(None, dtype=polars_type(kind)).alias(name), pl.lit(True).alias(ABSENT + name)]
         value = self._evaluator.evaluate(expression, rows, self._json_types, name)
         column, inexact = cast_exactly(self._evaluator, value, name, kind)
@@ -260,8 +305,10 @@ class OutputRows:
                 self._reject(faults, rows)
         else:
             self._field_faults += failed
-        marks = [mark for mark in inherited_marks(rows, value, name) if mark.meta.output_name() == ABSENT + name]
-        return [column, *marks]
+        if not self._target.key or len(value.fields) > 1:
+            self._field_faults += [faults for faults in unavailable_faults(value, rows) if faults.height]
+        wanted = (ABSENT + name, UNAVAILABLE + name)
+        return [column, *(mark for mark in inherited_marks(rows, value, name) if mark.meta.output_name() in wanted)]
 
     def _places_the_row(self, name: str) -> bool:
         if name in (*self._target.key, *self._target.order_by, *self._output.scope):

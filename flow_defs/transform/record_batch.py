@@ -26,6 +26,8 @@ class RecordBatch:
     originals: Callable[[pl.Series], pl.Series] | None = None
     reading: str = "{}"
     tombstones: bool = False
+    # Change events that each empty their table.
+    truncates: bool = False
     # Whether a record may have several rows.
     repeats: bool = False
     counts: Counter[str] = field(default_factory=Counter)

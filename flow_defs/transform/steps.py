@@ -7,7 +7,9 @@ import polars as pl
 
 from flow_defs.problems import UsageError, suggest
 from flow_defs.records.batch import NO_FAULTS, faults_where
-from flow_defs.records.hidden_columns import ABSENT, BAD
+from flow_defs.records.changes import NO_EARLIER_VALUE
+from flow_defs.records.hidden_columns import ABSENT, BAD, UNAVAILABLE
+from flow_defs.spec.envelope import OPERATION_FIELD
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.expressions import Evaluator, Value
 from flow_defs.transform.record_batch import RecordBatch, marked, mask
@@ -16,9 +18,16 @@ from flow_defs.transform.syntax import find_field
 
 def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr]:
     """The marks of a computed field: a null that comes from an absent or bad field is itself absent or bad."""
+    # Whatever is made from a placeholder is unknown, also if it is not null.
+    unavailable = marked(rows, UNAVAILABLE, value.fields)
+    marks = {
+        ABSENT: (marked(rows, ABSENT, value.fields) & value.series.is_null()) | unavailable,
+        BAD: marked(rows, BAD, value.fields) & value.series.is_null(),
+        UNAVAILABLE: unavailable,
+    }
     return [
-        (marked(rows, prefix, value.fields) & value.series.is_null()).alias(prefix + name)
-        for prefix in (ABSENT, BAD)
+        mark.alias(prefix + name)
+        for prefix, mark in marks.items()
         if any(prefix + field in rows.columns for field in (*value.fields, name))
     ]
 
@@ -33,7 +42,7 @@ def apply_map(batch: RecordBatch, expressions: Mapping[str, str], evaluator: Eva
         existing = find_field(written, batch.fields)
         name = existing or written
         value = evaluator.evaluate(text, visible, visible_json, name)
-        faults.append(value.faults)
+        faults += [value.faults, *(unavailable_faults(value, visible) if len(value.fields) > 1 else ())]
         inherited = inherited_marks(visible, value, name)
         marks = visible.with_columns(inherited)
         columns = [value.series.alias(name), *(marks[mark.meta.output_name()] for mark in inherited)]
@@ -69,7 +78,24 @@ def with_undecided(value: Value, rows: pl.DataFrame) -> Value:
     found = [
         faults_where(bad & value.series.is_null(), name, "undecided", message) for name, bad in bad_fields(value, rows)
     ]
+    found += unavailable_faults(value, rows)
     return replace(value, faults=pl.concat([value.faults, *found])) if found else value
+
+
+def unavailable_faults(value: Value, rows: pl.DataFrame) -> list[pl.DataFrame]:
+    """For where no earlier value can stand in: in a dataset, a key, a test, or beside fields that may have changed."""
+    marks = (name for name in value.fields if UNAVAILABLE + name in rows.columns)
+    return [faults_where(rows[UNAVAILABLE + name].fill_null(False), name, *NO_EARLIER_VALUE) for name in marks]
+
+
+def filter_condition(evaluator: Evaluator, text: str, batch: RecordBatch, rows: pl.DataFrame) -> Value | None:
+    """None if all pass. A delete may have no more than its key, so only a filter on `_op` can hold it back."""
+    if not batch.tombstones:
+        return condition(evaluator, text, rows, batch.json_types)
+    if OPERATION_FIELD not in evaluator.parse(text, rows).fields:
+        return None
+    value = condition(evaluator, text, rows, batch.json_types)
+    return replace(value, series=value.series.fill_null(True))
 
 
 def bad_fields(value: Value, rows: pl.DataFrame) -> list[tuple[str, pl.Series]]:
@@ -77,7 +103,9 @@ def bad_fields(value: Value, rows: pl.DataFrame) -> list[tuple[str, pl.Series]]:
 
 
 def apply_filter(batch: RecordBatch, text: str, evaluator: Evaluator, stage: str) -> None:
-    value = condition(evaluator, text, batch.rows, batch.json_types)
+    value = filter_condition(evaluator, text, batch, batch.rows)
+    if value is None:
+        return
     batch.rows = batch.rows.with_columns(value.series.alias("__passes"))
     # Even in inline mode: nobody can say whether this record belongs in the target.
     batch.reject(value.faults, stage)

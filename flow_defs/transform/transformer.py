@@ -119,7 +119,9 @@ class Transformer:
     def advance(self, batch: RecordBatch, until: int | None = None) -> bool:
         """Applies steps up to the next that needs the whole load. True if there is none, or no row is left."""
         steps = self._pipeline.steps
-        while batch.step < (len(steps) if until is None else until) and not batch.rows.is_empty():
+        while (
+            batch.step < (len(steps) if until is None else until) and not batch.rows.is_empty() and not batch.truncates
+        ):
             step = steps[batch.step]
             if self._only_keys:
                 batch.rows = batch.rows.with_columns(pl.lit(None, dtype=pl.String).alias(ERRORS_COLUMN))
@@ -128,7 +130,7 @@ class Transformer:
             with self._applying(batch.step) as stage:
                 if step.map:
                     apply_map(batch, step.map, self._evaluator(), stage)
-                elif step.filter and not (batch.tombstones or self._only_keys):
+                elif step.filter and not self._only_keys:
                     apply_filter(batch, step.filter, self._evaluator(), stage)
                 elif step.on_error:
                     apply_on_error(batch, step.on_error, self._evaluator())

@@ -93,8 +93,16 @@ def belongs(event: str, truth: str) -> str:
 class Events:
     """Makes relations of events for one target."""
 
-    def __init__(self, sql: Sql, columns: Mapping[str, str], key: tuple[str, ...], order_by: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        sql: Sql,
+        columns: Mapping[str, str],
+        key: tuple[str, ...],
+        order_by: tuple[str, ...],
+        has_log_positions: bool = False,
+    ) -> None:
         self.sql = sql
+        self.has_log_positions = has_log_positions
         self.columns = columns
         self.key = key
         self.values = [name for name in columns if name not in key]
@@ -185,8 +193,8 @@ class Events:
 
 
 def parent_age(present: Collection[str]) -> dict[str, str]:
-    """PARENT_AGE from the numbered columns of staged rows, if they have any."""
-    ages = sorted(name for name in present if name.startswith(PARENT_AGE))
+    """PARENT_AGE from the numbered columns of staged rows, if they have any. A log position is one already."""
+    ages = sorted(name for name in present if name.startswith(PARENT_AGE) and name != PARENT_AGE)
     return {PARENT_AGE: as_parent_age(ages)} if ages else {}
 
 

@@ -53,7 +53,7 @@ def targets_to_lock(run: Run, selection: Selection) -> list[str]:
 
 def _may_remove_rows(run: Run, selection: Selection) -> bool:
     source, outputs = run.pipeline.source, run.pipeline.outputs
-    if run.wipes or source.tombstone_key or source.removes_rows or selection.replaced_positions or selection.reread:
+    if run.wipes or source.has_deletes or source.removes_rows or selection.replaced_positions or selection.reread:
         return True
     return bool(selection.replaced_paths) or any(o.overwrites or o.has_scope or o.delete_when for o in outputs)
 

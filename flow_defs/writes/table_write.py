@@ -104,7 +104,7 @@ class TableWrite:
 
     @cached_property
     def events(self) -> Events:
-        return Events(self.sql, self.columns, self.target.key, self.target.order_by)
+        return Events(self.sql, self.columns, self.target.key, self.target.order_by, self.takes_changes)
 
     @cached_property
     def logged(self) -> LoggedEvents:
@@ -123,15 +123,22 @@ class TableWrite:
 
     @property
     def uses_effective(self) -> bool:
-        return any(output.effective for output in self._all_outputs)
+        return any(output.effective for output in self._all_outputs) or (self.takes_changes and bool(self.histories))
+
+    @cached_property
+    def takes_changes(self) -> bool:
+        return any(writer.source.envelope for writer in self.services.project.pipelines_writing(self.name))
 
     @property
     def keeps_lacking_rows(self) -> bool:
         """Whether no record is a whole truth. The log may have some from before an exploded output stated its mode."""
-        return not any(output.explode and (output.has_scope or not output.mode) for output in self._all_outputs)
+        has_scopes = (output.explode and (output.has_scope or not output.mode) for output in self._all_outputs)
+        return not (self.takes_changes or any(has_scopes))
 
     @cached_property
     def has_parent_ages(self) -> bool:
+        if self.takes_changes:
+            return True
         scopes = self.staged_scopes()
         return scopes is not None and any(name.startswith(PARENT_AGE) for name in self.sql.types(f"FROM {scopes}"))
 

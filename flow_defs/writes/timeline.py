@@ -83,6 +83,11 @@ class _Timeline:
         read_in = f"CASE WHEN contains({POSITION}, {literal(ROW_MARK)}) THEN {SEQUENCE} END"
         order = [DELIVERY, TIME, POSITION, read_in, LINE, DERIVED, ITEM, SEQUENCE]
         query = f"SELECT *, row_number() OVER ({self._by(*order)}) AS {_NTH} FROM ({query})"
+        if self._has_parents and self._events.has_log_positions:
+            # What comes before a change event is what its database's log has before it.
+            known = f"coalesce({PARENT_AGE}, max({PARENT_AGE}) OVER ({self._by(_NTH)}))"
+            query = f"SELECT * REPLACE ({known} AS {PARENT_AGE}) FROM ({query})"
+            query = f"SELECT * REPLACE (row_number() OVER ({self._by(PARENT_AGE, _NTH)}) AS {_NTH}) FROM ({query})"
         first: list[str] = []
         for name, is_used in ((EFFECTIVE, self._has_effective), (PARENT_AGE, self._has_parents)):
             if is_used:

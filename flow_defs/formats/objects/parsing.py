@@ -17,7 +17,7 @@ from flow_defs.records.batch import BadRecord, TextBatch
 from flow_defs.records.hidden_columns import SPLIT
 
 READING = json.dumps({"format": "json"})
-_ROW = "__row"
+ROW = "__row"
 # Below this, learning a pattern costs more than it saves.
 _FEW_RECORDS = 200
 _MOST_SHAPES = 64
@@ -37,7 +37,7 @@ class Extraction:
     def add(self, rows: pl.Series, tokens: Mapping[str, pl.Series]) -> None:
         absent = pl.Series(dtype=pl.String).clear(len(rows))
         columns = [tokens.get(name, absent).alias(name) for name in self.fields]
-        self.frames.append(pl.DataFrame([rows.alias(_ROW), *columns]))
+        self.frames.append(pl.DataFrame([rows.alias(ROW), *columns]))
 
     def add_records(self, records: Mapping[int, tuple[dict[str, str], list[str]]]) -> None:
         by_extra: dict[tuple[str, ...], list[int]] = {}
@@ -55,13 +55,13 @@ class Extraction:
     def tokens(self) -> pl.DataFrame:
         """Raw JSON for each field, or null where a record lacks it."""
         frames = [frame for frame in self.frames if frame.height] or self.frames[:1]
-        return frames[0] if len(frames) == 1 else pl.concat(frames).sort(_ROW)
+        return frames[0] if len(frames) == 1 else pl.concat(frames).sort(ROW)
 
 
 def extract(texts: pl.Series, options: ReadOptions) -> Extraction:
     root = options.routes
     found = Extraction(options.fields)
-    rest = _extract_by_shapes(texts.to_frame("text").with_row_index(_ROW), root, found)
+    rest = _extract_by_shapes(texts.to_frame("text").with_row_index(ROW), root, found)
     records = {}
     for row, text in rest.iter_rows():
         try:
@@ -85,21 +85,28 @@ def _extract_by_shapes(rest: pl.DataFrame, root: Route, found: Extraction) -> pl
                 fits, tokens = shape.read(rest["text"])
             except pl.exceptions.ComputeError:
                 break  # Too large a pattern for the regex engine.
-            taken = rest.select(_ROW).filter(fits)
-            found.add(taken[_ROW], tokens)
+            taken = rest.select(ROW).filter(fits)
+            found.add(taken[ROW], tokens)
             found.seen.update(tokens if taken.height else ())
             if shape.extra and taken.height:
-                found.extra.append((shape.extra, taken[_ROW]))
+                found.extra.append((shape.extra, taken[ROW]))
             rest = rest.filter(~fits)
         misses += before - rest.height < max(before // 100, _FEW_RECORDS // 10)
     return rest
 
 
 def parse_objects(texts: pl.Series, places: pl.DataFrame, options: ReadOptions) -> TextBatch:
-    return batch_of(extract(texts, options), texts, places, options)
+    if options.envelope:
+        from flow_defs.formats.changes.parsing import parse_changes
+
+        return parse_changes(texts, places, options)
+    return batch_of(extract(texts, options), texts, places, options)[0]
 
 
-def batch_of(found: Extraction, texts: pl.Series, places: pl.DataFrame, options: ReadOptions) -> TextBatch:
+def batch_of(
+    found: Extraction, texts: pl.Series, places: pl.DataFrame, options: ReadOptions
+) -> tuple[TextBatch, pl.Series]:
+    """Also gives the rows that are in it, and not among its damaged records."""
     tokens = found.tokens()
     refused = (
         _misplaced_nans(tokens, options) | _unrelated(tokens, options) | _with_extra(found, options) | found.refused
@@ -111,11 +118,11 @@ def batch_of(found: Extraction, texts: pl.Series, places: pl.DataFrame, options:
         for row, (split, line), text in zip(rows, places[rows].iter_rows(), texts.gather(rows), strict=True)
     )
     if rows:
-        tokens = tokens.filter(~pl.col(_ROW).is_in(rows))
-        texts, places = texts.gather(tokens[_ROW]), places[tokens[_ROW]]
+        tokens = tokens.filter(~pl.col(ROW).is_in(rows))
+        texts, places = texts.gather(tokens[ROW]), places[tokens[ROW]]
     fields = options.fields
     read = {name: text_of(tokens[name], settings.type == "json") for name, settings in fields.items()}
-    return TextBatch(
+    batch = TextBatch(
         values=pl.DataFrame([text for text, _ in read.values()]),
         places=places,
         originals=lambda chosen: _as_json(texts.gather(chosen)),
@@ -125,6 +132,7 @@ def batch_of(found: Extraction, texts: pl.Series, places: pl.DataFrame, options:
         extra_columns=extra_columns,
         reading=READING,
     )
+    return batch, tokens[ROW]
 
 
 def _as_json(texts: pl.Series) -> pl.Series:
@@ -139,10 +147,10 @@ def _misplaced_nans(tokens: pl.DataFrame, options: ReadOptions) -> dict[int, tup
     words = [word for word in ("NaN", "Infinity", "-Infinity") if word not in options.runtime.content.null_values]
     for name, settings in options.fields.items():
         if settings.type == "json":
-            suspects = tokens.filter(pl.col(name).str.contains(NOT_FINITE)).select(_ROW, name)
+            suspects = tokens.filter(pl.col(name).str.contains(NOT_FINITE)).select(ROW, name)
             rows = [row for row, token in suspects.iter_rows() if flaw_in(token)]
         else:
-            rows = [] if settings.type == "float" else tokens[_ROW].filter(tokens[name].is_in(words)).to_list()
+            rows = [] if settings.type == "float" else tokens[ROW].filter(tokens[name].is_in(words)).to_list()
         advice = "" if settings.type == "json" else " If it means no value, list it in content.null_values."
         refused |= dict.fromkeys(
             rows, ("invalid_json", f"{name} holds NaN or Infinity, which only a float can.{advice}")
@@ -154,7 +162,7 @@ def _unrelated(tokens: pl.DataFrame, options: ReadOptions) -> dict[int, tuple[st
     """The rows with none of the schema's keys. A key left out means null, but these are something else altogether."""
     if not options.matcher.needed or not all(tokens[name].has_nulls() for name in options.fields):
         return {}
-    rows = tokens.filter(pl.all_horizontal(pl.exclude(_ROW).is_null()))[_ROW]
+    rows = tokens.filter(pl.all_horizontal(pl.exclude(ROW).is_null()))[ROW]
     return dict.fromkeys(rows, ("no_fields", "the record has none of the schema's fields. Check `path` and `aliases`."))
 
 

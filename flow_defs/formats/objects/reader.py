@@ -58,6 +58,10 @@ def read_json(blocks: Iterable[bytes], split: int, options: ReadOptions) -> Iter
 
 def with_columns_checked(chunks: Iterable[LineChunk], options: ReadOptions, advice: str) -> Iterator[LineChunk]:
     """The chunks, checked for missing columns: a record may leave a key out, but not every record of the file."""
+    if options.envelope:
+        # Each event is checked by itself.
+        yield from chunks
+        return
     matcher = options.matcher
     missing = set(matcher.needed)
     others: set[str] = set()

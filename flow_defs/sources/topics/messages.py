@@ -13,6 +13,7 @@ from flow_defs.formats.stored import MESSAGE_KEY
 from flow_defs.records.batch import DAMAGED_SCHEMA, TextBatch
 from flow_defs.records.hidden_columns import LINE, SPLIT, TIME
 from flow_defs.records.raw_batch import RawBatch
+from flow_defs.sources.topics.changes import with_keys_of_deletes
 
 TOMBSTONE_READING = '{"tombstone": true}'
 
@@ -28,6 +29,8 @@ def with_optional_key(options: ReadOptions, key_field: str | None) -> ReadOption
 def raw_batches(messages: pl.DataFrame, options: ReadOptions, key_field: str | None) -> list[RawBatch]:
     """`messages` has SPLIT, LINE and `value`; `key` and TIME where they are needed. A null value is a tombstone."""
     found = []
+    if options.envelope:
+        messages = with_keys_of_deletes(messages)
     if key_field is not None:
         keys = (
             pl.Series([_text(key) for key in messages["key"]], dtype=pl.String)

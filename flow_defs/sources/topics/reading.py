@@ -77,7 +77,7 @@ class MessageReader:
         }
         if with_topic:
             columns["topic"] = (message.topic, pl.String)
-        if self._config.key_field:
+        if self._config.key_field or self._config.envelope:
             columns["key"] = (message.key, pl.Binary)
         if self._needs_times:
             columns[TIME] = (lambda one: one.timestamp()[1], pl.Int64)

@@ -1,7 +1,7 @@
 """Checks a field's settings when the project loads. Polars is imported only for those that need it."""
 
 from flow_defs.problems import UsageError
-from flow_defs.spec.fields import SchemaField
+from flow_defs.spec.fields import BASE64, SchemaField
 from flow_defs.transform.conversion.date_patterns import SERIAL_FORMATS, pattern_of
 
 
@@ -9,7 +9,7 @@ def check_field(name: str, field: SchemaField) -> list[tuple[str, str]]:
     """The setting and the message for each mistake."""
     for date_format in field.format or ():
         try:
-            if date_format not in SERIAL_FORMATS:
+            if date_format not in (*SERIAL_FORMATS, BASE64):
                 pattern_of(date_format)
         except ValueError as error:
             return [("format", f"the format of {name} cannot be used: {error}")]

@@ -8,10 +8,11 @@ from flow_defs.writes.modes.mode import WriteMode
 
 class Upsert(WriteMode):
     def apply(self) -> None:
-        KeyResolver(self.write, Rules(merges=True, check_lacks=self._refuse_lacks)).resolve()
+        check_lacks = None if self.write.takes_changes else self._refuse_lacks
+        KeyResolver(self.write, Rules(merges=True, check_lacks=check_lacks)).resolve()
 
     def _refuse_lacks(self, lacks: str) -> None:
-        """Only an exploded output that states no mode has any."""
+        """Apart from truncates, only an exploded output that states no mode has any."""
         write = self.write
         first = f"SELECT {SPLIT}, CASE WHEN {DERIVED} = 0 THEN {LINE} END FROM {lacks} ORDER BY ALL LIMIT 1"
         for split, line in write.sql.rows(first):

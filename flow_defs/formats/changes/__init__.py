@@ -1,0 +1,1 @@
+"""`source.envelope: debezium`: JSON change events as records."""

@@ -1,0 +1,137 @@
+"""Debezium's ways of writing a value, as the text that any other source would have."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from functools import lru_cache, partial
+from typing import Any
+
+import polars as pl
+
+from flow_defs.formats.objects.syntax import flaw_in
+from flow_defs.spec.column_types import decimal_digits, kind_of
+from flow_defs.spec.fields import BASE64, NUMBER_KINDS, SchemaField
+
+# Gives null for a value that is not written in that way.
+Decoder = Callable[[pl.Series], pl.Series]
+
+_UNAVAILABLE = "__debezium_unavailable_value"
+# As text, as bytes in base64 and in hex, and as the start of an array of texts, of a map and of an array of numbers.
+_PLACEHOLDERS = (_UNAVAILABLE, b64encode(_UNAVAILABLE.encode()).decode(), _UNAVAILABLE.encode().hex())
+_NUMBERS = r",\s*".join(map(str, _UNAVAILABLE.encode()))
+_PLACEHOLDER = rf'^(?:[\[{{]\s*)?"(?:{"|".join(_PLACEHOLDERS)})"|^\[\s*{_NUMBERS}\s*\]'
+_MOST_DECIMAL_CHARACTERS = 1000
+# From the year 1 to the end of 9999, in seconds. Infinity lies outside.
+_SECONDS = -62_135_596_800, 253_402_300_799
+_DAY = 86_400
+
+
+def is_unavailable(tokens: pl.Series) -> pl.Series:
+    """Of raw JSON."""
+    return tokens.str.contains(_PLACEHOLDER).fill_null(False)
+
+
+def _decimal_text(unscaled: str | None, scale: int) -> str | None:
+    """From two's complement, the greatest byte first."""
+    if not unscaled or len(unscaled) > _MOST_DECIMAL_CHARACTERS or abs(scale) > _MOST_DECIMAL_CHARACTERS:
+        return None
+    try:
+        number = int.from_bytes(b64decode(unscaled, validate=True), signed=True)
+    except ValueError:
+        return None
+    return f"{Decimal(f'{number}e{-scale}'):f}"
+
+
+def _decimals(scale: int, texts: pl.Series) -> pl.Series:
+    return pl.Series([_decimal_text(text, scale) for text in texts.to_list()], dtype=pl.String)
+
+
+def _decimals_with_their_scale(texts: pl.Series) -> pl.Series:
+    scales = texts.str.extract(r'"scale"\s*:\s*(-?\d{1,9})\s*[,}]').cast(pl.Int64)
+    unscaled = texts.str.extract(r'"value"\s*:\s*"([^"]*)"').str.replace_all(r"\/", "/", literal=True)
+    pairs = zip(unscaled.to_list(), scales.to_list(), strict=True)
+    return pl.Series([None if scale is None else _decimal_text(text, scale) for text, scale in pairs], dtype=pl.String)
+
+
+def _times(digits: int, pattern: str, bounds: tuple[int, int], texts: pl.Series) -> pl.Series:
+    """From a count since 1970 of the units that a second has so many digits of."""
+    count = pl.col("count")
+    seconds = pl.when((count // 10**digits).is_between(*bounds)).then(count // 10**digits)
+    fraction = (count % 10**digits).cast(pl.String).str.zfill(digits).str.strip_chars_end("0")
+    text = pl.from_epoch(seconds, "s").dt.to_string(pattern) + ("." + fraction).str.strip_suffix(".")
+    return texts.cast(pl.Int64, strict=False).to_frame("count").select(text).to_series()
+
+
+def _dates(texts: pl.Series) -> pl.Series:
+    days = texts.cast(pl.Int32, strict=False)
+    is_known = days.is_between(_SECONDS[0] // _DAY, _SECONDS[1] // _DAY)
+    return pl.select(pl.when(is_known).then(days).cast(pl.Date).cast(pl.String)).to_series()
+
+
+def _documents(texts: pl.Series) -> pl.Series:
+    """A json column comes as a string that holds its text. An array comes as it is."""
+
+    def inside(raw: str) -> str:
+        text = json.loads(raw).strip()
+        return raw if flaw_in(text) else text
+
+    rows = texts.str.starts_with('"').arg_true()
+    return texts.clone().scatter(rows, list(map(inside, texts.gather(rows)))) if len(rows) else texts
+
+
+def _unless_it_may_be_base64(texts: pl.Series) -> pl.Series:
+    """A number with decimals that is written out has a point, so 1234 would be three bytes."""
+    return texts.set(texts.str.contains(r"^(?:[0-9+eE]{4})+$").fill_null(False), None)
+
+
+_TIMESTAMP, _TIME = ("%Y-%m-%dT%H:%M:%S", _SECONDS), ("%H:%M:%S", (0, _DAY - 1))
+# By the last part of their names, in Debezium's own types and in Kafka Connect's.
+_TIME_DECODERS: dict[str, Decoder] = {
+    "Date": _dates,
+    "Timestamp": partial(_times, 3, *_TIMESTAMP),
+    "MicroTimestamp": partial(_times, 6, *_TIMESTAMP),
+    "NanoTimestamp": partial(_times, 9, *_TIMESTAMP),
+    "Time": partial(_times, 3, *_TIME),
+    "MicroTime": partial(_times, 6, *_TIME),
+    "NanoTime": partial(_times, 9, *_TIME),
+}
+
+
+def decoders_by_schema(column: Mapping[str, Any], field: SchemaField) -> tuple[Decoder | None, Decoder | None]:
+    """For the values in quotes, and for the others. A converter may be set to write decimals as numbers."""
+    kind, name = kind_of(field.type), str(column.get("name", "")).rpartition(".")[2]
+    if kind == "json":
+        return None, _documents
+    if name == "Decimal":
+        with suppress(KeyError, TypeError, ValueError):
+            return partial(_decimals, int(column["parameters"]["scale"])), None
+    if name == "VariableScaleDecimal":
+        return None, _decimals_with_their_scale
+    return None, None if kind in NUMBER_KINDS else _TIME_DECODERS.get(name)
+
+
+def decoders_by_format(field: SchemaField) -> tuple[Decoder | None, Decoder | None]:
+    """The same for an event without its schema. The formats of dates and times are those of any source."""
+    kind = kind_of(field.type)
+    if kind != "decimal":
+        return None, _documents if kind == "json" else None
+    scale = decimal_digits(field.type)[1]
+    if field.format == (BASE64,):
+        return partial(_decimals, scale), _objects_decoded
+    return _unless_it_may_be_base64 if scale else None, None
+
+
+def _objects_decoded(texts: pl.Series) -> pl.Series:
+    is_object = texts.str.starts_with("{")
+    return _decimals_with_their_scale(texts).zip_with(is_object, texts) if is_object.any() else texts
+
+
+@lru_cache(maxsize=256)
+def columns_in(schema: str) -> dict[str, Mapping[str, Any]] | None:
+    """What an event's inline schema says of each column of its row. None if it is no such schema."""
+    with suppress(KeyError, TypeError, StopIteration):
+        after = next(part for part in json.loads(schema)["fields"] if part["field"] == "after")
+        return {str(column["field"]): column for column in after["fields"]}
+    return None
