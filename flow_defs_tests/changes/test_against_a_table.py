@@ -1,10 +1,17 @@
 """Random changes to a table, delivered late, twice and in any grouping, against that table."""
 
+import json
 import random
+from decimal import Decimal
 
+import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from flow_defs_tests.changes.events import UNAVAILABLE, event, lines
+from flow_defs.formats.changes.values import decoders_by_schema
+from flow_defs.spec.fields import SchemaField
+from flow_defs_tests.changes.events import UNAVAILABLE, event, lines, unscaled
 
 COLUMNS = {"id": "int", "name": "string", "note": "string"}
 
@@ -62,3 +69,10 @@ def test_the_entity_and_its_history_equal_the_table(box, seed):
             for *values, start, end in box.rows("h", *COLUMNS, "valid_from", "valid_to")
         ]
         assert sorted(found) == versions
+
+
+@given(st.lists(st.tuples(st.integers(1 - 10**38, 10**38 - 1), st.integers(-5, 40)), min_size=1))
+def test_a_decimal_is_decoded_exactly(numbers):
+    _, decode = decoders_by_schema({"name": "VariableScaleDecimal"}, SchemaField(type="string"))
+    texts = pl.Series([json.dumps({"scale": scale, "value": unscaled(number)}) for number, scale in numbers])
+    assert list(map(Decimal, decode(texts))) == [Decimal(f"{number}e{-scale}") for number, scale in numbers]

@@ -24,7 +24,7 @@ def _padded(number: pl.Expr, digits: int = 20) -> pl.Expr:
 
 def _in_postgres() -> pl.Expr:
     """A transaction that was open during the snapshot has lesser LSNs than that, so the commit before it counts too."""
-    sequence = pl.col("sequence").str.extract_groups(r'^\["(\d+)",\s*"(\d+)"\]$').struct
+    sequence = pl.col("sequence").str.extract_groups(r'^\[\\"(\d+)\\",\s*\\"(\d+)\\"\]$').struct
     last_commit, own = (sequence[index].cast(pl.UInt64, strict=False) for index in (0, 1))
     lsn = _number("lsn")
     return _padded(pl.max_horizontal(lsn, pl.when(own == lsn).then(last_commit))) + _padded(lsn)
@@ -49,7 +49,7 @@ def is_incremental() -> pl.Expr:
 
 
 def log_positions(events: pl.DataFrame) -> pl.Series:
-    """From `op` and the SOURCE_MEMBERS, as text. Null where they state none."""
+    """From `op` and the SOURCE_MEMBERS, as JSON without its quotes. Null where they state none."""
     ways = {"lsn": _in_postgres, "pos": _in_mysql, "commit_lsn": _in_sql_server}
     found = [position() for member, position in ways.items() if events[member].count()]
     turn = pl.col("op").replace_strict(_TURNS, default="2", return_dtype=pl.String)

@@ -14,7 +14,7 @@ from flow_defs.formats.changes.values import (
 )
 from flow_defs.formats.changes.wrappers import unwrapped
 from flow_defs.formats.columns import describe_missing
-from flow_defs.formats.objects.parsing import ROW, Extraction, batch_of, extract, text_of
+from flow_defs.formats.objects.parsing import ROW, Extraction, batch_of, extract
 from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import NO_FAULTS, TextBatch, faults_where
 from flow_defs.records.changes import DELETE, OPERATION, TOMBSTONE_OPERATION, TRUNCATE
@@ -54,11 +54,14 @@ def parse_changes(texts: pl.Series, places: pl.DataFrame, options: ReadOptions) 
             tokens = tokens.with_columns(tokens[name].clone().scatter(has_key.arg_true(), known))
     has_row = events["op"].is_in(("c", "r", "u")).fill_null(False)
     found.refused = _lacking_columns(tokens, has_row, of_rows) | found.refused | refused
-    marks = {UNAVAILABLE + name: mark for name in fields if (mark := is_unavailable(tokens[name]) & has_row).any()}
+    unavailable = tokens.select(is_unavailable(pl.col(name)) for name in fields)
+    marks = {UNAVAILABLE + column.name: column & has_row for column in unavailable if column.any()}
     # A delete and a truncate lack columns as a matter of course.
-    no_value = {name: ~has_row & (tokens[name].is_null() | is_unavailable(tokens[name])) for name in fields}
     tokens = tokens.with_columns(
-        pl.when(no_value[name] | marks.get(UNAVAILABLE + name, False)).then(pl.lit("null")).otherwise(name).alias(name)
+        pl.when(unavailable[name] | (~has_row & pl.col(name).is_null()))
+        .then(pl.lit("null"))
+        .otherwise(name)
+        .alias(name)
         for name in fields
     )
     found.frames = [tokens]
@@ -86,7 +89,9 @@ def _events(payloads: pl.Series, options: ReadOptions) -> tuple[pl.DataFrame, di
     """For each its `op`, `row`, LOG_POSITION and COMMITTED_FIELD; and by index those that are no events."""
     found = extract(payloads.fill_null("{}"), ReadOptions(_EVENT_FIELDS, options.runtime))
     tokens = _every_row(found, len(payloads))
-    events = tokens.with_columns(text_of(tokens[name], False)[0] for name in ("op", *SOURCE_MEMBERS))
+    # None of these has anything to unescape that matters.
+    plain = pl.col("op", *SOURCE_MEMBERS)
+    events = tokens.with_columns(pl.when(plain != "null").then(plain.str.strip_chars('"')))
     op = pl.col("op")
     row = pl.when(op == DELETE).then("before").when(op != TRUNCATE).then("after")
     events = events.with_columns(
@@ -128,14 +133,15 @@ def _decoded(batch: TextBatch, by_schema: dict[str | None, pl.Series], options: 
         for name, decoders in _decoders(schema, options).items():
             is_native = batch.native.get(name, pl.repeat(False, batch.values.height, eager=True))
             for decode, is_its_kind in zip(decoders, (~is_native, is_native), strict=True):
-                chosen = rows.filter((is_its_kind & batch.values[name].is_not_null()).gather(rows))
-                if decode is None or chosen.is_empty():
+                chosen = decode and rows.filter((is_its_kind & batch.values[name].is_not_null()).gather(rows))
+                if decode is None or chosen is None or chosen.is_empty():
                     continue
                 decoded = decode(batch.values[name].gather(chosen))
                 values[name] = values[name].clone().scatter(chosen, decoded)
                 native[name] = native.get(name, is_native).clone().scatter(chosen, True)
-                failed = faults_where(decoded.is_null(), name, "unreadable_value", _UNDECODED)
-                faults.append(failed.with_columns(chosen.gather(failed["row"]).alias("row")))
+                if decoded.has_nulls():
+                    failed = faults_where(decoded.is_null(), name, "unreadable_value", _UNDECODED)
+                    faults.append(failed.with_columns(chosen.gather(failed["row"]).alias("row")))
     return replace(batch, values=pl.DataFrame(values), native=native, unreadable=pl.concat(faults))
 
 

@@ -1,10 +1,9 @@
 """Debezium's ways of writing a value, as the text that any other source would have."""
 
 import json
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
 
@@ -22,37 +21,53 @@ _UNAVAILABLE = "__debezium_unavailable_value"
 _PLACEHOLDERS = (_UNAVAILABLE, b64encode(_UNAVAILABLE.encode()).decode(), _UNAVAILABLE.encode().hex())
 _NUMBERS = r",\s*".join(map(str, _UNAVAILABLE.encode()))
 _PLACEHOLDER = rf'^(?:[\[{{]\s*)?"(?:{"|".join(_PLACEHOLDERS)})"|^\[\s*{_NUMBERS}\s*\]'
-_MOST_DECIMAL_CHARACTERS = 1000
+_GREATEST_SCALE = 1000
 # From the year 1 to the end of 9999, in seconds. Infinity lies outside.
 _SECONDS = -62_135_596_800, 253_402_300_799
 _DAY = 86_400
 
 
-def is_unavailable(tokens: pl.Series) -> pl.Series:
+def is_unavailable(tokens: pl.Expr) -> pl.Expr:
     """Of raw JSON."""
     return tokens.str.contains(_PLACEHOLDER).fill_null(False)
 
 
-def _decimal_text(unscaled: str | None, scale: int) -> str | None:
-    """From two's complement, the greatest byte first."""
-    if not unscaled or len(unscaled) > _MOST_DECIMAL_CHARACTERS or abs(scale) > _MOST_DECIMAL_CHARACTERS:
-        return None
-    try:
-        number = int.from_bytes(b64decode(unscaled, validate=True), signed=True)
-    except ValueError:
-        return None
-    return f"{Decimal(f'{number}e{-scale}'):f}"
+def _decimal_text(unscaled: pl.Expr, scale: pl.Expr) -> pl.Expr:
+    """From base64 of two's complement, the greatest byte first. Null past 16 bytes, which hold 38 digits."""
+    in_hex = unscaled.str.decode("base64", strict=False).bin.encode("hex")
+    extended = (
+        pl.when(in_hex >= "8")
+        .then(in_hex.str.pad_start(32, "f"))
+        .when(in_hex != "")
+        .then(in_hex.str.pad_start(32, "0"))
+    )
+    number = extended.str.decode("hex").bin.reinterpret(dtype=pl.Int128, endianness="big")
+    decimals = scale.clip(0, _GREATEST_SCALE)
+    digits = number.abs().cast(pl.String).str.zfill(decimals + 1)
+    whole = digits.str.len_bytes().cast(pl.Int64) - decimals
+    with_point = digits.str.slice(0, whole) + "." + digits.str.slice(whole)
+    with_zeros = digits.str.pad_end(whole + (-scale).clip(0, _GREATEST_SCALE), "0")
+    text = (
+        pl.when(scale.abs() > _GREATEST_SCALE)
+        .then(None)
+        .when(scale > 0)
+        .then(with_point)
+        .when(scale <= 0)
+        .then(with_zeros)
+    )
+    return pl.when(number < 0).then("-" + text).otherwise(text)
 
 
 def _decimals(scale: int, texts: pl.Series) -> pl.Series:
-    return pl.Series([_decimal_text(text, scale) for text in texts.to_list()], dtype=pl.String)
+    parts = texts.to_frame("unscaled").lazy().with_columns(scale=pl.lit(scale, pl.Int64))
+    return parts.select(_decimal_text(pl.col("unscaled"), pl.col("scale"))).collect().to_series()
 
 
 def _decimals_with_their_scale(texts: pl.Series) -> pl.Series:
     scales = texts.str.extract(r'"scale"\s*:\s*(-?\d{1,9})\s*[,}]').cast(pl.Int64)
     unscaled = texts.str.extract(r'"value"\s*:\s*"([^"]*)"').str.replace_all(r"\/", "/", literal=True)
-    pairs = zip(unscaled.to_list(), scales.to_list(), strict=True)
-    return pl.Series([None if scale is None else _decimal_text(text, scale) for text, scale in pairs], dtype=pl.String)
+    parts = pl.LazyFrame({"unscaled": unscaled, "scale": scales})
+    return parts.select(_decimal_text(pl.col("unscaled"), pl.col("scale"))).collect().to_series()
 
 
 def _times(digits: int, pattern: str, bounds: tuple[int, int], texts: pl.Series) -> pl.Series:

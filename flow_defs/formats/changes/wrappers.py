@@ -10,6 +10,7 @@ import polars as pl
 from flow_defs.formats.objects.routes import Route
 from flow_defs.formats.objects.syntax import WHITESPACE, flaw_in, members
 
+_KEY, _VALUE = '{"key":', '"value":'
 _BARE = r'^\s*\{\s*"(?:before|after|source|op)"'
 # Each costs a pass over the messages that are left, and a batch has as many as its tables have had definitions.
 _MOST_PREFIXES = 16
@@ -24,8 +25,8 @@ class Unwrapped(NamedTuple):
 
 
 def unwrapped(texts: pl.Series) -> Unwrapped:
-    rest = texts.to_frame("text").with_row_index("row").filter(~pl.col("text").str.contains(_BARE))
-    payloads, keys = texts.clone(), texts.clear(len(texts))
+    payloads, keys = _values_and_keys(texts)
+    rest = payloads.to_frame("text").with_row_index("row").filter(~pl.col("text").str.contains(_BARE))
     schemas: list[tuple[str, pl.Series]] = []
     for _ in range(_MOST_PREFIXES):
         if rest.is_empty() or not (found := _schema_prefix(rest["text"][0])):
@@ -34,7 +35,7 @@ def unwrapped(texts: pl.Series) -> Unwrapped:
         fits = rest["text"].str.starts_with(prefix) & rest["text"].str.ends_with("}")
         taken, rest = rest.filter(fits), rest.filter(~fits)
         inside = taken["text"].str.strip_prefix(prefix).str.strip_suffix("}")
-        payloads = inside if len(inside) == len(texts) else payloads.scatter(taken["row"], inside)
+        payloads = inside if len(inside) == len(texts) else payloads.clone().scatter(taken["row"], inside)
         schemas.append((schema, taken["row"]))
     if rest.height:
         rows_by_schema: dict[str, list[int]] = {}
@@ -42,18 +43,39 @@ def unwrapped(texts: pl.Series) -> Unwrapped:
         for row, text in rest.iter_rows():
             key, payload, inline = _taken_apart(text)
             found_payloads.append(payload)
-            found_keys.append(key)
+            found_keys.append(key or keys[row])
             if inline:
                 rows_by_schema.setdefault(inline, []).append(row)
-        payloads = payloads.scatter(rest["row"], pl.Series(found_payloads, dtype=pl.String))
+        payloads = payloads.clone().scatter(rest["row"], pl.Series(found_payloads, dtype=pl.String))
         keys = keys.scatter(rest["row"], pl.Series(found_keys, dtype=pl.String))
         schemas += [(schema, pl.Series(rows, dtype=pl.UInt32)) for schema, rows in rows_by_schema.items()]
     return Unwrapped(payloads, keys, schemas)
 
 
-def with_key(value: bytes, key: bytes) -> bytes:
-    """A message as a file has it. A key that is no JSON object has no fields to give."""
-    return b'{"key":%b,"value":%b}' % (key, value) if _members_of(key.decode(errors="replace")) else value
+def _values_and_keys(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Takes apart the messages that have just a key and then a value. The others stay whole, without a key."""
+    keys = texts.clear(len(texts))
+    rows = texts.str.starts_with(_KEY).arg_true()
+    if rows.is_empty():
+        return texts, keys
+    parts = texts.gather(rows).str.strip_prefix(_KEY).str.strip_suffix("}").str.splitn(_VALUE, 2).struct.unnest()
+    key = parts.to_series(0).str.strip_chars().str.strip_suffix(",")
+    value = parts.to_series(1).str.strip_chars()
+    fits = _is_object(key) & _is_object(value)
+    rows = rows.filter(fits)
+    return texts.clone().scatter(rows, value.filter(fits)), keys.scatter(rows, unwrapped(key.filter(fits)).payloads)
+
+
+def _is_object(texts: pl.Series) -> pl.Series:
+    """A path leads nowhere in what is not JSON."""
+    return (texts.str.starts_with("{") & ("[0," + texts + "]").str.json_path_match("$[0]").is_not_null()).fill_null(
+        False
+    )
+
+
+def with_keys(values: pl.Series, keys: pl.Series) -> pl.Series:
+    """Messages as a file has them. A key that is no JSON object has no fields to give."""
+    return (_KEY + keys + f",{_VALUE}" + values + "}").zip_with(_is_object(keys), values)
 
 
 def routes_in_events(row: Route) -> Route:

@@ -34,6 +34,8 @@ class MessageReader:
         self._most_records, self._most_bytes = self._run.runtime.chunking.limits
         if self._run.runtime.chunking.enabled:
             self._most_records = min(self._most_records, _MOST_MESSAGES)
+            # Most of a change event is dropped before its row is parsed.
+            self._most_bytes *= 3 if config.envelope else 1
 
     def chunks(self) -> Chunks:
         if not self._splits:
