@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from flow_defs.checks.orphans import find_orphans
+from flow_defs.formats.sightings import batch_faults
 from flow_defs.load.plan import Plan, refusals_of
 from flow_defs.load.stage import transformer_for
 from flow_defs.problems import FlowError
@@ -70,6 +71,7 @@ def preview(run: Run, masks: Masks | None = None) -> Preview:
         except StepFailure as failure:
             raise FlowError(_in_full(failure, masks)) from None
     faults = faults_of(tallies, findings.stated_sums if is_whole else {}, run.fields)
+    faults |= batch_faults([findings.sightings]) if is_whole else {}
     faults |= {index: _in_full(fault, masks) for index, fault in findings.faults.items()}
     result.file_faults = [f"{plan.splits[index].label}: {fault}" for index, fault in sorted(faults.items())]
     result.rejected = [

@@ -15,6 +15,7 @@ from flow_defs_tests.servers.mosquitto import mosquitto  # noqa: F401
 from flow_defs_tests.servers.opensearch import opensearch  # noqa: F401
 from flow_defs_tests.servers.pgbouncer import pooled_url  # noqa: F401
 from flow_defs_tests.servers.postgres import database_url, postgres  # noqa: F401
+from flow_defs_tests.servers.registry import registry  # noqa: F401
 from flow_defs_tests.servers.sftp import sftp  # noqa: F401
 from flow_defs_tests.servers.webhook import webhook  # noqa: F401
 

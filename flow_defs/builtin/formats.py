@@ -23,6 +23,12 @@ JSON = FormatPlugin(
     extensions=("json",),
     message_parser=f"{_MESSAGES}:parse_json_messages",
 )
+# A message comes in a schema registry's frame, and is JSON by the time that it is parsed.
+AVRO = FormatPlugin(
+    implementation=f"{_READERS}:read_avro",
+    extensions=("avro",),
+    message_parser=f"{_MESSAGES}:parse_json_messages",
+)
 PARQUET = FormatPlugin(implementation=f"{_READERS}:read_parquet_file", extensions=("parquet", "pq"))
 XLSX = FormatPlugin(implementation=f"{_READERS}:read_excel", extensions=("xlsx", "xlsm"), checks_control_lines=True)
 XLS = FormatPlugin(implementation=f"{_READERS}:read_excel", extensions=("xls",), checks_control_lines=True)

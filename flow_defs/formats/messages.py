@@ -1,5 +1,6 @@
 """Messages from a topic: each is one record."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import polars as pl
@@ -59,3 +60,11 @@ def _decode(messages: pl.DataFrame, encoding: str) -> tuple[pl.DataFrame, pl.Dat
             text = value.decode("utf-8", "backslashreplace")
             damaged.append((messages[SPLIT][row], messages[LINE][row], "wrong_encoding", message, UNDECODABLE + text))
     return messages.with_columns(value=pl.Series(decoded, dtype=pl.String)).drop_nulls("value"), damaged_frame(damaged)
+
+
+def as_utf8(parts: pl.Series) -> pl.Series:
+    """Bytes as text. Null for what is not UTF-8."""
+    with suppress(pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
+        return parts.cast(pl.String)
+    texts = pl.Series([None if part is None else part.decode(errors="replace") for part in parts], dtype=pl.String)
+    return texts.set(texts.cast(pl.Binary).ne_missing(parts), None).alias(parts.name)

@@ -1,11 +1,12 @@
-"""The FormatReader of each built-in format. Workbooks and Parquet take long to import, so that waits for their use."""
+"""The FormatReader of each built-in format. Those that take long to import are imported on use."""
 
 from collections.abc import Iterator
 
 from flow_defs.formats.compression import extension, spooled
+from flow_defs.formats.cutting import cut
 from flow_defs.formats.delimited.reader import read_delimited
 from flow_defs.formats.input_file import InputFile
-from flow_defs.formats.objects.reader import is_one_list, read_json, read_json_lines
+from flow_defs.formats.objects.reader import ObjectLayout, is_one_list, read_json, read_json_lines, with_columns_checked
 from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import FileChunk
 
@@ -30,6 +31,13 @@ def read_json_document(
     blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOptions
 ) -> Iterator[FileChunk]:
     yield from read_json(blocks, file.split, options)
+
+
+def read_avro(blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOptions) -> Iterator[FileChunk]:
+    from flow_defs.formats.avro.container import container_runs
+
+    chunks = cut(container_runs(blocks), file.split, ObjectLayout(), options.runtime.chunking)
+    yield from with_columns_checked(chunks, options, "")
 
 
 def read_parquet_file(blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOptions) -> Iterator[FileChunk]:

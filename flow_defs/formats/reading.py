@@ -62,9 +62,9 @@ def _chunks(blocks: Iterator[bytes], name: str, file: InputFile, options: ReadOp
             yield from read_json_lines(options.user_reader(path), "utf-8", file, options)
         return
     format_name = options.runtime.serialization.format or format_of(name)
-    if options.envelope and format_name not in ("json", "jsonl"):
+    if options.envelope and format_name not in ("json", "jsonl", "avro"):
         if format_name != _DEFAULT_FORMAT:
-            raise FileFault("change events are read from JSON files, and this is not one.")
+            raise FileFault("change events are read from JSON and Avro files, and this is neither.")
         format_name = "jsonl"
     if not plugins.formats[format_name].checks_control_lines:
         options.refuse_control_lines()

@@ -105,6 +105,7 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
 
 def _add_findings(run: Run, plan: Plan, task: int, report: TaskReport, findings: Findings) -> None:
     report.digests, report.stated_sums = findings.digests, findings.stated_sums
+    report.sightings = findings.sightings
     for split, fault in findings.faults.items():
         name = f"{run.id}-{split + 1}" if split else run.id
         report.faults[split] = keep_failure_detail(run.services, run.pipeline.name, name, fault)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import BinaryIO, Self
 
 from flow_defs.formats.input_file import InputFile
+from flow_defs.formats.sightings import Sightings
 from flow_defs.records.batch import FileFault, StatedSum
 from flow_defs.storage.store import Store, UnreadableError
 
@@ -25,6 +26,7 @@ class Findings:
         # Of the splits that were read to their end.
         self.stated_sums: dict[int, list[StatedSum]] = {}
         self.lines_skipped: Counter[int] = Counter()
+        self.sightings = Sightings()
         self._skipped = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
 
     def __enter__(self) -> Self:

@@ -46,5 +46,5 @@ def output_mistakes(output: "Output", target: "Target", pipeline: "Pipeline") ->
 def runtime_mistakes(runtime: "Runtime") -> Mistakes:
     if runtime.errors.record != "original":
         yield ("errors", "record"), "a change event is kept as it was read, since that has its place in the log"
-    if runtime.serialization.format not in (None, "json", "jsonl"):
-        yield ("serialization", "format"), "change events are JSON"
+    if runtime.serialization.format not in (None, "json", "jsonl", "avro"):
+        yield ("serialization", "format"), "change events are JSON or Avro"

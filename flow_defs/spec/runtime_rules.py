@@ -65,7 +65,7 @@ def _check_format(serialization: Serialization, pipeline: Pipeline) -> Mistakes:
         yield ("serialization", "format"), str(error)
         return
     if pipeline.source.plugin.trigger == "stream" and plugin.message_parser is None:
-        yield ("serialization", "format"), f"a message is json or csv, not {serialization.format}"
+        yield ("serialization", "format"), f"a message is json, csv or avro, not {serialization.format}"
     if plugin.config:
         for key, message in mistakes_in(plugin.config, serialization.options):
             yield ("serialization", "options", *key), message

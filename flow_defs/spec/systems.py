@@ -117,12 +117,20 @@ class PostgresSystem(SystemConfig):
     schema_name: str = Field("public", alias="schema", description="The schema of the tables.")
 
 
+class SchemaRegistry(Model):
+    """The registry that has the schemas of framed Avro and JSON messages."""
+
+    url: str = Field(pattern=r"^https?://", description="Or several, separated by commas.")
+    options: dict[str, str] = Field({}, repr=False, description="Passed to its client, for logins and TLS.")
+
+
 class KafkaSystem(SystemConfig):
     """A Kafka cluster."""
 
     type: Literal["kafka"]
     bootstrap_servers: str = Field(min_length=1, description="host:port, separated by commas.")
     options: dict[str, str] = Field({}, repr=False, description="Passed to the client, for SASL and TLS.")
+    schema_registry: SchemaRegistry | None = Field(None, description="For messages in Schema Registry's frame.")
 
 
 class EventHubSystem(SystemConfig):

@@ -17,7 +17,7 @@ _ENV_CALL = re.compile(r"\benv\s*\(\s*'(\w+)'\s*\)", re.IGNORECASE | re.ASCII)
 _EXPRESSION_KEYS = ("map", "filter", "sql", "on_error", "explode")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:(.+)@|[?&]password=([^&\s]+)")
 _SECRET_KEY = re.compile(
-    r"password|passphrase|secret|token|key\.pem|connection_string|api_key|account_key|jaas", re.IGNORECASE
+    r"password|passphrase|secret|token|key\.pem|connection_string|api_key|account_key|jaas|user\.info", re.IGNORECASE
 )
 # A shorter value, such as a port or `dev`, would blank out parts of ordinary words.
 _SHORTEST_MASKED = 4

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from flow_defs.formats.sightings import Sightings, batch_faults
 from flow_defs.records.batch import StatedSum, TextBatch
 from flow_defs.records.hidden_columns import SPLIT
 from flow_defs.records.stored import Blob, Stored
@@ -48,6 +49,7 @@ class TaskReport(Stored):
     digests: dict[int, str] = {}
     faults: dict[int, str] = {}
     stated_sums: dict[int, list[StatedSum]] = {}
+    sightings: Sightings = Sightings()
     lines_skipped: dict[int, int] = {}
     # Their copy, in the staging store.
     skipped_file: str | None = None
@@ -98,6 +100,8 @@ class Staged:
             # After a failed step, some records were never added up.
             if self.failed_task is None:
                 stated_sums |= task.stated_sums
+        if self.failed_task is None:
+            read_faults |= batch_faults(task.sightings for task in tasks)
         return faults_of(added_up(chunk.tallies for chunk in self.chunks), stated_sums, fields) | read_faults
 
     def rows(self, target: str) -> list[Blob]:

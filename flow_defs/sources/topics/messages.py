@@ -6,11 +6,13 @@ from dataclasses import replace
 import polars as pl
 
 from flow_defs.formats.columns import fold
+from flow_defs.formats.messages import as_utf8
 from flow_defs.formats.objects.syntax import members
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.reading import parse_messages
+from flow_defs.formats.sightings import Sightings
 from flow_defs.formats.stored import MESSAGE_KEY
-from flow_defs.records.batch import DAMAGED_SCHEMA, TextBatch
+from flow_defs.records.batch import DAMAGED_SCHEMA, PLACE_SCHEMA, TextBatch
 from flow_defs.records.hidden_columns import LINE, SPLIT, TIME
 from flow_defs.records.raw_batch import RawBatch
 from flow_defs.sources.topics.changes import with_keys_of_deletes
@@ -26,29 +28,28 @@ def with_optional_key(options: ReadOptions, key_field: str | None) -> ReadOption
     return replace(options, fields={**options.fields, key_field: optional})
 
 
-def raw_batches(messages: pl.DataFrame, options: ReadOptions, key_field: str | None) -> list[RawBatch]:
+def raw_batches(
+    messages: pl.DataFrame, options: ReadOptions, key_field: str | None, sightings: Sightings
+) -> list[RawBatch]:
     """`messages` has SPLIT, LINE and `value`; `key` and TIME where they are needed. A null value is a tombstone."""
     found = []
     if options.envelope:
         messages = with_keys_of_deletes(messages)
     if key_field is not None:
-        keys = (
-            pl.Series([_text(key) for key in messages["key"]], dtype=pl.String)
-            if _any_invalid(messages["key"])
-            else None
-        )
-        messages = messages.with_columns(text=messages["key"].cast(pl.String) if keys is None else keys)
-        unreadable = pl.col("key").is_not_null() & pl.col("text").is_null()
-        if keys is not None:
-            found.append(RawBatch(_bad_keys(messages.filter(unreadable), options)))
-            messages = messages.filter(~unreadable)
+        messages = messages.with_columns(text=as_utf8(messages["key"]))
+        is_unreadable = messages["key"].is_not_null() & messages["text"].is_null()
+        if is_unreadable.any():
+            found.append(only_damaged(_bad_keys(messages.filter(is_unreadable)), options))
+            messages = messages.filter(~is_unreadable)
         tombstones = messages.filter(pl.col("value").is_null())
         if tombstones.height:
             batch = tombstone_batch(tombstones["text"].alias(key_field), tombstones.select(SPLIT, LINE))
             found.append(RawBatch(batch, tombstones.get_column(TIME, default=None), tombstones=True))
             messages = messages.filter(pl.col("value").is_not_null())
     if messages.height:
-        batch = parse_messages(messages.select(SPLIT, LINE, "value"), with_optional_key(options, key_field))
+        of_values = with_optional_key(options, key_field)
+        batch = parse_messages(messages.select(SPLIT, LINE, "value"), of_values)
+        sightings.note_fields(batch, of_values)
         if key_field is not None:
             batch = with_keys(batch, messages.select(SPLIT, LINE, key="text"), key_field, options)
         if batch.places.height != messages.height:
@@ -115,22 +116,7 @@ def _displaced(record: str, field: str) -> str:
     return "{" + ",".join(f"{json.dumps(name, ensure_ascii=False)}:{raw}" for name, raw in pairs) + "}"
 
 
-def _any_invalid(keys: pl.Series) -> bool:
-    try:
-        keys.cast(pl.String)
-    except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
-        return True
-    return False
-
-
-def _text(key: bytes | None) -> str | None:
-    try:
-        return None if key is None else key.decode()
-    except UnicodeDecodeError:
-        return None
-
-
-def _bad_keys(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
+def _bad_keys(messages: pl.DataFrame) -> pl.DataFrame:
     records = [json.dumps(f"{key!r}: {value!r}") for key, value in messages.select("key", "value").iter_rows()]
     damaged = messages.select(
         SPLIT,
@@ -139,6 +125,9 @@ def _bad_keys(messages: pl.DataFrame, options: ReadOptions) -> TextBatch:
         message=pl.lit("The message's key is not UTF-8 text."),
         record=pl.Series(records),
     )
+    return damaged.cast(DAMAGED_SCHEMA)
+
+
+def only_damaged(damaged: pl.DataFrame, options: ReadOptions) -> RawBatch:
     nothing = pl.DataFrame(schema=dict.fromkeys(options.fields, pl.String))
-    places = messages.select(SPLIT, LINE).clear()
-    return TextBatch(nothing, places, lambda rows: pl.Series(dtype=pl.String), damaged.cast(DAMAGED_SCHEMA))
+    return RawBatch(TextBatch(nothing, PLACE_SCHEMA.to_frame(), lambda rows: pl.Series(dtype=pl.String), damaged))

@@ -2,28 +2,36 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from flow_defs.formats.sightings import Sightings
 from flow_defs.records.hidden_columns import LINE, SPLIT, TIME
-from flow_defs.records.raw_batch import Chunk, Chunks
+from flow_defs.records.raw_batch import Chunk, Chunks, RawBatch
 from flow_defs.sources.grouping import keeps_splits_apart
 from flow_defs.sources.source import ReadContext
 from flow_defs.sources.topics.fetching import MESSAGES_AT_ONCE, Fetch
-from flow_defs.sources.topics.messages import raw_batches
+from flow_defs.sources.topics.framing import refuse_frames, refuse_frames_in_headers, with_frames_from_headers
+from flow_defs.sources.topics.messages import only_damaged, raw_batches
 from flow_defs.spec.builtin_sources import TopicsConfig
 from flow_defs.storage.kafka import kafka_module
+
+if TYPE_CHECKING:
+    from flow_defs.sources.topics.registry import Unframer
 
 _MOST_MESSAGES = 200_000
 
 
 class MessageReader:
-    def __init__(self, context: ReadContext, config: TopicsConfig) -> None:
+    def __init__(self, context: ReadContext, config: TopicsConfig, unframer: "Unframer | None") -> None:
         self._run = context.run
         self._config = config
         self._options = context.options
-        splits = context.selection.splits
+        self._unframer = unframer
+        # Lost input was accepted when it came, in whatever batches.
+        self._sightings = context.findings.sightings if context.selection.kind == "new" else Sightings()
+        splits = self._all_splits = context.selection.splits
         self._splits = {
             index: splits[index] for index in context.task.splits if splits[index].end != splits[index].start
         }
@@ -34,8 +42,9 @@ class MessageReader:
         self._most_records, self._most_bytes = self._run.runtime.chunking.limits
         if self._run.runtime.chunking.enabled:
             self._most_records = min(self._most_records, _MOST_MESSAGES)
-            # Most of a change event is dropped before its row is parsed.
+            # Most of a change event is dropped before its row is parsed. Avro grows when it is decoded.
             self._most_bytes *= 3 if config.envelope else 1
+            self._most_bytes //= 4 if unframer else 1
 
     def chunks(self) -> Chunks:
         if not self._splits:
@@ -64,6 +73,10 @@ class MessageReader:
             frame = pl.DataFrame(
                 [pl.Series(name, list(map(get, batch)), kind) for name, (get, kind) in columns.items()]
             )
+            if self._unframer:
+                frame = with_frames_from_headers(frame, list(map(kafka_module().Message.headers, batch)))
+            else:
+                refuse_frames_in_headers(batch[0], self._options)
             frame = frame.join(ranges, on=keys, maintain_order="left")
             for topic, partition, last in frame.group_by("topic", "partition").agg(pl.max(LINE)).iter_rows():
                 fetch.reached((topic, partition), last + 1)
@@ -91,8 +104,16 @@ class MessageReader:
             messages = messages.filter(pl.col("value").is_not_null())
         if messages.is_empty():
             return
-        parse = partial(raw_batches, options=self._options, key_field=self._config.key_field)
         for group in messages.partition_by(SPLIT) if keeps_splits_apart(self._run.pipeline) else [messages]:
             fitting = self._most_bytes * group.height / max(1, group["value"].estimated_size())
             for frame in group.iter_slices(max(1, int(min(self._most_records, fitting)))):
-                yield Chunk(None, frame.height, partial(parse, frame))
+                yield Chunk(None, frame.height, partial(self._parse, frame))
+
+    def _parse(self, messages: pl.DataFrame) -> list[RawBatch]:
+        undecoded = []
+        if self._unframer:
+            messages, damaged = self._unframer.unframed(messages, self._sightings)
+            undecoded = [only_damaged(damaged, self._options)] if damaged.height else []
+        else:
+            refuse_frames(messages, self._options, self._all_splits)
+        return [*undecoded, *raw_batches(messages, self._options, self._config.key_field, self._sightings)]

@@ -4,12 +4,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import polars as pl
 
+from flow_defs.formats.cutting import in_order
+from flow_defs.formats.frames import has_stored_messages
 from flow_defs.formats.options import ReadOptions
 from flow_defs.ledger.records import LoadId, LoadRecord, PipelineRecord
-from flow_defs.problems import plural
+from flow_defs.problems import UsageError, plural
 from flow_defs.records.batch import members_as_text
 from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.records.raw_batch import Chunks, RawBatch
@@ -18,15 +21,26 @@ from flow_defs.services import Services
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import PlanContext, Selection
 from flow_defs.sources.source import Observation, ReadContext, RecoveryOptions, Source, SourceStatus, SplitOutcome
+from flow_defs.sources.topics.framing import takes_frames
 from flow_defs.sources.topics.gaps import accept_cluster, accept_gaps
 from flow_defs.sources.topics.group import tell_group
-from flow_defs.sources.topics.messages import TOMBSTONE_READING, tombstone_batch, with_keys, with_optional_key
-from flow_defs.sources.topics.offsets import offsets_in, open_consumer, read_watermarks
+from flow_defs.sources.topics.messages import (
+    TOMBSTONE_READING,
+    only_damaged,
+    tombstone_batch,
+    with_keys,
+    with_optional_key,
+)
+from flow_defs.sources.topics.offsets import kafka_system, offsets_in, open_consumer, read_watermarks
 from flow_defs.sources.topics.reading import MessageReader
 from flow_defs.sources.topics.selector import TopicSelector, range_ends, splits_between
 from flow_defs.spec.builtin_sources import TopicsConfig
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.storage.schema_registry import RegistryClient
 from flow_defs.storage.sql import literal
+
+if TYPE_CHECKING:
+    from flow_defs.sources.topics.registry import Unframer
 
 
 class TopicSource(Source):
@@ -41,7 +55,27 @@ class TopicSource(Source):
         return TopicSelector(context, self)
 
     def read(self, context: ReadContext) -> Chunks:
-        return MessageReader(context, self._config).chunks()
+        return MessageReader(context, self._config, self._unframer(context.options)).chunks()
+
+    @cached_property
+    def _registry(self) -> RegistryClient | None:
+        settings = kafka_system(self.services, self.pipeline).schema_registry
+        return RegistryClient(self._config.system or "", settings) if settings else None
+
+    def _unframer(self, options: ReadOptions) -> "Unframer | None":
+        if not (takes_frames(options) and self._registry):
+            if options.runtime.serialization.format == "avro":
+                raise UsageError(f"Avro messages need `schema_registry: {{url: ...}}` on {self._config.system}.")
+            return None
+        # It imports Arrow, which other topics need not wait for.
+        from flow_defs.sources.topics.registry import Unframer
+
+        return Unframer(self._registry, options, self._config.key_field)
+
+    def check_connection(self) -> None:
+        super().check_connection()
+        if self._registry:
+            self._registry.check()
 
     def report(self, run: Run, selection: Selection, outcomes: Sequence[SplitOutcome], result: Result) -> None:
         result.offsets = [
@@ -112,6 +146,19 @@ class TopicSource(Source):
         return f"CASE WHEN e.derived > 0 THEN {same_load} ELSE {in_range} AND e.part_delivery >= {last_cut} END"
 
     def decode_rejected(self, records: pl.DataFrame, reading: str, options: ReadOptions) -> RawBatch:
+        unframer = self._unframer(options)
+        if unframer is None or not has_stored_messages(records["record"]):
+            return self._parse_rejected(records, reading, options)
+        records, damaged = unframer.decoded_again(records)
+        if records.is_empty():
+            return only_damaged(damaged, options)
+        raw = self._parse_rejected(records, reading, options)
+        others = raw.batch.damaged
+        if "reading" not in others.columns:
+            others = others.with_columns(reading=pl.lit(reading))
+        return replace(raw, batch=replace(raw.batch, damaged=in_order(others, damaged)))
+
+    def _parse_rejected(self, records: pl.DataFrame, reading: str, options: ReadOptions) -> RawBatch:
         key_field = self._config.key_field
         if reading == TOMBSTONE_READING:
             keys = members_as_text(records["record"], [key_field or ""]).to_series()

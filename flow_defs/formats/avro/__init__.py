@@ -1,0 +1,1 @@
+"""Avro, read as JSON text: from container files, and from the messages of a topic."""
