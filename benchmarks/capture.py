@@ -74,7 +74,9 @@ def capture(file: Path, changes: int, draw: random.Random) -> list[tuple]:
     with servers.postgres("-c wal_level=logical -F") as url, psycopg.connect(url, autocommit=True) as database:
         database.execute(_TABLE)
         keys: set[int] = set()
-        with subprocess.Popen(peer("debezium_engine.py", str(urlsplit(url).port), "postgres", file)) as engine:
+        command = peer("debezium_engine.py", str(urlsplit(url).port), "postgres", file)
+        # The engine writes a log where it runs.
+        with subprocess.Popen(command, cwd=file.parent) as engine:
             while changes > 0 and engine.poll() is None:
                 with database.transaction():
                     for _ in range(draw.randint(1, 8)):

@@ -1,12 +1,14 @@
-"""A backlog of Debezium's JSON with its inline schema. `python -m benchmarks.changes ADDRESS MESSAGES` sends it."""
+"""A backlog of Debezium's events, as JSON with its inline schema or as Avro. Run as a module, this sends it."""
 
 import json
 import subprocess
 import sys
-from base64 import b64encode
+from base64 import b64decode, b64encode
+from collections.abc import Callable
 
 from benchmarks import servers
 from benchmarks.harness import BIN, HERE, WORK, Measure, expect_rows, fresh, median_of, project, timed
+from flow_defs_tests.servers.registry import schema_registry
 
 # Compressed, as such topics are, since the emulator keeps only 5 MB of each partition.
 _PRODUCER = {"compression.type": "lz4", "linger.ms": 200, "queue.buffering.max.kbytes": 2_000_000}
@@ -50,34 +52,80 @@ def _scalars(values: dict) -> list[dict]:
     return [{"type": kind, "optional": True, "field": name} for name, kind in kinds.items()]
 
 
-def _send(address: str, messages: int) -> None:
-    from confluent_kafka import Producer
-
-    first, keys, compact = _payload(0, 1), messages * 4 // 5, json.JSONEncoder(separators=(",", ":")).encode
+def _connect_schemas() -> tuple[dict, dict]:
+    """Of the key and of the value."""
+    first = _payload(0, 1)
     parts = [_struct(_ROW, "Value", field=name) for name in ("before", "after")]
     parts += [_struct(_scalars(first["source"]), "Source", field="source"), *_scalars(dict(list(first.items())[3:]))]
-    of_key, of_value = compact(_struct(_ROW[:1], "Key")), compact(_struct(parts, "Envelope"))
-    producer = Producer({"bootstrap.servers": address, **_PRODUCER})
+    return _struct(_ROW[:1], "Key"), _struct(parts, "Envelope")
+
+
+def _avro_type(part: dict, defined: set[str]) -> object:
+    """As Confluent's converter makes it from Kafka Connect's schema."""
+    kind: object = {"int32": "int", "int64": "long"}.get(part["type"], part["type"])
+    if kind == "struct" and part["name"] in defined:
+        kind = part["name"]
+    elif kind == "struct":
+        defined.add(part["name"])
+        fields = [{"name": field["field"], "type": _avro_type(field, defined)} for field in part["fields"]]
+        kind = {"type": "record", "name": part["name"], "fields": fields}
+    elif kind == "bytes":
+        kind = {"type": kind, "logicalType": "decimal", "precision": 12, "scale": 2}
+    elif "name" in part:
+        kind = {"type": kind, "connect.name": part["name"]}
+    return ["null", kind] if part["optional"] else kind
+
+
+def _json_writer(schema: dict) -> Callable[[dict], bytes]:
+    compact = json.JSONEncoder(separators=(",", ":")).encode
+    inline = compact(schema)
+    return lambda payload: f'{{"schema":{inline},"payload":{compact(payload)}}}'.encode()
+
+
+def _avro_writer(number: int, schema: dict) -> Callable[[dict], bytes]:
+    from fastavro import parse_schema
+
+    from flow_defs_tests.avro import encoded, framed
+
+    parsed = parse_schema(_avro_type(schema, set()))
+
+    def write(payload: dict) -> bytes:
+        if row := payload.get("after"):
+            row["balance"] = b64decode(row["balance"])
+        return framed(number, encoded(parsed, payload))
+
+    return write
+
+
+def _send(address: str, messages: int, as_avro: bool) -> None:
+    from confluent_kafka import Producer
+
+    schemas = enumerate(_connect_schemas(), 1)
+    write_key, write_value = (_avro_writer(*each) if as_avro else _json_writer(each[1]) for each in schemas)
+    producer, keys = Producer({"bootstrap.servers": address, **_PRODUCER}), messages * 4 // 5
     for number in range(messages):
-        key, value = number % keys, f'{{"schema":{of_value},"payload":{compact(_payload(number, keys))}}}'
+        key = number % keys
         topic, partition = servers.TOPICS[key % len(servers.TOPICS)], key // len(servers.TOPICS) % 4
-        producer.produce(topic, value, f'{{"schema":{of_key},"payload":{{"id":{key}}}}}', partition)
+        producer.produce(topic, write_value(_payload(number, keys)), write_key({"id": key}), partition)
         if number % 50_000 == 0:
             producer.flush()
     producer.flush()
 
 
-def backlog(messages: int, repeats: int) -> tuple[Measure, Measure]:
+def backlog(messages: int, repeats: int, *, as_avro: bool) -> tuple[Measure, Measure]:
     """Flow Defs into an entity, and a loop that only deserializes."""
-    with servers.kafka(0) as address:
-        subprocess.run([sys.executable, "-m", "benchmarks.changes", address, str(messages)], check=True)
-        system = {"type": "kafka", "bootstrap_servers": address}
+    with servers.kafka(0) as address, schema_registry() as registry:
+        for schema in _connect_schemas():
+            registry.add(_avro_type(schema, set()))
+        url = registry.url if as_avro else ""
+        subprocess.run([sys.executable, "-m", "benchmarks.changes", address, str(messages), url], check=True)
+        system = {"type": "kafka", "bootstrap_servers": address} | ({"schema_registry": {"url": url}} if url else {})
         source, entity = {"topics": servers.TOPICS, "envelope": "debezium"}, {"kind": "entity", "key": ["id"]}
         flow = median_of(repeats, lambda: timed(project(fresh("flow"), system, source, entity, COLUMNS)))
         expect_rows(WORK / "flow/warehouse/patient", messages * 4 // 5 - messages // 25)
-        loop = [BIN / "python", HERE / "peers/json_consumer.py", address, str(messages), *servers.TOPICS]
+        loop = [BIN / "python", HERE / "peers/deserializing_consumer.py", address, url, str(messages), *servers.TOPICS]
         return flow, median_of(repeats, lambda: timed(loop))
 
 
 if __name__ == "__main__":
-    _send(sys.argv[1], int(sys.argv[2]))
+    _send(sys.argv[1], int(sys.argv[2]), as_avro=bool(sys.argv[3]))

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 
-from benchmarks import feeds, servers, snapshots
+from benchmarks import changes, feeds, servers, snapshots
 from benchmarks.harness import (
     BIN,
     HERE,
@@ -109,10 +109,10 @@ class Cases:
 
     def upsert(self) -> Iterator[Line]:
         """Every eleventh id: they lie in all of the table's files, and a tenth of them are new."""
-        (stored, _), (changes, count) = data(self.rows, 0), data(self.rows // 10, 0, id_step=11)
+        (stored, _), (changed, count) = data(self.rows, 0), data(self.rows // 10, 0, id_step=11)
         expected = self.rows + count - len(range(0, self.rows, 11))
         changes_file = WORK / "changes" / "changes.csv"
-        shutil.copy(changes / "patients.csv", fresh("changes") / "changes.csv")
+        shutil.copy(changed / "patients.csv", fresh("changes") / "changes.csv")
 
         def ours() -> Measure:
             timed(file_project(fresh("flow"), stored, ENTITY))
@@ -229,6 +229,13 @@ class Cases:
             loop = [BIN / "python", HERE / "peers/bare_consumer.py", address, str(count), *servers.TOPICS]
             return flow, median_of(self.repeats, lambda: timed(loop))
 
+    def debezium(self) -> Iterator[Line]:
+        messages = min(self.rows // 5, 1_000_000)
+        for name in ("JSON", "Avro"):
+            flow, loop = changes.backlog(messages, self.repeats, as_avro=name == "Avro")
+            yield f"a loop that deserializes {messages:,} change events in {name}", loop, ""
+            yield "Flow Defs, the same into an entity", flow, f"{loop.seconds / flow.seconds:.2f} times as fast"
+
     @property
     def _gigabyte(self) -> int:
         """The rows of a 1 GB file, at the default size."""
@@ -283,7 +290,7 @@ class Cases:
 
 def main() -> None:
     names = ["append", "readers", "large", "files", "bad", "upsert", "snapshot", "postgres", "small", "scale", "kafka"]
-    names += ["sftp", "pgp", "fixed"]
+    names += ["debezium", "sftp", "pgp", "fixed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of {', '.join(names)}. Default: all.")
     parser.add_argument("--rows", type=int, default=5_000_000)
