@@ -120,6 +120,8 @@ class TargetPlugin(Plugin):
     stores_nul_characters: bool = True
     # If not, an empty string in a partition column would be read back as null.
     stores_empty_partition_values: bool = True
+    # Whether a target may say `managed: false`. Its catalog then needs `declared_table`.
+    loads_unmanaged_tables: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

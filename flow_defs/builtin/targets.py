@@ -19,4 +19,5 @@ POSTGRES = TargetPlugin(
     # A B-tree entry holds 2,704 bytes, its header and the key's other columns included.
     max_key_bytes=2500,
     stores_nul_characters=False,
+    loads_unmanaged_tables=True,
 )

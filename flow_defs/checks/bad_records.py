@@ -22,7 +22,7 @@ _PLACE = f"({SPLIT}, {LINE}, {DERIVED})"
 
 class BadRecords:
     def __init__(self, run: Run, sql: Sql, selection: Selection, staged: Staged, orphans: str | None) -> None:
-        """`orphans` comes from find_orphans."""
+        """`orphans` comes from find_late_rejects. One that a table refused has no `entity`."""
         self._sql = sql
         self._staging = run.services.staging
         self._splits = selection.splits
@@ -133,6 +133,7 @@ class BadRecords:
         """For each split whose only fault is orphan references, the entities that could fix it."""
         if self._orphans is None:
             return {}
-        other_faults = f"FROM {self._all} ANTI JOIN {self._orphans} USING ({quoted(IDENTITY)})"
-        only_orphans = f"{self._orphans} ANTI JOIN ({other_faults}) USING ({SPLIT})"
+        orphans = f"(FROM {self._orphans} WHERE entity IS NOT NULL)"
+        other_faults = f"FROM {self._all} ANTI JOIN {orphans} USING ({quoted(IDENTITY)})"
+        only_orphans = f"{orphans} ANTI JOIN ({other_faults}) USING ({SPLIT})"
         return dict(self._sql.rows(f"SELECT {SPLIT}, list(DISTINCT entity) FROM {only_orphans} GROUP BY 1"))

@@ -22,30 +22,6 @@ _PASSES_BEFORE_WALKING = 4
 _IDENTITY = quoted(IDENTITY)
 
 
-def find_orphans(outputs: Sequence[TableWrite], to_target: Callable[[str], TableWrite], *, inline: bool) -> str | None:
-    """Takes orphans out of the writes, or nulls them inline. Gives their identity, cause, `entity` and `kept`."""
-    links = [
-        _Link(write, column, to_target(entity))
-        for write in outputs
-        if write.rows
-        for column, entity in write.target.references.items()
-    ]
-    if not links:
-        return None
-    orphans = _Orphans(links[0].write)
-    fatal = [link for link in links if not inline or link.places_its_row]
-    orphans.reject(fatal)
-    for link in links:
-        if link not in fatal:
-            orphans.set_to_null(link)
-    for write in outputs:
-        write.orphans = write.sql.view(f"FROM {orphans.found} WHERE NOT kept")
-        if write.rows:
-            write.orphan_rows = write.sql.view(f"FROM {write.rows} SEMI JOIN {write.orphans} USING ({_IDENTITY})")
-            write.rows = write.sql.view(f"FROM {orphans.without_rejected(write)}")
-    return orphans.found
-
-
 class _Link:
     """One column of an output that refers to an entity."""
 
@@ -67,8 +43,19 @@ class _Link:
         return self.column in (*self.write.target.key, *self.write.definition.partition_columns)
 
 
-class _Orphans:
-    def __init__(self, any_write: TableWrite) -> None:
+class Orphans:
+    """Its table `found` has the identity, cause, `entity` and `kept` of each record that is taken out or flagged."""
+
+    def __init__(self, outputs: Sequence[TableWrite], to_target: Callable[[str], TableWrite], *, inline: bool) -> None:
+        """Each of the `outputs` has rows."""
+        any_write = outputs[0]
+        links = [
+            _Link(write, column, to_target(entity))
+            for write in outputs
+            for column, entity in write.target.references.items()
+        ]
+        self._fatal = [link for link in links if not inline or link.places_its_row]
+        self._nullable = [link for link in links if link not in self._fatal]
         self._sql = any_write.sql
         self.found = self._sql.table(
             f"SELECT {_IDENTITY}, '' AS stage, '' AS field, '' AS code, '' AS message, '' AS entity, true AS kept "
@@ -78,8 +65,9 @@ class _Orphans:
     def without_rejected(self, write: TableWrite) -> str:
         return f"(FROM {write.rows} ANTI JOIN (FROM {self.found} WHERE NOT kept) USING ({_IDENTITY}))"
 
-    def reject(self, links: Sequence[_Link]) -> None:
+    def reject(self) -> None:
         """A rejected record takes its own entities with it, and that may make more orphans."""
+        links = self._fatal
         inward = [link for link in links if link.entity.rows]
         for _ in range(_PASSES_BEFORE_WALKING):
             if not sum(self._note(link, kept=False) for link in links) or not inward:
@@ -89,9 +77,11 @@ class _Orphans:
             frame = self._sql.register(pl.DataFrame(records, IDENTITY_SCHEMA, orient="row"))
             self._sql.run(f"INSERT INTO {self.found} SELECT *, {link.cause}, false FROM {frame}")
 
-    def set_to_null(self, link: _Link) -> None:
-        if self._note(link, kept=True):
-            link.write.rows = _nulled(self._sql, link.write, link.column, self._is_orphan(link), link.message)
+    def set_to_null(self) -> None:
+        """In inline mode."""
+        for link in self._nullable:
+            if self._note(link, kept=True):
+                link.write.rows = _nulled(self._sql, link.write, link.column, self._is_orphan(link), link.message)
 
     def _note(self, link: _Link, *, kept: bool) -> int:
         """Gives the number of records that it adds."""

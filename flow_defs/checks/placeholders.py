@@ -14,7 +14,7 @@ _IDENTITY = quoted(IDENTITY)
 
 
 def find_unfilled_placeholders(outputs: Sequence[TableWrite]) -> str | None:
-    """Takes their records out of the writes. Gives what find_orphans does."""
+    """Takes their records out of the writes. Gives what find_late_rejects does."""
     queries = []
     for write in (write for write in outputs if write.run.pipeline.source.envelope and write.target.key and write.rows):
         marks = (name for name in write.sql.types(f"FROM {write.rows}") if name.startswith(UNAVAILABLE))

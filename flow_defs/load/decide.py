@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from flow_defs.checks.bad_records import BadRecords
 from flow_defs.checks.check import StagedLoad
-from flow_defs.checks.orphans import find_orphans
-from flow_defs.checks.placeholders import find_unfilled_placeholders
+from flow_defs.checks.late_rejects import find_late_rejects
 from flow_defs.checks.sequence import check_load
 from flow_defs.checks.verdict import Verdict
 from flow_defs.ledger.errors import ErrorBlob
@@ -25,6 +24,7 @@ from flow_defs.ledger.updates import (
     find_update,
 )
 from flow_defs.load.plan import Plan, check_deadline
+from flow_defs.load.silences import Silences
 from flow_defs.load.summary import split_outcomes, summarise, superseded_notes
 from flow_defs.problems import FlowError
 from flow_defs.records.result import Result
@@ -76,11 +76,14 @@ class _Decider:
         self._sql = sql
         self._feed = feed_of(run, plan.selection)
         self._writes = LoadWrites(run, plan.selection, staged, sql, plan.load)
-        unfilled = find_unfilled_placeholders(self._writes.outputs)
-        orphans = find_orphans(self._writes.outputs, self._writes.to_target, inline=run.runtime.errors.mode == "inline")
-        if unfilled:
-            orphans = sql.table(f"FROM {unfilled} UNION ALL FROM {orphans}") if orphans else unfilled
-        self._bad = BadRecords(run, sql, plan.selection, staged, orphans)
+        is_inline = run.runtime.errors.mode == "inline"
+        late_rejects = find_late_rejects(self._writes, plan.screened_targets, inline=is_inline)
+        self._bad = BadRecords(run, sql, plan.selection, staged, late_rejects)
+        self._silences = {
+            write.name: Silences(write, table_adds_values=plan.refusals[write.name].adds_values)
+            for write in self._writes.outputs
+            if write.name in plan.screened_targets
+        }
         self._outcomes = split_outcomes(plan, staged, self._bad)
         self._result = summarise(run, plan, staged, self._bad)
         self._feed.report(run, plan.selection, self._outcomes, self._result)
@@ -139,7 +142,14 @@ class _Decider:
     def _changes(self, writes: Sequence[TableWrite]) -> list[Change]:
         """Makes or alters each table first."""
         states = [write.table.ensure(write.definition, emptied=write.is_emptied) for write in writes]
-        return [write.to_change(self._plan.load, state.id) for write, state in zip(writes, states, strict=True)]
+        return [self._change(write, state.id) for write, state in zip(writes, states, strict=True)]
+
+    def _change(self, write: TableWrite, table_id: str) -> Change:
+        silences = self._silences.get(write.name)
+        if silences is None:
+            return write.to_change(self._plan.load, table_id)
+        silences.mark_rows()
+        return silences.described_in(write.to_change(self._plan.load, table_id))
 
     def _row_count(self, write: TableWrite, change: Change) -> RowCount:
         """The ledger's count goes on from load to load. It starts from the table's when it has none."""

@@ -69,6 +69,10 @@ class Plan(Stored):
         return LOAD_KINDS[self.selection.kind]
 
     @property
+    def screened_targets(self) -> list[str]:
+        return [name for name, refusals in self.refusals.items() if refusals.needs_screen]
+
+    @property
     def is_empty(self) -> bool:
         return not (self.splits or self.selection.faults or self.selection.rebuilds)
 
@@ -158,10 +162,15 @@ def refusals_of(run: Run) -> dict[str, Refusals]:
     return {name: refusals for name, refusals in found.items() if refusals}
 
 
+def rejects_at_the_decision(run: Run, plan: Plan) -> bool:
+    targets = run.services.settings.targets
+    return bool(plan.screened_targets) or any(targets[name].references for name in run.pipeline.target_names)
+
+
 def _needs_identity(run: Run, plan: Plan, target: str) -> bool:
     """A dataset's staged files are committed as they are, unless the decision has to tell their rows apart."""
     project, splits = run.services.project, plan.splits
-    if any(project.settings.targets[name].references for name in run.pipeline.target_names) or plan.kind.is_late:
+    if rejects_at_the_decision(run, plan) or plan.kind.is_late:
         return True
     if (
         run.pipeline.source.version_fields

@@ -12,7 +12,7 @@ import polars as pl
 
 from flow_defs.formats.options import ReadOptions
 from flow_defs.load.holds import stage_held_keys
-from flow_defs.load.plan import Plan, check_deadline
+from flow_defs.load.plan import Plan, check_deadline, rejects_at_the_decision
 from flow_defs.records.batch import fields_of
 from flow_defs.records.hidden_columns import (
     ABSENT,
@@ -47,10 +47,6 @@ from flow_defs.transform.whole_truth import keyed_whole_outputs
 from flow_defs.usercode.runner import UserCode
 
 _MOST_THREADS = 8
-
-
-def checks_references(run: Run) -> bool:
-    return any(run.services.settings.targets[name].references for name in run.pipeline.target_names)
 
 
 def transformer_for(run: Run, plan: Plan, code: UserCode, *, only_keys: bool = False) -> Transformer:
@@ -147,7 +143,7 @@ class _Stager:
         self._loads = run.services.ledger.loads
         self._reports = run.services.ledger.staging
         self._finished = self._reports.finished_chunks(plan.pipeline)
-        self._checks_references = checks_references(run)
+        self._keeps_records = rejects_at_the_decision(run, plan)
         self._quarantine = plan.selection.quarantined and Quarantine(run, plan.selection.quarantined)
         corrections = plan.selection.corrections
         self._corrections = corrections and KeptCorrections(source_for_run(run), corrections, options)
@@ -248,7 +244,7 @@ class _Stager:
                     blob = write_frame(self._staging, folder, present, is_temporary=ITEM in present.columns)
                     report.rows.setdefault(target, []).append(blob)
             # These are checked only at the decision, and an error record needs the record.
-            doubtful = batch.rows if self._checks_references else _with_placeholders(batch.rows)
+            doubtful = batch.rows if self._keeps_records else _with_placeholders(batch.rows)
             if doubtful.height:
                 records = doubtful.select(IDENTITY).hstack(batch.describe(doubtful))
                 report.records.append(write_frame(self._staging, folder, records))
@@ -275,4 +271,6 @@ class _Stager:
             marks = [c for c in rows.columns if c.startswith((ABSENT, UNAVAILABLE, TOMBSTONE)) and rows[c].any()]
             order = [c for c in rows.columns if c.startswith((TIME, EFFECTIVE, PARENT_AGE))]
             return rows.select(*columns, *IDENTITY, ITEM, *marks, *order)
+        if name in self._plan.screened_targets:
+            columns += [c for c in rows.columns if c.startswith(ABSENT) and rows[c].any()]
         return rows.select(*columns, *IDENTITY, ITEM) if name in self._plan.traced_datasets else rows.select(columns)

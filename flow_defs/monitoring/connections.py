@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from flow_defs import plugins
 from flow_defs.problems import FlowError, OutageError, Problem, unexpected
+from flow_defs.recovery.consistency import obstacles
 from flow_defs.rejects.destinations.opening import sink_for
 from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
@@ -34,7 +35,8 @@ def connection_problems(project: Project) -> list[Problem]:
         found = dict(zip((probe.key for probe in shared), pool.map(partial(_try, project), shared), strict=True))
         down = {str(key[-1]) for key, problem in found.items() if problem and key[0] == "systems"}
         own = [] if found.get(("state",)) else pool.map(partial(_try, project), _pipeline_probes(project, down))
-        return list(filter(None, [*found.values(), *own]))
+        # Two pipelines may find the same fault in a target.
+        return list(dict.fromkeys(filter(None, [*found.values(), *own])))
 
 
 def _try(project: Project, probe: _Probe) -> Problem | None:
@@ -62,6 +64,10 @@ def _pipeline_probes(project: Project, down: set[str]) -> Iterator[_Probe]:
         document = project.file(name).document
         if pipeline.source.plugin.system_type and pipeline.source.system not in down:
             yield _Probe(document, ("source",), partial(_try_source, name))
+        for target in pipeline.target_names:
+            declared = project.settings.targets[target]
+            if not declared.managed and declared.system not in down:
+                yield _Probe(project.document, ("targets", target), partial(_try_target, name, target))
         for destination in pipeline.runtime.errors.destinations:
             if destination.system not in down:
                 yield _Probe(document, ("runtime", "errors", "to"), partial(_try_destination, destination))
@@ -73,6 +79,12 @@ def _try_location(url: str, services: Services) -> None:
 
 def _try_source(name: str, services: Services) -> None:
     source_of(services, services.project.pipeline(name)).check_connection()
+
+
+def _try_target(name: str, target: str, services: Services) -> None:
+    pipeline = services.project.pipeline(name)
+    if found := obstacles(services, pipeline, target, pipeline.runtime.added_columns):
+        raise FlowError("\n".join(found))
 
 
 def _try_destination(destination: Destination, services: Services) -> None:

@@ -35,3 +35,5 @@ DELIVERY = "__delivery"
 ABSENT = "__absent:"
 # The same in a change event that has a placeholder, where there must be an earlier value.
 UNAVAILABLE = "__unavailable:"
+# Of a Change's row with such marks: true if nothing of its key's stored row carries over.
+RESTARTS = "__restarts"

@@ -1,17 +1,21 @@
 """Checks, before anything is written, that the ledger and the tables agree on what was loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from flow_defs.ledger.records import HeldInput, Mark
 from flow_defs.problems import FlowError, UsageError
 from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
 from flow_defs.sources.run import Run
-from flow_defs.targets.table import Table, UnknownContentError, lossy_differences
+from flow_defs.spec.pipeline import Pipeline
+from flow_defs.targets.table import RowAction, Table, UnknownContentError, lossy_differences
 
 
 def check_consistency(run: Run) -> None:
     services, name = run.services, run.pipeline.name
+    for target in run.pipeline.target_names:
+        if found := obstacles(services, run.pipeline, target, run.runtime.added_columns):
+            raise FlowError("\n".join([f"The target {target} cannot be loaded, and nothing was written.", *found]))
     if run.wipes:
         return
     lost = source_of(services, run.pipeline).pending_reloads()
@@ -26,6 +30,19 @@ def check_consistency(run: Run) -> None:
     for target in services.settings.with_histories(run.pipeline.target_names):
         if reason := lossy_change(services, target):
             raise UsageError(reason)
+
+
+def obstacles(services: Services, pipeline: Pipeline, target: str, added: Mapping[str, str]) -> list[str]:
+    """What a table that someone else owns lacks for this pipeline's loads."""
+    actions: set[RowAction] = {"INSERT"}
+    declared, source = services.settings.targets[target], pipeline.source
+    for output in (output for output in pipeline.outputs if output.target == target):
+        mode = output.write_mode(declared)
+        if declared.key and (mode.merges or mode.overwrites):
+            actions.add("UPDATE")
+        if mode.overwrites or mode.has_scope or output.delete_when or source.tombstone_key or source.removes_rows:
+            actions.add("DELETE")
+    return services.warehouse.table(target).obstacles(services.warehouse.definition(target, added), actions)
 
 
 def inconsistency(services: Services, pipeline: str, target: str) -> str | None:
@@ -74,6 +91,8 @@ def lossy_change(services: Services, target: str) -> str | None:
     reasons = lossy_differences(state, services.warehouse.definition(target, {})) if state else []
     if not reasons:
         return None
+    if state and not state.id:
+        return f"The table {target} was made by someone else: {'; '.join(reasons)}. To load it as it is: managed: false"
     return (
         f"The table {target} would lose stored values: {'; '.join(reasons)}. "
         "Put flow.yaml back as it was, or declare a new target for the new shape."

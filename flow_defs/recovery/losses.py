@@ -71,7 +71,8 @@ class _Losses:
         table = warehouse.table(target)
         table.accept_content(holds_loads=True)
         state = table.ensure(warehouse.definition(target, {}), emptied=False)
-        change = Change(target=target, system=self._services.settings.targets[target].system, table_id=state.id)
+        system = self._services.settings.targets[target].system
+        change = Change(target=target, system=system, declared=warehouse.declaration(target), table_id=state.id)
         for mark in self._ledger.marks.of_target(target):
             version = table.commit([change], Marker(mark.pipeline, mark.load))
             with self._ledger.fenced(self._holder):

@@ -99,7 +99,7 @@ def _marks_of_tables_that_have(services: Services, decision: Decision) -> list[M
     """The marks of the tables that have this load, or a later one."""
     marks = []
     for change in decision.changes:
-        table = services.warehouse.table_in(change.system, change.target)
+        table = services.warehouse.table_of(change)
         state = table.state()
         if state and state.id == change.table_id and (table.marker(decision.pipeline) or 0) >= decision.number:
             # Version 0 makes the next check look through the table's whole history for a restore.

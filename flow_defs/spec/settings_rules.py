@@ -37,6 +37,15 @@ def _check_target_system(name: str, settings: Settings) -> Mistakes:
         yield ("targets", name, "system"), message
         return
     plugin = settings.target_plugin(name)
+    if not target.managed and not plugin.loads_unmanaged_tables:
+        yield ("targets", name, "managed"), f"a {plugin.title} table is always managed. Name a postgres `system`"
+    for other_name, other in settings.targets.items():
+        if (
+            target.table
+            and other_name != name
+            and (other.system, other.table or other_name) == (target.system, target.table)
+        ):
+            yield ("targets", name, "table"), f"the target '{other_name}' has this table too. Use one target for it"
     limit = plugin.max_column_name_bytes
     for column in target.columns:
         if limit and len(column.encode()) > limit:

@@ -34,6 +34,8 @@ class Target(Model):
         (), description="For a history, the columns whose change starts a version. All, if unset."
     )
     system: str | None = Field(None, description="A postgres system, for a PostgreSQL table in place of Delta.")
+    managed: bool = Field(True, description="False for a PostgreSQL table that someone else makes and alters.")
+    table: str | None = Field(None, min_length=1, description="With `managed: false`, its name if not the target's.")
     description: str | None = Field(None, description="Shown on the target's asset.")
 
     @model_validator(mode="after")
@@ -42,6 +44,8 @@ class Target(Model):
             mistakes = list(self._history_mistakes())
         else:
             mistakes = [*self._kind_mistakes(), *self._column_mistakes()]
+        if self.table and self.managed:
+            mistakes.append("`table` is for a target with `managed: false`")
         if mistakes:
             raise ValueError("\n".join(mistakes))
         return self
@@ -55,6 +59,8 @@ class Target(Model):
     def _history_mistakes(self) -> Iterator[str]:
         if self.of is None:
             yield "a history needs `of`: the entity whose versions it keeps"
+        if not self.managed:
+            yield "a history is always managed"
         for setting in ("columns", "key", "order_by", "references"):
             if getattr(self, setting):
                 yield f"a history takes no `{setting}`; it has its entity's"

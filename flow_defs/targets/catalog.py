@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flow_defs.spec.systems import SystemConfig
 from flow_defs.storage.store import Store
+from flow_defs.targets.change import Declaration
 from flow_defs.targets.table import Table
 
 
@@ -28,6 +29,10 @@ class Catalog(ABC):
     @abstractmethod
     def table(self, name: str) -> Table:
         """It need not exist yet."""
+
+    def declared_table(self, name: str, declared: Declaration) -> Table:
+        """For a catalog that needs more than the target's name."""
+        return self.table(name)
 
     def close(self) -> None:
         """Rolls back what was prepared but not committed. The catalog may be used again afterwards."""

@@ -34,10 +34,20 @@ class StagedMatch(Stored):
         return Match(self.columns, sql.table(f"SELECT {quoted(self.columns)} FROM {staged}"))
 
 
+class Declaration(Stored):
+    """What flow.yaml says of a target in a system."""
+
+    table: str
+    is_managed: bool = True
+    columns: dict[str, str]
+    key: tuple[str, ...] = ()
+
+
 class Change(Stored):
     target: str
     # The target's system, or None for Delta.
     system: str | None = None
+    declared: Declaration | None = None
     table_id: str
     key: tuple[str, ...] = ()
     # These three apply to the stored rows: remove all, remove some, set one column to null in some.
@@ -47,6 +57,10 @@ class Change(Stored):
     # Whole rows. With `replaces_keys`, some take the place of the stored row with their key.
     rows: list[Blob] = []
     replaces_keys: bool = False
+    # Only for a table whose `refusals` ask for a screen. The rows have an ABSENT mark for each of these columns, and
+    # those of a keyed target also RESTARTS. With `merges`, a row updates its key even if another writer has added it.
+    silent_columns: tuple[str, ...] = ()
+    merges: bool = False
 
     @property
     def blobs(self) -> list[Blob]:

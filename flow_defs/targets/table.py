@@ -1,8 +1,9 @@
 """What a target's table can do, wherever it lies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from flow_defs.problems import FlowError
 from flow_defs.records.stored import Stored
@@ -10,9 +11,11 @@ from flow_defs.spec.column_types import decimal_digits, kind_of
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.sql import Sql
 from flow_defs.targets.change import Change, Marker, Match
+from flow_defs.targets.screen import OfferedRows, Screen
 from flow_defs.targets.snapshot import Snapshot
 
 _INT_DIGITS = 19
+RowAction = Literal["INSERT", "UPDATE", "DELETE"]
 
 
 class CannotCommitError(FlowError):
@@ -29,6 +32,10 @@ class Refusals(Stored):
     nulls: tuple[str, ...] = ()
     # Delta reads an empty partition value back as null.
     empty_texts: tuple[str, ...] = ()
+    # It has constraints, defaults or narrower types, so the decision puts the rows through its `screen`.
+    needs_screen: bool = False
+    # A stored row may have more than was put, or have it in another form.
+    adds_values: bool = False
 
 
 class TableDefinition(Stored):
@@ -84,8 +91,16 @@ class Table(ABC):
         """Takes the operator's word that the table has the rows of all its loads, or of none."""
 
     def refusals(self) -> Refusals | None:
-        """None if there is no table yet, or if the table checks its rows itself."""
+        """None if there is no table yet, or if it takes any row."""
         return None
+
+    def screen(self, sql: Sql, offered: OfferedRows) -> Screen | None:
+        """Asked of each table of a system once the `refusals` of one of them need it."""
+        return None
+
+    def obstacles(self, definition: TableDefinition, actions: Collection[RowAction]) -> list[str]:
+        """What a load would lack and cannot make for itself, such as a column or a grant. Each is a sentence."""
+        return []
 
     @abstractmethod
     def ensure(self, definition: TableDefinition, *, emptied: bool) -> TableState:

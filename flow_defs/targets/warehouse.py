@@ -11,6 +11,7 @@ from flow_defs.storage.local import LocalStore
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.storage.store import Store
 from flow_defs.targets.catalog import Catalog, TableStores
+from flow_defs.targets.change import Change, Declaration
 from flow_defs.targets.snapshot import DataFile, Snapshot, empty, scan
 from flow_defs.targets.table import Table, TableDefinition, holds
 
@@ -28,17 +29,29 @@ class Warehouse:
             catalog.close()
 
     def table(self, name: str) -> Table:
-        return self.table_in(self._settings.targets[name].system, name)
+        return self.table_in(self._settings.targets[name].system, name, self.declaration(name))
 
-    def table_in(self, system_name: str | None, name: str) -> Table:
+    def declaration(self, name: str) -> Declaration | None:
+        target = self._settings.targets[name]
+        if target.system is None:
+            return None
+        return Declaration(
+            table=target.table or name, is_managed=target.managed, columns=target.columns, key=target.key
+        )
+
+    def table_of(self, change: Change) -> Table:
         """For a decided load, whose target may have left flow.yaml since."""
+        return self.table_in(change.system, change.target, change.declared)
+
+    def table_in(self, system_name: str | None, name: str, declared: Declaration | None = None) -> Table:
         if system_name not in self._catalogs:
             system = self._settings.systems.get(system_name or "")
             if system_name and (system is None or system.type not in plugins.targets):
                 raise FlowError(f"A load for {name} needs the database system '{system_name}', which flow.yaml lacks.")
             plugin = plugins.targets[system.type if system else DEFAULT_TARGET_PLUGIN]
             self._catalogs[system_name] = plugin.load()(system_name, system, self._table_stores)
-        return self._catalogs[system_name].table(name)
+        catalog = self._catalogs[system_name]
+        return catalog.declared_table(name, declared) if declared else catalog.table(name)
 
     def definition(
         self, name: str, added: Mapping[str, str], partition_columns: tuple[str, ...] = ()
@@ -47,7 +60,7 @@ class Warehouse:
         references = {
             column: entity
             for column, entity in target.references.items()
-            if self._settings.targets[entity].system == target.system
+            if self._settings.targets[entity].system == target.system and self._settings.targets[entity].managed
         }
         columns = {**target.columns, **added}
         return TableDefinition(

@@ -23,7 +23,7 @@ def carry_out(services: Services, decision: Decision) -> Result:
     for change in decision.changes:
         version = with_retries(retries, partial(commit_table, services, decision, change))
         marks.append(decision.mark(change, version))
-    tables = {change.target: services.warehouse.table_in(change.system, change.target) for change in decision.changes}
+    tables = {change.target: services.warehouse.table_of(change) for change in decision.changes}
     table_rows = compare_row_counts(decision.row_counts, tables)
     # If another run has finished this load meanwhile, its locks were gone, and the counts may be of later loads.
     had_the_locks = with_retries(retries, partial(finish, services.ledger, decision, marks))
@@ -34,7 +34,7 @@ def commit_table(services: Services, decision: Decision, change: Change) -> int:
     """Gives the table's version."""
     if services.ledger.loads.state(decision.load) not in (LoadState.DECIDED, LoadState.COMMITTED):
         raise FlowError("This load was abandoned by flow recover.")
-    table = services.warehouse.table_in(change.system, change.target)
+    table = services.warehouse.table_of(change)
     try:
         try:
             return table.commit(decision.changes, decision.marker)

@@ -69,6 +69,8 @@ class TableWrite:
         self.kept_rows: list[str] = []
         # An SQL test that parts the rows into files of two kinds.
         self.apart: str | None = None
+        # Hidden columns of `rows` that go to the table with them (load/silences.py).
+        self.marks: list[str] = []
         # What becomes of the stored rows; see Change.
         self.wipe = emptied
         self.deletes: list[Match] = []
@@ -219,6 +221,7 @@ class TableWrite:
         return Change(
             target=self.name,
             system=self.target.system,
+            declared=services.warehouse.declaration(self.name),
             table_id=table_id,
             key=self.target.key,
             wipe=self.wipe,
@@ -236,7 +239,7 @@ class TableWrite:
         if not self._is_rewritten or self._rows is None:
             return self.blobs
         services, present = self.services, self.sql.types(f"FROM {self._rows}")
-        query = f"SELECT {quoted(name for name in self.columns if name in present)} FROM {self._rows}"
+        query = f"SELECT {quoted(name for name in (*self.columns, *self.marks) if name in present)} FROM {self._rows}"
         if self.target.key:
             parts = [f"{query} WHERE {self.apart}", f"{query} WHERE NOT ({self.apart})"] if self.apart else [query]
             pieces = (

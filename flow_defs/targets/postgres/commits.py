@@ -5,12 +5,12 @@ import uuid
 from typing import Any, NamedTuple
 
 from flow_defs.targets.change import Marker
+from flow_defs.targets.postgres.entry import STAMP
 from flow_defs.targets.postgres.evidence import Evidence
 from flow_defs.targets.postgres.session import Session
 
 MARKERS = "_flow_commits"
-# Up to 0.1.0, a comment on this constraint held a table's id and version.
-_STAMP = "flow_defs_stamp"
+_ADDED_SINCE_0_1 = ("evidence text", "undone_at bigint")
 
 
 class Commit(NamedTuple):
@@ -53,7 +53,7 @@ class Commits:
     def stamp(self) -> dict[str, Any]:
         stamps = self._session.rows(
             "SELECT obj_description(oid, 'pg_constraint') FROM pg_constraint "
-            f"WHERE conrelid = to_regclass(%s) AND conname = '{_STAMP}'",
+            f"WHERE conrelid = to_regclass(%s) AND conname = '{STAMP}'",
             [self._session.qualified(self._name)],
         )
         return dict(json.loads(stamps[0][0])) if stamps and stamps[0][0] else {}
@@ -87,16 +87,22 @@ class Commits:
         found = self._rows("SELECT evidence FROM {markers} WHERE table_id = %s AND version = 0", self.table_id)
         return bool(found) and Evidence.model_validate_json(found[0][0]).rows == 0
 
+    def last_evidence(self) -> Evidence | None:
+        return next((commit.evidence for commit in self.in_effect(1)), None)
+
+    @staticmethod
+    def creation(markers: str) -> str:
+        return (
+            f"CREATE TABLE {markers} (table_id text, version bigint, target text, pipeline text NOT NULL, "
+            f"load bigint NOT NULL, {', '.join(_ADDED_SINCE_0_1)}, PRIMARY KEY (table_id, version))"
+        )
+
     def bring_up_to_date(self) -> None:
         # A dump of one table does not bring the markers. Even IF NOT EXISTS would need the right to create tables.
-        added = "evidence text", "undone_at bigint"
         if not self._exists:
-            self._session.rows(
-                f"CREATE TABLE {self._markers} (table_id text, version bigint, target text, pipeline text NOT NULL, "
-                f"load bigint NOT NULL, {', '.join(added)}, PRIMARY KEY (table_id, version))"
-            )
+            self._session.rows(self.creation(self._markers))
         elif not self.is_up_to_date:
-            self._session.rows(f"ALTER TABLE {self._markers} ADD {', ADD '.join(added)}")
+            self._session.rows(f"ALTER TABLE {self._markers} ADD {', ADD '.join(_ADDED_SINCE_0_1)}")
         self._exists = self.is_up_to_date = True
 
     def start_afresh(self, evidence: Evidence) -> None:

@@ -12,8 +12,11 @@ _COMMITS_COMPARED = 5000
 History = dict[int, Evidence]
 
 
-def held_version(commits: Commits, table: Witnessed) -> int:
-    """The last commit whose rows are there. Other writers may have added, changed or deleted some rows since."""
+def held_version(commits: Commits, table: Witnessed, *, is_shared: bool) -> int:
+    """The last commit whose rows are there. Other writers may have added, changed or deleted some rows since.
+
+    In a table that `is_shared` they may have done so to all, and only TRUNCATE or another rewrite raises a doubt.
+    """
     latest = next(iter(commits.in_effect(1)), Commit(0, None))
     if latest.version == 0:
         return 0
@@ -21,7 +24,7 @@ def held_version(commits: Commits, table: Witnessed) -> int:
         if commits.stamp().get("version", 0) < latest.version:
             raise UnknownContentError("it was restored or replicated, and the last release kept no count of its rows")
         return latest.version
-    if table.is_in_place(latest.evidence):
+    if (is_shared and latest.evidence.storage == table.storage) or table.is_in_place(latest.evidence):
         return latest.version
     history = {version: evidence for version, evidence in commits.in_effect(_COMMITS_COMPARED) if evidence}
     rows = table.count()

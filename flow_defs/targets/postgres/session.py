@@ -22,6 +22,7 @@ from flow_defs.targets.postgres import binary
 from flow_defs.targets.table import CannotCommitError
 
 _SEND_BYTES = 128 << 10
+_Parameters = Sequence[object] | Mapping[str, object] | None
 
 
 class Session:
@@ -81,6 +82,10 @@ class Session:
             f"BEGIN {mode}; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3"
         )
 
+    def roll_back(self) -> None:
+        if self._connection:
+            self.rows("ROLLBACK")
+
     @contextmanager
     def transaction(self, mode: str = "") -> Iterator[None]:
         with self.connected():
@@ -88,25 +93,45 @@ class Session:
             yield
             self.rows("COMMIT")
 
-    def value(self, statement: str, parameters: Sequence[object] | None = None) -> Any:
+    def value(self, statement: str, parameters: _Parameters = None) -> Any:
         return self.rows(statement, parameters)[0][0]
 
-    def rows(self, statement: str, parameters: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+    def rows(self, statement: str, parameters: _Parameters = None) -> list[tuple[Any, ...]]:
         with self.connected() as connection:
             cursor = connection.execute(statement.encode(), parameters)
             return cursor.fetchall() if cursor.description else []
 
-    def temporary(self, like: str, columns: Sequence[str]) -> str:
+    def attempt(self, query: str, error_classes: Sequence[str]) -> list[tuple[Any, ...]] | None:
+        """None after an error of one of these classes of SQLSTATE, which leaves the transaction open."""
+        with self.connected() as connection:
+            try:
+                with connection.transaction():
+                    return connection.execute(query.encode()).fetchall()
+            except psycopg.Error as error:
+                if (error.sqlstate or "")[:2] not in error_classes:
+                    raise
+        return None
+
+    def temporary(self, columns: Sequence[str]) -> str:
+        """`columns` are their definitions."""
         name = f"flow_{uuid.uuid4().hex}"
-        self.rows(f"CREATE TEMP TABLE {name} ON COMMIT DROP AS SELECT {quoted(columns)} FROM {like} WITH NO DATA")
+        self.rows(f"CREATE TEMP TABLE {name} ({', '.join(columns)}) ON COMMIT DROP")
         return name
 
-    def copy_blobs(self, table: str, blobs: Sequence[Blob]) -> None:
+    def temporary_from(self, query: str) -> str:
+        name = f"flow_{uuid.uuid4().hex}"
+        self.rows(f"CREATE TEMP TABLE {name} ON COMMIT DROP AS {query}")
+        return name
+
+    def delete_numbers(self, table: str, column: str, numbers: Sequence[int]) -> None:
+        self.rows(f"DELETE FROM {table} WHERE {column} IN (SELECT unnest(%s::bigint[]))", [list(numbers)])
+
+    def copy_blobs(self, table: str, blobs: Sequence[Blob], renamed: Mapping[str, str] | None = None) -> None:
         """The next blob is encoded while the server takes in this one."""
         with ThreadPoolExecutor(1) as encoder:
             encoded = None
             for blob in blobs:
-                upcoming = encoder.submit(self._encoded, blob)
+                upcoming = encoder.submit(self._encoded, blob, renamed or {})
                 if encoded:
                     self._send(table, *encoded.result())
                 encoded = upcoming
@@ -116,9 +141,9 @@ class Session:
     def copy_frame(self, table: str, frame: pl.DataFrame) -> None:
         self._send(table, frame.columns, binary.encode(frame))
 
-    def _encoded(self, blob: Blob) -> tuple[list[str], memoryview]:
+    def _encoded(self, blob: Blob, renamed: Mapping[str, str]) -> tuple[list[str], memoryview]:
         frame = read_frame(self.staging, blob)
-        return frame.columns, binary.encode(frame)
+        return [renamed.get(name, name) for name in frame.columns], binary.encode(frame)
 
     def _send(self, table: str, columns: list[str], data: memoryview) -> None:
         statement = f"COPY {table} ({quoted(columns)}) FROM STDIN (FORMAT binary)"

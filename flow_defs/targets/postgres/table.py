@@ -5,25 +5,32 @@ checked when the decision is made, and the commit is only COMMIT. After a crash 
 """
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
-from flow_defs.records.dtypes import stored_type
 from flow_defs.spec.systems import PostgresSystem
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.local import LocalStore
-from flow_defs.storage.sql import Sql, quote, quoted
+from flow_defs.storage.sql import Sql, quote
 from flow_defs.targets.catalog import Catalog, TableStores
-from flow_defs.targets.change import Change, Marker, Match, StagedMatch
-from flow_defs.targets.postgres.catalog import changes_for, foreign_key_changes, read_state
+from flow_defs.targets.change import Change, Declaration, Marker, Match
+from flow_defs.targets.postgres.binding import BoundTable, bind
+from flow_defs.targets.postgres.catalog import changes_for, foreign_key_changes
 from flow_defs.targets.postgres.commits import Commits
+from flow_defs.targets.postgres.entry import CatalogEntry
 from flow_defs.targets.postgres.evidence import Witnessed
 from flow_defs.targets.postgres.holding import held_version
+from flow_defs.targets.postgres.putting import apply_change
+from flow_defs.targets.postgres.reading import rows_query
+from flow_defs.targets.postgres.requirements import Requirements
+from flow_defs.targets.postgres.screening import PostgresScreen
 from flow_defs.targets.postgres.session import Session
+from flow_defs.targets.screen import OfferedRows, Screen
 from flow_defs.targets.snapshot import DataFile, Snapshot
 from flow_defs.targets.table import (
     CannotCommitError,
+    Refusals,
+    RowAction,
     Table,
     TableDefinition,
     TableState,
@@ -41,35 +48,78 @@ class PostgresCatalog(Catalog):
 
     def __init__(self, name: str, system: PostgresSystem, stores: TableStores) -> None:
         super().__init__(name, system, stores)
-        self._session = Session(name, system, stores.staging)
+        self.session = Session(name, system, stores.staging)
+        self.open_screens: dict[int, PostgresScreen] = {}
 
     def table(self, name: str) -> "PostgresTarget":
-        return PostgresTarget(name, self._session, self.stores.scratch)
+        return PostgresTarget(name, self, None)
+
+    def declared_table(self, name: str, declared: Declaration | None) -> "PostgresTarget":
+        kind = PostgresTarget if declared is None or declared.is_managed else UnmanagedTarget
+        return kind(name, self, declared)
 
     def close(self) -> None:
-        self._session.close()
+        self.session.close()
 
 
 class PostgresTarget(Table):
-    def __init__(self, name: str, session: Session, scratch: Path) -> None:
+    # Whether others write to it as a matter of course.
+    _is_shared = False
+
+    def __init__(self, name: str, catalog: PostgresCatalog, declared: Declaration | None) -> None:
         self.name = name
-        self._session = session
-        self._scratch = scratch
-        self._table = session.qualified(name)
+        self._catalog = catalog
+        self._session = catalog.session
+        self._scratch = catalog.stores.scratch
+        self._declared = declared
+        self._table_name = declared.table if declared else name
+        self._table = self._session.qualified(self._table_name)
 
     def state(self) -> TableState | None:
-        return read_state(self._session, self.name)
+        entry = CatalogEntry(self._session, self._table_name)
+        if not entry.columns:
+            return None
+        commits = self._commits()
+        bound = self._bind(entry, commits)
+        return TableState(commits.table_id, commits.version(), bound.types, bound.key)
+
+    def _bound(self) -> BoundTable | None:
+        entry = CatalogEntry(self._session, self._table_name)
+        return self._bind(entry, self._commits()) if entry.columns else None
+
+    def _bind(self, entry: CatalogEntry, commits: Commits) -> BoundTable:
+        is_all_declared = self._declared and entry.columns.keys() <= self._declared.columns.keys()
+        evidence = None if is_all_declared else commits.last_evidence()
+        return bind(entry, self._declared, evidence.columns if evidence else None)
+
+    def refusals(self) -> Refusals | None:
+        bound = self._bound()
+        return None if bound is None or bound.is_plain else Refusals(needs_screen=True, adds_values=bound.adds_values)
+
+    def screen(self, sql: Sql, offered: OfferedRows) -> Screen | None:
+        bound = self._bound()
+        if bound is None or lossy_differences(TableState("", 0, bound.types, bound.key), self._as_declared(bound)):
+            # The load makes the table anew.
+            return None
+        widened = bound.widened_to(self._declared.columns if self._declared else {})
+        return PostgresScreen(self._session, widened, sql, offered, self._catalog.open_screens)
+
+    def _as_declared(self, bound: BoundTable) -> TableDefinition:
+        declared = self._declared
+        return TableDefinition(
+            columns=declared.columns if declared else bound.types, key=declared.key if declared else bound.key
+        )
 
     def marker(self, pipeline: str) -> int | None:
         return self._commits().marker(pipeline) if self.state() else None
 
     def _commits(self) -> Commits:
-        return Commits(self._session, self.name)
+        return Commits(self._session, self._table_name)
 
     def _witnessed(self) -> Witnessed:
         state = self.state()
         assert state is not None
-        return Witnessed(self._session, self.name, list(state.columns))
+        return Witnessed(self._session, self._table_name, list(state.columns))
 
     def undone_loads(self, pipeline: str, since_version: int) -> set[int]:
         # One snapshot, since another pipeline may commit meanwhile.
@@ -77,7 +127,7 @@ class PostgresTarget(Table):
             if self.state() is None:
                 return set()
             commits = self._commits()
-            held = held_version(commits, self._witnessed())
+            held = held_version(commits, self._witnessed(), is_shared=self._is_shared)
             return commits.undone_loads(pipeline, since_version, held)
 
     def marked_loads(self, pipeline: str) -> set[int]:
@@ -87,7 +137,7 @@ class PostgresTarget(Table):
         return self._commits().began_empty() and not self.is_ahead_of_its_markers()
 
     def is_ahead_of_its_markers(self) -> bool:
-        evidence = next((commit.evidence for commit in self._commits().in_effect(1)), None)
+        evidence = self._commits().last_evidence()
         return evidence is not None and self.row_count() > evidence.rows
 
     def accept_content(self, *, holds_loads: bool) -> None:
@@ -145,11 +195,11 @@ class PostgresTarget(Table):
     def _note_undone(self, commits: Commits) -> bool:
         """Before a commit's evidence takes the place of the last. True if the last still holds as it was."""
         table = self._witnessed()
-        evidence = next((commit.evidence for commit in commits.in_effect(1)), None)
+        evidence = commits.last_evidence()
         if evidence and table.is_in_place(evidence):
             return True
         try:
-            commits.undo_after(held_version(commits, table))
+            commits.undo_after(held_version(commits, table, is_shared=self._is_shared))
         except UnknownContentError as doubt:
             raise CannotCommitError(
                 f"Nobody can tell which loads the table {self.name} holds: {doubt}. "
@@ -159,20 +209,11 @@ class PostgresTarget(Table):
 
     def snapshot(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Snapshot | None:
         self._session.begin("ISOLATION LEVEL REPEATABLE READ")
-        state = self.state()
-        if state is None:
+        state, bound = self.state(), self._bound()
+        if state is None or bound is None:
             self._session.rows("COMMIT")
             return None
-        query = f"SELECT {quoted(state.columns)} FROM {self._table} t"
-        if matching and set(matching.columns) <= set(state.columns):
-            wanted = self._session.temporary(self._table, matching.columns)
-            # The table may still have the narrower type of a column that this load widens.
-            values = (
-                f"TRY_CAST({quote(c)} AS {stored_type(state.columns[c])}) AS {quote(c)}" for c in matching.columns
-            )
-            for frame in sql.frames(f"SELECT DISTINCT {', '.join(values)} FROM {matching.relation}"):
-                self._session.copy_frame(wanted, frame)
-            query += f" WHERE {self._found(wanted, matching.columns)}"
+        query = rows_query(self._session, bound, sql, matching)
         text = self._scratch / f"{uuid.uuid4().hex}.csv"
         rows = self._session.export(sql, query, state.columns, text)
         self._session.rows("COMMIT")
@@ -204,7 +245,7 @@ class PostgresTarget(Table):
         session = self._session
         if session.prepared == marker:
             return
-        mine = [(PostgresTarget(c.target, session, self._scratch), c) for c in changes if c.system == session.name]
+        mine = [(self._catalog.declared_table(c.target, c.declared), c) for c in changes if c.system == session.name]
         for table, _ in mine:
             table._evict_stale_writers(marker)
         self._prepare_markers()
@@ -218,7 +259,7 @@ class PostgresTarget(Table):
                 session.close()
                 raise CannotCommitError(f"The table {table.name} was dropped, or replaced by another.")
             if (table.marker(marker.pipeline) or 0) < marker.load:
-                table._apply_and_mark(change, state, marker)
+                table._apply_and_mark(change, marker)
         session.rows("SET CONSTRAINTS ALL IMMEDIATE")
         session.prepared = marker
 
@@ -249,53 +290,55 @@ class PostgresTarget(Table):
             [_SCHEMA_LOCK, self._table],
         )
 
-    def _apply_and_mark(self, change: Change, state: TableState, marker: Marker) -> None:
+    def _apply_and_mark(self, change: Change, marker: Marker) -> None:
         commits, before = self._commits(), self._witnessed()
         is_as_left = not change.wipe and self._note_undone(commits)
         growth = before.growth()
-        self._apply(change, state)
+        bound = self._bound()
+        assert bound is not None
+        apply_change(self._session, bound, change)
         after = self._witnessed()
         last = commits.in_effect(1)[0].evidence if is_as_left else None
         commits.add(marker, after.evidence(last, after.growth() - growth))
 
-    def _apply(self, change: Change, state: TableState) -> None:
-        run = self._session.rows
-        for match in change.deletes:
-            run(f"DELETE FROM {self._table} t WHERE {self._found(self._staged(match), match.columns)}")
-        for match in change.nulls:
-            found = self._found(self._staged(match), match.columns)
-            run(f"UPDATE {self._table} t SET {quote(match.columns[0])} = NULL WHERE {found}")
-        # Updating in place, rather than deleting first, sets off no ON DELETE rule for a key that stays.
-        in_place = change.key and (change.replaces_keys or change.wipe) and run(f"SELECT 1 FROM {self._table} LIMIT 1")
-        if not in_place:
-            if change.wipe:
-                # TRUNCATE would show an empty table to a reader who began before the commit.
-                run(f"DELETE FROM {self._table}")
-            self._session.copy_blobs(self._table, change.rows)
-            return
-        incoming = self._staged(StagedMatch(columns=tuple(state.columns), blobs=change.rows))
-        if change.wipe:
-            run(f"DELETE FROM {self._table} t WHERE NOT {self._found(incoming, change.key)}")
-        updates = ", ".join(
-            f"{quote(name)} = excluded.{quote(name)}" for name in state.columns if name not in change.key
-        )
-        # A row that stays as it is would be no witness of this load. As text, since json has no equality.
-        differs = f"ROW({quoted(state.columns, 't')})::text <> ROW({quoted(state.columns, 'excluded')})::text"
-        action = f"DO UPDATE SET {updates} WHERE {differs}" if updates else "DO NOTHING"
-        run(
-            f"INSERT INTO {self._table} AS t ({quoted(state.columns)}) SELECT * FROM {incoming} "
-            f"ON CONFLICT ({quoted(change.key)}) {action}"
-        )
 
-    def _staged(self, match: StagedMatch) -> str:
-        name = self._session.temporary(self._table, match.columns)
-        self._session.copy_blobs(name, match.blobs)
-        return name
+class UnmanagedTarget(PostgresTarget):
+    """`managed: false`: its definition is its owner's, and others add, change and delete rows."""
 
-    def _found(self, matches: str, columns: Sequence[str]) -> str:
-        self._session.rows(f"ANALYZE {matches} ({quoted(columns)})")
-        any_null = " OR ".join(f"{quote(name)} IS NULL" for name in columns)
-        # Arrays hold null equal to null and, unlike IS NOT DISTINCT FROM, can be hashed; plain = can use an index.
-        wrap = "ARRAY[{}]" if self._session.rows(f"SELECT 1 FROM {matches} WHERE {any_null} LIMIT 1") else "{}"
-        equal = (f"{wrap.format(f'm.{quote(name)}')} = {wrap.format(f't.{quote(name)}')}" for name in columns)
-        return f"EXISTS (SELECT 1 FROM {matches} m WHERE {' AND '.join(equal)})"
+    _is_shared = True
+
+    def obstacles(self, definition: TableDefinition, actions: Collection[RowAction]) -> list[str]:
+        return Requirements(self._session, self._table_name).unmet(definition, actions)
+
+    def ensure(self, definition: TableDefinition, *, emptied: bool) -> TableState:
+        if found := self.obstacles(definition, ()):
+            raise CannotCommitError("\n".join(found))
+        self._evict_stale_writers()
+        self._prepare_markers()
+        with self._session.transaction():
+            commits = self._commits()
+            if not commits.table_id:
+                commits.start_afresh(self._witnessed().evidence())
+        state = self.state()
+        assert state is not None
+        return state
+
+    def _apply_and_mark(self, change: Change, marker: Marker) -> None:
+        """A corrected file, say, may take a grant that the write mode alone does not."""
+        needed: dict[RowAction, object] = {
+            "DELETE": change.wipe or change.deletes,
+            "UPDATE": change.nulls or change.replaces_keys,
+        }
+        actions = [action for action, is_needed in needed.items() if is_needed]
+        declared = self._declared
+        assert declared is not None
+        if found := self.obstacles(TableDefinition(columns=declared.columns, key=declared.key), actions):
+            self._session.close()
+            raise CannotCommitError("\n".join(found))
+        super()._apply_and_mark(change, marker)
+
+    def quick_row_count(self) -> None:
+        """No count is expected of it."""
+
+    def compact(self) -> int:
+        return 0

@@ -1,0 +1,60 @@
+"""Takes out the records that only the tables show to be bad: orphans, and those that a table refuses."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+
+from flow_defs.checks.orphans import Orphans
+from flow_defs.checks.placeholders import find_unfilled_placeholders
+from flow_defs.checks.refused_rows import OutputScreen
+from flow_defs.records.hidden_columns import IDENTITY
+from flow_defs.storage.sql import quoted
+from flow_defs.targets.screen import RefusedRow, Screen
+from flow_defs.writes.load_writes import LoadWrites
+from flow_defs.writes.table_write import TableWrite
+
+
+def find_late_rejects(writes: LoadWrites, screened: Collection[str], *, inline: bool) -> str | None:
+    """Gives their identity, cause, `entity` and `kept`. `screened` are the targets whose tables may refuse a row."""
+    unfilled = find_unfilled_placeholders(writes.outputs)
+    refused = _find_orphans_and_refused(writes, screened, inline=inline)
+    if unfilled and refused:
+        return writes.outputs[0].sql.table(f"FROM {unfilled} UNION ALL FROM {refused}")
+    return unfilled or refused
+
+
+def _find_orphans_and_refused(writes: LoadWrites, screened: Collection[str], *, inline: bool) -> str | None:
+    outputs = [write for write in writes.outputs if write.rows]
+    systems = {write.target.system for write in outputs if write.name in screened}
+    if not systems and not any(write.target.references for write in outputs):
+        return None
+    orphans = Orphans(outputs, writes.to_target, inline=inline)
+    orphans.reject()
+    # A foreign key may lead to any table of the same system.
+    _reject_refused([write for write in outputs if write.target.system in systems], orphans)
+    orphans.set_to_null()
+    for write in writes.outputs:
+        write.orphans = write.sql.view(f"FROM {orphans.found} WHERE NOT kept")
+        if write.rows:
+            write.orphan_rows = write.sql.view(
+                f"FROM {write.rows} SEMI JOIN {write.orphans} USING ({quoted(IDENTITY)})"
+            )
+            write.rows = write.sql.view(f"FROM {orphans.without_rejected(write)}")
+    return orphans.found
+
+
+def _reject_refused(writes: Sequence[TableWrite], orphans: Orphans) -> None:
+    with ExitStack() as closing:
+        outputs: list[OutputScreen] = []
+        for write in writes:
+            outputs.append(OutputScreen(write, orphans.found))
+            if screen := outputs[-1].screen:
+                closing.callback(screen.close)
+
+        def any_refuses(ask: Callable[[Screen], list[RefusedRow]]) -> bool:
+            for output in outputs:
+                output.catch_up()
+            return any(output.reject(ask) for output in outputs)
+
+        # Duplicates last, so that a value goes to the first record that is otherwise valid.
+        while any_refuses(lambda screen: screen.invalid_rows()) or any_refuses(lambda screen: screen.duplicate_rows()):
+            orphans.reject()

@@ -1,0 +1,250 @@
+"""Tries a load's rows against a PostgreSQL table's types and constraints, in a transaction that is rolled back."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from flow_defs.records.hidden_columns import TOMBSTONE
+from flow_defs.storage.sql import Sql, literal, quote, quoted
+from flow_defs.targets.change import Match
+from flow_defs.targets.postgres.binding import BoundTable
+from flow_defs.targets.postgres.candidates import INHERITS_FROM, IS_STORED, CandidateQuery
+from flow_defs.targets.postgres.columns import RowTest
+from flow_defs.targets.postgres.entry import ForeignKey, UniqueIndex
+from flow_defs.targets.postgres.incoming import IncomingRows, is_among
+from flow_defs.targets.postgres.row_tests import VALUE_ERRORS, failing_rows, run_block
+from flow_defs.targets.postgres.session import Session
+from flow_defs.targets.screen import IS_REPLACED, NUMBER, OfferedRows, RefusedRow, Screen
+
+_Failures = list[tuple[int, RowTest]]
+
+
+class PostgresScreen(Screen):
+    def __init__(
+        self, session: Session, bound: BoundTable, sql: Sql, offered: OfferedRows, others: dict[int, "PostgresScreen"]
+    ) -> None:
+        """`others` has the open screens of the session by their table's oid, for foreign keys within the load."""
+        self._session = session
+        self._bound = bound
+        self._sql = sql
+        self._offered = offered
+        self._others = others
+        self._withdrawn: list[int] = []
+        self._misfits: _Failures = []
+        self._candidates: str | None = None
+        self._is_first_look = True
+        if not others:
+            session.begin()
+            session.rows("SET LOCAL jit = off")
+        others[bound.entry.oid] = self
+
+    def close(self) -> None:
+        if self._others:
+            self._others.clear()
+            self._session.roll_back()
+
+    @cached_property
+    def _rows(self) -> IncomingRows:
+        """Copied on first use: a table that refuses nothing is needed only if another refers to it."""
+        offered = self._offered
+        columns = [name for name in offered.columns if name in self._bound.types]
+        silent = [name for name in offered.silent if name in columns]
+        rows = IncomingRows(self._session, self._bound, columns, silent, [f"{TOMBSTONE} bool", f"{IS_REPLACED} bool"])
+        listed = quoted([NUMBER, TOMBSTONE, IS_REPLACED, *columns, *rows.marks])
+        rows.add_frames(self._sql.frames(f"SELECT {listed} FROM {offered.relation}"))
+        self._misfits = rows.take_out_misfits()
+        self._session.rows(f"ANALYZE {rows.table} ({quoted([NUMBER, *self._bound.key])})")
+        return rows
+
+    @cached_property
+    def _query(self) -> CandidateQuery:
+        return CandidateQuery(self._bound, self._rows, self._offered)
+
+    def withdraw(self, numbers: Sequence[int]) -> None:
+        self._withdrawn += numbers
+
+    def candidates(self) -> str:
+        """A table of the rows that are still to come."""
+        session = self._session
+        if self._withdrawn:
+            if self._query.inherited:
+                self._candidates = None
+            session.delete_numbers(self._candidates or self._rows.table, NUMBER, self._withdrawn)
+            self._withdrawn = []
+        if self._candidates is None:
+            self._candidates = session.temporary_from(self._query.text())
+            session.rows(f"ANALYZE {self._candidates}")
+        return self._candidates
+
+    def invalid_rows(self) -> list[RefusedRow]:
+        if self._bound.is_plain:
+            return []
+        is_first_look, self._is_first_look = self._is_first_look, False
+        self.candidates()
+        found, self._misfits = self._misfits, []
+        may_differ = is_first_look or bool(self._query.inherited)
+        if may_differ:
+            found += self._withdraw_failing(failing_rows(self._session, self.candidates(), list(self._row_tests())))
+        for key in self._bound.entry.foreign_keys:
+            if may_differ or key.parent_oid in self._others:
+                found += self._withdraw_failing(self._without_parent(key))
+        return _as_refused(found)
+
+    def _withdraw_failing(self, found: _Failures) -> _Failures:
+        """A row that may owe its fault to another of these is tried again without that one."""
+        if found and self._query.inherited:
+            heirs = self._session.rows(
+                f"""SELECT {NUMBER} FROM {self._candidates}, unnest({INHERITS_FROM}) AS __giver
+                    WHERE __giver IN (SELECT unnest(%s::bigint[]))""",
+                [[number for number, _ in found]],
+            )
+            spared = {number for (number,) in heirs}
+            found = [(number, test) for number, test in found if number not in spared]
+        self.withdraw([number for number, _ in found])
+        return found
+
+    def _row_tests(self) -> Iterator[RowTest]:
+        entry, rows = self._bound.entry, self._rows
+        for name, column in entry.columns.items():
+            if not column.is_required or name in self._bound.key:
+                continue
+            is_null = f"NOT {TOMBSTONE} AND r.{quote(name)} IS NULL"
+            if column.counts_up:
+                if name not in rows.columns:
+                    continue
+                stated = (
+                    f"SELECT {NUMBER} FROM {rows.table} r WHERE r.{quote(name)} IS NULL AND NOT {rows.is_silent(name)}"
+                )
+                is_null += f" AND {NUMBER} IN ({stated})"
+            yield RowTest(is_null, name, "null_value", f"The column {name} of {entry.name} does not allow a null.")
+        for check in entry.checks:
+            passes = check.expression
+            if check.is_of_domain:
+                passes = f"SELECT {passes} FROM (SELECT r.{quote(check.columns[0])} AS value) domain_value"
+            is_refused = f"CASE WHEN NOT {TOMBSTONE} THEN ({passes}) IS FALSE END"
+            message = f"The constraint {check.name} of {entry.name} refuses this record."
+            yield RowTest(is_refused, _only(check.columns), "check_violation", message)
+
+    def _without_parent(self, key: ForeignKey) -> _Failures:
+        def lacks(parents: str, condition: str = "true") -> str:
+            pairs = zip(key.parent_columns, key.columns, strict=True)
+            is_parent = " AND ".join(f"p.{quote(theirs)} = r.{quote(ours)}" for theirs, ours in pairs)
+            return f"NOT EXISTS (SELECT FROM {parents} p WHERE {is_parent} AND {condition})"
+
+        nulls = f"num_nulls({quoted(key.columns, 'r')})"
+        tests = [f"NOT r.{TOMBSTONE}", f"{nulls} < {len(key.columns)}" if key.is_full else f"{nulls} = 0"]
+        if parent := self._others.get(key.parent_oid):
+            tests.append(lacks(parent.candidates(), f"NOT p.{TOMBSTONE}"))
+        if key.is_parent_readable:
+            tests.append(lacks(key.parent))
+        suspects = f"FROM {self.candidates()} r WHERE {' AND '.join(tests)}"
+        query = f"SELECT {NUMBER} {suspects}" if key.is_parent_readable else self._tried_out(key, suspects)
+        message = f"The foreign key {key.name} of {self._bound.entry.name} finds no such row in {key.parent}."
+        test = RowTest("", _only(key.columns), "foreign_key_violation", message)
+        return [(number, test) for (number,) in self._session.rows(query)]
+
+    def _tried_out(self, key: ForeignKey, suspects: str) -> str:
+        """Without the right to read the parent, one row for each value is written and taken back. Gives a query."""
+        session, bound, columns = self._session, self._bound, quoted(key.columns)
+        samples = session.temporary_from(f"SELECT DISTINCT ON ({columns}) * {suspects}")
+        refused = session.temporary([f"{NUMBER} bigint"])
+        names = [
+            name for name in self._rows.columns if not (bound.column(name).counts_up and name in self._rows.silent)
+        ]
+        write = f"INSERT INTO {bound.table} ({quoted(names)}) VALUES ({quoted(names, '__row')});"
+        if bound.key:
+            update = f"UPDATE {bound.table} t SET ({quoted(names)}) = ROW({quoted(names, '__row')})"
+            is_same_key = bound.is_same(bound.key, "t", "__row")
+            write = f"IF __row.{IS_STORED} THEN {update} WHERE {is_same_key}; ELSE {write} END IF;"
+        session.rows("SET CONSTRAINTS ALL IMMEDIATE")
+        run_block(
+            session,
+            f"""DECLARE __row record; __constraint text;
+                BEGIN FOR __row IN SELECT * FROM {samples} LOOP
+                    BEGIN {write} RAISE 'taken back';
+                    EXCEPTION WHEN {VALUE_ERRORS} THEN
+                        GET STACKED DIAGNOSTICS __constraint = CONSTRAINT_NAME;
+                        IF __constraint = {literal(key.name)} THEN INSERT INTO {refused} VALUES (__row.{NUMBER}); END IF;
+                    END;
+                END LOOP; END""",
+        )
+        values = f"SELECT ROW({columns})::text FROM {samples} JOIN {refused} USING ({NUMBER})"
+        return f"SELECT {NUMBER} {suspects} AND ROW({quoted(key.columns, 'r')})::text IN ({values})"
+
+    def duplicate_rows(self) -> list[RefusedRow]:
+        indexes = [index for index in self._bound.other_unique_indexes if not self._is_numbered(index)]
+        for find in (self._taken_in_the_table, self._taken_in_the_load):
+            for index in indexes:
+                if numbers := [number for (number,) in self._session.rows(find(index))]:
+                    message = f"Another row has this value, which {index.name} of {self._bound.entry.name} refuses."
+                    test = RowTest("", _only(index.columns), "unique_violation", message)
+                    return _as_refused(self._withdraw_failing([(number, test) for number in numbers]))
+        return []
+
+    def _is_numbered(self, index: UniqueIndex) -> bool:
+        """Whether a sequence keeps it unique, as it does a serial primary key."""
+        bound = self._bound
+        return any(name and name not in bound.types and bound.column(name).counts_up for name in index.columns)
+
+    def _last_rows(self) -> str:
+        """Each key's last row: only that is written."""
+        rows, key = f"{self.candidates()} WHERE NOT {IS_REPLACED}", quoted(self._bound.key)
+        if self._offered.repeats_keys:
+            return f"(SELECT DISTINCT ON ({key}) * FROM {rows} ORDER BY {key}, {NUMBER} DESC)"
+        return f"(SELECT * FROM {rows})"
+
+    def _entries(self, index: UniqueIndex, rows: str, more: Sequence[str], condition: str) -> str:
+        """What the index has, or would have, for these rows: __0, __1 and so on."""
+        values, tests = [], [condition, index.predicate or "true"]
+        for place, (expression, name) in enumerate(zip(index.expressions, index.columns, strict=True)):
+            value = self._bound.column(name).of("t") if name else expression
+            values.append(f"ARRAY[{value}] AS __{place}" if index.has_equal_nulls else f"{value} AS __{place}")
+            tests += [] if index.has_equal_nulls else [f"({value}) IS NOT NULL"]
+        return f"(SELECT {', '.join([*values, *more])} FROM {rows} t WHERE ({') AND ('.join(tests)}))"
+
+    def _new_entries(self, index: UniqueIndex) -> str:
+        more = [NUMBER, IS_STORED, *map(quote, self._bound.key)]
+        return self._entries(index, self._last_rows(), more, f"NOT {TOMBSTONE}")
+
+    def _taken_in_the_table(self, index: UniqueIndex) -> str:
+        bound = self._bound
+        stored = self._entries(index, bound.table, list(map(quote, bound.key)), self._stays)
+        tests = [f"s.__{place} = r.__{place}" for place in range(len(index.expressions))]
+        if bound.key:
+            tests.append(f"({bound.is_same(bound.key, 's', 'r')}) IS NOT TRUE")
+            # Deletes come first, then updates, then inserts. Among updates, PostgreSQL checks row by row.
+            frees_it = f"h.{TOMBSTONE} OR NOT r.{IS_STORED}"
+            holders = f"SELECT FROM {self._last_rows()} h WHERE {bound.is_same(bound.key, 's', 'h')}"
+            tests.append(f"NOT EXISTS ({holders} AND ({frees_it}))")
+        return f"SELECT DISTINCT r.{NUMBER} FROM {self._new_entries(index)} r JOIN {stored} s ON {' AND '.join(tests)}"
+
+    def _taken_in_the_load(self, index: UniqueIndex) -> str:
+        """A stored row that has come this far has the value already, or takes one that is free."""
+        values = ", ".join(f"__{place}" for place in range(len(index.expressions)))
+        entries = self._new_entries(index)
+        repeated = f"SELECT {values} FROM {entries} e GROUP BY {values} HAVING count(*) > 1"
+        turn = f"row_number() OVER (PARTITION BY {values} ORDER BY NOT {IS_STORED}, {NUMBER})"
+        turns = f"SELECT {NUMBER}, {turn} AS __turn FROM {entries} e JOIN ({repeated}) g USING ({values})"
+        return f"SELECT {NUMBER} FROM ({turns}) turns WHERE __turn > 1"
+
+    @cached_property
+    def _stays(self) -> str:
+        """A test of the stored row `t`."""
+        offered = self._offered
+        if not offered.leaving:
+            return "true"
+        is_named = self._is_among(offered.named_keys) if offered.named_keys else "false"
+        return f"{is_named} OR NOT ({' OR '.join(map(self._is_among, offered.leaving))})"
+
+    def _is_among(self, match: Match) -> str:
+        if not match.columns:
+            return "true"
+        frames = self._sql.frames(f"SELECT DISTINCT {quoted(match.columns)} FROM {match.relation}")
+        return is_among(self._session, self._bound, match.columns, frames=frames)
+
+
+def _only(columns: Sequence[str | None]) -> str | None:
+    return columns[0] if len(columns) == 1 else None
+
+
+def _as_refused(found: _Failures) -> list[RefusedRow]:
+    return [RefusedRow(number, test.field, test.code, test.message) for number, test in found]
