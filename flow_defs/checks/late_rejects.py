@@ -15,11 +15,15 @@ from flow_defs.writes.table_write import TableWrite
 
 def find_late_rejects(writes: LoadWrites, screened: Collection[str], *, inline: bool) -> str | None:
     """Gives their identity, cause, `entity` and `kept`. `screened` are the targets whose tables may refuse a row."""
-    unfilled = find_unfilled_placeholders(writes.outputs)
-    refused = _find_orphans_and_refused(writes, screened, inline=inline)
-    if unfilled and refused:
-        return writes.outputs[0].sql.table(f"FROM {unfilled} UNION ALL FROM {refused}")
-    return unfilled or refused
+    found = [find_unfilled_placeholders(writes.outputs)]
+    while refused := _find_orphans_and_refused(writes, screened, inline=inline):
+        # The value that a placeholder stands for may have been in one of these.
+        unfilled = find_unfilled_placeholders(writes.outputs) if writes.outputs[0].sql.exists(refused) else None
+        found += [refused, unfilled]
+        if unfilled is None:
+            break
+    queries = [f"FROM {table}" for table in found if table]
+    return writes.outputs[0].sql.table(" UNION ALL ".join(queries)) if queries else None
 
 
 def _find_orphans_and_refused(writes: LoadWrites, screened: Collection[str], *, inline: bool) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from flow_defs.records.hidden_columns import ABSENT, DELIVERY, EFFECTIVE, IDENTITY, ITEM, POSITION, TOMBSTONE
+from flow_defs.records.hidden_columns import ABSENT, DELIVERY, EFFECTIVE, IDENTITY, ITEM, LOG_POSITION, POSITION, TOMBSTONE
 from flow_defs.spec.pipeline import Output
 from flow_defs.storage.sql import literal, quote, quoted, subquery
 from flow_defs.targets.change import Match
@@ -29,7 +29,8 @@ def silent_columns(write: TableWrite, rows: str) -> list[str]:
 def record_order(write: TableWrite, rows: str) -> list[str]:
     """The columns by which the staged rows of one key follow each other."""
     present = write.sql.types(f"FROM {rows}")
-    return [name for name in (EFFECTIVE, *write.target.order_by, POSITION, *IDENTITY, ITEM) if name in present]
+    order = (LOG_POSITION, EFFECTIVE, *write.target.order_by, POSITION, *IDENTITY, ITEM)
+    return [name for name in order if name in present]
 
 
 class OutputScreen:
@@ -64,8 +65,8 @@ class OutputScreen:
             is_replaced = f"{DELIVERY} < max({DELIVERY}) OVER ({f'PARTITION BY {quoted(scope)}' if scope else ''})"
         order = ", ".join(f"{quote(name)} NULLS FIRST" for name in record_order(write, rows))
         return f"""SELECT {", ".join(values)}, {quoted([*IDENTITY, *(ABSENT + name for name in self._silent)])},
-            {is_tombstone} AS {TOMBSTONE}, {is_replaced} AS {IS_REPLACED}, row_number() OVER (ORDER BY {order}) AS {NUMBER}
-            FROM {rows}"""
+            {is_tombstone} AS {TOMBSTONE}, {is_replaced} AS {IS_REPLACED},
+            row_number() OVER (ORDER BY {order}) AS {NUMBER} FROM {rows}"""
 
     @property
     def _scope(self) -> tuple[str, ...] | None:
@@ -87,13 +88,15 @@ class OutputScreen:
             silent=self._silent,
             merges=self._mode.merges,
             repeats_keys=bool(key) and sql.exists(subquery(repeated)),
+            has_deletes=sql.exists(subquery(f"FROM {self._rows} WHERE {TOMBSTONE}")),
             leaving=self._leaving(),
             named_keys=Match(key, named_keys) if key else None,
         )
 
     def _leaving(self) -> list[Match]:
         write, leaving = self._write, []
-        if write.is_emptied:
+        has_truncate = write.run.pipeline.source.envelope and write.scope_blobs
+        if write.is_emptied or has_truncate:
             return [Match((), self._rows)]
         if self._scope is not None and write.selection.kind != "replay":
             leaving.append(Match(self._scope, self._rows))

@@ -48,7 +48,8 @@ class Silences:
             has_a_say = f"{deletes} OR {mark} IS NOT true" if merges else "true"
             marks.append(f"arg_max({deletes} OR {mark} IS true, {order}) FILTER (WHERE {has_a_say}) AS {mark}")
         deliveries = {split.placement.delivery for split in write.selection.splits}
-        all_restart = not merges or bool(write.draft.retracts) or (self._mode.has_scope and len(deliveries) > 1)
+        may_delete_between = bool(write.scope_blobs) or (self._mode.has_scope and len(deliveries) > 1)
+        all_restart = not merges or bool(write.draft.retracts) or may_delete_between
         marks.append(f"{all_restart} OR bool_or({deletes}) AS {RESTARTS}")
         return subquery(
             f"SELECT {quoted(write.target.key)}, {', '.join(marks)} FROM {rows} GROUP BY {quoted(write.target.key)}"

@@ -40,7 +40,7 @@ def obstacles(services: Services, pipeline: Pipeline, target: str, added: Mappin
         mode = output.write_mode(declared)
         if declared.key and (mode.merges or mode.overwrites):
             actions.add("UPDATE")
-        if mode.overwrites or mode.has_scope or output.delete_when or source.tombstone_key or source.removes_rows:
+        if mode.overwrites or mode.has_scope or output.delete_when or source.has_deletes or source.removes_rows:
             actions.add("DELETE")
     return services.warehouse.table(target).obstacles(services.warehouse.definition(target, added), actions)
 

@@ -7,7 +7,7 @@ from flow_defs.spec.envelope import output_mistakes
 from flow_defs.spec.model import Mistakes
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.settings import Settings
-from flow_defs.spec.targets import Target
+from flow_defs.spec.targets import Target, deletes_rows_of_others
 from flow_defs.spec.write_modes import WRITE_MODES
 
 
@@ -23,6 +23,8 @@ def check_output(output: Output, pipeline: Pipeline, settings: Settings, pipelin
     yield from _check_scope(output, target, pipeline)
     yield from _check_effective(output, pipeline, settings, pipelines)
     yield from _check_columns(output, target)
+    if target.is_shared:
+        yield from _check_shared_table(output, target, pipeline)
     if output.dependents == "clear" and target.kind != "entity":
         yield ("dependents",), "only an entity has dependents"
     if pipeline.source.tombstone_key:
@@ -47,6 +49,15 @@ def _check_mode(output: Output, target: Target, pipeline: Pipeline) -> Mistakes:
         yield ("scope",), f"snapshots into '{output.target}' must agree on `scope`, and all explode or none"
     if output.delete_when and mode.name != "upsert":
         yield ("delete_when",), f"this is for an upsert, not for {mode.name}"
+
+
+def _check_shared_table(output: Output, target: Target, pipeline: Pipeline) -> Mistakes:
+    mode, harm = output.write_mode(target), deletes_rows_of_others(output.target)
+    if mode.replaces_table or (mode.has_scope and not output.scope):
+        narrower = "snapshot with a `scope`" if target.key else "overwrite_partitions"
+        yield ("mode",), f"{mode.name} {harm}. Otherwise use {narrower}, for the rows that are yours"
+    if pipeline.source.truncates == "apply":
+        yield ("target",), f"`truncates: apply` {harm}"
 
 
 def _check_scope(output: Output, target: Target, pipeline: Pipeline) -> Mistakes:

@@ -16,6 +16,10 @@ ADDED_COLUMNS = {f"_{name}": kind for name, kind in METADATA_TYPES.items()} | {E
 VALID_FROM, VALID_TO = "valid_from", "valid_to"
 
 
+def deletes_rows_of_others(target: str) -> str:
+    return f"would also delete the rows that others put in '{target}'. If nobody does, give it `sole_writer: true`"
+
+
 class Target(Model):
     """A table."""
 
@@ -36,6 +40,9 @@ class Target(Model):
     system: str | None = Field(None, description="A postgres system, for a PostgreSQL table in place of Delta.")
     managed: bool = Field(True, description="False for a PostgreSQL table that someone else makes and alters.")
     table: str | None = Field(None, min_length=1, description="With `managed: false`, its name if not the target's.")
+    sole_writer: bool = Field(
+        False, description="With `managed: false`, true if nobody else adds rows, so that a load may replace them all."
+    )
     description: str | None = Field(None, description="Shown on the target's asset.")
 
     @model_validator(mode="after")
@@ -44,11 +51,17 @@ class Target(Model):
             mistakes = list(self._history_mistakes())
         else:
             mistakes = [*self._kind_mistakes(), *self._column_mistakes()]
-        if self.table and self.managed:
-            mistakes.append("`table` is for a target with `managed: false`")
+        for setting in ("table", "sole_writer"):
+            if getattr(self, setting) and self.managed:
+                mistakes.append(f"`{setting}` is for a target with `managed: false`")
         if mistakes:
             raise ValueError("\n".join(mistakes))
         return self
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its table may have rows that no load brought."""
+        return not (self.managed or self.sole_writer)
 
     def as_history_of(self, entity: "Target") -> Self:
         columns = entity.columns | {VALID_FROM: "timestamp", VALID_TO: "timestamp"}

@@ -30,6 +30,7 @@ class OfferedRows:
     # Whether a column that a row says nothing of keeps its earlier value.
     merges: bool
     repeats_keys: bool
+    has_deletes: bool
     # The stored rows that the load removes, unless they have one of `named_keys`. A Match without columns is all.
     leaving: Sequence[Match]
     named_keys: Match | None

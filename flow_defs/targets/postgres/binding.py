@@ -47,7 +47,7 @@ class BoundTable:
             column.domains or (column.is_required and name not in self.key) for name, column in entry.columns.items()
         ):
             return False
-        return not (entry.checks or self.other_unique_indexes or entry.foreign_keys)
+        return not (entry.checks or self.other_unique_indexes or entry.foreign_keys or entry.is_referred_to)
 
     def widened_to(self, declared: Mapping[str, str]) -> "BoundTable":
         """As it will be once the load has widened its columns. Only for trying rows."""

@@ -62,7 +62,7 @@ class CandidateQuery:
         if name in self.inherited:
             giver = f"e{self.inherited.index(name)}"
             given = column.stored_form(f"{giver}.{quote(name)}")
-            return f"CASE WHEN {giver}.{TOMBSTONE} THEN {default} WHEN NOT {giver}.{TOMBSTONE} THEN {given} ELSE {unstated} END"
+            return f"CASE {giver}.{TOMBSTONE} WHEN true THEN {default} WHEN false THEN {given} ELSE {unstated} END"
         if name in rows.silent:
             return f"CASE WHEN {rows.is_silent(name)} THEN {unstated} ELSE {rows.value(name)} END"
         return rows.value(name)

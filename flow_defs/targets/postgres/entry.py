@@ -55,6 +55,7 @@ class UniqueIndex:
     columns: list[str | None]
     predicate: str | None
     is_primary: bool
+    is_deferrable: bool
     has_equal_nulls: bool
 
     def is_on(self, key: tuple[str, ...]) -> bool:
@@ -112,7 +113,7 @@ class CatalogEntry:
             f"""SELECT relname,
                     ARRAY(SELECT pg_get_indexdef(indexrelid, n, false) FROM generate_series(1, indnkeyatts) n),
                     {_names("(indkey::int2[])[0:indnkeyatts - 1]", "indrelid")}, pg_get_expr(indpred, indrelid),
-                    indisprimary, coalesce((to_jsonb(i) -> 'indnullsnotdistinct')::bool, false)
+                    indisprimary, NOT indimmediate, coalesce((to_jsonb(i) -> 'indnullsnotdistinct')::bool, false)
                 FROM pg_index i JOIN pg_class ON oid = indexrelid
                 WHERE indrelid = to_regclass(%s) AND indisunique AND indisvalid ORDER BY NOT indisprimary, relname""",
             [self.qualified],
@@ -122,6 +123,13 @@ class CatalogEntry:
     @property
     def primary_key(self) -> tuple[str, ...]:
         return tuple(str(name) for index in self.unique_indexes if index.is_primary for name in index.columns)
+
+    @cached_property
+    def is_referred_to(self) -> bool:
+        """By a foreign key that does not come from `references`."""
+        query = """SELECT 1 FROM pg_constraint WHERE confrelid = to_regclass(%s) AND contype = 'f'
+            AND obj_description(oid, 'pg_constraint') IS DISTINCT FROM %s LIMIT 1"""
+        return bool(self._session.rows(query, [self.qualified, OWN_KEY_COMMENT]))
 
     @cached_property
     def foreign_keys(self) -> list[ForeignKey]:

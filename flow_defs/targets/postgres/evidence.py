@@ -35,7 +35,10 @@ class Witnessed:
         self._columns = tuple(columns)
         self.storage, self._bytes, self._page_bytes = session.rows(
             """SELECT concat_ws('/', (SELECT oid FROM pg_database WHERE datname = current_database()), oid,
-                       pg_relation_filenode(oid)), pg_relation_size(oid), current_setting('block_size')::int
+                       pg_relation_filenode(oid)),
+                   coalesce((SELECT sum(pg_relation_size(relid))::int8 FROM pg_partition_tree(oid)),
+                       pg_relation_size(oid)),
+                   current_setting('block_size')::int
                FROM pg_class WHERE oid = to_regclass(%s)""",
             [self._table],
         )[0]

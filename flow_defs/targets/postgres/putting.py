@@ -10,18 +10,24 @@ from flow_defs.targets.screen import NUMBER
 from flow_defs.targets.table import CannotCommitError
 
 
-def apply_change(session: Session, bound: BoundTable, change: Change) -> None:
+def remove_rows(session: Session, bound: BoundTable, change: Change) -> None:
+    """The first half: what a foreign key needs of its own table before the rows that it refers to can go."""
     run, table = session.rows, bound.table
     for match in change.deletes:
         run(f"DELETE FROM {table} t WHERE {is_among(session, bound, match.columns, blobs=match.blobs)}")
     for match in change.nulls:
         found = is_among(session, bound, match.columns, blobs=match.blobs)
         run(f"UPDATE {table} t SET {quote(match.columns[0])} = NULL WHERE {found}")
-    # Updating in place, rather than deleting first, sets off no ON DELETE rule for a key that stays.
-    in_place = bool(change.key and (change.replaces_keys or change.wipe) and run(f"SELECT 1 FROM {table} LIMIT 1"))
-    if change.wipe and not in_place:
+    if change.wipe and not change.key:
         # TRUNCATE would show an empty table to a reader who began before the commit.
         run(f"DELETE FROM {table}")
+
+
+def put_rows(session: Session, bound: BoundTable, change: Change, *, in_turn: bool) -> None:
+    """`in_turn` is slow, but lets a row take a unique value that another gives up."""
+    run, table = session.rows, bound.table
+    # Updating in place, rather than deleting first, sets off no ON DELETE rule for a key that stays.
+    in_place = bool(change.key and (change.replaces_keys or change.wipe) and run(f"SELECT 1 FROM {table} LIMIT 1"))
     is_plain = bound.is_plain and not change.silent_columns
     if is_plain and not in_place:
         session.copy_blobs(table, change.rows)
@@ -34,9 +40,11 @@ def apply_change(session: Session, bound: BoundTable, change: Change) -> None:
         run(f"DELETE FROM {table} t WHERE NOT {rows.is_match(change.key)}")
     if is_plain:
         _upsert_whole_rows(session, bound, rows)
-    else:
+    elif in_place or change.merges:
         # Someone else may have added one of the keys since the load looked.
-        _Putter(session, bound, rows).put(may_be_stored=in_place or change.merges)
+        _Putter(session, bound, rows).upsert(in_turn=in_turn)
+    else:
+        _Putter(session, bound, rows).insert()
 
 
 def _upsert_whole_rows(session: Session, bound: BoundTable, rows: IncomingRows) -> None:
@@ -60,32 +68,52 @@ class _Putter:
         self._rows = rows
         self._is_same_key = " AND ".join(f"{bound.column(name).of('t')} = {rows.value(name)}" for name in bound.key)
 
-    def put(self, *, may_be_stored: bool) -> None:
-        if may_be_stored:
-            self._session.rows(f"ANALYZE {self._rows.table} ({quoted(self._bound.key)})")
-            self._update()
-        self._insert(
-            f"NOT EXISTS (SELECT FROM {self._bound.table} t WHERE {self._is_same_key})" if may_be_stored else "true"
-        )
+    def insert(self) -> None:
+        self._session.rows(self._insertion("true"))
 
-    def _update(self) -> None:
+    def upsert(self, *, in_turn: bool) -> None:
+        session = self._session
+        session.rows(f"ANALYZE {self._rows.table} ({quoted(self._bound.key)})")
+        is_new = f"NOT EXISTS (SELECT FROM {self._bound.table} t WHERE {self._is_same_key})"
         names = [name for name in self._rows.columns if name not in self._bound.key]
         if not names:
+            session.rows(self._insertion(is_new))
             return
         values = ", ".join(map(self._updated, names))
-        self._session.rows(
+        update = (
             f"UPDATE {self._bound.table} t SET ({quoted(names)}) = ROW({values}) FROM {self._rows.table} r "
             f"WHERE {self._is_same_key} AND ROW({quoted(names, 't')})::text <> ROW({values})::text"
         )
+        if in_turn:
+            self._update_in_turn(update)
+        # One statement, as an updated row may refer to a new one. The count makes the updates free their values first.
+        after_updates = "(SELECT count(*) FROM __updated) >= 0"
+        session.rows(f"WITH __updated AS ({update} RETURNING 1) {self._insertion(f'{after_updates} AND {is_new}')}")
 
-    def _insert(self, is_new: str) -> None:
+    def _update_in_turn(self, update: str) -> None:
+        """Goes back and forth over the rows that are refused, for as long as any of them gets through."""
+        self._session.run_block(
+            f"""DECLARE __waiting tid[] := ARRAY(SELECT ctid FROM {self._rows.table}); __refused tid[];
+                BEGIN LOOP
+                    __refused := ARRAY[]::tid[];
+                    FOR __at IN REVERSE cardinality(__waiting)..1 LOOP
+                        BEGIN {update} AND r.ctid = __waiting[__at];
+                        EXCEPTION WHEN integrity_constraint_violation THEN __refused := __refused || __waiting[__at];
+                        END;
+                    END LOOP;
+                    EXIT WHEN cardinality(__refused) = cardinality(__waiting);
+                    __waiting := __refused;
+                END LOOP; END"""
+        )
+
+    def _insertion(self, condition: str) -> str:
         rows = self._rows
         # An identity column needs no grant on its sequence as long as it is left out.
         names = [name for name in rows.columns if not self._is_never_stated(name)]
-        self._session.rows(
-            f"INSERT INTO {self._bound.table} {f'({quoted(names)})' if names else ''} "
-            f"SELECT {', '.join(map(self._inserted, names))} FROM {rows.table} r WHERE {is_new} ORDER BY r.{NUMBER}"
-        )
+        listed = f"({quoted(names)})" if names else ""
+        values = ", ".join(map(self._inserted, names))
+        selected = f"SELECT {values} FROM {rows.table} r WHERE {condition} ORDER BY r.{NUMBER}"
+        return f"INSERT INTO {self._bound.table} {listed} {selected}"
 
     def _is_never_stated(self, name: str) -> bool:
         stated = f"SELECT 1 FROM {self._rows.table} r WHERE NOT ({self._takes_default(name)}) LIMIT 1"

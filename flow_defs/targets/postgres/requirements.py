@@ -22,7 +22,7 @@ class Requirements:
         self._role = session.value("SELECT current_user")
 
     def unmet(self, definition: TableDefinition, actions: Collection[RowAction]) -> list[str]:
-        if obstacle := self._no_table():
+        if obstacle := self.lack_of_the_table():
             return [obstacle]
         return [
             *self._of_columns(definition),
@@ -31,7 +31,7 @@ class Requirements:
             *self._of_markers(),
         ]
 
-    def _no_table(self) -> str | None:
+    def lack_of_the_table(self) -> str | None:
         session, table = self._session, self._entry.qualified
         found = session.rows(
             """SELECT has_schema_privilege(s.oid, 'USAGE'), relkind IN ('r', 'p') FROM pg_namespace s
@@ -54,7 +54,10 @@ class Requirements:
             elif column is None:
                 yield f"The table {table} has no column {name}. {suggest(name, columns)}"
             elif not column.takes(kind):
-                yield f"The column {name} of {table} is {column.type}, but flow.yaml says {kind}. Say {column.nearest_type}."
+                fitting = column.nearest_type
+                yield f"The column {name} of {table} is {column.type}, but flow.yaml says {kind}. Say {fitting}."
+            elif name in definition.key and column.type.endswith("citext"):
+                yield f"The column {name} of {table} is citext. It cannot be the key, which tells A from a."
             elif column.is_read_only:
                 yield f"The column {name} of {table} is always generated. Take it out of the target's columns."
         for name, column in columns.items():
@@ -74,8 +77,8 @@ class Requirements:
         # Of serial columns. An identity column has no such default, and needs no grant.
         sequences = session.rows(
             """SELECT DISTINCT refobjid::regclass::text FROM pg_attrdef d
-               JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass
-               JOIN pg_sequence ON seqrelid = refobjid
+               JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+               JOIN pg_sequence ON refclassid = 'pg_class'::regclass AND seqrelid = refobjid
                WHERE adrelid = to_regclass(%s) AND NOT has_sequence_privilege(seqrelid, 'USAGE, UPDATE')""",
             [table],
         )

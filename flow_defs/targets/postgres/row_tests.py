@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from flow_defs.storage.sql import literal
 from flow_defs.targets.postgres.columns import RowTest
 from flow_defs.targets.postgres.session import Session
 from flow_defs.targets.screen import NUMBER
@@ -34,8 +33,7 @@ def _one_by_one(session: Session, table: str, tests: Sequence[RowTest]) -> list[
             END IF;"""
         for index, test in enumerate(tests)
     )
-    run_block(
-        session,
+    session.run_block(
         f"""DECLARE __row {table}; __test int;
             BEGIN FOR __row IN SELECT * FROM {table} LOOP
                 BEGIN {steps}
@@ -50,8 +48,3 @@ def _as_raised(test: RowTest) -> RowTest:
     if test.code != "inexact":
         return test
     return test._replace(code="invalid_value", message=f"The type of the column {test.field} has no such value.")
-
-
-def run_block(session: Session, block: str) -> None:
-    """PL/pgSQL, in which a column called `found` is that column."""
-    session.rows(f"DO {literal('#variable_conflict use_column\n' + block)}")

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from flow_defs.records.hidden_columns import TOMBSTONE
-from flow_defs.storage.sql import Sql, literal, quote, quoted
+from flow_defs.storage.sql import Sql, quote, quoted
 from flow_defs.targets.change import Match
+from flow_defs.targets.postgres import trial_writes
 from flow_defs.targets.postgres.binding import BoundTable
 from flow_defs.targets.postgres.candidates import INHERITS_FROM, IS_STORED, CandidateQuery
 from flow_defs.targets.postgres.columns import RowTest
-from flow_defs.targets.postgres.entry import ForeignKey, UniqueIndex
+from flow_defs.targets.postgres.duplicates import DuplicateSearch
+from flow_defs.targets.postgres.entry import ForeignKey
 from flow_defs.targets.postgres.incoming import IncomingRows, is_among
-from flow_defs.targets.postgres.row_tests import VALUE_ERRORS, failing_rows, run_block
+from flow_defs.targets.postgres.row_tests import failing_rows
 from flow_defs.targets.postgres.session import Session
 from flow_defs.targets.screen import IS_REPLACED, NUMBER, OfferedRows, RefusedRow, Screen
 
@@ -87,7 +89,7 @@ class PostgresScreen(Screen):
         for key in self._bound.entry.foreign_keys:
             if may_differ or key.parent_oid in self._others:
                 found += self._withdraw_failing(self._without_parent(key))
-        return _as_refused(found)
+        return _as_refused(found or self._withdraw_failing(self._refused_deletes()))
 
     def _withdraw_failing(self, found: _Failures) -> _Failures:
         """A row that may owe its fault to another of these is tried again without that one."""
@@ -136,54 +138,36 @@ class PostgresScreen(Screen):
             tests.append(lacks(parent.candidates(), f"NOT p.{TOMBSTONE}"))
         if key.is_parent_readable:
             tests.append(lacks(key.parent))
-        suspects = f"FROM {self.candidates()} r WHERE {' AND '.join(tests)}"
-        query = f"SELECT {NUMBER} {suspects}" if key.is_parent_readable else self._tried_out(key, suspects)
+        suspects = f"(SELECT * FROM {self.candidates()} r WHERE {' AND '.join(tests)})"
+        if key.is_parent_readable:
+            numbers = [number for (number,) in self._session.rows(f"SELECT {NUMBER} FROM {suspects} s")]
+        else:
+            left_to_count = [name for name in self._rows.silent if self._bound.column(name).counts_up]
+            columns = [name for name in self._rows.columns if name not in left_to_count]
+            numbers = trial_writes.without_parent(self._session, self._bound, key, suspects, columns)
         message = f"The foreign key {key.name} of {self._bound.entry.name} finds no such row in {key.parent}."
         test = RowTest("", _only(key.columns), "foreign_key_violation", message)
-        return [(number, test) for (number,) in self._session.rows(query)]
+        return [(number, test) for number in numbers]
 
-    def _tried_out(self, key: ForeignKey, suspects: str) -> str:
-        """Without the right to read the parent, one row for each value is written and taken back. Gives a query."""
-        session, bound, columns = self._session, self._bound, quoted(key.columns)
-        samples = session.temporary_from(f"SELECT DISTINCT ON ({columns}) * {suspects}")
-        refused = session.temporary([f"{NUMBER} bigint"])
-        names = [
-            name for name in self._rows.columns if not (bound.column(name).counts_up and name in self._rows.silent)
-        ]
-        write = f"INSERT INTO {bound.table} ({quoted(names)}) VALUES ({quoted(names, '__row')});"
-        if bound.key:
-            update = f"UPDATE {bound.table} t SET ({quoted(names)}) = ROW({quoted(names, '__row')})"
-            is_same_key = bound.is_same(bound.key, "t", "__row")
-            write = f"IF __row.{IS_STORED} THEN {update} WHERE {is_same_key}; ELSE {write} END IF;"
-        session.rows("SET CONSTRAINTS ALL IMMEDIATE")
-        run_block(
-            session,
-            f"""DECLARE __row record; __constraint text;
-                BEGIN FOR __row IN SELECT * FROM {samples} LOOP
-                    BEGIN {write} RAISE 'taken back';
-                    EXCEPTION WHEN {VALUE_ERRORS} THEN
-                        GET STACKED DIAGNOSTICS __constraint = CONSTRAINT_NAME;
-                        IF __constraint = {literal(key.name)} THEN INSERT INTO {refused} VALUES (__row.{NUMBER}); END IF;
-                    END;
-                END LOOP; END""",
-        )
-        values = f"SELECT ROW({columns})::text FROM {samples} JOIN {refused} USING ({NUMBER})"
-        return f"SELECT {NUMBER} {suspects} AND ROW({quoted(key.columns, 'r')})::text IN ({values})"
+    def _refused_deletes(self) -> _Failures:
+        bound = self._bound
+        if not (bound.key and self._offered.has_deletes and bound.entry.is_referred_to):
+            return []
+        deletes = f"(SELECT * FROM {self._last_rows()} r WHERE {TOMBSTONE} AND {IS_STORED})"
+        found = []
+        for number, key, table in trial_writes.still_referred_to(self._session, bound, deletes, self._others):
+            message = f"This deletes a row that {table} refers to, which its constraint {key} refuses."
+            found.append((number, RowTest("", _only(bound.key), "foreign_key_violation", message)))
+        return found
 
     def duplicate_rows(self) -> list[RefusedRow]:
-        indexes = [index for index in self._bound.other_unique_indexes if not self._is_numbered(index)]
-        for find in (self._taken_in_the_table, self._taken_in_the_load):
-            for index in indexes:
-                if numbers := [number for (number,) in self._session.rows(find(index))]:
-                    message = f"Another row has this value, which {index.name} of {self._bound.entry.name} refuses."
-                    test = RowTest("", _only(index.columns), "unique_violation", message)
-                    return _as_refused(self._withdraw_failing([(number, test) for number in numbers]))
-        return []
-
-    def _is_numbered(self, index: UniqueIndex) -> bool:
-        """Whether a sequence keeps it unique, as it does a serial primary key."""
-        bound = self._bound
-        return any(name and name not in bound.types and bound.column(name).counts_up for name in index.columns)
+        if not self._bound.other_unique_indexes:
+            return []
+        found = []
+        for number, index in DuplicateSearch(self._session, self._bound, self._last_rows(), self._stays).find().items():
+            message = f"Another row has this value, which {index.name} of {self._bound.entry.name} refuses."
+            found.append((number, RowTest("", _only(index.columns), "unique_violation", message)))
+        return _as_refused(self._withdraw_failing(found))
 
     def _last_rows(self) -> str:
         """Each key's last row: only that is written."""
@@ -191,40 +175,6 @@ class PostgresScreen(Screen):
         if self._offered.repeats_keys:
             return f"(SELECT DISTINCT ON ({key}) * FROM {rows} ORDER BY {key}, {NUMBER} DESC)"
         return f"(SELECT * FROM {rows})"
-
-    def _entries(self, index: UniqueIndex, rows: str, more: Sequence[str], condition: str) -> str:
-        """What the index has, or would have, for these rows: __0, __1 and so on."""
-        values, tests = [], [condition, index.predicate or "true"]
-        for place, (expression, name) in enumerate(zip(index.expressions, index.columns, strict=True)):
-            value = self._bound.column(name).of("t") if name else expression
-            values.append(f"ARRAY[{value}] AS __{place}" if index.has_equal_nulls else f"{value} AS __{place}")
-            tests += [] if index.has_equal_nulls else [f"({value}) IS NOT NULL"]
-        return f"(SELECT {', '.join([*values, *more])} FROM {rows} t WHERE ({') AND ('.join(tests)}))"
-
-    def _new_entries(self, index: UniqueIndex) -> str:
-        more = [NUMBER, IS_STORED, *map(quote, self._bound.key)]
-        return self._entries(index, self._last_rows(), more, f"NOT {TOMBSTONE}")
-
-    def _taken_in_the_table(self, index: UniqueIndex) -> str:
-        bound = self._bound
-        stored = self._entries(index, bound.table, list(map(quote, bound.key)), self._stays)
-        tests = [f"s.__{place} = r.__{place}" for place in range(len(index.expressions))]
-        if bound.key:
-            tests.append(f"({bound.is_same(bound.key, 's', 'r')}) IS NOT TRUE")
-            # Deletes come first, then updates, then inserts. Among updates, PostgreSQL checks row by row.
-            frees_it = f"h.{TOMBSTONE} OR NOT r.{IS_STORED}"
-            holders = f"SELECT FROM {self._last_rows()} h WHERE {bound.is_same(bound.key, 's', 'h')}"
-            tests.append(f"NOT EXISTS ({holders} AND ({frees_it}))")
-        return f"SELECT DISTINCT r.{NUMBER} FROM {self._new_entries(index)} r JOIN {stored} s ON {' AND '.join(tests)}"
-
-    def _taken_in_the_load(self, index: UniqueIndex) -> str:
-        """A stored row that has come this far has the value already, or takes one that is free."""
-        values = ", ".join(f"__{place}" for place in range(len(index.expressions)))
-        entries = self._new_entries(index)
-        repeated = f"SELECT {values} FROM {entries} e GROUP BY {values} HAVING count(*) > 1"
-        turn = f"row_number() OVER (PARTITION BY {values} ORDER BY NOT {IS_STORED}, {NUMBER})"
-        turns = f"SELECT {NUMBER}, {turn} AS __turn FROM {entries} e JOIN ({repeated}) g USING ({values})"
-        return f"SELECT {NUMBER} FROM ({turns}) turns WHERE __turn > 1"
 
     @cached_property
     def _stays(self) -> str:

@@ -25,6 +25,10 @@ _SEND_BYTES = 128 << 10
 _Parameters = Sequence[object] | Mapping[str, object] | None
 
 
+class TakenValueError(CannotCommitError):
+    """A unique index has refused a row."""
+
+
 class Session:
     def __init__(self, name: str, system: PostgresSystem, staging: Store) -> None:
         self.name = name
@@ -74,12 +78,14 @@ class Session:
         if error.sqlstate[:2] in ("42", "3F", "2B"):
             reason = error.diag.message_primary or reason
         table = f" for {error.diag.table_name}" if error.diag.table_name else ""
-        return CannotCommitError(f"PostgreSQL system {self.name} refused the change{table}: {reason}.")
+        kind = TakenValueError if isinstance(error, psycopg.errors.UniqueViolation) else CannotCommitError
+        return kind(f"PostgreSQL system {self.name} refused the change{table}: {reason}.")
 
     def begin(self, mode: str = "") -> None:
         """Behind a pooler, each transaction may get another connection, so the settings are its own."""
         self.rows(
-            f"BEGIN {mode}; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3"
+            f"BEGIN {mode}; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; "
+            "SET LOCAL standard_conforming_strings = on"
         )
 
     def roll_back(self) -> None:
@@ -111,6 +117,10 @@ class Session:
                 if (error.sqlstate or "")[:2] not in error_classes:
                     raise
         return None
+
+    def run_block(self, block: str) -> None:
+        """PL/pgSQL, in which a column called `found` is that column."""
+        self.rows("DO " + literal(f"#variable_conflict use_column\n{block}"))
 
     def temporary(self, columns: Sequence[str]) -> str:
         """`columns` are their definitions."""

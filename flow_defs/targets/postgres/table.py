@@ -7,6 +7,8 @@ checked when the decision is made, and the commit is only COMMIT. After a crash 
 import uuid
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from flow_defs.spec.systems import PostgresSystem
 from flow_defs.storage.blobs import write_query
@@ -18,13 +20,13 @@ from flow_defs.targets.postgres.binding import BoundTable, bind
 from flow_defs.targets.postgres.catalog import changes_for, foreign_key_changes
 from flow_defs.targets.postgres.commits import Commits
 from flow_defs.targets.postgres.entry import CatalogEntry
-from flow_defs.targets.postgres.evidence import Witnessed
+from flow_defs.targets.postgres.evidence import Evidence, Witnessed
 from flow_defs.targets.postgres.holding import held_version
-from flow_defs.targets.postgres.putting import apply_change
+from flow_defs.targets.postgres.putting import put_rows, remove_rows
 from flow_defs.targets.postgres.reading import rows_query
 from flow_defs.targets.postgres.requirements import Requirements
 from flow_defs.targets.postgres.screening import PostgresScreen
-from flow_defs.targets.postgres.session import Session
+from flow_defs.targets.postgres.session import Session, TakenValueError
 from flow_defs.targets.screen import OfferedRows, Screen
 from flow_defs.targets.snapshot import DataFile, Snapshot
 from flow_defs.targets.table import (
@@ -249,19 +251,44 @@ class PostgresTarget(Table):
         for table, _ in mine:
             table._evict_stale_writers(marker)
         self._prepare_markers()
+        try:
+            self._write(mine, marker, in_turn=False)
+        except TakenValueError:
+            # PostgreSQL checks a unique index row by row, in an order of its own.
+            self._write(mine, marker, in_turn=True)
+        session.prepared = marker
+
+    def _write(self, changes: Sequence[tuple["PostgresTarget", Change]], marker: Marker, *, in_turn: bool) -> None:
+        session = self._session
         session.begin()
         session.rows("SELECT set_config('application_name', %s, true)", [f"flow_defs {marker.load}"])
-        for table, change in mine:
-            # Readers are not held up; a second writer waits here, and then sees the marker.
-            session.rows("SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [_SCHEMA_LOCK, table._table])
-            state = table.state()
-            if state is None or state.id != change.table_id:
-                session.close()
-                raise CannotCommitError(f"The table {table.name} was dropped, or replaced by another.")
-            if (table.marker(marker.pipeline) or 0) < marker.load:
-                table._apply_and_mark(change, marker)
+        writes = _parents_first([write for table, change in changes if (write := table._begin_write(change, marker))])
+        for write in reversed(writes):
+            remove_rows(session, write.bound, write.change)
+        for write in writes:
+            put_rows(session, write.bound, write.change, in_turn=in_turn)
+        for write in writes:
+            after = write.target._witnessed()
+            write.target._commits().add(marker, after.evidence(write.evidence, after.growth() - write.growth))
         session.rows("SET CONSTRAINTS ALL IMMEDIATE")
-        session.prepared = marker
+
+    def _begin_write(self, change: Change, marker: Marker) -> "_OpenWrite | None":
+        """None if the table has this load already."""
+        # Readers are not held up; a second writer waits here, and then sees the marker.
+        self._session.rows("SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [_SCHEMA_LOCK, self._table])
+        bound, commits = self._bound(), self._commits()
+        if bound is None or commits.table_id != change.table_id:
+            self._session.close()
+            raise CannotCommitError(f"The table {self.name} was dropped, or replaced by another.")
+        if (commits.marker(marker.pipeline) or 0) >= marker.load:
+            return None
+        self._require_rights(change)
+        is_as_left = not change.wipe and self._note_undone(commits)
+        evidence = commits.last_evidence() if is_as_left else None
+        return _OpenWrite(self, bound, change, evidence, self._witnessed().growth())
+
+    def _require_rights(self, change: Change) -> None:
+        """The owner of a table has them all."""
 
     def commit(self, changes: Sequence[Change], marker: Marker) -> int:
         if self._session.prepared == marker or (self.marker(marker.pipeline) or 0) < marker.load:
@@ -290,16 +317,29 @@ class PostgresTarget(Table):
             [_SCHEMA_LOCK, self._table],
         )
 
-    def _apply_and_mark(self, change: Change, marker: Marker) -> None:
-        commits, before = self._commits(), self._witnessed()
-        is_as_left = not change.wipe and self._note_undone(commits)
-        growth = before.growth()
-        bound = self._bound()
-        assert bound is not None
-        apply_change(self._session, bound, change)
-        after = self._witnessed()
-        last = commits.in_effect(1)[0].evidence if is_as_left else None
-        commits.add(marker, after.evidence(last, after.growth() - growth))
+
+class _OpenWrite(NamedTuple):
+    target: PostgresTarget
+    bound: BoundTable
+    change: Change
+    # Before the write: the last commit's evidence if that still held, and `Witnessed.growth`.
+    evidence: Evidence | None
+    growth: int
+
+
+def _parents_first(writes: list[_OpenWrite]) -> list[_OpenWrite]:
+    """By the foreign keys that others have made. Those from `references` are checked only at the end."""
+    if len(writes) < 2:
+        return writes
+    by_oid = {write.bound.entry.oid: write for write in writes}
+    parents = {
+        oid: [key.parent_oid for key in write.bound.entry.foreign_keys if key.parent_oid in by_oid.keys() - {oid}]
+        for oid, write in by_oid.items()
+    }
+    try:
+        return [by_oid[oid] for oid in TopologicalSorter(parents).static_order()]
+    except CycleError:
+        return writes
 
 
 class UnmanagedTarget(PostgresTarget):
@@ -323,7 +363,7 @@ class UnmanagedTarget(PostgresTarget):
         assert state is not None
         return state
 
-    def _apply_and_mark(self, change: Change, marker: Marker) -> None:
+    def _require_rights(self, change: Change) -> None:
         """A corrected file, say, may take a grant that the write mode alone does not."""
         needed: dict[RowAction, object] = {
             "DELETE": change.wipe or change.deletes,
@@ -335,7 +375,6 @@ class UnmanagedTarget(PostgresTarget):
         if found := self.obstacles(TableDefinition(columns=declared.columns, key=declared.key), actions):
             self._session.close()
             raise CannotCommitError("\n".join(found))
-        super()._apply_and_mark(change, marker)
 
     def quick_row_count(self) -> None:
         """No count is expected of it."""

@@ -1,0 +1,72 @@
+"""Tries a foreign key by writing a row and taking it back. That needs no right to read the key's other table."""
+
+from collections.abc import Collection, Sequence
+
+from flow_defs.storage.sql import literal, quoted
+from flow_defs.targets.postgres.binding import BoundTable
+from flow_defs.targets.postgres.candidates import IS_STORED
+from flow_defs.targets.postgres.entry import OWN_KEY_COMMENT, ForeignKey
+from flow_defs.targets.postgres.row_tests import VALUE_ERRORS
+from flow_defs.targets.postgres.session import Session
+from flow_defs.targets.screen import NUMBER
+
+
+def without_parent(
+    session: Session, bound: BoundTable, key: ForeignKey, suspects: str, columns: Sequence[str]
+) -> list[int]:
+    """The NUMBERs of those of the `suspects` that the key refuses. One row settles it for all that have its value."""
+    write = f"INSERT INTO {bound.table} ({quoted(columns)}) VALUES ({quoted(columns, '__row')});"
+    if bound.key:
+        update = f"UPDATE {bound.table} t SET ({quoted(columns)}) = ROW({quoted(columns, '__row')})"
+        is_same_key = bound.is_same(bound.key, "t", "__row")
+        write = f"IF __row.{IS_STORED} THEN {update} WHERE {is_same_key}; ELSE {write} END IF;"
+    rows = f"(SELECT *, ROW({quoted(key.columns)})::text AS __reference FROM {suspects} s) referring"
+    refused = session.temporary(["__reference text"])
+    session.rows("SET CONSTRAINTS ALL IMMEDIATE")
+    session.run_block(
+        f"""DECLARE __row record; __constraint text; __settled text;
+            BEGIN FOR __row IN SELECT * FROM {rows} ORDER BY __reference COLLATE "C" LOOP
+                CONTINUE WHEN __row.__reference = __settled;
+                BEGIN
+                    {write}
+                    __settled := __row.__reference;
+                    RAISE 'taken back';
+                EXCEPTION WHEN {VALUE_ERRORS} THEN
+                    GET STACKED DIAGNOSTICS __constraint = CONSTRAINT_NAME;
+                    IF __constraint = {literal(key.name)} THEN
+                        __settled := __row.__reference;
+                        INSERT INTO {refused} VALUES (__settled);
+                    END IF;
+                END;
+            END LOOP; END"""
+    )
+    return [number for (number,) in session.rows(f"SELECT {NUMBER} FROM {rows} JOIN {refused} USING (__reference)")]
+
+
+def still_referred_to(
+    session: Session, bound: BoundTable, deletes: str, loaded_tables: Collection[int]
+) -> list[tuple[int, str, str]]:
+    """The NUMBER of each of the `deletes` that a foreign key refuses, with the names of that key and its table.
+
+    The keys of the `loaded_tables` do not count, nor those from `references`: the load may remove those rows too.
+    """
+    refused = session.temporary([f"{NUMBER} bigint", "key_name text", "table_name text"])
+    session.rows("SET CONSTRAINTS ALL IMMEDIATE")
+    session.run_block(
+        f"""DECLARE __row record; __constraint text; __table text;
+            BEGIN FOR __row IN SELECT * FROM {deletes} d LOOP
+                BEGIN
+                    DELETE FROM {bound.table} t WHERE {bound.is_same(bound.key, "t", "__row")};
+                    RAISE 'taken back';
+                EXCEPTION WHEN {VALUE_ERRORS} THEN
+                    GET STACKED DIAGNOSTICS __constraint = CONSTRAINT_NAME, __table = TABLE_NAME;
+                    IF __constraint <> '' THEN
+                        INSERT INTO {refused} VALUES (__row.{NUMBER}, __constraint, __table);
+                    END IF;
+                END;
+            END LOOP; END"""
+    )
+    exempt = """SELECT conname, relname FROM pg_constraint key JOIN pg_class child ON child.oid = conrelid
+        WHERE contype = 'f' AND (conrelid = ANY(%s::oid[]) OR obj_description(key.oid, 'pg_constraint') = %s)"""
+    query = f"SELECT * FROM {refused} WHERE (key_name::name, table_name::name) NOT IN ({exempt})"
+    return session.rows(query, [list(loaded_tables), OWN_KEY_COMMENT])
