@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from flow_defs.checks.orphans import find_orphans
 from flow_defs.formats.sightings import batch_faults
+from flow_defs.checks.late_rejects import find_orphans_and_refused
 from flow_defs.load.plan import Plan, refusals_of
 from flow_defs.load.stage import transformer_for
 from flow_defs.problems import FlowError
@@ -180,7 +180,7 @@ def _add_outputs(run: Run, outputs: Mapping[str, list[pl.DataFrame]], result: Pr
         for name, frames in outputs.items():
             writes[name].rows = sql.table(f"FROM {sql.register(pl.concat(frames, how='diagonal_relaxed'))}")
         inline = run.runtime.errors.mode == "inline"
-        orphans = find_orphans([writes[name] for name in outputs], writes.__getitem__, inline=inline)
+        orphans = find_orphans_and_refused([writes[name] for name in outputs], writes.__getitem__, (), inline=inline)
         for name in outputs:
             rows = sql.frame(f"FROM {writes[name].rows} ORDER BY {SPLIT}, {LINE}, {DERIVED}")
             deletes = (

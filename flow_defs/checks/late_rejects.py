@@ -16,7 +16,7 @@ from flow_defs.writes.table_write import TableWrite
 def find_late_rejects(writes: LoadWrites, screened: Collection[str], *, inline: bool) -> str | None:
     """Gives their identity, cause, `entity` and `kept`. `screened` are the targets whose tables may refuse a row."""
     found = [find_unfilled_placeholders(writes.outputs)]
-    while refused := _find_orphans_and_refused(writes, screened, inline=inline):
+    while refused := find_orphans_and_refused(writes.outputs, writes.to_target, screened, inline=inline):
         # The value that a placeholder stands for may have been in one of these.
         unfilled = find_unfilled_placeholders(writes.outputs) if writes.outputs[0].sql.exists(refused) else None
         found += [refused, unfilled]
@@ -26,17 +26,19 @@ def find_late_rejects(writes: LoadWrites, screened: Collection[str], *, inline: 
     return writes.outputs[0].sql.table(" UNION ALL ".join(queries)) if queries else None
 
 
-def _find_orphans_and_refused(writes: LoadWrites, screened: Collection[str], *, inline: bool) -> str | None:
-    outputs = [write for write in writes.outputs if write.rows]
+def find_orphans_and_refused(
+    writes: Sequence[TableWrite], to_target: Callable[[str], TableWrite], screened: Collection[str], *, inline: bool
+) -> str | None:
+    outputs = [write for write in writes if write.rows]
     systems = {write.target.system for write in outputs if write.name in screened}
     if not systems and not any(write.target.references for write in outputs):
         return None
-    orphans = Orphans(outputs, writes.to_target, inline=inline)
+    orphans = Orphans(outputs, to_target, inline=inline)
     orphans.reject()
     # A foreign key may lead to any table of the same system.
     _reject_refused([write for write in outputs if write.target.system in systems], orphans)
     orphans.set_to_null()
-    for write in writes.outputs:
+    for write in writes:
         write.orphans = write.sql.view(f"FROM {orphans.found} WHERE NOT kept")
         if write.rows:
             write.orphan_rows = write.sql.view(

@@ -4,7 +4,16 @@ from collections.abc import Callable
 
 import polars as pl
 
-from flow_defs.records.hidden_columns import ABSENT, DELIVERY, EFFECTIVE, IDENTITY, ITEM, LOG_POSITION, POSITION, TOMBSTONE
+from flow_defs.records.hidden_columns import (
+    ABSENT,
+    DELIVERY,
+    EFFECTIVE,
+    IDENTITY,
+    ITEM,
+    LOG_POSITION,
+    POSITION,
+    TOMBSTONE,
+)
 from flow_defs.spec.pipeline import Output
 from flow_defs.storage.sql import literal, quote, quoted, subquery
 from flow_defs.targets.change import Match

@@ -22,6 +22,9 @@ def new(
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="The new target. Default: the pipeline's name.")
     ] = None,
+    into: Annotated[
+        str | None, typer.Option(metavar="SYSTEM.TABLE", help="A PostgreSQL table to draft the target from.")
+    ] = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="SECTION.FIELD=VALUE", help="A runtime parameter, kept in the pipeline."),
@@ -35,7 +38,7 @@ def new(
     if context.args:
         raise UsageError("--from takes one path. Put quotes around a glob, so that the shell leaves it alone.")
     given = parse_assignments(assignments or ())
-    draft = add_draft(console.open_project(project), name, sample, target or name, given)
+    draft = add_draft(console.open_project(project), name, sample, target or name, given, into)
     if as_json:
         console.print_json(asdict(draft))
         return

@@ -16,6 +16,7 @@ from flow_defs.spec.places import DEFAULT_ARCHIVE, example_urls, is_shared, lies
 from flow_defs.spec.runtime import After, Runtime, Serialization
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.systems import FilesSystem
+from flow_defs.spec.targets import deletes_rows_of_others
 from flow_defs.spec.validation import mistakes_in
 
 # These hold for every source. A plugin's `parameters` names the others that it honours.
@@ -43,6 +44,9 @@ def check(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) 
     has_snapshots = any(output.has_scope and not output.explode for output in pipeline.outputs)
     if "max_deleted_percent" in runtime.errors.model_dump(exclude_defaults=True) and not has_snapshots:
         yield ("errors", "max_deleted_percent"), "this guards only an output with `mode: snapshot` and no `explode`"
+    for name in pipeline.target_names if runtime.reprocess.existing_data == "delete" else ():
+        if name in settings.targets and settings.targets[name].is_shared:
+            yield ("reprocess", "existing_data"), f"this {deletes_rows_of_others(name)}"
     yield from _check_format(runtime.serialization, pipeline)
     yield from runtime_mistakes(runtime) if pipeline.source.envelope else ()
     yield from _check_positions(runtime, pipeline)

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from flow_defs.cli.drafting.existing_table import read_table
 from flow_defs.cli.drafting.path_fields import with_fields
 from flow_defs.cli.drafting.placing import SourceLocation, place_of, samples_of
 from flow_defs.cli.drafting.schema import DraftSchema, Settings, draft_schema
@@ -40,12 +41,15 @@ class PipelineDraft:
     skipped_lines: list[Line]
 
 
-def add_draft(project: Project, name: str, sample: str, target: str, given: Settings) -> PipelineDraft:
+def add_draft(
+    project: Project, name: str, sample: str, target: str, given: Settings, into: str | None = None
+) -> PipelineDraft:
     file = f"{PIPELINES_FOLDER}/{name}.yaml"
     runtime = _check_call(project, name, target, file, given)
+    table = None if into is None else read_table(project, into)
     place = place_of(sample, project, name)
     samples = samples_of(place, runtime)
-    schema = draft_schema(place.store, samples.paths, given)
+    schema = draft_schema(place.store, samples.paths, given, table.field_types if table else None)
     notes = samples.notes + schema.notes
     if place.new_url:
         notes.insert(0, f"No system held the sample, so {place.system} was added for its folder: check its `url`.")
@@ -54,8 +58,13 @@ def add_draft(project: Project, name: str, sample: str, target: str, given: Sett
     if path_fields := field_types([path]):
         notes.append(f"The files' paths give {some(list(path_fields))}. A date there also orders the files.")
     columns |= path_fields
-    draft = PipelineDraft(name, file, target, place.system, path, columns, notes, schema.skipped)
-    _write(project.root, draft, place, _pipeline_text(draft, schema))
+    definition: dict[str, Any] = {"kind": "dataset", "columns": columns}
+    if table:
+        definition, notes_on_table = table.target(target, columns)
+        notes += notes_on_table
+    draft = PipelineDraft(name, file, target, place.system, path, definition["columns"], notes, schema.skipped)
+    text = _pipeline_text(draft, schema, "upsert" if "key" in definition else "append")
+    _write(project.root, draft, place, definition, text)
     return draft
 
 
@@ -74,7 +83,7 @@ def _check_call(project: Project, name: str, target: str, file: str, given: Sett
     return pipeline.runtime
 
 
-def _write(root: Path, draft: PipelineDraft, place: SourceLocation, text: str) -> None:
+def _write(root: Path, draft: PipelineDraft, place: SourceLocation, target: dict[str, Any], text: str) -> None:
     settings_file, pipeline_file = root / SETTINGS_FILE, root / draft.file
     before = settings_file.read_bytes()
     pipeline_file.parent.mkdir(exist_ok=True)
@@ -85,7 +94,8 @@ def _write(root: Path, draft: PipelineDraft, place: SourceLocation, text: str) -
             if place.new_url:
                 section(settings, "systems")[place.system] = _inline({"type": "files", "url": place.new_url})
             columns = {_scalar(name): _scalar(kind) for name, kind in draft.columns.items()}
-            section(settings, "targets")[draft.target] = {"kind": "dataset", "columns": columns}
+            one_line_each = {setting: _inline(value) for setting, value in target.items()}
+            section(settings, "targets")[draft.target] = one_line_each | {"columns": columns}
         read_project(root).pipeline(draft.pipeline)
     except BaseException:
         pipeline_file.unlink()
@@ -113,7 +123,7 @@ def _inline(value: Any) -> Any:
     return inline
 
 
-def _pipeline_text(draft: PipelineDraft, schema: DraftSchema) -> str:
+def _pipeline_text(draft: PipelineDraft, schema: DraftSchema, mode: str) -> str:
     fields = {
         _scalar(name): _inline(settings["type"] if len(settings) == 1 else settings)
         for name, settings in schema.fields.items()
@@ -121,7 +131,7 @@ def _pipeline_text(draft: PipelineDraft, schema: DraftSchema) -> str:
     document: dict[str, Any] = {
         "name": draft.pipeline,
         "source": {"system": draft.system, "path": _scalar(draft.path), "schema": fields},
-        "outputs": [{"target": draft.target, "mode": "append"}],
+        "outputs": [{"target": draft.target, "mode": mode}],
     }
     if schema.runtime:
         # In the model's own form, so that a number or a flag given as text is written as one.

@@ -8,8 +8,8 @@ import polars as pl
 
 from flow_defs.cli.drafting.date_formats import DAY_AND_MONTH, format_groups
 from flow_defs.formats.looks import NULL_WORDS, NUMBER
-from flow_defs.spec.column_types import MAX_PRECISION
-from flow_defs.spec.fields import SchemaField
+from flow_defs.spec.column_types import MAX_PRECISION, kind_of
+from flow_defs.spec.fields import NUMBER_KINDS, SchemaField
 from flow_defs.transform.conversion.columns import Cleanup, Column, read_columns, value_format_of
 
 _CODE_NAMES = re.compile(
@@ -26,6 +26,16 @@ class Guess:
     settings: dict[str, Any]
     # What could not be decided, to follow the field's name.
     doubt: str | None = None
+
+    def with_type(self, column_type: str) -> "Guess":
+        """For a column that exists. It keeps how the values are written, if that means anything for this type."""
+        guessed, wanted = kind_of(self.settings["type"]), kind_of(column_type)
+        if any({guessed, wanted} <= set(alike) for alike in (NUMBER_KINDS, ("date", "timestamp"))):
+            return Guess(self.settings | {"type": column_type}, self.doubt)
+        if self.doubt and wanted not in ("string", "json"):
+            doubt = f"is {column_type}, as in the table, but the sample does not show how it is written: check that."
+            return Guess({"type": column_type}, doubt)
+        return Guess({"type": column_type})
 
 
 TWO_READINGS = Guess(

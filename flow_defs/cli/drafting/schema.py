@@ -29,8 +29,13 @@ class DraftSchema:
     skipped: list[Line]
 
 
-def draft_schema(store: Store, paths: Sequence[str], given: Settings) -> DraftSchema:
-    """The schema for the samples at `paths`. `given` are the runtime settings that the user made."""
+def draft_schema(
+    store: Store, paths: Sequence[str], given: Settings, table_types: Mapping[str, str] | None = None
+) -> DraftSchema:
+    """The schema for the samples at `paths`. `given` are the runtime settings that the user made.
+
+    `table_types` are those of the table that is to be loaded, if it exists already, by their names in lower case.
+    """
     outlines = {}
     for path in paths:
         with naming(path), store.open(path) as stream:
@@ -43,6 +48,9 @@ def draft_schema(store: Store, paths: Sequence[str], given: Settings) -> DraftSc
     as_text = Trial(store, paths, _as_text(fields, runtime, outlines))
     own_types = {name: column.type for name, column in zip(fields, columns, strict=True)}
     guesses = _guesses(as_text, own_types, runtime, outlines)
+    for name, (guess, is_unique) in guesses.items():
+        if table_types and name.casefold() in table_types:
+            guesses[name] = guess.with_type(table_types[name.casefold()]), is_unique
     for name, (guess, _) in guesses.items():
         fields[name] = guess.settings | fields[name]
         if as_text.lacks(name):
@@ -57,7 +65,8 @@ def draft_schema(store: Store, paths: Sequence[str], given: Settings) -> DraftSc
     notes += _on_bad_records(typed, runtime)
     if typed.skipped:
         notes.append(f"These lines are skipped, as they do not look like records: {typed.places(typed.skipped)}.")
-    notes.append(_note_on_target(guesses))
+    if table_types is None:
+        notes.append(_note_on_target(guesses))
     return DraftSchema(fields, runtime, notes, typed.skipped)
 
 

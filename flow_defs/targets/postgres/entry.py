@@ -11,10 +11,14 @@ OWN_KEY_COMMENT = "From references in flow.yaml."
 STAMP = "flow_defs_stamp"
 
 _COLUMNS = """
-WITH RECURSIVE typed AS (
+WITH RECURSIVE own AS (
+    -- Unlike to_regclass, this takes no right to use the schema.
+    SELECT c.oid FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace
+    WHERE nspname = %(schema)s AND relname = %(name)s
+), typed AS (
     SELECT attnum, atttypid AS type, atttypmod AS modifier, '{}'::oid[] AS domains, attnotnull AS is_required,
         NULL::text COLLATE "C" AS fallback
-    FROM pg_attribute WHERE attrelid = to_regclass(%(table)s) AND attnum > 0 AND NOT attisdropped
+    FROM pg_attribute WHERE attrelid = (TABLE own) AND attnum > 0 AND NOT attisdropped
     UNION ALL
     SELECT attnum, typbasetype, typtypmod, domains || oid, is_required OR typnotnull,
         coalesce(fallback, pg_get_expr(typdefaultbin, 0))
@@ -27,7 +31,7 @@ SELECT attname, format_type(type, modifier), domains, typtype = 'e', is_required
     attidentity = 'a',
     CASE WHEN attcollation <> typcollation THEN attcollation::regcollation::text END
 FROM typed JOIN pg_type ON oid = type AND typtype <> 'd'
-JOIN pg_attribute a ON attrelid = to_regclass(%(table)s) AND a.attnum = typed.attnum
+JOIN pg_attribute a ON attrelid = (TABLE own) AND a.attnum = typed.attnum
 LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = a.attnum ORDER BY a.attnum
 """
 
@@ -89,7 +93,8 @@ class CatalogEntry:
 
     @cached_property
     def columns(self) -> dict[str, StoredColumn]:
-        return {row[0]: StoredColumn(*row) for row in self._session.rows(_COLUMNS, {"table": self.qualified})}
+        names = {"schema": self._session.schema, "name": self.name, "table": self.qualified}
+        return {row[0]: StoredColumn(*row) for row in self._session.rows(_COLUMNS, names)}
 
     @cached_property
     def checks(self) -> list[CheckConstraint]:
