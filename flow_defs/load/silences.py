@@ -32,10 +32,10 @@ class Silences:
         write.marks = [ABSENT + name for name in self._columns]
         if write.target.key:
             # A row may also come from the write log alone, with no record in this load.
-            write.marks.append(RESTARTS)
             marks = ", ".join(f"coalesce(m.{quote(mark)}, true) AS {quote(mark)}" for mark in write.marks)
             joined = f"{write.rows} w LEFT JOIN {self._marks_by_key()} m USING ({quoted(write.target.key)})"
-            write.rows = subquery(f"SELECT w.*, {marks} FROM {joined}")
+            write.rows = subquery(f"SELECT w.*, {marks}, m.{RESTARTS} FROM {joined}")
+            write.marks.append(RESTARTS)
 
     def _marks_by_key(self) -> str:
         write, merges = self._write, self._mode.merges
@@ -49,11 +49,12 @@ class Silences:
             marks.append(f"arg_max({deletes} OR {mark} IS true, {order}) FILTER (WHERE {has_a_say}) AS {mark}")
         deliveries = {split.placement.delivery for split in write.selection.splits}
         may_delete_between = bool(write.scope_blobs) or (self._mode.has_scope and len(deliveries) > 1)
-        all_restart = not merges or bool(write.draft.retracts) or may_delete_between
-        marks.append(f"{all_restart} OR bool_or({deletes}) AS {RESTARTS}")
-        return subquery(
-            f"SELECT {quoted(write.target.key)}, {', '.join(marks)} FROM {rows} GROUP BY {quoted(write.target.key)}"
-        )
+        otherwise = "NULL" if write.draft.retracts or may_delete_between else "false"
+        marks.append(f"CASE WHEN {not merges} OR bool_or({deletes}) THEN true ELSE {otherwise} END AS {RESTARTS}")
+        key = quoted(write.target.key)
+        if write.overtaken_keys:
+            rows = f"{rows} ANTI JOIN {write.overtaken_keys} USING ({key})"
+        return subquery(f"SELECT {key}, {', '.join(marks)} FROM {rows} GROUP BY {key}")
 
     def described_in(self, change: Change) -> Change:
         return change.model_copy(update={"silent_columns": tuple(self._columns), "merges": self._mode.merges})

@@ -35,5 +35,6 @@ DELIVERY = "__delivery"
 ABSENT = "__absent:"
 # The same in a change event that has a placeholder, where there must be an earlier value.
 UNAVAILABLE = "__unavailable:"
-# Of a Change's row with such marks: true if nothing of its key's stored row carries over.
+# Of a Change's row with such marks: true if nothing of its key's stored row carries over. Null if that cannot
+# be told: then the row's values hold, and a null may be an explicit one.
 RESTARTS = "__restarts"

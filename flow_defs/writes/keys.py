@@ -252,6 +252,7 @@ class KeyResolver:
         if played and contested:
             last = self._last_rows(played)
             parts.append(f"SELECT {quoted([*events.key, *events.values])} FROM {last}")
+            write.overtaken_keys = subquery(f"SELECT {key} FROM {last} WHERE {ORIGIN} <> {NEW}")
             counts = sql.rows(f"SELECT count(*), count_if(__is_written), count_if(__was_stored) FROM {last}")[0]
             rows, written, updated = rows + counts[0], written + int(counts[1] or 0), updated + int(counts[2] or 0)
             self._delete_rows(played, contested)

@@ -80,6 +80,8 @@ class TableWrite:
         # Of a keyed target: the keys that its events leave without a row, and the splits that disagree on a key.
         self.ended_keys: str | None = None
         self.conflicting_splits: list[int] = []
+        # The keys among `rows` on which an earlier load's record has the last word.
+        self.overtaken_keys: str | None = None
 
     @property
     def rows(self) -> str | None:

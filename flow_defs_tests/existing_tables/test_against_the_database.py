@@ -19,9 +19,13 @@ def some_record(chance, mode):
     return {"id": chance.randrange(10), "gone": mode == "upsert" and chance.random() < 0.15, **record}
 
 
-def played(rows, records, mode):
-    rows = {} if mode == "overwrite" else dict(rows)
-    for record in records:
+def played(rows, records, refused_lines, mode):
+    """An overwrite keeps the stored row of a refused record."""
+    held = {records[line - 1]["id"] for line in refused_lines}
+    rows = {key: row for key, row in rows.items() if mode == "upsert" or key in held}
+    for line, record in enumerate(records, 1):
+        if line in refused_lines:
+            continue
         earlier = rows.pop(record["id"], DEFAULTS)
         if not record["gone"]:
             base = DEFAULTS if mode == "overwrite" else earlier
@@ -42,7 +46,7 @@ def test_random_records(dba, box, mode, seed):
         records = [some_record(chance, mode) for _ in range(16)]
         dba.load("".join(f"{json.dumps(record)}\n" for record in records), "jsonl")
         refused = {error["line"] for error in box.errors("p") if error["file"] == f"p/{number:02}.jsonl"}
-        rows = played(rows, [record for line, record in enumerate(records, 1) if line not in refused], mode)
+        rows = played(rows, records, refused, mode)
         assert {row.pop("id"): row for row in box.records("t")} == rows
         if mode == "upsert":
             dba("INSERT INTO visit SELECT min(id) FROM t")

@@ -35,8 +35,8 @@ def test_refused_records_have_their_lines_and_are_replayed(dba, box, granted):
         (5, "age", "check_violation"),
         (6, "team", "foreign_key_violation"),
         (7, "team", "foreign_key_violation"),
-        (8, None, "unique_violation"),
-        (10, None, "unique_violation"),
+        (8, "email", "unique_violation"),
+        (10, "email", "unique_violation"),
     ]
     assert {error["file"] for error in box.errors("p")} == {"p/00.csv"}
     dba("INSERT INTO team VALUES (7)")
@@ -144,6 +144,17 @@ def test_a_snapshot_keeps_the_row_of_a_refused_record(dba, box):
     dba.load("id,site,name\n1,a,long\n3,a,y\n4,a,x\n5,a,z\n")
     assert box.rows("t") == [(1, "a", "x"), (3, "a", "y"), (9, "b", "z")]
     assert [line for line, _, _ in dba.refused()] == [2, 4, 5]
+
+
+def test_a_replayed_record_keeps_its_place_among_defaults_and_explicit_nulls(dba, box):
+    dba.make("CREATE TABLE t (id int PRIMARY KEY, name varchar(3), note text DEFAULT 'none', size int DEFAULT 7)")
+    columns = {"id": "int", "name": "string", "note": "string", "size": "int"}
+    dba.feed(columns, ["id"], schema={name: {"type": kind, "optional": True} for name, kind in columns.items()})
+    dba.load('{"id": 1, "name": "long"}\n{"id": 2, "name": "long", "size": 1}\n', "jsonl")
+    dba.load('{"id": 1, "note": null}\n{"id": 2, "name": "b"}\n', "jsonl")
+    dba("ALTER TABLE t ALTER name TYPE text")
+    box.ask("replay", "p")
+    assert box.rows("t") == [(1, "long", None, 7), (2, "b", "none", 1)]
 
 
 def test_a_trigger_that_refuses_fails_the_load_without_its_words(dba, box):

@@ -57,6 +57,8 @@ class UniqueIndex:
     expressions: list[str]
     # None in place of an expression.
     columns: list[str | None]
+    # Those that its expressions and its predicate read.
+    used_columns: list[str]
     predicate: str | None
     is_primary: bool
     is_deferrable: bool
@@ -117,7 +119,11 @@ class CatalogEntry:
         found = self._session.rows(
             f"""SELECT relname,
                     ARRAY(SELECT pg_get_indexdef(indexrelid, n, false) FROM generate_series(1, indnkeyatts) n),
-                    {_names("(indkey::int2[])[0:indnkeyatts - 1]", "indrelid")}, pg_get_expr(indpred, indrelid),
+                    {_names("(indkey::int2[])[0:indnkeyatts - 1]", "indrelid")},
+                    ARRAY(SELECT DISTINCT attname::text FROM pg_depend
+                          JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+                          WHERE classid = 'pg_class'::regclass AND objid = indexrelid),
+                    pg_get_expr(indpred, indrelid),
                     indisprimary, NOT indimmediate, coalesce((to_jsonb(i) -> 'indnullsnotdistinct')::bool, false)
                 FROM pg_index i JOIN pg_class ON oid = indexrelid
                 WHERE indrelid = to_regclass(%s) AND indisunique AND indisvalid ORDER BY NOT indisprimary, relname""",

@@ -133,7 +133,7 @@ class _Putter:
         column, rows = self._bound.column(name), self._rows
         if name not in rows.silent:
             return rows.value(name)
-        has_no_new_default = "true" if column.counts_up else f"{column.of('t')} IS NULL"
-        stays = f"NOT r.{RESTARTS} OR (r.{quote(name)} IS NULL AND {has_no_new_default})"
+        has_no_new_default = "true" if column.counts_up else f"r.{RESTARTS} IS NULL AND {column.of('t')} IS NULL"
+        stays = f"r.{RESTARTS} IS FALSE OR (r.{quote(name)} IS NULL AND {has_no_new_default})"
         otherwise = rows.value(name) if column.counts_up else self._inserted(name)
         return f"CASE WHEN {rows.is_silent(name)} AND ({stays}) THEN {column.of('t')} ELSE {otherwise} END"

@@ -166,7 +166,8 @@ class PostgresScreen(Screen):
         found = []
         for number, index in DuplicateSearch(self._session, self._bound, self._last_rows(), self._stays).find().items():
             message = f"Another row has this value, which {index.name} of {self._bound.entry.name} refuses."
-            found.append((number, RowTest("", _only(index.columns), "unique_violation", message)))
+            field = _only(index.columns) or _only(index.used_columns)
+            found.append((number, RowTest("", field, "unique_violation", message)))
         return _as_refused(self._withdraw_failing(found))
 
     def _last_rows(self) -> str:
