@@ -79,6 +79,7 @@ class ForeignKey:
     is_parent_readable: bool
     # MATCH FULL: its columns are all null, or none is.
     is_full: bool
+    is_validated: bool
 
 
 class CatalogEntry:
@@ -150,7 +151,7 @@ class CatalogEntry:
                     {_names("confkey", "confrelid")},
                     has_schema_privilege(relnamespace, 'USAGE') AND NOT row_security_active(confrelid)
                         AND (SELECT bool_and(has_column_privilege(confrelid, n, 'SELECT')) FROM unnest(confkey) n),
-                    confmatchtype = 'f'
+                    confmatchtype = 'f', convalidated
                 FROM pg_constraint key JOIN pg_class parent ON parent.oid = confrelid
                 WHERE conrelid = to_regclass(%s) AND contype = 'f'
                     AND NOT EXISTS (SELECT FROM pg_constraint whole

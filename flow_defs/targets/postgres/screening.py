@@ -34,6 +34,8 @@ class PostgresScreen(Screen):
         self._misfits: _Failures = []
         self._candidates: str | None = None
         self._is_first_look = True
+        # By a foreign key's name, the rows for which it could not be tried.
+        self._untried: dict[str, list[int]] = {}
         if not others:
             session.begin()
             session.rows("SET LOCAL jit = off")
@@ -138,13 +140,19 @@ class PostgresScreen(Screen):
             tests.append(lacks(parent.candidates(), f"NOT p.{TOMBSTONE}"))
         if key.is_parent_readable:
             tests.append(lacks(key.parent))
+        elif key.is_validated:
+            # What a stored row refers to is there.
+            is_same = self._bound.is_same(key.columns, "t", "r")
+            tests.append(f"NOT EXISTS (SELECT FROM {self._bound.table} t WHERE {is_same})")
         suspects = f"(SELECT * FROM {self.candidates()} r WHERE {' AND '.join(tests)})"
         if key.is_parent_readable:
             numbers = [number for (number,) in self._session.rows(f"SELECT {NUMBER} FROM {suspects} s")]
         else:
             left_to_count = [name for name in self._rows.silent if self._bound.column(name).counts_up]
             columns = [name for name in self._rows.columns if name not in left_to_count]
-            numbers = trial_writes.without_parent(self._session, self._bound, key, suspects, columns)
+            numbers, self._untried[key.name] = trial_writes.without_parent(
+                self._session, self._bound, key, suspects, columns
+            )
         message = f"The foreign key {key.name} of {self._bound.entry.name} finds no such row in {key.parent}."
         test = RowTest("", _only(key.columns), "foreign_key_violation", message)
         return [(number, test) for number in numbers]
@@ -168,7 +176,20 @@ class PostgresScreen(Screen):
             message = f"Another row has this value, which {index.name} of {self._bound.entry.name} refuses."
             field = _only(index.columns) or _only(index.used_columns)
             found.append((number, RowTest("", field, "unique_violation", message)))
-        return _as_refused(self._withdraw_failing(found))
+        return _as_refused(self._withdraw_failing(found or self._untried_rows()))
+
+    def _untried_rows(self) -> _Failures:
+        """They take a unique value that the load frees. If they lacked their parent, the whole load would fail."""
+        for key in self._bound.entry.foreign_keys:
+            listed = ", ".join(map(str, self._untried.get(key.name, ())))
+            query = f"SELECT {NUMBER} FROM {self._last_rows()} r WHERE {NUMBER} IN ({listed})"
+            if listed and (rows := self._session.rows(query)):
+                message = (
+                    f"A stored row has this record's unique value until this load commits, so {key.name} cannot be "
+                    f"tried. Replay it, or have SELECT on {key.parent} granted."
+                )
+                return [(number, RowTest("", None, "unique_violation", message)) for (number,) in rows]
+        return []
 
     def _last_rows(self) -> str:
         """Each key's last row: only that is written."""

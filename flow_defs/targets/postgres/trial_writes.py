@@ -10,18 +10,23 @@ from flow_defs.targets.postgres.row_tests import VALUE_ERRORS
 from flow_defs.targets.postgres.session import Session
 from flow_defs.targets.screen import NUMBER
 
+_UNIQUE_VIOLATION = "23505"
+
 
 def without_parent(
     session: Session, bound: BoundTable, key: ForeignKey, suspects: str, columns: Sequence[str]
-) -> list[int]:
-    """The NUMBERs of those of the `suspects` that the key refuses. One row settles it for all that have its value."""
+) -> tuple[list[int], list[int]]:
+    """The NUMBERs of the `suspects` that the key refuses, and of those that a unique index keeps from being tried.
+
+    One row settles it for all that have its value.
+    """
     write = f"INSERT INTO {bound.table} ({quoted(columns)}) VALUES ({quoted(columns, '__row')});"
     if bound.key:
         update = f"UPDATE {bound.table} t SET ({quoted(columns)}) = ROW({quoted(columns, '__row')})"
         is_same_key = bound.is_same(bound.key, "t", "__row")
         write = f"IF __row.{IS_STORED} THEN {update} WHERE {is_same_key}; ELSE {write} END IF;"
     rows = f"(SELECT *, ROW({quoted(key.columns)})::text AS __reference FROM {suspects} s) referring"
-    refused = session.temporary(["__reference text"])
+    outcomes = session.temporary(["__reference text", "__is_refused boolean"])
     session.rows("SET CONSTRAINTS ALL IMMEDIATE")
     session.run_block(
         f"""DECLARE __row record; __constraint text; __settled text;
@@ -35,12 +40,19 @@ def without_parent(
                     GET STACKED DIAGNOSTICS __constraint = CONSTRAINT_NAME;
                     IF __constraint = {literal(key.name)} THEN
                         __settled := __row.__reference;
-                        INSERT INTO {refused} VALUES (__settled);
+                        INSERT INTO {outcomes} VALUES (__settled, true);
+                    ELSIF __settled = __row.__reference THEN
+                        INSERT INTO {outcomes} VALUES (__settled, false);
+                    ELSIF SQLSTATE = '{_UNIQUE_VIOLATION}' THEN
+                        INSERT INTO {outcomes} VALUES (__row.__reference, NULL);
                     END IF;
                 END;
             END LOOP; END"""
     )
-    return [number for (number,) in session.rows(f"SELECT {NUMBER} FROM {rows} JOIN {refused} USING (__reference)")]
+    settled = f"SELECT __reference, bool_or(__is_refused) AS __is_refused FROM {outcomes} GROUP BY 1"
+    joined = f"{rows} JOIN ({settled}) o USING (__reference)"
+    found = session.rows(f"SELECT {NUMBER}, __is_refused FROM {joined} WHERE __is_refused IS NOT false")
+    return [number for number, is_refused in found if is_refused], [n for n, is_refused in found if not is_refused]
 
 
 def still_referred_to(
