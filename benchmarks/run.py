@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 
-from benchmarks import changes, feeds, servers, snapshots
+from benchmarks import changes, existing_table, feeds, servers, snapshots
 from benchmarks.harness import (
     BIN,
     HERE,
@@ -236,6 +236,12 @@ class Cases:
             yield f"a loop that deserializes {messages:,} change events in {name}", loop, ""
             yield "Flow Defs, the same into an entity", flow, f"{loop.seconds / flow.seconds:.2f} times as fast"
 
+    def refused(self) -> Iterator[Line]:
+        rows = self.rows // 10
+        clean, refused = existing_table.clean_and_refused(rows, self.repeats)
+        yield f"{rows:,} rows into a table that someone else owns", clean, ""
+        yield "the same, with 1% refused", refused, f"{refused.seconds / clean.seconds:.2f} times the clean load"
+
     @property
     def _gigabyte(self) -> int:
         """The rows of a 1 GB file, at the default size."""
@@ -290,7 +296,7 @@ class Cases:
 
 def main() -> None:
     names = ["append", "readers", "large", "files", "bad", "upsert", "snapshot", "postgres", "small", "scale", "kafka"]
-    names += ["debezium", "sftp", "pgp", "fixed"]
+    names += ["debezium", "refused", "sftp", "pgp", "fixed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of {', '.join(names)}. Default: all.")
     parser.add_argument("--rows", type=int, default=5_000_000)

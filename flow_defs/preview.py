@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from flow_defs.formats.sightings import batch_faults
 from flow_defs.checks.late_rejects import find_orphans_and_refused
+from flow_defs.formats.sightings import batch_faults
 from flow_defs.load.plan import Plan, refusals_of
 from flow_defs.load.stage import transformer_for
 from flow_defs.problems import FlowError

@@ -23,7 +23,8 @@ def environment(tmp_path_factory):
     install = ["pip", "install", "--offline", "--no-deps", "--no-build-isolation", "--no-cache", "--target", site]
     subprocess.run([BIN / "uv", *install, "--python", sys.executable, EXAMPLE], check=True, capture_output=True)
     paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
-    return os.environ | {"PYTHONPATH": paths, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    # An inner pytest that took the outer one's --basetemp would empty it.
+    return os.environ | {"PYTHONPATH": paths, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "PYTEST_ADDOPTS": ""}
 
 
 @pytest.mark.parametrize("suite", ["test_sqlite.py", "test_ltsv.py"])

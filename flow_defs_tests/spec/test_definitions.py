@@ -123,12 +123,8 @@ def test_variables_are_filled_in_and_kept_out_of_messages(box, monkeypatch):
 
 def test_remote_runners_need_shared_storage(box):
     box.configure(execution="celery")
-    assert [problem.split("`")[1] for problem in problems(box, SOUND)] == [
-        "error_store",
-        "staging",
-        "state",
-        "warehouse",
-    ]
+    named = [name for problem in problems(box, SOUND) for name in problem.split("`")[1::2]]
+    assert sorted(named) == ["error_store", "staging", "state", "warehouse"]
 
 
 def test_overrides_are_yaml_but_text_is_taken_as_typed(box):
