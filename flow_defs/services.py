@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from flow_defs.ledger.lasting import lasting_ledger
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.problems import OutageError
 from flow_defs.spec.places import OWN_PLACES, resolved
@@ -26,8 +27,12 @@ METADATA_FOLDER = "_flow"
 
 
 class Services:
-    def __init__(self, project: Project, *, leaves_no_trace: bool = False) -> None:
-        """`leaves_no_trace` is for commands that only look: their scratch space is outside the project."""
+    def __init__(self, project: Project, *, leaves_no_trace: bool = False, is_one_of_many: bool = False) -> None:
+        """`leaves_no_trace` is for commands that only look: their scratch space is outside the project.
+
+        `is_one_of_many` is for a server's ticks and requests, between which the ledger stays open.
+        """
+        self._is_one_of_many = is_one_of_many
         self._leaves_no_trace = leaves_no_trace
         self.project = project
         self.settings = project.settings
@@ -38,7 +43,7 @@ class Services:
     def __exit__(self, *error: object) -> None:
         if "warehouse" in self.__dict__:
             self.warehouse.close()
-        if "ledger" in self.__dict__:
+        if "ledger" in self.__dict__ and not self._is_one_of_many:
             self.ledger.close()
         if "scratch" in self.__dict__:
             shutil.rmtree(self.scratch, ignore_errors=True)
@@ -53,7 +58,8 @@ class Services:
         if self.settings.state is None:
             make_state_folder(self.project)
             make_private_file(self._ledger_file)
-        return Ledger(self.settings.state or self._ledger_file, self.settings.lease_seconds)
+        open_ledger = lasting_ledger if self._is_one_of_many else Ledger
+        return open_ledger(self.settings.state or self._ledger_file, self.settings.lease_seconds)
 
     @cached_property
     def warehouse(self) -> "Warehouse":

@@ -1,5 +1,6 @@
 """A load's bad records: their count, their reasons, and the splits that have them."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Any
 
@@ -108,6 +109,12 @@ class BadRecords:
         if not self.rejected:
             return {}
         return dict(self._sql.rows(f"SELECT {SPLIT}, count(*) FROM {self._rejects} GROUP BY 1"))
+
+    def flagged_by_split(self) -> Counter[int]:
+        if not self.flagged:
+            return Counter()
+        found = self._sql.rows(f"SELECT {SPLIT}, count(DISTINCT {_PLACE}) FROM {self._all} WHERE kept GROUP BY 1")
+        return Counter(dict(found))
 
     def failure(self, headline: str) -> DataFailure:
         """Blames each split that has bad records, with the first of them."""

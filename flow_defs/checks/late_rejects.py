@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
+from operator import methodcaller
 
 from flow_defs.checks.orphans import Orphans
 from flow_defs.checks.placeholders import find_unfilled_placeholders
@@ -10,13 +11,18 @@ from flow_defs.records.hidden_columns import IDENTITY
 from flow_defs.storage.sql import quoted
 from flow_defs.targets.screen import RefusedRow, Screen
 from flow_defs.writes.load_writes import LoadWrites
+from flow_defs.writes.repeats import drop_repeated_changes
 from flow_defs.writes.table_write import TableWrite
 
 
-def find_late_rejects(writes: LoadWrites, screened: Collection[str], *, inline: bool) -> str | None:
+def find_late_rejects(writes: LoadWrites, screened: Collection[str], *, inline: bool, needs_trial: bool) -> str | None:
     """Gives their identity, cause, `entity` and `kept`. `screened` are the targets whose tables may refuse a row."""
+    for write in writes.outputs:
+        drop_repeated_changes(write, is_screened=write.name in screened)
     found = [find_unfilled_placeholders(writes.outputs)]
-    while refused := find_orphans_and_refused(writes.outputs, writes.to_target, screened, inline=inline):
+    while refused := find_orphans_and_refused(
+        writes.outputs, writes.to_target, screened, inline=inline, needs_trial=needs_trial
+    ):
         # The value that a placeholder stands for may have been in one of these.
         unfilled = find_unfilled_placeholders(writes.outputs) if writes.outputs[0].sql.exists(refused) else None
         found += [refused, unfilled]
@@ -27,7 +33,12 @@ def find_late_rejects(writes: LoadWrites, screened: Collection[str], *, inline: 
 
 
 def find_orphans_and_refused(
-    writes: Sequence[TableWrite], to_target: Callable[[str], TableWrite], screened: Collection[str], *, inline: bool
+    writes: Sequence[TableWrite],
+    to_target: Callable[[str], TableWrite],
+    screened: Collection[str],
+    *,
+    inline: bool,
+    needs_trial: bool = False,
 ) -> str | None:
     outputs = [write for write in writes if write.rows]
     systems = {write.target.system for write in outputs if write.name in screened}
@@ -36,7 +47,7 @@ def find_orphans_and_refused(
     orphans = Orphans(outputs, to_target, inline=inline)
     orphans.reject()
     # A foreign key may lead to any table of the same system.
-    _reject_refused([write for write in outputs if write.target.system in systems], orphans)
+    _reject_refused([write for write in outputs if write.target.system in systems], orphans, needs_trial=needs_trial)
     orphans.set_to_null()
     for write in writes:
         write.orphans = write.sql.view(f"FROM {orphans.found} WHERE NOT kept")
@@ -48,11 +59,11 @@ def find_orphans_and_refused(
     return orphans.found
 
 
-def _reject_refused(writes: Sequence[TableWrite], orphans: Orphans) -> None:
+def _reject_refused(writes: Sequence[TableWrite], orphans: Orphans, *, needs_trial: bool) -> None:
     with ExitStack() as closing:
         outputs: list[OutputScreen] = []
         for write in writes:
-            outputs.append(OutputScreen(write, orphans.found))
+            outputs.append(OutputScreen(write, orphans.found, needs_trial=needs_trial))
             if screen := outputs[-1].screen:
                 closing.callback(screen.close)
 
@@ -61,6 +72,7 @@ def _reject_refused(writes: Sequence[TableWrite], orphans: Orphans) -> None:
                 output.catch_up()
             return any(output.reject(ask) for output in outputs)
 
-        # Duplicates last, so that a value goes to the first record that is otherwise valid.
-        while any_refuses(lambda screen: screen.invalid_rows()) or any_refuses(lambda screen: screen.duplicate_rows()):
+        # Duplicates after the invalid, so that a value goes to the first record that is otherwise valid.
+        questions = list(map(methodcaller, ("invalid_rows", "duplicate_rows", "rows_refused_on_trial")))
+        while any(map(any_refuses, questions)):
             orphans.reject()

@@ -18,6 +18,7 @@ from flow_defs.spec.pipeline import Output
 from flow_defs.storage.sql import literal, quote, quoted, subquery
 from flow_defs.targets.change import Match
 from flow_defs.targets.screen import IS_REPLACED, NUMBER, OfferedRows, RefusedRow, Screen
+from flow_defs.writes.changed_keys import last_logged
 from flow_defs.writes.table_write import SOURCE_FILE, TableWrite
 
 _IDENTITY = quoted(IDENTITY)
@@ -45,11 +46,12 @@ def record_order(write: TableWrite, rows: str) -> list[str]:
 class OutputScreen:
     """One output's rows before its table. `found` is the table of the records that are taken out of the load."""
 
-    def __init__(self, write: TableWrite, found: str) -> None:
+    def __init__(self, write: TableWrite, found: str, *, needs_trial: bool) -> None:
         assert write.rows is not None
         self._write = write
         self._sql = write.sql
         self._found = found
+        self._needs_trial = needs_trial
         self._output = output_of(write)
         self._mode = self._output.write_mode(write.target)
         self._silent = silent_columns(write, write.rows)
@@ -60,7 +62,7 @@ class OutputScreen:
 
     def _numbered(self, staged: str) -> str:
         write, scope = self._write, self._scope
-        rows = write.positions.added_to(staged)
+        rows = positioned = write.positions.added_to(staged)
         is_tombstone = f"{TOMBSTONE} IS true" if TOMBSTONE in self._sql.types(f"FROM {rows}") else "false"
         # Of a row that deletes, only the key reaches a keyed table.
         values = (
@@ -72,7 +74,10 @@ class OutputScreen:
         is_replaced = "false"
         if scope is not None:
             is_replaced = f"{DELIVERY} < max({DELIVERY}) OVER ({f'PARTITION BY {quoted(scope)}' if scope else ''})"
-        order = ", ".join(f"{quote(name)} NULLS FIRST" for name in record_order(write, rows))
+        elif write.run.pipeline.source.envelope and write.target.key:
+            rows = f"{rows} LEFT JOIN {last_logged(write, staged)} USING ({quoted(write.target.key)})"
+            is_replaced = f"coalesce({LOG_POSITION} < __last, false)"
+        order = ", ".join(f"{quote(name)} NULLS FIRST" for name in record_order(write, positioned))
         return f"""SELECT {", ".join(values)}, {quoted([*IDENTITY, *(ABSENT + name for name in self._silent)])},
             {is_tombstone} AS {TOMBSTONE}, {is_replaced} AS {IS_REPLACED},
             row_number() OVER (ORDER BY {order}) AS {NUMBER} FROM {rows}"""
@@ -100,6 +105,7 @@ class OutputScreen:
             has_deletes=sql.exists(subquery(f"FROM {self._rows} WHERE {TOMBSTONE}")),
             leaving=self._leaving(),
             named_keys=Match(key, named_keys) if key else None,
+            needs_trial=self._needs_trial,
         )
 
     def _leaving(self) -> list[Match]:

@@ -6,7 +6,7 @@ import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
-from flow_defs.spec.maintenance import DEFAULT_RETENTION_HOURS, RETENTION_HELP
+from flow_defs.spec.maintenance import RETENTION_HELP
 
 
 def recover(
@@ -43,7 +43,7 @@ def recover(
 
 def maintain(
     targets: Annotated[list[str] | None, typer.Argument(metavar="[TARGET]...", help="Default: all.")] = None,
-    retention_hours: Annotated[int, typer.Option(min=0, help=RETENTION_HELP)] = DEFAULT_RETENTION_HOURS,
+    retention_hours: Annotated[int | None, typer.Option(min=0, help=RETENTION_HELP)] = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:

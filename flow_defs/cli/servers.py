@@ -83,6 +83,7 @@ def api(
     from flow_defs.orchestration.compiler import check_project
     from flow_defs.orchestration.instance import open_instance
     from flow_defs.server.api.app import create_app
+    from flow_defs.server.api.history import LoadHistory
     from flow_defs.server.processes import listen, until_stopped
 
     token = _take_secret("FLOW_API_TOKEN")
@@ -91,8 +92,13 @@ def api(
     checked = _with_problems_named(console.remember_secrets(check_project(find_project(project))[0]))
     if not any(pipeline.source.plugin.trigger == "request" for pipeline in checked.pipelines.values()):
         raise UsageError("The project has no request pipeline. Give one `source: {http: true, schema: ...}`.")
-    with until_stopped(), open_instance(checked) as instance, listen(host, port) as listener:
-        app = create_app(checked, instance, token, int(max_megabytes * (1 << 20)))
+    with (
+        until_stopped(),
+        open_instance(checked) as instance,
+        LoadHistory(instance) as history,
+        listen(host, port) as listener,
+    ):
+        app = create_app(checked, history, token, int(max_megabytes * (1 << 20)))
         _announcer("Taking requests; see {}/docs", host, port, as_json)()
         uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
 

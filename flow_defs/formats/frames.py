@@ -14,9 +14,10 @@ _STORED = re.compile(r"framed message(?: of schema \S+)?: value=([\w+/=]*|-)(?: 
 
 
 def frames_of(messages: pl.Series) -> pl.Series:
-    """Null where a message has none."""
+    """Null where a message has none. No schema has the number 0, which is how a key that is a binary long begins."""
     message = pl.first()
     has_number = message.bin.starts_with(b"\0") & (message.bin.size() >= _NUMBER_FRAME)
+    has_number &= ~message.bin.starts_with(bytes(_NUMBER_FRAME))
     has_guid = message.bin.starts_with(b"\1") & (message.bin.size() >= _GUID_FRAME)
     frame = pl.when(has_number).then(message.bin.head(_NUMBER_FRAME)).when(has_guid).then(message.bin.head(_GUID_FRAME))
     return messages.to_frame().select(frame).to_series()
@@ -27,11 +28,9 @@ def schema_id_in(frame: bytes) -> SchemaId:
 
 
 def looks_framed(messages: pl.Series) -> pl.Series:
-    """With no registry to ask. No schema has the number 0, which is how a key that is a binary long begins."""
-    starts_with_zero = messages.bin.starts_with(b"\0")
-    if not starts_with_zero.any():
-        return starts_with_zero
-    return starts_with_zero & (messages.bin.size() >= _NUMBER_FRAME) & ~messages.bin.starts_with(bytes(_NUMBER_FRAME))
+    """With no registry to ask."""
+    may_be_framed = messages.bin.starts_with(b"\0") | messages.bin.starts_with(b"\1")
+    return frames_of(messages).is_not_null() if may_be_framed.any() else may_be_framed
 
 
 def stored_message(value: bytes | None, schema_id: SchemaId | None, key: bytes | None) -> str:

@@ -28,6 +28,8 @@ class ReadOptions:
     user_reader: Callable[[Path], Iterator[bytes]] | None = None
     complete: Complete = field(default_factory=Complete)
     envelope: str | None = None
+    # With an envelope: the fields from which the targets' keys are made.
+    key_fields: frozenset[str] = frozenset()
 
     def format_config(self, model: type[M]) -> M:
         """`serialization.options`, as the `config` model of the format's plugin."""

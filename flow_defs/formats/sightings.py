@@ -13,6 +13,7 @@ from flow_defs.formats.columns import describe_missing
 from flow_defs.formats.objects.parsing import READING, extract
 from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import TextBatch
+from flow_defs.records.changes import OPERATION, OPERATIONS_WITH_A_ROW
 from flow_defs.records.hidden_columns import LINE, SPLIT
 from flow_defs.records.stored import Stored
 
@@ -31,9 +32,12 @@ class Sightings(Stored):
     of_unknown_schemas: set[tuple[int, int]] = Field(default_factory=set)
 
     def note_fields(self, batch: TextBatch, options: ReadOptions) -> None:
-        """A message may leave a key out, but not every message. CSV rows and change events are checked singly."""
+        """A message may leave a key out, but not every message. CSV rows are checked singly."""
         wanted = [name for name in options.matcher.needed if name not in self.fields]
-        if not wanted or batch.reading != READING or options.envelope:
+        if not wanted or batch.reading != READING:
+            return
+        if batch.changes is not None:
+            self._note_columns_of_events(batch, wanted)
             return
         self.fields.update(name for name in wanted if batch.values[name].count())
         if self.fields.issuperset(wanted):
@@ -47,6 +51,15 @@ class Sightings(Stored):
             self.lacking.update({name: split for name in wanted if name not in found.seen})
             others = [key for keys, _ in found.extra for key in keys]
             self.other_keys.update(others[: max(0, _MOST_OTHER_KEYS - len(self.other_keys))])
+
+    def _note_columns_of_events(self, batch: TextBatch, wanted: list[str]) -> None:
+        """An event that lacks one is a bad record, so any that has a row has them all."""
+        assert batch.changes is not None
+        if batch.changes[OPERATION].is_in(OPERATIONS_WITH_A_ROW).any():
+            self.fields.update(wanted)
+        said = batch.damaged.filter(code="missing_column").group_by("message").agg(pl.col(SPLIT).min())
+        splits = dict(said.iter_rows())
+        self.lacking.update({name: splits[text] for name in wanted if (text := describe_missing([name])) in splits})
 
     def note_schemas(self, *, any_known: bool, unknown: pl.DataFrame) -> None:
         if any_known:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, delete, func, select
 
 from flow_defs.ledger.records import ArchivedFile
 from flow_defs.ledger.repository import Repository
@@ -12,10 +12,14 @@ from flow_defs.ledger.tables import archives
 class Archives(Repository):
     def urls(self) -> set[str]:
         """Of every archive that any pipeline has used."""
-        return set(self._database.values(select(archives.c.url).distinct()))
+        # One step in the index for each, where DISTINCT would read a row for every archived file.
+        found = [""]
+        while url := self._database.values(select(func.min(archives.c.url)).where(archives.c.url > found[-1]))[0]:
+            found.append(url)
+        return set(found[1:])
 
     def archived_by(self, pipeline: str, timestamp: float) -> list[ArchivedFile]:
-        return self._select(
+        return self._search(
             ArchivedFile, archives, archives.c.pipeline == pipeline, archives.c.archived_at <= timestamp
         )
 

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,6 +33,9 @@ _OLDEST_FORMAT = 2
 _WRITER_LOCK = 0x666C6F77
 _WAIT_SECONDS = 120
 _MOST_PARAMETERS = 5000
+_ROWS_IN_A_PAGE = 10_000
+
+_FORMAT_QUERY = select(tables.format_version.c.version_num)
 
 _dialects: dict[object, Dialect] = {}
 _compiled_statements: LRUCache[Any, Any] = LRUCache(500)
@@ -70,7 +73,7 @@ class Database:
                 pool_pre_ping=True,
                 hide_parameters=True,
             )
-        self._bring_up_to_date()
+        self.bring_up_to_date()
         _share_compiled_statements(self._engine)
 
     def close(self) -> None:
@@ -92,6 +95,11 @@ class Database:
         with self._connection() as connection:
             return connection.execute(query).all()
 
+    def pages(self, query: Executable) -> Iterator[Sequence[Any]]:
+        """Tuples, some thousands at a time."""
+        with self._connection() as connection:
+            yield from connection.execute(query).partitions(_ROWS_IN_A_PAGE)
+
     def execute(self, statement: Executable, parameters: Sequence[Mapping[str, Any]] | None = None) -> None:
         """With `parameters`, once for each of them."""
         if parameters is not None and not parameters:
@@ -108,19 +116,23 @@ class Database:
         if not rows:
             return
         dialect = self._engine.dialect
-        columns = []
+        columns = {}
         for name in rows[0]:
             values = [row[name] for row in rows]
             to_stored = table.c[name].type.dialect_impl(dialect).bind_processor(dialect)
-            columns.append([value if value is None else to_stored(value) for value in values] if to_stored else values)
-        names = ", ".join(f'"{name}"' for name in rows[0])
+            columns[name] = [value if value is None else to_stored(value) for value in values] if to_stored else values
+        self.insert_as_stored(table, columns, if_taken=if_taken)
+
+    def insert_as_stored(self, table: Table, columns: Mapping[str, list[Any]], *, if_taken: str = "") -> None:
+        """The values go to the driver as they are."""
+        names = ", ".join(f'"{name}"' for name in columns)
         marks = ", ".join("?" if self._is_sqlite else "%s" for _ in columns)
         statement = f"INSERT INTO {table.name} ({names}) VALUES ({marks})"
         if if_taken:
             statement += f" ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO {if_taken}"
         with self.transaction():
             assert self._open_transaction.connection is not None
-            self._open_transaction.connection.exec_driver_sql(statement, list(zip(*columns, strict=True)))
+            self._open_transaction.connection.exec_driver_sql(statement, list(zip(*columns.values(), strict=True)))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -167,9 +179,10 @@ class Database:
                 raise FlowError(f"The ledger is damaged: {reason}. {advice}") from None
             raise OutageError(f"The ledger cannot be used: {reason}") from None
 
-    def _bring_up_to_date(self) -> None:
-        with self._outages(), self._engine.connect() as connection:
-            if _format(connection) == tables.FORMAT:
+    def bring_up_to_date(self) -> None:
+        # It fails if there is no such table yet. Any other failure comes again below.
+        with self._outages(), self._engine.connect() as connection, suppress(DBAPIError):
+            if connection.scalar(_FORMAT_QUERY) == tables.FORMAT:
                 return
         with self._begin() as connection:
             found = _format(connection)
@@ -200,7 +213,7 @@ def _set_up_sqlite(connection: sqlite3.Connection, record: object) -> None:
 def _format(connection: Connection) -> str | None:
     if not inspect(connection).has_table(tables.format_version.name):
         return None
-    return str(connection.scalar(select(tables.format_version.c.version_num)))
+    return str(connection.scalar(_FORMAT_QUERY))
 
 
 def _migrate(connection: Connection) -> None:

@@ -33,13 +33,14 @@ class Deliveries(Repository):
         return [delivery for group in groups for delivery in group]
 
     def sorted_between(self, pipeline: str, low: str, high: str) -> list[Delivery]:
-        """By `sort_key`."""
+        """Those whose `sort_key` lies between."""
         # PostgreSQL takes no collation inside BETWEEN.
         is_between = (deliveries.c.sort_key >= low) & (deliveries.c.sort_key <= high)
-        return self._select(Delivery, deliveries, deliveries.c.pipeline == pipeline, is_between)
+        return self._search(Delivery, deliveries, deliveries.c.pipeline == pipeline, is_between)
 
     def moved_after(self, pipeline: str, load: int) -> list[Delivery]:
-        return self._select(Delivery, deliveries, deliveries.c.pipeline == pipeline, deliveries.c.moved_in > load)
+        moved = self._search(Delivery, deliveries, deliveries.c.pipeline == pipeline, deliveries.c.moved_in > load)
+        return sorted(moved, key=lambda delivery: (delivery.path, delivery.load))
 
     def awaiting_reload(self, pipeline: str) -> list[Delivery]:
         """In the order in which they were loaded."""
@@ -126,9 +127,9 @@ class Deliveries(Repository):
 
     def _grouped(self, pipeline: str, column: str, values: Iterable[str]) -> dict[str, list[Delivery]]:
         found = defaultdict(list)
-        query = select_for(Delivery, deliveries).where(deliveries.c.pipeline == pipeline).order_by(deliveries.c.load)
         for group in in_groups(values):
-            for delivery in self._fetch(Delivery, query.where(deliveries.c[column].in_(group))):
+            matching = deliveries.c.pipeline == pipeline, deliveries.c[column].in_(group)
+            for delivery in sorted(self._search(Delivery, deliveries, *matching), key=lambda delivery: delivery.load):
                 found[getattr(delivery, column)].append(delivery)
         return dict(found)
 

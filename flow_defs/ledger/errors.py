@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, delete, func, select
 
 from flow_defs.ledger.database import in_groups
 from flow_defs.ledger.records import ErrorGroup, LoadId, ReplayRecord, RulingRecord
-from flow_defs.ledger.repository import Repository
+from flow_defs.ledger.repository import Repository, of_load
 from flow_defs.ledger.tables import errors, outbox, replays, rulings
 from flow_defs.records.stored import Stored
 
 _WITH_BLOBS = (outbox, errors, replays, rulings)
+_MANY_GROUPS = 200
 
 
 class ErrorBlob(Stored):
@@ -37,6 +38,15 @@ class ErrorIndex(Repository):
         found = self._select(RulingRecord, rulings, rulings.c.pipeline == pipeline)
         return [ruling for ruling in found if kind in (None, ruling.kind)]
 
+    def count(self, pipeline: str, *, only_committed: bool = False) -> int:
+        """Of the listed records, open or not."""
+        query = select(func.sum(errors.c.count)).where(errors.c.pipeline == pipeline)
+        return int(self._database.values(query.where(errors.c.committed) if only_committed else query)[0] or 0)
+
+    def has_many_groups(self, pipeline: str) -> bool:
+        query = select(errors.c.load).where(errors.c.pipeline == pipeline).offset(_MANY_GROUPS).limit(1)
+        return bool(self._database.values(query))
+
     def pipelines(self) -> list[str]:
         """Those that have any."""
         return self._database.values(select(errors.c.pipeline).distinct())
@@ -56,6 +66,12 @@ class ErrorIndex(Repository):
             for source, count in blob.counts.items()
         ]
         self._insert(errors, groups, pipeline=load.pipeline)
+
+    def replace_blob(self, load: LoadId, blob: ErrorBlob) -> None:
+        """The load's committed error records are now only these."""
+        with self._database.transaction():
+            self._delete(errors, of_load(errors, load))
+            self.add(load, blob, committed=True)
 
     def add_replay(self, pipeline: str, replay: ReplayRecord) -> None:
         self._insert(replays, [replay], pipeline=pipeline)

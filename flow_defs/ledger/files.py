@@ -56,8 +56,9 @@ class FileList(Repository):
 
     def newest(self, pipeline: str, limit: int) -> list[FileRecord]:
         """Failed files first, since an operator looks for those."""
-        order = (files.c.state.not_in(STATES_BY_STATUS["failed"]), files.c.modified.desc(), files.c.path)
-        return self._fetch(FileRecord, select(files).where(files.c.pipeline == pipeline).order_by(*order).limit(limit))
+        newest = select(files).where(files.c.pipeline == pipeline).order_by(files.c.modified.desc()).limit(limit)
+        found = {file.path: file for file in (*self.with_status(pipeline, "failed"), *self._fetch(FileRecord, newest))}
+        return sorted(found.values(), key=lambda file: (file.status != "failed", -file.modified, file.path))[:limit]
 
     def counts(self, pipeline: str) -> dict[str, int]:
         """By status. The last two are there only if some file has them."""
@@ -67,10 +68,10 @@ class FileList(Repository):
             counts[STATUS_OF[row["state"]]] += row["files"]
         return dict(counts)
 
-    def versions(self, pipeline: str) -> dict[str, tuple[str | None, int]]:
-        """Each path's version (None if it is gone) and revision: the least that a sync has to read."""
-        version = case((files.c.state.not_in(GONE_STATES), files.c.version))
-        query = select(files.c.path, version, files.c.revision).where(files.c.pipeline == pipeline)
+    def versions(self, pipeline: str) -> dict[str, tuple[str, int]]:
+        """The version and revision of each file that is not gone: the least that a sync has to read."""
+        is_there = files.c.state.in_([state for state in FileState if state not in GONE_STATES])
+        query = select(files.c.path, files.c.version, files.c.revision).where(files.c.pipeline == pipeline, is_there)
         return {path: (version, revision) for path, version, revision in self._database.tuples(query)}
 
     def change(self, pipeline: str, paths: Iterable[str], change: FileChange) -> None:

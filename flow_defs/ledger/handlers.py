@@ -13,6 +13,7 @@ from flow_defs.ledger.updates import (
     AddReceipt,
     AddReplay,
     AddRuling,
+    AddSharedInputs,
     CloseAllErrors,
     CloseErrors,
     DropDeliveries,
@@ -148,6 +149,10 @@ def _add_receipt(ledger: Ledger, load: LoadId, update: AddReceipt) -> None:
     ledger.receipts.save(load.pipeline, update.receipt)
 
 
+def _add_shared_inputs(ledger: Ledger, load: LoadId, update: AddSharedInputs) -> None:
+    ledger.loads.add_sharing(load, update.numbers, update.targets)
+
+
 def _retry_waiting_files(ledger: Ledger, load: LoadId, update: RetryWaitingFiles) -> None:
     ledger.files.retry_those_waiting_on(update.targets)
 
@@ -174,5 +179,6 @@ _HANDLERS: dict[type, Callable[[Ledger, LoadId, Any], None]] = {
     AddRuling: _add_ruling,
     AddLogEntry: _add_log_entry,
     AddReceipt: _add_receipt,
+    AddSharedInputs: _add_shared_inputs,
     RetryWaitingFiles: _retry_waiting_files,
 }

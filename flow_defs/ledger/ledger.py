@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from flow_defs.ledger.archives import Archives
+from flow_defs.ledger.copies import LedgerCopies
 from flow_defs.ledger.database import Database
 from flow_defs.ledger.deliveries import Deliveries
 from flow_defs.ledger.errors import ErrorIndex
@@ -38,6 +39,7 @@ class Ledger:
         self.write_log = WriteLogIndex(database)
         self.notifications = Notifications(database)
         self.receipts = Receipts(database)
+        self.copies = LedgerCopies(database)
 
     def transaction(self) -> AbstractContextManager[None]:
         """All that this thread does through the repositories inside the block happens at once, or not at all."""
@@ -51,6 +53,10 @@ class Ledger:
         """For a move that no commit carries. Raises FencedError unless `holder` still has the lease."""
         with self.fenced(holder):
             self.pipelines.set_checkpoint(holder.pipeline, checkpoint)
+
+    def bring_up_to_date(self) -> None:
+        """It may have been emptied, or restored from a backup, since it was opened."""
+        self._database.bring_up_to_date()
 
     def close(self) -> None:
         self._database.close()

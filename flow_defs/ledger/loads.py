@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sqlalchemy import insert, select
+from sqlalchemy import ColumnElement, Text, cast, func, insert, select
 
 from flow_defs.ledger.database import Database
 from flow_defs.ledger.files import FileList
@@ -46,12 +46,38 @@ class Loads(Repository):
         return list(filter(None, map(self.get, holders)))
 
     def latest_of_run(self, pipeline: str, run_id: str) -> LoadRecord | None:
-        of_run = self._select(LoadRecord, loads, loads.c.pipeline == pipeline, loads.c.run_id == run_id)
-        return of_run[-1] if of_run else None
+        query = select_for(LoadRecord, loads).where(loads.c.pipeline == pipeline, loads.c.run_id == run_id)
+        return max(self._fetch(LoadRecord, query), key=lambda record: record.load, default=None)
 
     def committed(self, pipeline: str) -> list[LoadRecord]:
         """Oldest first."""
-        return self._select(LoadRecord, loads, loads.c.pipeline == pipeline, loads.c.state == LoadState.COMMITTED)
+        return self._select(LoadRecord, loads, *self._committed(pipeline))
+
+    def is_committed(self, load: LoadId) -> bool:
+        """Also if it has been condensed into a later one."""
+        query = select_for(LoadRecord, loads).where(*self._committed(load.pipeline), loads.c.load >= load.number)
+        following = self._fetch(LoadRecord, query.order_by(loads.c.load).limit(1))
+        return any((record.first_load or record.load) <= load.number for record in following)
+
+    def last_held(self, pipeline: str) -> int | None:
+        """The last load whose rows some target still has."""
+        query = select(loads.c.load).where(*self._committed(pipeline), cast(loads.c.targets, Text) != "[]")
+        return next(iter(self._database.values(query.order_by(loads.c.load.desc()).limit(1))), None)
+
+    def count_after(self, pipeline: str, number: int) -> int:
+        """Without the inputs that shared another's."""
+        query = select(func.count()).where(loads.c.pipeline == pipeline, loads.c.load > number, loads.c.run_id != "")
+        return int(self._database.values(query)[0])
+
+    def first(self, pipeline: str) -> int | None:
+        number: int | None = self._database.values(select(func.min(loads.c.load)).where(loads.c.pipeline == pipeline))[
+            0
+        ]
+        return number
+
+    @staticmethod
+    def _committed(pipeline: str) -> tuple[ColumnElement[bool], ...]:
+        return loads.c.pipeline == pipeline, loads.c.state == LoadState.COMMITTED
 
     def awaiting_reload(self, pipeline: str) -> list[LoadRecord]:
         """Oldest first."""
@@ -59,14 +85,14 @@ class Loads(Repository):
         # Sorted here, or SQLite would walk all the pipeline's loads in place of the small index.
         return sorted(self._fetch(LoadRecord, query), key=lambda record: record.load)
 
-    def take_lease(self, pipeline: str, run_id: str) -> tuple[LoadId, bool]:
-        """The pipeline's open load, and whether this call opened it."""
+    def take_lease(self, pipeline: str, run_id: str, spare_numbers: int = 0) -> tuple[LoadId, bool]:
+        """The pipeline's open load, and whether this call opened it. No other load gets the numbers just below."""
         with self._database.transaction():
             known = self._pipelines.get(pipeline)
             if known.open_load is not None:
                 return LoadId(pipeline, known.open_load), False
             # Counting from the clock means that not even a lost ledger gives a number twice.
-            load = LoadId(pipeline, max(known.last_load + 1, time.time_ns() // 1_000_000))
+            load = LoadId(pipeline, max(known.last_load + 1, time.time_ns() // 1_000_000) + spare_numbers)
             self._pipelines.set_open_load(load)
             self._add(load, run_id, LoadState.STAGING)
             return load, True
@@ -135,6 +161,12 @@ class Loads(Repository):
         self._delete(loads, of_load(loads, load))
         self._add(load, run_id, LoadState.COMMITTED)
 
+    def add_sharing(self, load: LoadId, numbers: Sequence[int], targets: Sequence[str]) -> None:
+        """Inputs with numbers of their own, which the targets hold through this load."""
+        held = {"run_id": "", "state": LoadState.COMMITTED, "via": dict.fromkeys(targets, load.number)}
+        row = {"pipeline": load.pipeline, "targets": [], "wiped": False, **held}
+        self._database.insert(loads, [row | {"load": number} for number in numbers], if_taken="NOTHING")
+
     def set_written(self, load: LoadId, targets: list[str]) -> None:
         self._update(loads, of_load(loads, load), targets=targets, plan=None)
 
@@ -146,8 +178,17 @@ class Loads(Repository):
         self._update(loads, loads.c.pipeline == load.pipeline, targets=[], via=None)
         self._update(loads, of_load(loads, load), wiped=True)
 
-    def forget_discarded(self, before: float) -> None:
-        self._delete(loads, loads.c.state == LoadState.DISCARDED, loads.c.load < before * 1000)
+    def forget_discarded(self, pipeline: str, before: float) -> None:
+        is_old = loads.c.load < int(before * 1000)
+        self._delete(loads, loads.c.pipeline == pipeline, loads.c.state == LoadState.DISCARDED, is_old)
+
+    def condense(self, first: LoadRecord, last: LoadRecord) -> None:
+        """The last then stands for all the committed loads from the first on."""
+        since = first.first_load or first.load
+        absorbed = loads.c.pipeline == last.pipeline, loads.c.load >= since, loads.c.load < last.load
+        with self._database.transaction():
+            self._delete(loads, *absorbed)
+            self._update(loads, of_load(loads, last.id), first_load=since, checkpoint_before=first.checkpoint_before)
 
     def _add(self, load: LoadId, run_id: str, state: LoadState) -> None:
         self._database.execute(

@@ -45,6 +45,12 @@ class Pipelines(Repository):
     def set_origin(self, name: str, origin: str) -> None:
         self._set(name, origin=origin)
 
+    def set_copied(self, holder: LoadId, rows: int) -> None:
+        self._set(holder.pipeline, last_committed=holder.number, copied_in=holder.number, copied_rows=rows)
+
+    def set_swept(self, name: str) -> None:
+        self._set(name, swept_at=time.time())
+
     def note_sensor(self, name: str, error: str | None) -> None:
         """After each look. One that succeeds again and again writes nothing."""
         if error or self.get(name).sensor_error:

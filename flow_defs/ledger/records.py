@@ -11,6 +11,10 @@ from flow_defs.records.split import Placement
 Checkpoint = dict[str, Any]
 
 
+# The start of a `run_id`. Such a run holds a lease, but reads no input and is nobody's last run.
+UPKEEP_RUN = "upkeep-"
+
+
 @dataclass(frozen=True)
 class LoadId:
     pipeline: str
@@ -43,6 +47,10 @@ class PipelineRecord:
     checkpoint: Checkpoint | None = None
     sensor_error: str | None = None
     sensor_failed_at: float | None = None
+    # The journal's last copy of the ledger, and its size; and when what had expired was last removed.
+    copied_in: int | None = None
+    copied_rows: int | None = None
+    swept_at: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +130,8 @@ class LoadRecord(HeldInput):
     checkpoint: Checkpoint | None = None
     # It started its targets afresh.
     wiped: bool = False
+    # If upkeep has condensed several old loads into this one, the first of them.
+    first_load: int | None = None
 
     @property
     def id(self) -> LoadId:
@@ -244,6 +254,9 @@ class WriteLogRecord:
     load: int
     # A LogEntry, as JSON.
     entry: str
+    # If upkeep has merged the entries of several loads: the first, and the ranges of those that were lost since.
+    first_load: int | None = None
+    lost_loads: list[tuple[int, int]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

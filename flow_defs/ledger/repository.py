@@ -26,6 +26,10 @@ class Repository:
         """In the order of the table's key."""
         return self._fetch(record_type, select_for(record_type, table).where(*conditions).order_by(*table.primary_key))
 
+    def _search(self, record_type: type[R], table: Table, *conditions: ColumnElement[bool]) -> list[R]:
+        """In any order. To sort by the key, SQLite would walk all of a pipeline's rows in place of an index."""
+        return self._fetch(record_type, select_for(record_type, table).where(*conditions))
+
     def _first(self, record_type: type[R], table: Table, *conditions: ColumnElement[bool]) -> R | None:
         return next(iter(self._select(record_type, table, *conditions)), None)
 
@@ -41,6 +45,11 @@ class Repository:
 
 def select_for(record_type: type[Any], table: Table) -> Select[Any]:
     """Only the columns that the record has: others, such as a load's plan, may be large."""
+    return _select_for(cast(Hashable, record_type), table)
+
+
+@cache
+def _select_for(record_type: Any, table: Table) -> Select[Any]:
     return select(*(table.c[field.name] for field in dataclasses.fields(record_type)))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, insert, update
 
 from flow_defs.ledger.database import Database
-from flow_defs.ledger.records import RunRecord
+from flow_defs.ledger.records import UPKEEP_RUN, RunRecord
 from flow_defs.ledger.repository import Repository, select_for
 from flow_defs.ledger.tables import runs
 from flow_defs.problems import OutageError
@@ -19,6 +19,8 @@ from flow_defs.storage.scratch import is_running
 
 # Between two steps in different processes nobody may beat: the next step has this many leases to start.
 _LEASES_BETWEEN_STEPS = 4
+_ALWAYS_KEPT = 100
+_DAY_SECONDS = 86_400
 
 
 class Runs(Repository):
@@ -54,7 +56,8 @@ class Runs(Repository):
         return self._first(RunRecord, runs, _this(pipeline, run_id))
 
     def latest(self, pipeline: str, limit: int) -> list[RunRecord]:
-        newest_first = select_for(RunRecord, runs).where(runs.c.pipeline == pipeline).order_by(runs.c.started_at.desc())
+        own = select_for(RunRecord, runs).where(runs.c.pipeline == pipeline, ~runs.c.run_id.startswith(UPKEEP_RUN))
+        newest_first = own.order_by(runs.c.started_at.desc())
         return self._fetch(RunRecord, newest_first.limit(limit))
 
     def stop_others(self, pipeline: str, run_id: str) -> None:
@@ -70,8 +73,11 @@ class Runs(Repository):
         """One Dagster run may load several pipelines."""
         return self._select(RunRecord, runs, runs.c.run_id == run_id)
 
-    def forget_ended(self, before: float) -> None:
-        self._delete(runs, runs.c.ended_at < before)
+    def forget_old(self, pipeline: str, before: float) -> None:
+        """The latest few stay, since they tell the pipeline's state. A run that was killed never ended."""
+        oldest_kept = min((run.started_at for run in self.latest(pipeline, _ALWAYS_KEPT)), default=before)
+        is_over = runs.c.ended_at.is_not(None) | (runs.c.expires_at < before - _DAY_SECONDS)
+        self._delete(runs, runs.c.pipeline == pipeline, runs.c.started_at < min(before, oldest_kept), is_over)
 
     @contextmanager
     def heartbeat(self, run_id: str, *, spans_processes: bool = False) -> Iterator[None]:

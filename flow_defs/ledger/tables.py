@@ -42,9 +42,10 @@ def _flag(name: str) -> Column[bool]:
     return Column(name, Boolean, nullable=False, default=False)
 
 
-def _pending_reloads(table: str) -> Index:
-    condition = text("held_by IS NOT NULL")
-    return Index(f"{table}_pending", "pipeline", sqlite_where=condition, postgresql_where=condition)
+def _where_set(name: str, column: str, *columns: str) -> Index:
+    """An index of the few rows that have a value in `column`."""
+    condition = text(f"{column} IS NOT NULL")
+    return Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
 
 
 def _holding() -> list[Column[Any]]:
@@ -70,6 +71,10 @@ pipelines = Table(
     # Why its sensor's last look failed, and when.
     Column("sensor_error", Text),
     Column("sensor_failed_at", Double),
+    # Upkeep: see PipelineRecord in records.py.
+    Column("copied_in", BigInteger),
+    Column("copied_rows", BigInteger),
+    Column("swept_at", Double),
 )
 
 runs = Table(
@@ -108,9 +113,10 @@ loads = Table(
     Column("checkpoint", _Json),
     # It started its targets afresh.
     Column("wiped", Boolean, default=False),
+    Column("first_load", BigInteger),
     *_holding(),
     Index("flow_loads_by_run", "pipeline", "run_id"),
-    _pending_reloads("flow_loads"),
+    _where_set("flow_loads_pending", "held_by", "pipeline"),
 )
 
 tasks = Table(
@@ -167,7 +173,11 @@ files = Table(
     Column("released_by", _Json),
     # Syncing takes no lease; it changes a row only if nobody else has since it looked.
     Column("revision", BigInteger, nullable=False, default=0),
-    Index("flow_files_by_state", "pipeline", "state"),
+    Index("flow_files_by_state", "pipeline", "state", "changed_at"),
+    Index("flow_files_by_time", "pipeline", "modified"),
+    _where_set("flow_files_to_remove", "after", "pipeline"),
+    _where_set("flow_files_waiting", "waits_on", "state"),
+    _where_set("flow_files_archived", "archived_to", "archived_to"),
 )
 
 # Each version of a file that was committed.
@@ -193,7 +203,10 @@ deliveries = Table(
     Column("former_paths", _Json),
     Column("moved_in", BigInteger),
     Index("flow_deliveries_by_digest", "pipeline", "digest"),
-    _pending_reloads("flow_deliveries"),
+    Index("flow_deliveries_by_size", "pipeline", "size"),
+    Index("flow_deliveries_by_order", "pipeline", "sort_key"),
+    _where_set("flow_deliveries_pending", "held_by", "pipeline"),
+    _where_set("flow_deliveries_moved", "moved_in", "pipeline", "moved_in"),
 )
 
 # Deliveries that changed nothing, or gave way to a later version or a new reading. They still met their deadlines.
@@ -228,6 +241,8 @@ archives = Table(
     _key("path"),
     Column("version", Text, nullable=False),
     Column("archived_at", Double, nullable=False),
+    Index("flow_archives_by_time", "pipeline", "archived_at"),
+    Index("flow_archives_by_url", "url"),
 )
 
 # The error records of one source in one load. They lie in the error store.
@@ -284,6 +299,8 @@ write_log = Table(
     _key("pipeline"),
     _key("load", BigInteger),
     Column("entry", Text, nullable=False),
+    Column("first_load", BigInteger),
+    Column("lost_loads", _Json),
 )
 
 requests = Table(

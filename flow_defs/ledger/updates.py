@@ -28,7 +28,7 @@ class _Update(Stored):
 
 
 class RestoreRecords(_Update):
-    """The ledger as it was before, where the journal that would give it is gone."""
+    """The ledger as it was before, where the journal that would give it was gone. Only 0.1.0 wrote these."""
 
     kind: Literal["restore_records"] = "restore_records"
     records: PipelineRecords
@@ -165,6 +165,14 @@ class AddReceipt(_Update):
     receipt: Receipt
 
 
+class AddSharedInputs(_Update):
+    """Requests that came in this load, and that a recovery must still tell apart."""
+
+    kind: Literal["add_shared_inputs"] = "add_shared_inputs"
+    numbers: list[int]
+    targets: list[str]
+
+
 class RetryWaitingFiles(_Update):
     """These targets have changed, which may fix the failed files that wait on them."""
 
@@ -194,6 +202,7 @@ Update = Annotated[
     | AddRuling
     | AddLogEntry
     | AddReceipt
+    | AddSharedInputs
     | RetryWaitingFiles,
     Field(discriminator="kind"),
 ]

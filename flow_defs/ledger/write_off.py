@@ -1,10 +1,11 @@
 """From the loads that tables have lost, to the input that awaits a reload."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 from flow_defs.ledger.file_state import LOADED_STATES
 from flow_defs.ledger.ledger import Ledger
-from flow_defs.ledger.records import HeldInput, LoadId, ReplayRecord
+from flow_defs.ledger.records import HeldInput, LoadId, LoadRecord, ReplayRecord
 
 
 def write_off(ledger: Ledger, pipeline: str, lost: Mapping[int, list[str]]) -> None:
@@ -33,4 +34,15 @@ def write_off(ledger: Ledger, pipeline: str, lost: Mapping[int, list[str]]) -> N
     for number, targets in lost.items():
         load = LoadId(pipeline, number)
         ledger.loads.set_written(load, [name for name in written.get(number, ()) if name not in targets])
-        ledger.write_log.forget(load, targets)
+    for target in {target for targets in lost.values() for target in targets}:
+        for first, last in _lost_ranges(loads, lost, target):
+            ledger.write_log.write_off(pipeline, target, first, last)
+
+
+def _lost_ranges(loads: Sequence[LoadRecord], lost: Mapping[int, list[str]], target: str) -> Iterator[tuple[int, int]]:
+    """The first and last of each run of loads that the target has lost."""
+    of_target = (record for record in loads if target in record.targets or target in lost.get(record.load, ()))
+    for is_lost, neighbours in groupby(of_target, key=lambda record: target in lost.get(record.load, ())):
+        if is_lost:
+            run = list(neighbours)
+            yield run[0].first_load or run[0].load, run[-1].load

@@ -14,6 +14,7 @@ from flow_defs.sources.opening import feed_of
 from flow_defs.sources.run import Run
 from flow_defs.transaction.retries import as_outage
 from flow_defs.transform.reports import ChunkReport
+from flow_defs.upkeep.routine import keep_up
 
 
 def clean_up(run: Run, load: LoadId, result: Result) -> None:
@@ -28,7 +29,7 @@ def clean_up(run: Run, load: LoadId, result: Result) -> None:
         ]
 
     chores: list[Callable[[], list[str] | None]] = [send_errors, lambda: feed_of(run).after_commit(run)]
-    chores += [partial(sweep_errors, services, load), partial(_sweep_staging, services, load)]
+    chores += [partial(_sweep_staging, services, load), partial(_keep_up, run, load)]
     if run.corrections:
         chores.append(partial(services.staging.delete, [run.corrections]))
     for chore in chores:
@@ -38,6 +39,14 @@ def clean_up(run: Run, load: LoadId, result: Result) -> None:
             if not isinstance(reason := as_outage(error) or error, FlowError):
                 raise
             result.warnings.append(f"Some clean-up is left for the next run. {reason}")
+
+
+def _keep_up(run: Run, load: LoadId) -> None:
+    """Upkeep first: one that was interrupted may have left the journal naming files that the ledger does not."""
+    keep_up(run.services, run.pipeline)
+    # Listing many files after each load would cost more than the load. Upkeep sweeps them too.
+    if not run.services.ledger.errors.has_many_groups(load.pipeline):
+        sweep_errors(run.services, load)
 
 
 def _sweep_staging(services: Services, load: LoadId) -> None:

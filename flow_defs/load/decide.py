@@ -21,9 +21,9 @@ from flow_defs.ledger.updates import (
     RetryWaitingFiles,
     StartAfresh,
     Update,
-    find_update,
 )
 from flow_defs.load.plan import Plan, check_deadline
+from flow_defs.load.shares import Shares
 from flow_defs.load.silences import Silences
 from flow_defs.load.summary import split_outcomes, summarise, superseded_notes
 from flow_defs.problems import FlowError
@@ -35,6 +35,7 @@ from flow_defs.sources.positions import Positions
 from flow_defs.sources.run import Run
 from flow_defs.storage.sql import Sql
 from flow_defs.targets.change import Change
+from flow_defs.targets.table import RefusedRowError
 from flow_defs.transaction.decision import FORMAT, Decision
 from flow_defs.transaction.journal import open_decision, record_decision
 from flow_defs.transaction.locks import lock_targets
@@ -62,12 +63,19 @@ def decide(run: Run, plan: Plan, progress: Progress) -> Decision | Result:
     # This also rolls back what an earlier attempt prepared.
     services.warehouse.close()
     check_consistency(run)
+    try:
+        with services.sql() as sql:
+            return _Decider(run, plan, staged, sql).decide()
+    except RefusedRowError:
+        if not plan.screened_targets:
+            raise
+    services.warehouse.close()
     with services.sql() as sql:
-        return _Decider(run, plan, staged, sql).decide()
+        return _Decider(run, plan, staged, sql, needs_trial=True).decide()
 
 
 class _Decider:
-    def __init__(self, run: Run, plan: Plan, staged: Staged, sql: Sql) -> None:
+    def __init__(self, run: Run, plan: Plan, staged: Staged, sql: Sql, *, needs_trial: bool = False) -> None:
         self._run = run
         self._services = run.services
         self._ledger = run.services.ledger
@@ -77,7 +85,7 @@ class _Decider:
         self._feed = feed_of(run, plan.selection)
         self._writes = LoadWrites(run, plan.selection, staged, sql, plan.load)
         is_inline = run.runtime.errors.mode == "inline"
-        late_rejects = find_late_rejects(self._writes, plan.screened_targets, inline=is_inline)
+        late_rejects = find_late_rejects(self._writes, plan.screened_targets, inline=is_inline, needs_trial=needs_trial)
         self._bad = BadRecords(run, sql, plan.selection, staged, late_rejects)
         self._silences = {
             write.name: Silences(write, table_adds_values=plan.refusals[write.name].adds_values)
@@ -87,6 +95,7 @@ class _Decider:
         self._outcomes = split_outcomes(plan, staged, self._bad)
         self._result = summarise(run, plan, staged, self._bad)
         self._feed.report(run, plan.selection, self._outcomes, self._result)
+        self._shares = Shares(self._writes.outputs) if run.shared_with else None
 
     def decide(self) -> Decision | Result:
         load = StagedLoad(self._run, self._plan.selection, self._staged, self._writes, self._bad, self._result)
@@ -96,8 +105,10 @@ class _Decider:
     def _discard(self, verdict: Verdict) -> Result:
         plan, ledger, result = self._plan, self._ledger, self._result
         result.status, result.fault, result.error = "failed", "data", verdict.message()
+        # The requests at fault are then loaded alone.
+        result.blamed = sorted(verdict.faults) if self._shares else []
         # A replay that fails leaves its records open as they were.
-        errors = self._store_errors() if plan.kind.reads_source else None
+        errors = self._store_errors() if plan.kind.reads_source and not self._shares else None
         with ledger.fenced(plan.load):
             self._feed.record_failure(plan.selection, verdict.faults, result)
             if plan.kind.reads_source:
@@ -117,6 +128,8 @@ class _Decider:
         result.outputs = {write.name: dict(write.counts) for write in writes}
         conflicting = {index for write in writes for index in write.conflicting_splits}
         result.conflicting_keys = [plan.splits[index].label for index in sorted(conflicting)]
+        if self._shares:
+            result.shares = self._shares.results(result, plan.splits, self._staged, self._bad)
         self._keep_skipped_lines()
         updates = [*self._updates(errors), *log_entries]
 
@@ -178,8 +191,13 @@ class _Decider:
             updates.append(StartAfresh())
         if errors:
             updates.append(AddErrors(errors=errors))
-        if answered := find_update(updates, AddReceipt):
-            answered.receipt = replace(answered.receipt, result=self._result.model_dump(mode="json"))
+        shares = {share.load: share for share in self._result.shares}
+        for answered in updates:
+            if isinstance(answered, AddReceipt):
+                result = shares.get(answered.receipt.load, self._result)
+                answered.receipt = replace(
+                    answered.receipt, result=result.model_dump(mode="json", exclude_defaults=True)
+                )
         return updates
 
     def _store_errors(self) -> ErrorBlob | None:

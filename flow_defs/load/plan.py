@@ -170,7 +170,7 @@ def rejects_at_the_decision(run: Run, plan: Plan) -> bool:
 def _needs_identity(run: Run, plan: Plan, target: str) -> bool:
     """A dataset's staged files are committed as they are, unless the decision has to tell their rows apart."""
     project, splits = run.services.project, plan.splits
-    if rejects_at_the_decision(run, plan) or plan.kind.is_late:
+    if run.shared_with or rejects_at_the_decision(run, plan) or plan.kind.is_late:
         return True
     if (
         run.pipeline.source.version_fields

@@ -121,7 +121,7 @@ class Loader:
 
     def _begin(self) -> Plan | Result:
         run, loads = self.run, self.run.services.ledger.loads
-        load = self._load = take_lease(run.services, run.pipeline.name, run.id, self._progress)
+        load = self._load = take_lease(run.services, run.pipeline.name, run.id, self._progress, len(run.shared_with))
         plan = make_plan(run, load, self._progress)
         if not plan.is_empty:
             return plan

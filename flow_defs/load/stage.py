@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from flow_defs.load.plan import Plan, check_deadline, rejects_at_the_decision
 from flow_defs.records.batch import fields_of
 from flow_defs.records.hidden_columns import (
     ABSENT,
+    COMMITTED,
     EFFECTIVE,
     IDENTITY,
     ITEM,
@@ -37,6 +38,7 @@ from flow_defs.sources.run import Run
 from flow_defs.sources.source import ReadContext
 from flow_defs.storage.blobs import write_frame
 from flow_defs.transaction.progress import Progress
+from flow_defs.transform.binding import bind
 from flow_defs.transform.parking import Parked
 from flow_defs.transform.python_step import StepFailure
 from flow_defs.transform.record_batch import RecordBatch
@@ -78,7 +80,8 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
         transformer_for(run, plan, code) as transformer,
         Findings() as findings,
     ):
-        feed, options = feed_of(run, plan.selection), read_options(run, code)
+        feed = feed_of(run, plan.selection)
+        options = replace(read_options(run, code), key_fields=_key_fields(run))
         stager = _Stager(run, plan, transformer, options, progress, adds_up_splits=feed.has_whole_splits)
         chunks = feed.read(ReadContext(run, plan.selection, plan.tasks[task], options, findings))
         report = TaskReport()
@@ -97,6 +100,19 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
                 with transformer_for(run, plan, code, only_keys=True) as lenient:
                     stage_held_keys(run, plan, lenient, options, rejects, report)
     run.services.ledger.staging.save_task(plan.load, task, report.model_dump_json(exclude_defaults=True))
+
+
+def _key_fields(run: Run) -> frozenset[str]:
+    """Of change events: the fields from which the targets' keys are made."""
+    if not run.pipeline.source.envelope:
+        return frozenset()
+    settings, fields = run.services.settings, set[str]()
+    with run.services.sql() as sql:
+        shape = bind(sql, run.pipeline, settings, run.runtime)
+    for output, columns in zip(run.pipeline.outputs, shape.outputs, strict=True):
+        for name in settings.targets[output.target].key:
+            fields |= columns[name].sources if columns and name in columns else set()
+    return frozenset(fields)
 
 
 def _add_findings(run: Run, plan: Plan, task: int, report: TaskReport, findings: Findings) -> None:
@@ -269,7 +285,7 @@ class _Stager:
         columns = fields_of(rows)
         if self._run.services.settings.targets[name].key:
             marks = [c for c in rows.columns if c.startswith((ABSENT, UNAVAILABLE, TOMBSTONE)) and rows[c].any()]
-            order = [c for c in rows.columns if c.startswith((TIME, EFFECTIVE, PARENT_AGE))]
+            order = [c for c in rows.columns if c.startswith((TIME, EFFECTIVE, PARENT_AGE, COMMITTED))]
             return rows.select(*columns, *IDENTITY, ITEM, *marks, *order)
         if name in self._plan.screened_targets:
             columns += [c for c in rows.columns if c.startswith(ABSENT) and rows[c].any()]

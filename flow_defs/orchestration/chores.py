@@ -1,5 +1,6 @@
 """Work that may outlast a sensor's tick, which Dagster ends after 60 s. A sensor requests a run for it instead."""
 
+import time
 from collections.abc import Callable
 
 import dagster as dg
@@ -7,20 +8,26 @@ import dagster as dg
 from flow_defs.ledger.records import LoadState
 from flow_defs.orchestration import names
 from flow_defs.orchestration.backoff import recent_runs, seconds_to_wait
+from flow_defs.orchestration.old_runs import remove_old_runs
 from flow_defs.orchestration.own_runs import OwnRuns, project_tags
 from flow_defs.orchestration.reporting import LogProgress, safe_message
-from flow_defs.problems import OutageError, plural
+from flow_defs.problems import FlowError, OutageError, plural
 from flow_defs.rejects.outbox import deliver, undelivered
 from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
+from flow_defs.spec.maintenance import DAY_SECONDS
 from flow_defs.spec.project import Project
 from flow_defs.transaction.locks import end_interrupted_load
+from flow_defs.upkeep.routine import keep_up
+
+UPKEEP_CHORE = "upkeep"
+_LEAST_SECONDS_BETWEEN_UPKEEP = 60
 
 
 def chore_job(project: Project) -> dg.JobDefinition:
     config = {
         "chore": dg.Field(dg.Enum("FlowChore", [dg.EnumValue(name) for name in _CHORES]), description="What to do."),
-        "pipeline": dg.Field(str, description="The pipeline to do it for."),
+        "pipeline": dg.Field(str, description="The pipeline to do it for. Upkeep is for all."),
     }
 
     @dg.op(name="_do_chore", config_schema=config, out=dg.Out(dg.Nothing), tags=project_tags(project))
@@ -36,7 +43,7 @@ def chore_job(project: Project) -> dg.JobDefinition:
     # The sensor asks again after a failure, with a backoff that Dagster's run retries lack.
     @dg.job(name=names.CHORE_JOB, executor_def=dg.in_process_executor, tags={"dagster/max_retries": "0"})
     def job() -> None:
-        """Commits an interrupted load, delivers error records or compares large files. Sensors launch it."""
+        """For sensors: commits an interrupted load, delivers error records, compares files or does upkeep."""
         do_chore.alias("do_chore")()
 
     return job
@@ -56,8 +63,19 @@ def may_request(runs: OwnRuns, chore: str, pipeline: str) -> bool:
     return seconds_to_wait(recent, lambda run: not run.is_success) == 0
 
 
+def is_daily_upkeep_due(runs: OwnRuns) -> bool:
+    """It is for Dagster's history, and for the pipelines that do not run."""
+    ledger, project = runs.services.ledger, runs.services.project
+    since = time.time() - max(project.settings.upkeep.seconds_between_sweeps, _LEAST_SECONDS_BETWEEN_UPKEEP)
+    latest = recent_runs(runs, dg.RunsFilter(tags=_tags(project, UPKEEP_CHORE, "")))[:1]
+    if any(record.create_timestamp.timestamp() > since for record in latest):
+        return False
+    firsts = (ledger.loads.first(known.pipeline) for known in ledger.pipelines.all() if known.last_committed)
+    return any(first and first / 1000 < since for first in firsts) and may_request(runs, UPKEEP_CHORE, "")
+
+
 def _tags(project: Project, chore: str, pipeline: str) -> dict[str, str]:
-    return project_tags(project) | {names.CHORE_TAG: f"{chore} {pipeline}"}
+    return project_tags(project) | {names.CHORE_TAG: f"{chore} {pipeline}".strip()}
 
 
 def _with_heartbeat(context: dg.OpExecutionContext, services: Services) -> None:
@@ -93,8 +111,23 @@ def _sync(context: dg.OpExecutionContext, services: Services, name: str) -> None
         context.log.info(note)
 
 
+def _upkeep(context: dg.OpExecutionContext, services: Services, _: str) -> None:
+    failures = []
+    for pipeline in services.project.pipelines.values():
+        try:
+            keep_up(services, pipeline)
+        except FlowError as error:
+            failures.append(f"{pipeline.name}: {error}")
+    services.ledger.runs.forget_old(names.CHORE_JOB, time.time() - services.settings.upkeep.log_days * DAY_SECONDS)
+    if removed := remove_old_runs(context.instance, services.project):
+        context.log.info(f"Removed {plural(removed, 'old run')} from Dagster's history.")
+    if failures:
+        raise FlowError(" ".join(failures))
+
+
 _CHORES: dict[str, Callable[[dg.OpExecutionContext, Services, str], None]] = {
     "commit": _commit,
     "deliver": _deliver,
     "sync": _sync,
+    UPKEEP_CHORE: _upkeep,
 }

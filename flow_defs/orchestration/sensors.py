@@ -43,7 +43,7 @@ def sensor_for(
 
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         try:
-            with Services(project) as services:
+            with Services(project, is_one_of_many=True) as services:
                 result = _tick(OwnRuns(context, services), pipeline, context.cursor)
                 services.ledger.pipelines.note_sensor(pipeline.name, None)
                 return result

@@ -13,7 +13,7 @@ from flow_defs.ledger.runs import shows_life
 from flow_defs.monitoring.status import PipelineStatus
 from flow_defs.monitoring.watch import notify
 from flow_defs.orchestration.checks import ON_TIME, on_time
-from flow_defs.orchestration.chores import chore_request, may_request
+from flow_defs.orchestration.chores import UPKEEP_CHORE, chore_request, is_daily_upkeep_due, may_request
 from flow_defs.orchestration.names import pipeline_key
 from flow_defs.orchestration.own_runs import OwnRuns
 from flow_defs.orchestration.reaping import reap_dead_runs
@@ -21,7 +21,7 @@ from flow_defs.orchestration.reporting import LogProgress, table
 from flow_defs.orchestration.retries import retry_requests
 from flow_defs.problems import FlowError, some
 from flow_defs.services import Services
-from flow_defs.spec.maintenance import DEFAULT_RETENTION_HOURS, JOB_NAME, RETENTION_HELP
+from flow_defs.spec.maintenance import JOB_NAME, RETENTION_HELP
 from flow_defs.spec.project import Project
 from flow_defs.transaction.locks import end_interrupted_load
 from flow_defs.transaction.progress import Progress
@@ -45,6 +45,8 @@ def upkeep_sensor(
                 requests += retry_requests(runs, retried)
                 chores = [("commit", name) for name in _end_interrupted_loads(context, services)]
                 chores += [("deliver", name) for name in _with_errors_waiting(services)]
+                if is_daily_upkeep_due(runs):
+                    requests.append(chore_request(project, UPKEEP_CHORE, ""))
                 requests += [chore_request(project, *chore) for chore in chores if may_request(runs, *chore)]
                 if chores:
                     said = f"Waiting to {some([f'{chore} for {name}' for chore, name in chores])}."
@@ -101,7 +103,7 @@ def _with_errors_waiting(services: Services) -> list[str]:
 def maintain_job(project: Project) -> dg.JobDefinition:
     config = {
         "targets": dg.Field([str], default_value=[], description="The targets to maintain. Empty takes all."),
-        "retention_hours": dg.Field(int, default_value=DEFAULT_RETENTION_HOURS, description=RETENTION_HELP),
+        "retention_hours": dg.Field(int, is_required=False, description=RETENTION_HELP),
     }
 
     @dg.op(name="_compact_and_vacuum", config_schema=config, out=dg.Out(dg.Nothing))
@@ -109,7 +111,9 @@ def maintain_job(project: Project) -> dg.JobDefinition:
         with Services(project) as services:
             try:
                 progress = LogProgress(services, context.log.info, context.log_event)
-                done = maintain(services, context.op_config["targets"], context.op_config["retention_hours"], progress)
+                done = maintain(
+                    services, context.op_config["targets"], context.op_config.get("retention_hours"), progress
+                )
             except FlowError as error:
                 raise dg.Failure(project.secrets.redact(str(error))) from None
         if done:

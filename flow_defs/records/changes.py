@@ -1,6 +1,7 @@
 """Change events, after their format: the columns of `TextBatch.changes`, and the operations that stand apart."""
 
 OPERATION = "operation"
+OPERATIONS_WITH_A_ROW = ("c", "r", "u")
 DELETE, TRUNCATE = "d", "t"
 # In a file of messages, the one without a value that follows a delete. It says nothing more.
 TOMBSTONE_OPERATION = "tombstone"

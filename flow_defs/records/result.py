@@ -1,6 +1,9 @@
 """What a run reports. It names files, lines, fields and reasons, but never a record's value."""
 
+from operator import not_
 from typing import Any, Literal
+
+from pydantic import Field
 
 from flow_defs.problems import plural
 from flow_defs.records.stored import Stored
@@ -75,6 +78,11 @@ class Result(Stored):
     undelivered_errors: int = 0
     # In the error store, if this run rejected records.
     errors_file: str | None = None
+    # Of a load that requests share: each one's own result; or, if it failed on its data, the indexes of those at fault.
+    shares: list["Result"] = Field([], exclude_if=not_)
+    blamed: list[int] = Field([], exclude_if=not_)
+    # Whether it is such a share. Its `load` is then the `part_load` of its records in `errors_file`.
+    is_share: bool = Field(False, exclude_if=not_)
 
     @property
     def counts_in_words(self) -> str:

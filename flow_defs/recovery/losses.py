@@ -1,22 +1,23 @@
 """Writes off the loads that a vanished or restored table no longer has, so that their input awaits a reload."""
 
+import time
 from collections.abc import Collection
 from dataclasses import replace
 
 from flow_defs.ledger.handlers import apply_updates
-from flow_defs.ledger.inputs import PipelineRecords
 from flow_defs.ledger.records import LoadId, LoadRecord, Mark
-from flow_defs.ledger.updates import ForgetFailedRuns, MoveCheckpoint, RecordLoad, RestoreRecords, Update, WriteOff
+from flow_defs.ledger.updates import ForgetFailedRuns, RecordLoad, WriteOff
 from flow_defs.problems import FlowError, plural
 from flow_defs.records.result import Result
 from flow_defs.recovery.inspection import inspect_table
 from flow_defs.rejects.store import forget_missing_errors
 from flow_defs.services import Services
 from flow_defs.sources.source import Replaced
+from flow_defs.spec.maintenance import DAY_SECONDS
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.targets.change import Change, Marker
 from flow_defs.transaction.decision import FORMAT, Decision
-from flow_defs.transaction.journal import has_journal, write_journal
+from flow_defs.transaction.journal import write_journal
 from flow_defs.transaction.row_counts import accept_row_count
 
 
@@ -44,7 +45,7 @@ class _Losses:
     def write_off(self, replaced: Replaced | None) -> list[str]:
         # Every table first: a question about one of them must leave the others as they are.
         inspections = {
-            target: inspect_table(self._services, self._name, target, self._expected_in(target), replaced)
+            target: inspect_table(self._services, self._name, target, self._numbers_in(target), replaced)
             for target in self._pipeline.target_names
         }
         for target, inspection in inspections.items():
@@ -57,13 +58,27 @@ class _Losses:
             self._done.append(
                 "Some of its rows came by flow replay. The runs bring back the corrected ones; replay the others."
             )
+            self._note_removed_errors()
         self._record()
         for target in inspections:
             accept_row_count(self._services, target)
         return self._done
 
+    def _note_removed_errors(self) -> None:
+        days = self._services.settings.upkeep.closed_errors_days
+        lost = [replay.load for replay in self._ledger.errors.replays(self._name) if replay.load in self._lost]
+        if days is not None and min(lost) / 1000 < time.time() - days * DAY_SECONDS:
+            self._done.append(
+                "Those that were replayed before upkeep.closed_errors_days are no longer kept. They come back only if "
+                "their input is read again: reset it, unless a table has lost that too."
+            )
+
     def _expected_in(self, target: str) -> dict[int, LoadRecord]:
         return {load.load: load for load in self._loads if target in load.targets}
+
+    def _numbers_in(self, target: str) -> set[int]:
+        """With the first of each run of loads that was condensed."""
+        return {n for load in self._expected_in(target).values() for n in (load.load, load.first_load) if n}
 
     def _adopt(self, target: str) -> None:
         """Gives the table the markers of every pipeline that has loaded it."""
@@ -84,6 +99,9 @@ class _Losses:
         state = table.state()
         marker = (table.marker(self._name) or 0) if state else 0
         gone = [load for number, load in self._expected_in(target).items() if number > marker or number in undone]
+        for load in gone:
+            if load.first_load and load.first_load <= marker and load.first_load not in undone:
+                raise _restored_too_far(target)
         if marker and any(load.wiped for load in gone):
             self._require_no_older_rows(target)
         for load in gone:
@@ -133,36 +151,20 @@ class _Losses:
                 forget_missing_errors(self._services, self._name)
 
     def _as_decision(self) -> Decision:
-        known = self._ledger.pipelines.get(self._name)
-        previous = known.last_committed
-        updates: list[Update] = [WriteOff(lost=self._lost), RecordLoad(targets=[]), ForgetFailedRuns(sources=[])]
-        # If the journal went with all the tables, its chain starts again here.
-        if (
-            previous
-            and not self._marks
-            and not has_journal(self._services.metadata_store, LoadId(self._name, previous))
-        ):
-            previous = None
-            updates.append(RestoreRecords(records=self._records()))
-            if known.checkpoint is not None:
-                updates.append(MoveCheckpoint(after=known.checkpoint))
         return Decision(
             format=FORMAT,
             pipeline=self._name,
             number=self._holder.number,
-            previous=previous,
+            previous=self._ledger.pipelines.get(self._name).last_committed,
             changes=[],
-            updates=updates,
+            updates=[WriteOff(lost=self._lost), RecordLoad(targets=[]), ForgetFailedRuns(sources=[])],
             result=Result(run_id=f"recovery-{self._holder.number}", status="succeeded"),
             write_retries=0,
         )
 
-    def _records(self) -> PipelineRecords:
-        return PipelineRecords(
-            loads=self._loads,
-            deliveries=self._ledger.deliveries.all(self._name),
-            errors=self._ledger.errors.groups(self._name),
-            replays=self._ledger.errors.replays(self._name),
-            rulings=self._ledger.errors.rulings(self._name),
-            receipts=self._ledger.receipts.all(self._name),
-        )
+
+def _restored_too_far(target: str) -> FlowError:
+    return FlowError(
+        f"The table {target} was restored to a time before upkeep.log_days, of which the ledger no longer has the "
+        "single loads. Restore it to a later time, or drop it, and recover again."
+    )

@@ -19,7 +19,7 @@ H = TypeVar("H", bound=HeldInput)
 def select_input(selector: Selector[H]) -> Selection:
     """The next batch of lost input, for the targets that lack it; then lost corrections; and only then what is new."""
     pipeline = selector.run.pipeline
-    batch = _next_batch(_joins_loads(selector.services, pipeline), selector.lost_inputs(), selector.admit)
+    batch = _next_batch(can_join_loads(selector.services, pipeline), selector.lost_inputs(), selector.admit)
     if not batch:
         return lost_corrections(selector.context) or selector.select_new()
     selection = selector.select_lost(batch)
@@ -41,7 +41,7 @@ def give_up_gone_input(source: Source, holder: LoadId) -> list[str]:
     def admit(batch: Sequence[HeldInput], candidate: HeldInput) -> bool:
         return not batch or source.can_read_together(batch[-1], candidate)
 
-    given_up, joins_loads = 0, _joins_loads(source.services, source.pipeline)
+    given_up, joins_loads = 0, can_join_loads(source.services, source.pipeline)
     while (batch := _next_batch(joins_loads, source.pending_reloads(), admit)) and source.is_gone(batch):
         with source.ledger.fenced(holder):
             source.ledger.inputs.give_up(source.name, batch)
@@ -61,7 +61,7 @@ def _next_batch(joins_loads: bool, lost: Iterable[H], admit: Callable[[Sequence[
     return batch
 
 
-def _joins_loads(services: Services, pipeline: Pipeline) -> bool:
+def can_join_loads(services: Services, pipeline: Pipeline) -> bool:
     """Whether the input of several loads gives the same rows in one. A whole-load step gives one result for each."""
     modes = (output.write_mode(services.settings.targets[output.target]) for output in pipeline.outputs)
     return all(mode.joins_loads for mode in modes) and not pipeline.has_whole_load_step

@@ -1,17 +1,21 @@
 """Brings the ledger up to what was decided: enters the loads that only the journal has, or abandons a stuck one."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from flow_defs.ledger.handlers import apply_updates
+from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import LoadId, LoadState, Mark
 from flow_defs.ledger.updates import MarkFilesLoaded, RecordLoad, StartAfresh, find_update
 from flow_defs.problems import FlowError, plural
 from flow_defs.rejects.store import forget_missing_errors
 from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.storage.store import Store
 from flow_defs.transaction.commit import finish
 from flow_defs.transaction.decision import Decision
 from flow_defs.transaction.journal import newest_in_journal, open_decision, read_journal
+from flow_defs.transaction.ledger_copy import copied_rows, newest_copy
 
 
 def rebuild_ledger(services: Services, pipeline: Pipeline, holder: LoadId) -> list[str]:
@@ -20,41 +24,72 @@ def rebuild_ledger(services: Services, pipeline: Pipeline, holder: LoadId) -> li
     missing = _missing_decisions(services, pipeline)
     if not missing:
         return []
-    marks = _marks_of_tables_that_have(services, missing[-1])
+    with_the_last = _marks_of_tables_that_have(services, missing[-1])
     with ledger.fenced(holder):
-        for decision in missing:
-            ledger.loads.enter_committed(decision.load, decision.result.run_id)
-            apply_updates(ledger, decision.load, decision.updates)
-            for change in decision.changes:
-                ledger.marks.forget_row_count(change.target)
-        for mark in marks:
-            ledger.marks.save(mark)
+        before = ledger.loads.last_held(pipeline.name)
+        enter_decisions(ledger, services.metadata_store, missing)
+        if missing[0].ledger_copy and before and not ledger.loads.is_committed(LoadId(pipeline.name, before)):
+            raise _different_histories(pipeline.name)
+        earlier = ledger.marks.of_pipeline(pipeline.name) if missing[0].ledger_copy else {}
+        for mark in with_the_last:
+            # The table had no restore that was not dealt with up to the copy's version.
+            is_known = mark.target in earlier and earlier[mark.target].table_id == mark.table_id
+            ledger.marks.save(replace(mark, version=earlier[mark.target].version) if is_known else mark)
         # These were archived or deleted long since, so a file under one's name is a new delivery.
         removed = ledger.files.with_after_action(pipeline.name)
         ledger.files.save(pipeline.name, [replace(file, redelivered=True) for file in removed])
         # Records that were delivered and not kept are no longer in the store. Others may be delivered again.
         forget_missing_errors(services, pipeline.name)
-    loads = [decision for decision in missing if decision.changes]
-    return [f"Entered {plural(len(loads), 'load')} that the ledger did not have."]
+    loads = plural(sum(bool(decision.changes) for decision in missing), "load")
+    if missing[0].ledger_copy:
+        return [f"Entered the journal's copy of the ledger, and the {loads} since."]
+    return [f"Entered {loads} that the ledger did not have."]
+
+
+def enter_decisions(ledger: Ledger, journal: Store, decisions: Sequence[Decision]) -> None:
+    for decision in decisions:
+        if decision.ledger_copy:
+            ledger.copies.restore(decision.pipeline, copied_rows(journal, decision.ledger_copy))
+            changed = list(ledger.marks.of_pipeline(decision.pipeline))
+        else:
+            ledger.loads.enter_committed(decision.load, decision.result.run_id)
+            changed = [change.target for change in decision.changes]
+        apply_updates(ledger, decision.load, decision.updates)
+        for target in changed:
+            ledger.marks.forget_row_count(target)
+
+
+def decisions_up_to(journal: Store, last: LoadId, is_known: Callable[[LoadId], bool]) -> list[Decision]:
+    """Oldest first. The journal is followed back to a load that is known, or to its start."""
+    found: list[Decision] = []
+    load = last
+    while load.number and not is_known(load):
+        found.append(read_journal(journal, load))
+        load = LoadId(load.pipeline, found[-1].previous or 0)
+    return found[::-1]
 
 
 def _missing_decisions(services: Services, pipeline: Pipeline) -> list[Decision]:
-    """Oldest first. The journal is followed back from the newest load that shows, to one that the ledger has."""
-    committed = services.ledger.loads.committed(pipeline.name)
-    known = {load.load for load in committed}
-    markers = [services.warehouse.table(name).marker(pipeline.name) or 0 for name in pipeline.target_names]
-    number = max([*markers, _newest_unknown(services, pipeline.name)])
-    missing: list[Decision] = []
-    while number and number not in known:
-        missing.append(read_journal(services.metadata_store, LoadId(pipeline.name, number)))
-        number = missing[-1].previous or 0
-    has_other_loads = any(load.targets and load.load > number for load in committed)
-    if missing and has_other_loads and find_update(missing[-1].updates, StartAfresh) is None:
-        raise FlowError(
-            f"The ledger and the tables tell of different histories of {pipeline.name}. "
-            "Put back the ledger that goes with these tables, or start a new one and recover again."
-        )
-    return missing[::-1]
+    """Oldest first, up to the newest load that shows."""
+    ledger, name = services.ledger, pipeline.name
+    last_known = ledger.pipelines.get(name).last_committed or 0
+    shown = [services.warehouse.table(target).marker(name) or 0 for target in pipeline.target_names]
+    shown += [number for number in [newest_copy(services.metadata_store, name)] if number > last_known]
+    newest = LoadId(name, max([*shown, _newest_unknown(services, name)]))
+    missing = decisions_up_to(
+        services.metadata_store, newest, lambda load: load.number == last_known or ledger.loads.is_committed(load)
+    )
+    goes_on = missing and not (missing[0].ledger_copy or find_update(missing[0].updates, StartAfresh))
+    if goes_on and (ledger.loads.last_held(name) or 0) > (missing[0].previous or 0):
+        raise _different_histories(name)
+    return missing
+
+
+def _different_histories(pipeline: str) -> FlowError:
+    return FlowError(
+        f"The ledger and the tables tell of different histories of {pipeline}. "
+        "Put back the ledger that goes with these tables, or start a new one and recover again."
+    )
 
 
 def _newest_unknown(services: Services, pipeline: str) -> int:

@@ -154,9 +154,9 @@ def open_errors(services: Services, sql: Sql, pipeline: str) -> str | None:
 def count_open_errors(services: Services, pipeline: str, *, only_committed: bool = False) -> int:
     """The ledger alone knows, as long as none has been replayed or dismissed."""
     errors = services.ledger.errors
-    groups = [group for group in errors.groups(pipeline) if group.committed or not only_committed]
-    if not (groups and (errors.replays(pipeline) or errors.rulings(pipeline, "dismissed"))):
-        return sum(group.count for group in groups)
+    listed = errors.count(pipeline, only_committed=only_committed)
+    if not (listed and (errors.replays(pipeline) or errors.rulings(pipeline, "dismissed"))):
+        return listed
     with services.sql() as sql:
         return sql.count(f"{open_errors(services, sql, pipeline)} WHERE committed OR {not only_committed}")
 
@@ -167,7 +167,7 @@ def listing(view: str, condition: str = "true") -> str:
 
 
 def stored_errors(services: Services, sql: Sql, blob: str, start: int = 0) -> str:
-    """A query for the error records in one file, open or not, from its row `start` on."""
+    """A query for the error records in one file, open or not, from its row `start` on. It ends in a condition."""
     stored = sql.parquet(services.error_store, [blob])
     return f"SELECT {quoted(PUBLIC_COLUMNS)}, record, resume FROM {stored} WHERE file_row_number >= {start}"
 

@@ -2,13 +2,14 @@
 
 import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from flow_defs.formats.reading import read_chunks
 from flow_defs.ledger.records import LoadId, LoadRecord, Receipt
-from flow_defs.ledger.updates import AddReceipt
+from flow_defs.ledger.updates import AddReceipt, AddSharedInputs
+from flow_defs.records.batch import FileChunk
 from flow_defs.records.raw_batch import Chunks
 from flow_defs.records.split import Split
 from flow_defs.services import Services
@@ -26,16 +27,17 @@ class RequestSource(Source):
         self.has_whole_splits = True
 
     def selector(self, context: PlanContext) -> Selector[LoadRecord]:
-        return _RequestSelector(context)
+        return _SharedSelector(context) if context.run.shared_with else _RequestSelector(context)
 
     def read(self, context: ReadContext) -> Chunks:
-        request, options = context.run.request, context.options
-        assert request is not None
-        body = partial(io.BytesIO, request.body)
-        with context.findings.reading(request.name, 0, body) as file:
-            chunks = (("", chunk) for chunk in read_chunks(body(), file, options))
-            for chunk in grouped(context.run, chunks, options):
-                yield replace(chunk, key=None)
+        for chunk in grouped(context.run, self._body_chunks(context), context.options):
+            yield replace(chunk, key=None)
+
+    def _body_chunks(self, context: ReadContext) -> Iterator[tuple[str, FileChunk]]:
+        for index, request in enumerate(context.run.requests):
+            body = partial(io.BytesIO, request.body)
+            with context.findings.reading(request.name, index, body) as file:
+                yield from (("", chunk) for chunk in read_chunks(body(), file, context.options))
 
     def sample(self, run: Run, records: int) -> Selection:
         if run.request is None:
@@ -58,9 +60,7 @@ class _RequestSelector(Selector[LoadRecord]):
     def __init__(self, context: PlanContext) -> None:
         super().__init__(context)
         request = self.run.request
-        self._key = (
-            None if request is None or request.idempotency_key is None else _digest(request.idempotency_key.encode())
-        )
+        self._key = request.stored_key if request else None
         self._body = request.body if request else b""
         self._earlier = self.services.ledger.receipts.get(self.load.pipeline, self._key) if self._key else None
         if self._earlier and self._earlier.digest != _digest(self._body):
@@ -87,8 +87,30 @@ class _RequestSelector(Selector[LoadRecord]):
         return selection
 
     def _as_part_of(self, load: int) -> Selection:
-        # The load's number makes each request's error ids its own.
-        return Selection(splits=[Split(source="request", load=load, size=len(self._body), delivery=load)])
+        return Selection(splits=[_split(load, self._body)])
+
+
+class _SharedSelector(Selector[LoadRecord]):
+    """New requests. Each has a number of its own, up to the load's, as if they had been loaded one by one."""
+
+    def select_new(self) -> Selection:
+        requests, ledger = self.run.requests, self.services.ledger
+        numbered = dict(enumerate(requests, self.load.number - len(requests) + 1))
+        keys = {number: key for number, request in numbered.items() if (key := request.stored_key)}
+        if len(set(keys.values())) < len(keys) or ledger.receipts.known(self.load.pipeline, list(keys.values())):
+            raise KeyReusedError("A request that is sent again cannot share a load.")
+        selection = Selection(splits=[_split(number, request.body) for number, request in numbered.items()])
+        for number, key in keys.items():
+            receipt = Receipt(key=key, digest=_digest(numbered[number].body), load=number, result={})
+            selection.updates.append(AddReceipt(receipt=receipt))
+        others = [number for number in keys if number != self.load.number]
+        selection.updates.append(AddSharedInputs(numbers=others, targets=list(self.run.pipeline.target_names)))
+        return selection
+
+
+def _split(load: int, body: bytes) -> Split:
+    # The number makes each request's error ids its own.
+    return Split(source="request", load=load, size=len(body), delivery=load)
 
 
 def _digest(content: bytes) -> str:

@@ -1,5 +1,6 @@
 """One run of a pipeline, as sources and the load protocol see it."""
 
+import hashlib
 from dataclasses import dataclass
 
 from flow_defs.problems import UsageError
@@ -18,6 +19,10 @@ class Request:
     idempotency_key: str | None = None
     # The charset that the sender named.
     encoding: str | None = None
+
+    @property
+    def stored_key(self) -> str | None:
+        return None if self.idempotency_key is None else hashlib.sha256(self.idempotency_key.encode()).hexdigest()
 
 
 class KeyReusedError(UsageError):
@@ -39,10 +44,16 @@ class Run:
     # For a replay: a staged file of the ids to take, with their corrected records.
     corrections: str | None = None
     request: Request | None = None
+    # Those that came before it and share its load. Each gets its own result.
+    shared_with: tuple[Request, ...] = ()
     # How many tasks the executor can stage at once, each in a process of its own.
     runners: int = 1
     # Its steps run in different processes.
     spans_processes: bool = False
+
+    @property
+    def requests(self) -> tuple[Request, ...]:
+        return (*self.shared_with, self.request) if self.request else ()
 
     @property
     def wipes(self) -> bool:

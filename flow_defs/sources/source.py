@@ -208,6 +208,10 @@ class Source(Feed):
         """Whether two neighbours among the pending reloads can be read in one load."""
         return True
 
+    def can_condense(self, last: LoadRecord, candidate: LoadRecord) -> bool:
+        """Whether one record may stand for both, from the first's `checkpoint_before` to the second's `checkpoint`."""
+        return False
+
     def is_gone(self, batch: Sequence[Any]) -> bool:
         """Whether this lost input can no longer be read. `flow recover --accept-gap` then gives it up."""
         return False

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from flow_defs import plugins
 from flow_defs.plugins import TargetPlugin
+from flow_defs.spec.maintenance import Upkeep
 from flow_defs.spec.model import Identifier, Model
 from flow_defs.spec.places import example_urls, lies_in, scheme_of, server_of, store_plugin
 from flow_defs.spec.runtime import OneOrMany
@@ -79,6 +80,7 @@ class Settings(Model):
     state: PostgresUrl | None = Field(None, repr=False, description="The ledger's database. SQLite in .flow/ if unset.")
     lease_seconds: float = Field(15, ge=1, description="A run that is silent this long loses its lease to the next.")
     execution: Execution = Field(default_factory=Execution, description="Where the work of one run is done.")
+    upkeep: Upkeep = Field(default_factory=Upkeep, description="How long replaced files, logs and runs are kept.")
     admins: tuple[str, ...] = Field((), description="Users and group:names who own every pipeline under flow serve.")
     notify: Annotated[tuple[Channel, ...], OneOrMany] = Field((), description="Who hears of trouble.")
     ui_url: HttpUrl | None = Field(None, description="Where people reach the Dagster UI, for links in notifications.")

@@ -28,8 +28,10 @@ def write_frame(store: Store, prefix: str, frame: "pl.DataFrame", *, is_temporar
     """`is_temporary`: it never becomes a table's file, so on a local disk compressing it would only cost time."""
     path = new_path(prefix)
     is_bare = is_temporary and store.local_path is not None
+    # Polars's bounds pass over NaN, which most readers take for the greatest number, and would then skip.
+    has_nan = any(column.is_nan().any() for column in frame if column.dtype.is_float())
     with store.writing(path) as draft:
-        frame.write_parquet(draft, compression="uncompressed" if is_bare else "snappy")
+        frame.write_parquet(draft, compression="uncompressed" if is_bare else "snappy", statistics=not has_nan)
         return Blob(path=path, size=draft.stat().st_size, rows=frame.height)
 
 

@@ -1,5 +1,6 @@
 """DuckDB, set up to read any store, to spill to disk and never to fetch an extension."""
 
+import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 PARQUET = "FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048"
 # Only closing a database returns all its memory, and beside long work a new one costs next to nothing.
 _BRIEF_SECONDS = 0.5
+_GLOB = re.compile(r"[*?\[]")
 
 
 def quote(name: str) -> str:
@@ -160,12 +162,16 @@ class Sql:
 
     def parquet(self, store: Store, paths: Sequence[str]) -> str:
         """A table expression. Its columns `file_index` and `file_row_number` are hidden from `*`."""
+        return f"read_parquet({self.urls(store, paths)}, union_by_name = true, hive_partitioning = false)"
+
+    def urls(self, store: Store, paths: Sequence[str]) -> str:
+        """A list, in SQL."""
         if store.local_path:
             # DuckDB would read these characters in a folder's name as a glob.
-            urls = ["".join(f"[{c}]" if c in "*?[" else c for c in store.locate(path)) for path in paths]
+            urls = [_GLOB.sub(r"[\g<0>]", store.locate(path)) for path in paths]
         else:
             urls = [f"{self._mount(store)}/{path}" for path in paths]
-        return f"read_parquet([{', '.join(map(literal, urls))}], union_by_name = true, hive_partitioning = false)"
+        return f"[{', '.join(map(literal, urls))}]"
 
     def _mount(self, store: Store) -> str:
         from flow_defs.storage.mounts import MountedStores

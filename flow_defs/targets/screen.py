@@ -9,7 +9,7 @@ from flow_defs.targets.change import Match
 
 # A row's place among those of its load, from 1.
 NUMBER = "__number"
-# True for a row of a delivery that a later one in the same load takes the place of.
+# True for a row that is not written, since a later delivery in the load, or a change loaded before, takes its place.
 IS_REPLACED = "__is_replaced"
 
 
@@ -34,6 +34,8 @@ class OfferedRows:
     # The stored rows that the load removes, unless they have one of `named_keys`. A Match without columns is all.
     leaving: Sequence[Match]
     named_keys: Match | None
+    # The table has refused them for a reason that only a write shows, so each is to be written and taken back.
+    needs_trial: bool
 
 
 class Screen(ABC):
@@ -50,6 +52,10 @@ class Screen(ABC):
     @abstractmethod
     def duplicate_rows(self) -> list[RefusedRow]:
         """Those whose unique value a stored row has, or an earlier row of the load."""
+
+    @abstractmethod
+    def rows_refused_on_trial(self) -> list[RefusedRow]:
+        """With `needs_trial`, those that anything else refuses, such as a trigger."""
 
     @abstractmethod
     def close(self) -> None:

@@ -22,6 +22,10 @@ class CannotCommitError(FlowError):
     """The table refuses the change, and would refuse it again."""
 
 
+class RefusedRowError(CannotCommitError):
+    """It refuses one of the rows, and does not say which."""
+
+
 class UnknownContentError(FlowError):
     """The table has changed in a way that does not show which loads it still holds."""
 
@@ -143,6 +147,16 @@ class Table(ABC):
     @abstractmethod
     def compact(self) -> int:
         """Changes no row. Gives the number of files that were merged."""
+
+    def has_many_small_files(self) -> bool:
+        """Asked after every load."""
+        return False
+
+    def merge_small_files(self) -> None:
+        """Like `compact`, but only as much as keeps loads quick."""
+
+    def expire_log(self, keep_from: int, before: float) -> None:
+        """Removes what tells of the versions that were replaced before that time, up to `keep_from`."""
 
     def vacuum(self, keep: Sequence[Snapshot], retention_hours: float) -> int:
         """Removes replaced files, but not those of the snapshots in `keep`. Gives their number."""

@@ -4,6 +4,8 @@ import multiprocessing
 import os
 import pkgutil
 import signal
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -12,7 +14,7 @@ from typing import Any
 
 from flow_defs.load.protocol import Loader
 from flow_defs.services import Services
-from flow_defs.sources.run import Run
+from flow_defs.sources.run import Request, Run
 from flow_defs.spec.project import read_project
 from flow_defs.testing.sandbox import Sandbox
 
@@ -42,7 +44,18 @@ SFTP_BOUNDARIES = {
     "moved aside": ("storage.sftp:SftpStore._move_aside", 1),
     "marker archived": ("sources.files.companion_remover:CompanionRemover.archive", 1),
 }
-_EVERY_BOUNDARY = BOUNDARIES | FILE_BOUNDARIES | DELTA_BOUNDARIES | SFTP_BOUNDARIES
+UPKEEP_BOUNDARIES = {
+    "small files written as one": ("targets.delta.data_files:DataFiles.merge", 1),
+    "small files replaced": ("targets.delta.table:DeltaTarget.merge_small_files", 1),
+    "vacuumed": ("targets.delta.table:DeltaTarget.vacuum", 1),
+    "log expired": ("targets.delta.table:DeltaTarget.expire_log", 1),
+    "old loads condensed": ("upkeep.routine:condense_loads", 1),
+    "write log files merged": ("upkeep.write_logs:_merged", 1),
+    "write log condensed": ("upkeep.routine:condense_write_log", 1),
+    "ledger copied": ("transaction.ledger_copy:write_journal", 1),
+    "journal started again": ("upkeep.routine:restart_journal", 1),
+}
+_EVERY_BOUNDARY = BOUNDARIES | FILE_BOUNDARIES | DELTA_BOUNDARIES | SFTP_BOUNDARIES | UPKEEP_BOUNDARIES
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
@@ -57,31 +70,40 @@ _processes.set_forkserver_preload(
 
 
 def start(
-    box: Sandbox, name: str, boundary: str | None = None, number: int = signal.SIGKILL
+    box: Sandbox,
+    name: str,
+    boundary: str | None = None,
+    number: int = signal.SIGKILL,
+    requests: Sequence[Request] = (),
 ) -> tuple[BaseProcess, Connection]:
     """The process, and the end of a pipe on which its result comes."""
     receiver, sender = _processes.Pipe(duplex=False)
-    process = _processes.Process(target=_load, args=(box.root, name, boundary, number, sender))
+    process = _processes.Process(target=_load, args=(box.root, name, boundary, number, requests, sender))
     process.start()
     return process, receiver
 
 
-def kill_at(box: Sandbox, name: str, boundary: str) -> str:
+def kill_at(box: Sandbox, name: str, boundary: str, requests: Sequence[Request] = ()) -> str:
     """Gives the run's id."""
-    process, results = start(box, name, boundary)
+    process, results = start(box, name, boundary, requests=requests)
     process.join(120)
     assert process.exitcode == -signal.SIGKILL, f"the run never reached '{boundary}': {results.recv()}"
     return f"run-{process.pid}"
 
 
-def _load(root: Path, name: str, boundary: str | None, number: int, results: Connection) -> None:
+def _load(
+    root: Path, name: str, boundary: str | None, number: int, requests: Sequence[Request], results: Connection
+) -> None:
     if boundary:
         function, call = _EVERY_BOUNDARY[boundary]
         _signal_after(function, call, number)
     project = read_project(root)
     pipeline = project.pipeline(name)
     with Services(project) as services:
-        results.send(Loader(Run(services, pipeline, pipeline.runtime, f"run-{os.getpid()}")).run_to_end())
+        run = Run(services, pipeline, pipeline.runtime, f"run-{os.getpid()}")
+        if requests:
+            run = replace(run, request=requests[-1], shared_with=tuple(requests[:-1]))
+        results.send(Loader(run).run_to_end())
 
 
 def _signal_after(function: str, call: int, number: int) -> None:

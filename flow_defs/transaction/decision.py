@@ -22,6 +22,8 @@ class Decision(Stored):
     row_counts: list[RowCount] = []
     result: Result
     write_retries: int
+    # Where the journal starts again: the file with the ledger's rows.
+    ledger_copy: str | None = None
 
     @property
     def load(self) -> LoadId:

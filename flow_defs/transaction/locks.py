@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from flow_defs.ledger.loads import FencedError
-from flow_defs.ledger.records import LoadId, LoadState
+from flow_defs.ledger.records import UPKEEP_RUN, LoadId, LoadState
 from flow_defs.problems import FlowError
 from flow_defs.records.result import Result
 from flow_defs.services import Services
@@ -18,13 +18,13 @@ from flow_defs.transaction.progress import Progress
 _LONGEST_PAUSE_SECONDS = 0.5
 
 
-def take_lease(services: Services, pipeline: str, run_id: str, progress: Progress) -> LoadId:
+def take_lease(services: Services, pipeline: str, run_id: str, progress: Progress, spare_numbers: int = 0) -> LoadId:
     waiter = _Waiter(services, progress, run_id)
     while True:
         run = services.ledger.runs.get(pipeline, run_id)
         if run is None or run.stopped or run.ended_at is not None:
             raise FencedError
-        load, is_mine = services.ledger.loads.take_lease(pipeline, run_id)
+        load, is_mine = services.ledger.loads.take_lease(pipeline, run_id, spare_numbers)
         if is_mine:
             return load
         waiter.wait_for(load)
@@ -37,9 +37,11 @@ def lock_targets(services: Services, load: LoadId, targets: Sequence[str], progr
 
 
 @contextmanager
-def exclusive(services: Services, pipeline: str, targets: list[str], progress: Progress) -> Iterator[LoadId]:
+def exclusive(
+    services: Services, pipeline: str, targets: list[str], progress: Progress, *, is_upkeep: bool = False
+) -> Iterator[LoadId]:
     """Holds a lease and the targets' locks for work that is not a load."""
-    runs, run_id = services.ledger.runs, f"upkeep-{uuid.uuid4()}"
+    runs, run_id = services.ledger.runs, f"{UPKEEP_RUN if is_upkeep else 'command-'}{uuid.uuid4()}"
     runs.start(pipeline, run_id)
     load = None
     try:

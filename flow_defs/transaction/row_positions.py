@@ -8,8 +8,8 @@ from flow_defs.records.hidden_columns import DERIVED, ITEM, LINE, POSITION
 from flow_defs.records.split import ROW_MARK
 from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.targets import ADDED_COLUMNS, Target
-from flow_defs.storage.sql import Sql, literal, quote, quoted
-from flow_defs.transaction.write_log import WriteLog
+from flow_defs.storage.sql import Sql, literal, quote, quoted, subquery
+from flow_defs.transaction.write_log import ENTRY, WriteLog
 
 DIGEST = "__digest"
 
@@ -45,15 +45,15 @@ def with_logged_positions(sql: Sql, log: WriteLog, rows: str, since: int, order:
     entries = [entry for entry in log.entries if entry.sequence > since]
     if target.key:
         # A row's position never goes back, or its reader would take the change for an old one.
-        entries = (
-            [entry for entry in log.entries if entry.sequence] if any(entry.is_late for entry in entries) else entries
-        )
-        files = [entry.blob or "" for entry in log.present([e for e in entries if e.blob and e.columns == target.key])]
+        since = 0 if any(entry.is_late for entry in entries) else since
+        entries = log.present([e for e in log.entries if e.sequence > since and e.blob and e.columns == target.key])
+        files = [entry.blob or "" for entry in entries]
     else:
-        files = [entry.row_positions or "" for entry in log.present([e for e in entries if e.row_positions])]
+        entries = log.present([entry for entry in entries if entry.row_positions])
+        files = [entry.row_positions or "" for entry in entries]
     if not files:
         return None
-    logged = sql.parquet(log.services.metadata_store, files)
+    logged = subquery(f"FROM {log.rows_in(sql, entries, files)} WHERE {ENTRY} > {since}")
     if target.key:
         return _by_key(rows, logged, quoted(target.key))
     return _by_digest(sql.table(f"SELECT *, {declared_digest(target)} AS {DIGEST} FROM {rows}"), logged, order)
@@ -69,8 +69,8 @@ def _by_digest(rows: str, logged: str, order: str) -> str:
     def numbered(relation: str, last_first: str) -> str:
         return f"(SELECT *, row_number() OVER (PARTITION BY {DIGEST} ORDER BY {last_first}) AS __nth FROM {relation})"
 
-    wanted = f"(SELECT *, file_index AS __entry FROM {logged}) SEMI JOIN {rows} USING ({DIGEST})"
-    joined = f"{numbered(rows, f'{order} DESC')} r LEFT JOIN {numbered(wanted, f'__entry DESC, {POSITION} DESC')}"
+    wanted = f"{logged} SEMI JOIN {rows} USING ({DIGEST})"
+    joined = f"{numbered(rows, f'{order} DESC')} r LEFT JOIN {numbered(wanted, f'{ENTRY} DESC, {POSITION} DESC')}"
     return f"SELECT r.* EXCLUDE ({DIGEST}, __nth), {POSITION} FROM {joined} USING ({DIGEST}, __nth)"
 
 

@@ -1,19 +1,29 @@
 """A target's write log: what each load wrote where, so that late input can take its place. It lies beside the tables.
 
-The ledger has one LogEntry for each load, and the metadata store the files that the entries name.
+The ledger has one LogEntry for each load until upkeep merges them, and the metadata store their files.
 """
 
 import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from posixpath import dirname
 from typing import Self
 
+import polars as pl
+
+from flow_defs.ledger.records import WriteLogRecord
 from flow_defs.ledger.updates import AddLogEntry
 from flow_defs.problems import FlowError
 from flow_defs.records.split import arrival_position
 from flow_defs.records.stored import Stored
 from flow_defs.services import Services
+from flow_defs.storage.sql import Sql, subquery
 from flow_defs.transaction.journal import open_decision
+
+# The sequence and the pipeline of the entry that a row came in, and whether that has values.
+ENTRY, PIPELINE, HAS_VALUES = "__entry", "__pipeline", "__has_values"
+MERGED_ENTRY, MERGED_LOAD = "__merged_entry", "__merged_load"
+_FEW_FILES = 10
 
 
 class LogEntry(Stored):
@@ -45,10 +55,17 @@ class LogEntry(Stored):
     starts_afresh: bool = False
     # It met events that come after its own.
     is_late: bool = False
-    # It is only of use while error records are open, so `flow maintain` may drop it.
+    # It is only of use while error records are open, so upkeep may drop it.
     is_temporary: bool = False
     # Of a history: a digest of what it was made from.
     made_from: str | None = None
+    # The rows in its files, all told.
+    size: int = 0
+    # Of one that upkeep has merged from several: their number, the sum of their sequences, and the ranges of their
+    # loads that the table has lost since. Each row in its files has MERGED_ENTRY and MERGED_LOAD.
+    merged: int = 0
+    merged_sequences: int = 0
+    lost_loads: list[tuple[int, int]] = []
     # Only from 0.1.0: the load replaced the whole table, in its own name or in that of another load.
     wiped: bool = False
     stands_for: int | None = None
@@ -73,8 +90,8 @@ class WriteLog:
 
     @classmethod
     def of(cls, services: Services, target: str) -> Self:
-        records = services.ledger.write_log.of_target(target)
-        return cls(services, target, (_parsed(record.entry, record.pipeline, record.load) for record in records))
+        """It may lack what came before the table was last emptied."""
+        return cls(services, target, map(entry_of, services.ledger.write_log.in_use(target)))
 
     @classmethod
     def with_open_loads(cls, services: Services, target: str) -> Self:
@@ -115,8 +132,11 @@ class WriteLog:
 
     def present(self, entries: Sequence[LogEntry]) -> list[LogEntry]:
         """Without the temporary entries whose files are gone, which a rebuilt ledger lists again."""
-        folders = {path.rpartition("/")[0] for entry in entries for path in entry.files}
-        stored = {found.path for folder in folders for found in self.services.metadata_store.list(folder)}
+        store, paths = self.services.metadata_store, {path for entry in entries for path in entry.files}
+        if len(paths) <= _FEW_FILES:
+            stored = set(filter(store.entry, paths))
+        else:
+            stored = {found.path for folder in set(map(dirname, paths)) for found in store.list(folder)}
         for entry in entries:
             if not entry.is_temporary and (missing := set(entry.files) - stored):
                 raise FlowError(
@@ -124,6 +144,33 @@ class WriteLog:
                     "late records cannot be placed. Restore it from a backup, or drop the table and recover."
                 )
         return [entry for entry in entries if stored.issuperset(entry.files)]
+
+    def rows_in(self, sql: Sql, entries: Sequence[LogEntry], files: Sequence[str]) -> str:
+        """A view of a file of each entry, with ENTRY, PIPELINE and HAS_VALUES."""
+        about = pl.DataFrame(
+            {
+                ENTRY: [entry.sequence for entry in entries],
+                PIPELINE: [entry.pipeline for entry in entries],
+                HAS_VALUES: [entry.has_values for entry in entries],
+            }
+        )
+        source = f"(SELECT *, file_index::INT AS __file FROM {sql.parquet(self.services.metadata_store, files)})"
+        joined = f"{source} JOIN {sql.table('FROM ' + sql.register(about.with_row_index('__file')))} USING (__file)"
+        if not any(entry.merged for entry in entries):
+            return subquery(f"FROM {joined}")
+        lost = (
+            f"(__file = {index} AND {MERGED_LOAD} BETWEEN {first} AND {last})"
+            for index, entry in enumerate(entries)
+            for first, last in entry.lost_loads
+        )
+        own_entry = f"coalesce({MERGED_ENTRY}, {ENTRY}) AS {ENTRY}"
+        return subquery(f"SELECT * REPLACE ({own_entry}) FROM {joined} WHERE NOT ({' OR '.join(lost) or 'false'})")
+
+
+def entry_of(record: WriteLogRecord) -> LogEntry:
+    entry = _parsed(record.entry, record.pipeline, record.load)
+    entry.lost_loads = record.lost_loads or []
+    return entry
 
 
 def _parsed(text: str, pipeline: str, load: int) -> LogEntry:

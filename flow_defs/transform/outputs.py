@@ -11,6 +11,7 @@ from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
 from flow_defs.records.dtypes import polars_type
 from flow_defs.records.hidden_columns import (
     ABSENT,
+    COMMITTED,
     EFFECTIVE,
     IDENTITY,
     ITEM,
@@ -203,7 +204,7 @@ class OutputRows:
             for index, (text, kind) in enumerate(self._parent_ages)
         ]
         if self._outputs.pipeline.source.envelope and self._target.key:
-            columns.append(pl.col(LOG_POSITION))
+            columns += [pl.col(LOG_POSITION), pl.col(COMMITTED_FIELD).alias(COMMITTED)]
             is_stated = self._output.effective and not (self._batch.tombstones or self._batch.truncates)
             if not is_stated and (self._output.effective or self._outputs.settings.histories(self._output.target)):
                 # A snapshot's time may be after that of a change that it lacks, so the log has the last word.

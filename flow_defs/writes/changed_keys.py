@@ -31,7 +31,7 @@ def carry_over(write: TableWrite, column: str) -> None:
     stored = f"SELECT {quoted(events.key)}, {quote(column)} AS __value FROM {write.stored(Match(events.key, old_keys))}"
     loaded = sql.table(
         f"SELECT *, coalesce(__last, '') AS __loaded FROM (SELECT *, true AS __is_stored FROM ({stored})) "
-        f"FULL JOIN {_last_logged(write, old_keys)} USING ({quoted(events.key)})"
+        f"FULL JOIN {last_logged(write, old_keys)} USING ({quoted(events.key)})"
     )
     filled = sql.table(f"{_values(write, moves, said, loaded)} LIMIT 0")
     # A row may change its key again in the same load.
@@ -61,9 +61,9 @@ def _moves(write: TableWrite, column: str) -> str:
     )
 
 
-def _last_logged(write: TableWrite, keys: str) -> str:
-    """For each key the greatest position that is loaded already, if that is not before all of this load's."""
-    first = write.sql.value(f"SELECT min({LOG_POSITION}) FROM {write.rows}")
+def last_logged(write: TableWrite, keys: str) -> str:
+    """For each key `__last`, the greatest position that is loaded already, unless that is before all of this load's."""
+    first = write.sql.value(f"SELECT min({LOG_POSITION}) FROM {write.rows}") or "~"
     entries = [entry for entry in write.log.live_entries if (entry.last_parent_age or "") >= first]
     logged = write.events.of_keys(write.logged.of_entries([] if write.wipe else entries), keys)
     is_relevant = f"{KIND} <> {TRUTH} AND {LOG_POSITION} >= {literal(first)}"

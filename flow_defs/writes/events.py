@@ -12,6 +12,7 @@ from flow_defs.records.hidden_columns import (
     DELIVERY,
     DERIVED,
     EFFECTIVE,
+    EVENT_DIGEST,
     ITEM,
     LINE,
     PARENT_AGE,
@@ -23,6 +24,7 @@ from flow_defs.records.hidden_columns import (
 from flow_defs.spec.runtime import ERRORS_COLUMN
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.sql import Sql, literal, quote, quoted, subquery
+from flow_defs.transaction.write_log import HAS_VALUES
 
 KIND = "__kind"
 # The kinds, as SQL. A record sets some columns, or deletes its key.
@@ -45,15 +47,15 @@ SEQUENCE = "__sequence"
 ORIGIN = "__origin"
 # This load's own; what a logged truth implies; from the log; a row that is older than the log.
 NEW, IMPLIED, LOGGED, BASE = "'new'", "'implied'", "'logged'", "'base'"
-# A logged event that this load takes back; and whether the log has its values.
+# A logged event that this load takes back.
 IS_RETRACTED = "__is_retracted"
-HAS_VALUES = "__has_values"
 
 LOGGED_TYPES = {
     **dict.fromkeys((KIND, PASSED, SCOPE, DELIVERY, POSITION, PARENT_AGE), "VARCHAR"),
     **dict.fromkeys((TIME, LINE, DERIVED, ITEM, SEQUENCE), "BIGINT"),
     EFFECTIVE: stored_type("timestamp"),
     INHERITS: "BOOLEAN",
+    EVENT_DIGEST: "UUID",
 }
 _TYPES = LOGGED_TYPES | {ORIGIN: "VARCHAR", SPLIT: "INT", IS_RETRACTED: "BOOLEAN", HAS_VALUES: "BOOLEAN"}
 SEPARATOR = "\x1f"

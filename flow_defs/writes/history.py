@@ -54,7 +54,12 @@ def is_up_to_date(services: Services, history: str) -> bool:
 
 
 def _made_from(services: Services, history: str, log: WriteLog) -> str:
-    about = services.settings.targets[history].track, [entry.sequence for entry in log.entries if entry.has_values]
+    """It stays the same when upkeep merges entries."""
+    entries = [entry for entry in log.entries if entry.has_values]
+    count = sum(entry.merged or 1 for entry in entries)
+    total = sum(entry.merged_sequences or entry.sequence for entry in entries)
+    lost = [entry.lost_loads for entry in entries if entry.lost_loads]
+    about = services.settings.targets[history].track, count, total, lost
     return hashlib.sha256(repr(about).encode()).hexdigest()[:16]
 
 

@@ -116,7 +116,7 @@ class KeyResolver:
         if truths and changed:
             write.counts["unchanged"] = self._count_unchanged(truths, incoming, later)
         write.counts["written"] += write.counts["unchanged"]
-        write.counts["superseded"] = self._records - write.counts["tombstones"] - write.counts["written"]
+        write.counts["superseded"] += self._records - write.counts["tombstones"] - write.counts["written"]
         if truths and played and not write.has_failed_splits:
             self._check_deletes(truths, played, own, plain, stored, later)
         write.draft.note_events(plain, played, new, truths, unsettled)
@@ -200,7 +200,8 @@ class KeyResolver:
     def _lacks(self, truths: str | None, affected: str, before: str | None, stored: str) -> str | None:
         if truths is None:
             return None
-        is_first = not self._write.exists and self._sql.count(truths) == 1
+        # A first delivery has all the rows that there are. A truncate has none.
+        is_first = not (self._write.exists or self._write.takes_changes) and self._sql.count(truths) == 1
         known = self._events.union(affected, before, self._events.of_stored(stored))
         return None if is_first else lacks(self._events, truths, known)
 

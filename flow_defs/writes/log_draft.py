@@ -125,7 +125,11 @@ class LogDraft:
         prefix = f"{load.pipeline}/history/{load.number}-"
 
         def saved(query: str | None) -> str | None:
-            return query and write_query(self._sql, write.services.metadata_store, prefix, query).path
+            if query is None:
+                return None
+            blob = write_query(self._sql, write.services.metadata_store, prefix, query)
+            entry.size += blob.rows
+            return blob.path
 
         if write.target.key:
             entry.is_temporary = not (self.keeps_values or can_be_late(self._project, write.name) or self._has_readers)

@@ -6,11 +6,10 @@ import polars as pl
 
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, POSITION, TOMBSTONE
 from flow_defs.storage.sql import Sql, literal, quote, quoted, same, subquery
-from flow_defs.transaction.write_log import LogEntry, WriteLog
+from flow_defs.transaction.write_log import ENTRY, HAS_VALUES, PIPELINE, LogEntry, WriteLog
 from flow_defs.writes.events import (
     DELETE,
     ERASE,
-    HAS_VALUES,
     IS_RETRACTED,
     KIND,
     LACK,
@@ -26,24 +25,10 @@ from flow_defs.writes.events import (
     listed,
 )
 
-# The sequence and the pipeline of the entry that a row is in.
-ENTRY = "__entry"
-PIPELINE = "__pipeline"
-
 
 def logged_rows(sql: Sql, log: WriteLog, entries: Sequence[LogEntry], files: Sequence[str]) -> str:
     """A view of a file of each entry, with ENTRY and PIPELINE, and without what was retracted since."""
-    about = pl.DataFrame(
-        {
-            ENTRY: [e.sequence for e in entries],
-            PIPELINE: [e.pipeline for e in entries],
-            HAS_VALUES: [e.has_values for e in entries],
-        }
-    )
-    source = f"(SELECT *, file_index::INT AS __file FROM {sql.parquet(log.services.metadata_store, files)})"
-    rows = subquery(
-        f"FROM {source} JOIN {sql.table('FROM ' + sql.register(about.with_row_index('__file')))} USING (__file)"
-    )
+    rows = log.rows_in(sql, entries, files)
     if not log.retractions or POSITION not in sql.types(f"FROM {rows}"):
         return rows
     retractions = [(*place, sequence) for place, sequence in log.retractions.items()]

@@ -8,7 +8,8 @@ import polars as pl
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, ITEM, LINE, POSITION, SPLIT
 from flow_defs.storage.sql import quote, quoted, subquery
 from flow_defs.targets.change import Match
-from flow_defs.writes.events import DELETE, ERASE, HAS_VALUES, HOLD, KIND, NEW, ORIGIN, PUT, SEQUENCE
+from flow_defs.transaction.write_log import HAS_VALUES
+from flow_defs.writes.events import DELETE, ERASE, HOLD, KIND, NEW, ORIGIN, PUT, SEQUENCE
 from flow_defs.writes.table_write import SOURCE_FILE, TableWrite
 
 

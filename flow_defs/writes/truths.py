@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, PARENT_AGE, POSITION, SPLIT, TIME
 from flow_defs.storage.sql import literal, quote, quoted, same, subquery
+from flow_defs.transaction.write_log import HAS_VALUES
 from flow_defs.writes.events import (
-    HAS_VALUES,
     IMPLIED,
     IS_RETRACTED,
     KIND,

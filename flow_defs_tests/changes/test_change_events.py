@@ -227,3 +227,60 @@ def test_what_is_made_of_a_placeholder_and_another_field_is_unknown(box, in_a_st
     feed(box, steps=[{"map": mixed}]) if in_a_step else feed(box, output={"target": "t", "map": {"id": "id"} | mixed})
     send(box, event("c", 1, row(1, "a", "long")))
     assert "placeholder" in send(box, event("u", 2, row(1, "b", UNAVAILABLE))).error
+
+
+def test_a_truncate_in_the_first_load(box):
+    feed(box, source={"truncates": "apply"})
+    send(box, event("c", 1, row(1)), event("t", 2), event("c", 3, row(5)))
+    assert box.column("t", "id") == [5]
+
+
+def test_a_truncate_among_the_events_of_several_tables_is_refused(box):
+    feed(box, source={"truncates": "apply"}, runtime=FORGIVING)
+    send(box, event("c", 1, row(1), table="ours"), event("t", 2, table="other"))
+    assert (box.column("t", "id"), codes(box)) == ([1], [(2, "several_tables")])
+
+
+@pytest.mark.parametrize("is_one_load", [False, True])
+def test_a_row_of_an_incremental_snapshot_that_comes_again_changes_nothing(box, is_one_load):
+    feed(box)
+    read = [event("r", None, row(key, "old"), snapshot="incremental", time=1) for key in (1, 2)]
+    loads = [read, [event("u", 6, row(1, "new")), event("d", 7, row(2))], read[::-1]]
+    for events in [[one for load in loads for one in load]] if is_one_load else loads:
+        send(box, *events)
+    assert box.rows("t") == [row_of(1, "new")]
+    send(box, event("r", None, row(1, "old"), snapshot="incremental", time=9))
+    assert box.rows("t") == [row_of(1, "old")]
+
+
+@pytest.mark.parametrize("has_whole_rows", [False, True])
+def test_a_target_with_another_key_than_the_source(box, kafka, has_whole_rows):
+    bus = Topics(box, kafka)
+    feed(box, source={"system": "bus", "topics": [bus.new()]}, runtime=FORGIVING).target("t", COLUMNS, ["name"])
+
+    def update(position, before, after):
+        return event("u", position, after) | {"before": before if has_whole_rows else None}
+
+    events = [event("c", key, row(key, name)) for key, name in enumerate("abc", 1)]
+    events += [update(4, row(1, "a"), row(1, "a", "x")), update(5, row(2, "b"), row(2, "z"))]
+    events += [event("d", 6, row(3, "c" if has_whole_rows else ""))]
+    bus.send(bus.last, [(json.dumps({"id": (one["after"] or one["before"])["id"]}), one) for one in events])
+    box.load("p")
+    expected = [(1, "a", "x"), row_of(2, "b")] if has_whole_rows else [row_of(1, "a"), row_of(2, "b"), row_of(3, "c")]
+    assert box.rows("t") == expected
+    assert [error["code"] for error in box.errors("p")] == ["other_key"] * (1 if has_whole_rows else 3)
+
+
+def test_a_column_that_every_event_of_a_batch_lacks_fails_the_run(box, kafka):
+    bus = Topics(box, kafka)
+    feed(box, source={"system": "bus", "topics": [bus.new()]}, runtime=FORGIVING)
+    bus.send(bus.last, [event("c", key, {"id": key, "full_name": "Bo", "note": None}) for key in (1, 2)])
+    result = box.run("p")
+    assert result.status == "failed" and "in every message" in result.error and "name" in result.error
+
+
+def test_a_frame_with_a_guid_and_no_registry_fails_the_run(box, kafka):
+    bus = Topics(box, kafka)
+    feed(box, source={"system": "bus", "topics": [bus.new()]}, runtime=FORGIVING)
+    bus.send(bus.last, [b"\1" + bytes(range(16)) + b"{}"])
+    assert "schema_registry" in box.run("p").error

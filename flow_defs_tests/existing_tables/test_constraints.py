@@ -157,14 +157,59 @@ def test_a_replayed_record_keeps_its_place_among_defaults_and_explicit_nulls(dba
     assert box.rows("t") == [(1, "long", None, 7), (2, "b", "none", 1)]
 
 
-def test_a_trigger_that_refuses_fails_the_load_without_its_words(dba, box):
-    dba.make("""CREATE TABLE t (name text);
-        CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'not %', NEW.name; END$$;
-        CREATE TRIGGER no BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION no()""")
-    dba.feed({"name": "string"})
-    dba.deliver("name\nsecret\n")
-    result = box.run("p")
-    assert result.status == "failed" and "secret" not in result.error
-    dba("DROP TRIGGER no ON t")
-    box.load("p")
-    assert box.rows("t") == [("secret",)]
+def trigger(body, when="INSERT OR UPDATE OR DELETE"):
+    return f"""CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body}; RETURN coalesce(NEW, OLD); END$$;
+        CREATE TRIGGER f BEFORE {when} ON t FOR EACH ROW EXECUTE FUNCTION f()"""
+
+
+PLAIN = "CREATE TABLE t (id int PRIMARY KEY, name text"
+ONLY_A_WRITE_SHOWS = {
+    "raise": (
+        f"{PLAIN}); " + trigger("IF NEW.name = 'secret' THEN RAISE 'not %', NEW.name; END IF"),
+        "refused_by_table",
+    ),
+    "skip": (f"{PLAIN}); " + trigger("IF NEW.name = 'secret' THEN RETURN NULL; END IF"), "refused_by_table"),
+    "index": (f"{PLAIN}); CREATE INDEX ON t ((name::int))", "refused_by_table"),
+    "exclusion": (f"{PLAIN}, EXCLUDE USING hash ((id % 3) WITH =))", "exclusion_violation"),
+    "partition": (
+        f"{PLAIN}) PARTITION BY LIST (id); CREATE TABLE a PARTITION OF t FOR VALUES IN (1, 2)",
+        "check_violation",
+    ),
+}
+
+
+@pytest.mark.parametrize("key", [None, ["id"]])
+@pytest.mark.parametrize("case", ONLY_A_WRITE_SHOWS)
+def test_what_only_a_write_shows_is_a_bad_record_without_the_servers_words(dba, box, case, key):
+    definition, code = ONLY_A_WRITE_SHOWS[case]
+    dba.make(definition)
+    dba.feed({"id": "int", "name": "string"}, key)
+    result = dba.load("id,name\n1,1\n4,secret\n2,2\n")
+    assert (box.rows("t"), dba.refused()) == ([(1, "1"), (2, "2")], [(3, None, code)])
+    assert "secret" not in result.model_dump_json() + box.errors("p")[0]["message"]
+
+
+def test_updates_and_deletes_that_row_security_hides_are_bad_records(dba, box):
+    dba.make(f"""{PLAIN}); INSERT INTO t VALUES (1, 'theirs'), (2, 'theirs'), (3, 'ours'), (4, 'ours');
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY a ON t FOR SELECT USING (true);
+        CREATE POLICY b ON t FOR UPDATE USING (id > 2); CREATE POLICY c ON t FOR DELETE USING (id > 2)""")
+    dba.feed({"id": "int", "name": "string"}, ["id"], {"delete_when": "name = 'gone'"})
+    dba.load("id,name\n1,new\n2,gone\n3,new\n4,gone\n")
+    assert box.rows("t") == [(1, "theirs"), (2, "theirs"), (3, "new")]
+    assert dba.refused() == [(2, None, "refused_by_table"), (3, None, "refused_by_table")]
+
+
+@pytest.mark.parametrize("rule", ["CASCADE", "SET NULL", "RESTRICT"])
+def test_a_row_gets_its_new_parent_before_the_old_one_goes(dba, box, rule):
+    dba.make(f"""CREATE TABLE t (id int PRIMARY KEY, boss int REFERENCES t ON DELETE {rule}, theirs text);
+        INSERT INTO t VALUES (1, NULL, 'a'), (2, 1, 'b'), (3, 2, 'c')""")
+    dba.feed({"id": "int", "boss": "int"}, ["id"], {"mode": "snapshot"}, target={"sole_writer": True})
+    dba.load("id,boss\n2,4\n3,2\n4,\n")
+    assert dba("SELECT * FROM t ORDER BY 1") == [(2, 4, "b"), (3, 2, "c"), (4, None, None)]
+
+
+def test_a_delete_that_its_own_table_refers_to_is_a_bad_record(dba, box):
+    dba.make("CREATE TABLE t (id int PRIMARY KEY, boss int REFERENCES t); INSERT INTO t VALUES (1, NULL), (2, 1)")
+    dba.feed({"id": "int", "boss": "int"}, ["id"], {"delete_when": "boss = 0"})
+    dba.load("id,boss\n1,0\n3,2\n")
+    assert (box.column("t", "id"), dba.refused()) == ([1, 2, 3], [(2, None, "foreign_key_violation")])

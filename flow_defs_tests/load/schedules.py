@@ -14,6 +14,7 @@ from flow_defs.testing.kills import BOUNDARIES, start
 from flow_defs.transaction.progress import Progress
 from flow_defs.upkeep.maintain import maintain
 from flow_defs_tests.load.in_order_model import COLUMNS, CORRECTED, REJECTED, Model, Shape, draw_deliveries
+from flow_defs_tests.upkeep.eager import NO_PERIODS, eager_upkeep
 
 
 class Schedule:
@@ -28,6 +29,9 @@ class Schedule:
         suffix = uuid.uuid4().hex[:8]
         self.table, self.history, self.chained = (f"{name}_{suffix}" for name in ("member", "history", "chained"))
         self._define()
+        self.upkeep = random.Random(seed).choice(["usual", "eager", "eager, with no periods"])
+        if "no periods" in self.upkeep:
+            box.configure(upkeep=NO_PERIODS)
 
     def _define(self):
         box, shape = self.box, self.shape
@@ -205,7 +209,7 @@ class Schedule:
             assert found == wanted, f"{table} has {found - wanted} and lacks {wanted - found}"
 
     def story(self):
-        return "\n".join([str(self.shape), *self.steps])
+        return "\n".join([str(self.shape), f"{self.upkeep} upkeep", *self.steps])
 
 
 def as_counter(rows):
@@ -220,7 +224,8 @@ def as_counter(rows):
 def play(box, seed, kind, **options):
     schedule = Schedule(box, seed, kind, **options)
     try:
-        schedule.play()
+        with eager_upkeep(schedule.upkeep != "usual"):
+            schedule.play()
     except Exception as error:
         error.add_note(f"Seed {seed}:\n{schedule.story()}")
         raise

@@ -102,7 +102,7 @@ def test_from_sftp_encrypted_and_with_markers(box, sftp, sender):
 
 @pytest.mark.parametrize(
     ("anywhere", "marker"),
-    [("delta", "delta.table.DeltaTarget._marker"), ("postgres", "postgres.table.PostgresTarget.marker")],
+    [("delta", "delta.table.DeltaTarget._marker"), ("postgres", "postgres.commits.Commits.marker")],
     indirect=["anywhere"],
 )
 def test_the_suite_fails_without_the_commit_marker(anywhere, tmp_path, monkeypatch, marker):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from flow_defs_tests.sandbox import Sandbox
 from flow_defs_tests.topics import Topics
+from flow_defs_tests.upkeep.eager import eager_upkeep
 
 ROW = {"key": "int", "n": "int"}
 TARGETS = ("log", "other")
@@ -107,9 +108,9 @@ class Project:
     ],
 )
 @settings(max_examples=16, phases=[Phase.generate])
-@given(rounds=rounds)
-def test_recovery_ends_where_an_undisturbed_project_would(kafka, source, mode, rounds):
-    with tempfile.TemporaryDirectory() as folder:
+@given(rounds=rounds, is_eager=st.booleans())
+def test_recovery_ends_where_an_undisturbed_project_would(kafka, source, mode, rounds, is_eager):
+    with tempfile.TemporaryDirectory() as folder, eager_upkeep(is_eager):
         project = Project(folder, source, mode, kafka)
         project.deliver(0)
         for keys, mishaps in rounds:

@@ -80,7 +80,7 @@ def guess_field(name: str, values: Values, formats: set[str], own_type: str | No
     if values.text.is_empty():
         return Guess({"type": "string"}, "has no values in the sample, so it is a string.")
     # Where numbers can be written as numbers, digits in quotes are meant as text.
-    has_types = formats <= {"json", "jsonl", "parquet"}
+    has_types = formats <= {"json", "jsonl", "parquet", "avro"}
     if (values.text.is_in(_NOT_FINITE) & values.native).any() and values.native.all() and values.fit(type="float"):
         return Guess({"type": "float"})
     if guess := _typed(name, values, has_types):

@@ -56,6 +56,8 @@ def outline_of(stream: BinaryIO, name: str, runtime: Runtime) -> Outline:
             _outline_workbook(outline, sheet_rows(blocks, runtime), runtime)
         elif outline.format == "parquet":
             _outline_parquet(outline, blocks)
+        elif outline.format == "avro":
+            _outline_avro(outline, blocks)
         else:
             _outline_objects(outline, blocks, runtime)
     if not outline.columns:
@@ -120,6 +122,14 @@ def _outline_parquet(outline: Outline, blocks: Iterator[bytes]) -> None:
             )
 
 
+def _outline_avro(outline: Outline, blocks: Iterator[bytes]) -> None:
+    from flow_defs.formats.avro.container import container_runs
+
+    for run in islice(container_runs(blocks), 1):
+        record = run.data.partition(b"\n")[0].decode()
+        outline.columns = [SampledColumn(key, key) for key, _ in members(record)] if record.startswith("{") else []
+
+
 def _outline_objects(outline: Outline, blocks: Iterator[bytes], runtime: Runtime) -> None:
     is_list, blocks = is_one_list(blocks, runtime.content.encoding)
     is_top_level = not is_list and not runtime.serialization.record_path
@@ -131,6 +141,8 @@ def _outline_objects(outline: Outline, blocks: Iterator[bytes], runtime: Runtime
         for key, _ in members(record):
             keys.setdefault(fold(key), key)
     outline.columns = [SampledColumn(key, key) for key in keys.values()]
+    if keys.keys() >= {"op", "before", "after", "source"}:
+        outline.notes.append("For the rows in these change events, set `envelope: debezium` and list their columns.")
 
 
 def _first_objects(blocks: Iterator[bytes], runtime: Runtime, *, by_line: bool) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from flow_defs.formats.changes.log_positions import SOURCE_MEMBERS, commit_times, is_incremental, log_positions
+from flow_defs.formats.changes.other_keys import unplaced_events
 from flow_defs.formats.changes.values import (
     Decoder,
     columns_in,
@@ -17,16 +18,18 @@ from flow_defs.formats.columns import describe_missing
 from flow_defs.formats.objects.parsing import ROW, Extraction, batch_of, extract
 from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import NO_FAULTS, TextBatch, faults_where
-from flow_defs.records.changes import DELETE, OPERATION, TOMBSTONE_OPERATION, TRUNCATE
+from flow_defs.records.changes import DELETE, OPERATION, OPERATIONS_WITH_A_ROW, TOMBSTONE_OPERATION, TRUNCATE
 from flow_defs.records.hidden_columns import LOG_POSITION, UNAVAILABLE
 from flow_defs.spec.envelope import COMMITTED_FIELD, ENVELOPE_FIELDS, OPERATION_FIELD
 from flow_defs.spec.fields import SchemaField
 
-_OPERATIONS = ("c", "r", "u", DELETE, TRUNCATE)
+_OPERATIONS = (*OPERATIONS_WITH_A_ROW, DELETE, TRUNCATE)
 _EVENT_FIELDS = {
     **{name: SchemaField(type="json") for name in ("op", "before", "after")},
     **{name: SchemaField(type="string", path=f"source.{name}") for name in SOURCE_MEMBERS},
 }
+_TABLE_FIELD = {"table": SchemaField(type="string", path="source.table")}
+_SEVERAL_TABLES = "several_tables", "a truncate is of one table, and the events beside it are of several."
 _NO_EVENT = (
     "no_change_event",
     "it is not a change event, with an `op` of c, r, u, d or t and the row that goes with it.",
@@ -52,8 +55,9 @@ def parse_changes(texts: pl.Series, places: pl.DataFrame, options: ReadOptions) 
         for name in fields:
             known = in_key[name].zip_with(in_key[name].is_not_null(), tokens[name].filter(has_key))
             tokens = tokens.with_columns(tokens[name].clone().scatter(has_key.arg_true(), known))
-    has_row = events["op"].is_in(("c", "r", "u")).fill_null(False)
-    found.refused = _lacking_columns(tokens, has_row, of_rows) | found.refused | refused
+    has_row = events["op"].is_in(OPERATIONS_WITH_A_ROW).fill_null(False)
+    unplaced = unplaced_events(events, tokens, keys, of_rows)
+    found.refused = unplaced | _lacking_columns(tokens, has_row, of_rows) | found.refused | refused
     unavailable = tokens.select(is_unavailable(pl.col(name)) for name in fields)
     marks = {UNAVAILABLE + column.name: column & has_row for column in unavailable if column.any()}
     # A delete and a truncate lack columns as a matter of course.
@@ -103,8 +107,19 @@ def _events(payloads: pl.Series, options: ReadOptions) -> tuple[pl.DataFrame, di
     unplaced = events.filter(is_event, pl.col(LOG_POSITION).is_null(), ~is_incremental())[ROW]
     others = events.filter(~is_event, payloads.is_not_null())[ROW]
     refused = dict.fromkeys(unplaced, _NO_POSITION) | dict.fromkeys(others, _NO_EVENT) | found.refused
+    refused |= _truncates_among_several_tables(events, payloads, options)
     operation = pl.when(payloads.is_null()).then(pl.lit(TOMBSTONE_OPERATION)).otherwise(op)
     return events.with_columns(op=operation, row=pl.col("row").fill_null("{}")), refused
+
+
+def _truncates_among_several_tables(
+    events: pl.DataFrame, payloads: pl.Series, options: ReadOptions
+) -> dict[int, tuple[str, str]]:
+    truncates = events.filter(op=TRUNCATE)[ROW]
+    if truncates.is_empty():
+        return {}
+    tables = extract(payloads.fill_null("{}"), ReadOptions(_TABLE_FIELD, options.runtime)).tokens()["table"]
+    return dict.fromkeys(truncates, _SEVERAL_TABLES) if tables.drop_nulls().n_unique() > 1 else {}
 
 
 def _lacking_columns(tokens: pl.DataFrame, has_row: pl.Series, options: ReadOptions) -> dict[int, tuple[str, str]]:

@@ -98,7 +98,7 @@ def _documents(texts: pl.Series) -> pl.Series:
 
 def _unless_it_may_be_base64(texts: pl.Series) -> pl.Series:
     """A number with decimals that is written out has a point, so 1234 would be three bytes."""
-    return texts.set(texts.str.contains(r"^(?:[0-9+eE]{4})+$").fill_null(False), None)
+    return texts.set(texts.str.contains(r"^(?:(?:[0-9+eE]{4})+|[A-Za-z0-9+/]+==?)$").fill_null(False), None)
 
 
 _TIMESTAMP, _TIME = ("%Y-%m-%dT%H:%M:%S", _SECONDS), ("%H:%M:%S", (0, _DAY - 1))

@@ -2,13 +2,11 @@
 
 import asyncio
 import secrets
-from collections import Counter, defaultdict
+from collections import Counter
 from email.message import Message
 
-import dagster as dg
 from pydantic import ValidationError
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
@@ -16,7 +14,8 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from flow_defs.server.api.description import FORMATS, html_page, openapi
-from flow_defs.server.api.loading import answer
+from flow_defs.server.api.history import LoadHistory
+from flow_defs.server.api.loading import RequestQueue
 from flow_defs.sources.run import Request
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import Content
@@ -27,12 +26,12 @@ _MOST_WAITING = 64
 _BODY_SECONDS = 300
 
 
-def create_app(project: Project, instance: dg.DagsterInstance, token: str, max_bytes: int) -> Starlette:
+def create_app(project: Project, history: LoadHistory, token: str, max_bytes: int) -> Starlette:
     pipelines = {
         name: pipeline for name, pipeline in project.pipelines.items() if pipeline.source.plugin.trigger == "request"
     }
     description = openapi(pipelines, max_bytes)
-    turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    queues = {name: RequestQueue(project, pipeline, history.add) for name, pipeline in pipelines.items()}
     waiting: Counter[str] = Counter()
 
     async def load(http: HttpRequest) -> Response:
@@ -53,8 +52,7 @@ def create_app(project: Project, instance: dg.DagsterInstance, token: str, max_b
         waiting[name] += 1
         try:
             request = Request(f"request.{extension}", await _body_of(http, max_bytes), key, encoding)
-            async with turns[name]:
-                status, body = await run_in_threadpool(answer, project, pipelines[name], request, instance)
+            status, body = await queues[name].answer(request)
         finally:
             waiting[name] -= 1
         return Response(body, status, media_type="application/json")

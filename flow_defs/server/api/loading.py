@@ -1,21 +1,21 @@
-"""One request, from its body to its answer."""
+"""One pipeline's requests, from their bodies to their answers. Those that wait at the same time share a commit."""
 
+import asyncio
 import json
-import logging
-import uuid
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-import dagster as dg
+from starlette.concurrency import run_in_threadpool
 
-from flow_defs.load.protocol import Loader
-from flow_defs.orchestration.checks import evaluations
-from flow_defs.orchestration.names import pipeline_key
-from flow_defs.orchestration.reporting import result_metadata, target_events
+from flow_defs.load.requests import RequestLoader
+from flow_defs.problems import FlowError
 from flow_defs.records.result import Result
 from flow_defs.rejects.masking import Masks, shown_errors
 from flow_defs.rejects.store import as_json, stored_errors
 from flow_defs.services import Services
 from flow_defs.sources.run import Request, Run
-from flow_defs.spec.overrides import effective_runtime
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
 
@@ -31,52 +31,75 @@ _ANSWERED = {
     "files",
     "error",
 }
-
-log = logging.getLogger("flow_defs.api")
-
-
-def answer(project: Project, pipeline: Pipeline, request: Request, instance: dg.DagsterInstance) -> tuple[int, str]:
-    """The HTTP status and the JSON. It returns once the rows are committed."""
-    runtime = effective_runtime(
-        project, pipeline, {"content": {"encoding": request.encoding}} if request.encoding else {}
-    )
-    with Services(project) as services:
-        run = Run(services, pipeline, runtime, str(uuid.uuid4()), request=request)
-        result = Loader(run).run_to_end()
-        errors = _error_records(services, pipeline, result) if "origin" in pipeline.runtime.errors.to else []
-        # A request that is repeated gets the first one's result, which Dagster has already.
-        if result.run_id == run.id:
-            _show_in_dagster(instance, run, result)
-    summary = json.dumps(result.model_dump(mode="json", include=_ANSWERED))
-    return _STATUS_BY_FAULT[result.fault], f'{summary[:-1]}, "errors": [{", ".join(errors)}]}}'
+_LONGEST_GATHERING_SECONDS = 0.1
 
 
-def _error_records(services: Services, pipeline: Pipeline, result: Result) -> list[str]:
-    if result.errors_file is None or services.error_store.entry(result.errors_file) is None:
-        return []
-    with services.sql() as sql:
-        query = f"{stored_errors(services, sql, result.errors_file)} ORDER BY place, derived"
-        masks = Masks.of(services.project, pipeline.name)
-        return [as_json(error) for errors in sql.records(query) for error in shown_errors(errors, masks)]
+class Answer(NamedTuple):
+    status: int
+    json: str
 
 
-def _show_in_dagster(instance: dg.DagsterInstance, run: Run, result: Result) -> None:
-    if result.status != "succeeded":
-        log.warning("%s: %s", run.pipeline.name, result.error)
-        return
-    try:
-        instance.report_runless_asset_event(
-            dg.AssetMaterialization(pipeline_key(run.pipeline.name), "A request.", result_metadata(result))
-        )
-        for event in target_events(run.services, run.pipeline.name, result):
-            instance.report_runless_asset_event(event)
-        for check in evaluations(run, result):
-            assert check.asset_key and check.check_name
-            instance.report_runless_asset_event(
-                dg.AssetCheckEvaluation(
-                    check.asset_key, check.check_name, check.passed, check.metadata, severity=check.severity
-                )
-            )
-    except Exception as error:
-        # The rows are committed. An error now would only make the sender send them again.
-        log.warning("%s: the load is not shown in Dagster, because of a %s.", run.pipeline.name, type(error).__name__)
+class _Waiting(NamedTuple):
+    request: Request
+    answer: asyncio.Future[Answer]
+
+
+class RequestQueue:
+    def __init__(self, project: Project, pipeline: Pipeline, on_load: Callable[[Run, Result], None]) -> None:
+        self._project = project
+        self._pipeline = pipeline
+        self._on_load = on_load
+        self._waiting: list[_Waiting] = []
+        self._has_arrivals = asyncio.Event()
+        self._worker: asyncio.Task[None] | None = None
+
+    async def answer(self, request: Request) -> Answer:
+        """It comes once the rows are committed."""
+        self._waiting.append(waiting := _Waiting(request, asyncio.get_running_loop().create_future()))
+        self._has_arrivals.set()
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await asyncio.shield(waiting.answer)
+
+    async def _work(self) -> None:
+        while self._waiting:
+            batch, self._waiting, started = self._waiting, [], time.monotonic()
+            try:
+                await run_in_threadpool(self._load, batch, asyncio.get_running_loop())
+            except Exception as error:
+                for waiting in batch:
+                    if not waiting.answer.done():
+                        waiting.answer.set_exception(error)
+            # Senders that were just answered tend to send again. Without them, each load would have half the senders.
+            if len(batch) > 1 or self._waiting:
+                await self._gather(len(batch) + len(self._waiting), (time.monotonic() - started) / 2)
+
+    async def _gather(self, senders: int, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(seconds, _LONGEST_GATHERING_SECONDS)):
+                while len(self._waiting) < senders:
+                    self._has_arrivals.clear()
+                    await self._has_arrivals.wait()
+
+    def _load(self, batch: Sequence[_Waiting], loop: asyncio.AbstractEventLoop) -> None:
+        with Services(self._project, is_one_of_many=True) as services:
+            loader = RequestLoader(services, self._pipeline, self._on_load)
+            for index, result in loader.load([waiting.request for waiting in batch]):
+                loop.call_soon_threadsafe(batch[index].answer.set_result, self._answer_to(services, result))
+
+    def _answer_to(self, services: Services, result: Result) -> Answer:
+        errors = []
+        # The rows are committed. A failure now would only make the sender send them again.
+        with suppress(FlowError):
+            errors = self._error_records(services, result) if "origin" in self._pipeline.runtime.errors.to else []
+        summary = json.dumps(result.model_dump(mode="json", include=_ANSWERED))
+        return Answer(_STATUS_BY_FAULT[result.fault], f'{summary[:-1]}, "errors": [{", ".join(errors)}]}}')
+
+    def _error_records(self, services: Services, result: Result) -> list[str]:
+        if result.errors_file is None or services.error_store.entry(result.errors_file) is None:
+            return []
+        is_own = f"part_load = {result.load}" if result.is_share else "true"
+        with services.sql() as sql:
+            query = f"{stored_errors(services, sql, result.errors_file)} AND {is_own} ORDER BY place, derived"
+            masks = Masks.of(services.project, self._pipeline.name)
+            return [as_json(error) for errors in sql.records(query) for error in shown_errors(errors, masks)]

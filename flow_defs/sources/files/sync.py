@@ -1,7 +1,7 @@
 """Brings the ledger's file list up to date with the listing. Names and timestamps decide nothing."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -85,8 +85,9 @@ class _Sync:
     def run(self) -> Synced:
         self._collection.companions.retry_with_new_checksums()
         # Read before listing: a record that a run changes in between has a new revision, and is left alone.
-        known = self._ledger.files.versions(self._name)
+        known: dict[str, tuple[str | None, int]] = dict(self._ledger.files.versions(self._name))
         listed = {entry.path: entry for entry in self._collection.list(self._runtime.after)}
+        known |= self._back_again(listed, known)
         now = time.time()
         self._set_unmatched_apart(listed, known, now)
         records, changed = [], []
@@ -110,6 +111,11 @@ class _Sync:
         self._ledger.files.save(self._name, records)
         note_sent_again(self._services, self._pipeline, self._sent_again)
         return self._result
+
+    def _back_again(self, listed: dict[str, Entry], known: Collection[str]) -> dict[str, tuple[None, int]]:
+        """The listed files that were gone. Their records are read after the listing, so each is looked for again."""
+        files = self._ledger.files.named(self._name, (path for path in listed if path not in known)).values()
+        return {f.path: (None, f.revision) for f in files if f.is_gone and self._collection.store.entry(f.path)}
 
     def _announced(self) -> list[str]:
         """The files to look at again because of their companions, whatever their versions say."""

@@ -234,14 +234,13 @@ class Verdicts:
     def _was_logged_by_a_reload(self, delivery: Delivery, target: str) -> bool:
         services = self._run.services
         is_keyed = bool(services.settings.targets[target].key)
-        entries = (
-            e for e in WriteLog.of(services, target).entries if e.sequence and e.pipeline == self._run.pipeline.name
-        )
-        files = [path for entry in entries if (path := entry.blob if is_keyed else entry.rows)]
-        if not files:
+        log = WriteLog.of(services, target)
+        own = (entry for entry in log.entries if entry.sequence and entry.pipeline == self._run.pipeline.name)
+        entries = [entry for entry in own if (entry.blob if is_keyed else entry.rows)]
+        if not entries:
             return False
         with services.sql() as sql:
-            rows = sql.parquet(services.metadata_store, files)
+            rows = log.rows_in(sql, entries, [(entry.blob if is_keyed else entry.rows) or "" for entry in entries])
             return sql.exists(f"{rows} WHERE {POSITION} = {literal(delivery.placement.position)}")
 
     def _shares_a_path(self, replaced: Sequence[Delivery]) -> str | None:

@@ -1,4 +1,4 @@
-"""What `flow maintain` must keep for the pipelines that read a table: its versions, or the digests of its rows."""
+"""What upkeep must keep for the pipelines that read a table: its versions, or the digests of its rows."""
 
 import time
 from collections.abc import Iterable
@@ -16,14 +16,13 @@ def versions_still_read(services: Services, table_id: str, open_checkpoints: Ite
     return {checkpoint["version"] for checkpoint in checkpoints if checkpoint.get("table_id") == table_id}
 
 
-def prune_digests(services: Services, retention_hours: int) -> None:
+def prune_digests(services: Services, pipeline: str, retention_hours: float) -> None:
+    """The caller holds the lease."""
     store = services.metadata_store
-    for known in services.ledger.pipelines.all():
-        if "digests" in (known.checkpoint or ()) and known.open_load is None:
-            needed = {checkpoint.get("digests") for checkpoint in _needed_checkpoints(services, known.pipeline)}
-            before = min(time.time() - retention_hours * 3600, known.last_load / 1000)
-            old = {entry.path for entry in store.list(f"{known.pipeline}/digests") if entry.changed < before}
-            store.delete(old - needed)
+    if "digests" in services.ledger.pipelines.checkpoint(pipeline):
+        needed = {checkpoint.get("digests") for checkpoint in _needed_checkpoints(services, pipeline)}
+        before = time.time() - retention_hours * 3600
+        store.delete({entry.path for entry in store.list(f"{pipeline}/digests") if entry.changed < before} - needed)
 
 
 def _needed_checkpoints(services: Services, pipeline: str) -> list[Checkpoint]:

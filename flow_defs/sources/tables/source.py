@@ -95,6 +95,9 @@ class TableSource(Source):
     def origin(self) -> str:
         return f"table {self._table}"
 
+    def can_condense(self, last: LoadRecord, candidate: LoadRecord) -> bool:
+        return self.can_read_together(last, candidate)
+
     def can_read_together(self, last: LoadRecord, candidate: LoadRecord) -> bool:
         # Between two loads the checkpoint moves only over versions that brought nothing.
         end, start = last.checkpoint, candidate.checkpoint_before

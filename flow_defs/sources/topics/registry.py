@@ -13,7 +13,7 @@ from flow_defs.formats.objects.syntax import flaw_in, members
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.sightings import Sightings
 from flow_defs.records.hidden_columns import LINE, SPLIT
-from flow_defs.sources.topics.changes import may_delete, with_keys_of_deletes
+from flow_defs.sources.topics.changes import needs_key, with_keys_of_deletes
 from flow_defs.sources.topics.messages import TOMBSTONE_READING
 from flow_defs.storage.schema_registry import RegistryClient
 
@@ -48,7 +48,7 @@ class Unframer:
     def _needed_keys(self, messages: pl.DataFrame) -> pl.Series:
         if self._key_field:
             return messages["key"]
-        return messages.select(pl.when(may_delete(messages["value"])).then("key")).to_series()
+        return messages.select(pl.when(needs_key(messages["value"])).then("key")).to_series()
 
     def _damaged(self, messages: pl.DataFrame, decoded: pl.DataFrame, bad: dict[int, UndecodedMessage]) -> pl.DataFrame:
         records, readings = [], []

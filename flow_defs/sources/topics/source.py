@@ -116,6 +116,9 @@ class TopicSource(Source):
     def overlaps(self, other: PipelineRecord) -> bool:
         return any(topic in self._config.topics for topic in (other.checkpoint or {}).get("offsets", ()))
 
+    def can_condense(self, last: LoadRecord, candidate: LoadRecord) -> bool:
+        return self.can_read_together(last, candidate)
+
     def can_read_together(self, last: LoadRecord, candidate: LoadRecord) -> bool:
         end, start = last.checkpoint or {}, candidate.checkpoint_before or {}
         follows = end.get("resets") == start.get("resets") and offsets_in(end).items() <= offsets_in(start).items()

@@ -74,14 +74,21 @@ class DataFiles:
         return subquery(" UNION ALL ".join(f"SELECT {FILE}, {ROW} FROM ({rows}) s WHERE {test}" for test in tests))
 
     def rewrite(
-        self, sql: Sql, snapshot: Snapshot, deletes: Sequence[Match], nulls: Sequence[Match], *, ordered: bool
+        self,
+        sql: Sql,
+        snapshot: Snapshot,
+        searched: Snapshot,
+        deletes: Sequence[Match],
+        nulls: Sequence[Match],
+        *,
+        ordered: bool,
     ) -> tuple[list[DataFile], list[DataFile]]:
-        """The files that the matches touch, and what takes their place."""
-        matching = sql.table(f"FROM {self._matching_rows(sql, snapshot, [*deletes, *nulls])}")
-        touched = _files_of(sql, snapshot, matching)
+        """The files that the matches touch, and what takes their place. Only those that are `searched` can be."""
+        matching = sql.table(f"FROM {self._matching_rows(sql, searched, [*deletes, *nulls])}")
+        touched = _files_of(sql, searched, matching)
         # Where the order of rows does not matter, files need not lie side by side to become one.
         groups = self.neighbours(snapshot if ordered else snapshot.only(touched), touched)
-        indexes = {file.path: index for index, file in enumerate(snapshot.files)}
+        indexes = {file.path: index for index, file in enumerate(searched.files)}
         written, copies = [], []
         # Two at a time, so that one's flush to disk leaves no core idle.
         with ThreadPoolExecutor(2) as pool:

@@ -5,7 +5,7 @@ deltalake's own commits percent-encode the path of a removed file, which then ne
 
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote, unquote
@@ -18,6 +18,7 @@ from flow_defs.problems import OutageError
 from flow_defs.storage.local import flush
 from flow_defs.storage.store import ChangedError, Entry, Store
 from flow_defs.targets.change import Marker
+from flow_defs.targets.delta.expiry import LogListing
 from flow_defs.targets.snapshot import DataFile
 from flow_defs.targets.table import CannotCommitError
 
@@ -123,6 +124,10 @@ class Log:
     def has_entry(self, version: int) -> bool:
         return self._store.entry(self._entry_path(version)) is not None
 
+    def reaches(self, version: int) -> bool:
+        """Whether the log has what it takes to open that version."""
+        return self.has_entry(0) or LogListing(self._store, self._name).reaches(version)
+
     def entry(self, version: int) -> list[Action] | None:
         """None once the log has been cleaned up to there."""
         with suppress(ChangedError):
@@ -163,7 +168,7 @@ class Log:
     def commit(
         self,
         delta: DeltaTable,
-        add: Sequence[DataFile],
+        add: Iterable[tuple[DataFile, str]],
         remove: Sequence[DataFile],
         marker: Marker | None = None,
         *,
@@ -172,7 +177,7 @@ class Log:
     ) -> int:
         """Writes the version after `delta`, or raises OutageError if someone else has.
 
-        With `columns`, those become the table's.
+        Each added file comes with its statistics. With `columns`, those become the table's.
         """
         now, version = int(time.time() * 1000), delta.version() + 1
         operation = "CHANGE COLUMN" if columns else "WRITE" if changes_data else "OPTIMIZE"
@@ -188,8 +193,8 @@ class Log:
         for file in remove:
             removed = {"deletionTimestamp": now, "extendedFileMetadata": True}
             actions.append({"remove": _file_action(file, changes_data) | removed})
-        for file in add:
-            added = {"modificationTime": now, "stats": json.dumps({"numRecords": file.rows})}
+        for file, statistics in add:
+            added = {"modificationTime": now, "stats": statistics}
             actions.append({"add": _file_action(file, changes_data) | added})
         try:
             with self._store.writing(self._entry_path(version), replace=False) as draft:
@@ -200,7 +205,6 @@ class Log:
         return version
 
     def _checkpoint(self, before: DeltaTable, version: int) -> None:
-        """No entry is cleaned up: a pipeline that reads this table, or a recovery, may need any earlier version."""
         stated = before.metadata().configuration.get("delta.checkpointInterval", "")
         interval = int(stated) if stated.isdigit() and int(stated) else _CHECKPOINT_INTERVAL
         if (version + 1) % interval == 0 and (delta := self.open(version)):

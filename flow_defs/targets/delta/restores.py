@@ -10,12 +10,13 @@ from flow_defs.problems import OutageError
 from flow_defs.targets.delta.log import Log, data_files
 from flow_defs.targets.table import UnknownContentError
 
+_FEW_ENTRIES = 20
+
 
 def undone_loads(log: Log, delta: DeltaTable, pipeline: str, since_version: int) -> set[int]:
     """Restores up to `since_version` have been dealt with."""
     with log.outages():
-        recent = delta.history(delta.version() - since_version)
-        if not any(map(_is_restore, recent)):
+        if not any(map(_is_restore, _commits_after(log, delta, since_version))):
             return set()
         commits = sorted(delta.history(), key=lambda commit: commit["version"], reverse=True)
     undone = set()
@@ -32,6 +33,14 @@ def undone_loads(log: Log, delta: DeltaTable, pipeline: str, since_version: int)
     if commits[-1]["version"] > restored_to + 1:
         raise UnknownContentError("it was restored to a version that its log no longer reaches")
     return undone
+
+
+def _commits_after(log: Log, delta: DeltaTable, version: int) -> list[dict[str, Any]]:
+    if delta.version() - version > _FEW_ENTRIES:
+        return list(delta.history(delta.version() - version))
+    # deltalake would list the whole log first.
+    entries = (log.entry(later) or () for later in range(version + 1, delta.version() + 1))
+    return [action["commitInfo"] for actions in entries for action in actions if "commitInfo" in action]
 
 
 def _is_restore(commit: Mapping[str, Any]) -> bool:
@@ -74,7 +83,7 @@ def _have_same_files(log: Log, *versions: int) -> bool:
     try:
         snapshots = [log.open(version) for version in versions]
     except OutageError:
-        if log.has_entry(0):
+        if log.reaches(min(versions)):
             raise
         return False
     first, second = ([file.path for file in data_files(delta)] if delta else None for delta in snapshots)

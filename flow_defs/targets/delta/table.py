@@ -1,8 +1,9 @@
 """A target as a Delta table."""
 
 import json
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,12 @@ from flow_defs.storage.sql import Sql, quote
 from flow_defs.storage.store import Store
 from flow_defs.targets.change import Change, Marker, Match, StagedMatch
 from flow_defs.targets.delta.data_files import DataFiles
+from flow_defs.targets.delta.expiry import LogListing, stated_seconds
 from flow_defs.targets.delta.log import KEY_PROPERTY, UNCOUNTED, Log, app_id, columns_of, data_files, fields_of
 from flow_defs.targets.delta.restores import undone_loads
+from flow_defs.targets.delta.skipping import without_other_files
+from flow_defs.targets.delta.small_files import groups_to_merge
+from flow_defs.targets.delta.statistics import statistics
 from flow_defs.targets.snapshot import DataFile, Snapshot, scan
 from flow_defs.targets.table import CannotCommitError, Refusals, Table, TableDefinition, TableState, lossy_differences
 
@@ -24,6 +29,8 @@ from flow_defs.targets.table import CannotCommitError, Refusals, Table, TableDef
 _PARTITION_TYPES = ("string", "int", "date", "bool")
 # A file that is not in the log yet may belong to a commit that is still being prepared.
 _YOUNGEST_ORPHAN_SECONDS = 3600
+# After that a checkpoint no longer says when a file was replaced.
+_REMEMBERED_HOURS = 168
 _ADDING_NO_ROWS = {"CREATE TABLE", "CHANGE COLUMN", "ADD COLUMN", "SET TBLPROPERTIES", "RESTORE", "DELETE", "OPTIMIZE"}
 _ADDING_NO_ROWS |= {"VACUUM START", "VACUUM END"}
 
@@ -38,14 +45,13 @@ class DeltaTarget(Table):
         self._scratch = scratch
         self._log = Log(store, name)
         self._files = DataFiles(store, name, scratch)
+        self._last_snapshot: tuple[DeltaTable, Snapshot] | None = None
 
     def state(self) -> TableState | None:
         delta = self._log.open()
         if delta is None:
             return None
-        about = delta.metadata()
-        key = tuple(json.loads(about.configuration.get(KEY_PROPERTY, "[]")))
-        return TableState(str(about.id), delta.version(), columns_of(delta), key)
+        return TableState(str(delta.metadata().id), delta.version(), columns_of(delta), _key_of(delta))
 
     def marker(self, pipeline: str) -> int | None:
         delta = self._log.open()
@@ -109,22 +115,30 @@ class DeltaTarget(Table):
         with Sql(self._scratch) as sql:
             groups = self._files.neighbours(snapshot, snapshot.files)
             files = [file for group in groups for file in self._files.merge(sql, snapshot.only(group))]
-        self._log.commit(delta, files, snapshot.files, columns=columns)
+        self._log.commit(delta, self._described(delta, files, columns), snapshot.files, columns=columns)
 
     def snapshot(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Snapshot | None:
-        return self.snapshot_at(None)
+        delta = self._log.open()
+        if delta is None:
+            return None
+        return without_other_files(sql, delta, self._snapshot(delta), [matching]) if matching else self._snapshot(delta)
 
     def snapshot_at(self, version: int | None) -> Snapshot | None:
         """None also if the log no longer reaches back to that version."""
         try:
             delta = self._log.open(version)
         except OutageError:
-            if version is None or self._log.has_entry(0):
+            if version is None or self._log.reaches(version):
                 raise
             return None
         return self._snapshot(delta) if delta else None
 
     def _snapshot(self, delta: DeltaTable) -> Snapshot:
+        if self._last_snapshot is None or self._last_snapshot[0] is not delta:
+            self._last_snapshot = delta, self._read_snapshot(delta)
+        return self._last_snapshot[1]
+
+    def _read_snapshot(self, delta: DeltaTable) -> Snapshot:
         self._log.require_plain(delta)
         with self._log.outages():
             files = data_files(delta)
@@ -205,7 +219,16 @@ class DeltaTarget(Table):
         if remove and _is_append_only(delta):
             raise self._append_only("this load")
         add += self._add_staged_rows(delta, change, marker.load)
-        return self._log.commit(delta, add, remove, marker)
+        return self._log.commit(delta, self._described(delta, add), remove, marker)
+
+    def _described(
+        self, delta: DeltaTable, files: Sequence[DataFile], columns: Mapping[str, str] | None = None
+    ) -> list[tuple[DataFile, str]]:
+        if not files:
+            return []
+        with Sql(self._scratch) as sql:
+            found = statistics(sql, self._store, f"{self.name}/", files, columns or columns_of(delta), _key_of(delta))
+        return list(zip(files, found, strict=True))
 
     def _rewrite_stored_files(self, delta: DeltaTable, change: Change) -> tuple[list[DataFile], list[DataFile]]:
         """The files that lose rows, and new files with the rows that they keep."""
@@ -215,7 +238,9 @@ class DeltaTarget(Table):
             return [], []
         ordered = not change.key or bool(delta.metadata().partition_columns)
         with Sql(self._scratch) as sql:
-            return self._files.rewrite(sql, self._snapshot(delta), *self._matches(sql, change), ordered=ordered)
+            snapshot, (deletes, nulls) = self._snapshot(delta), self._matches(sql, change)
+            searched = without_other_files(sql, delta, snapshot, [*deletes, *nulls])
+            return self._files.rewrite(sql, snapshot, searched, deletes, nulls, ordered=ordered)
 
     def _add_staged_rows(self, delta: DeltaTable, change: Change, load: int) -> list[DataFile]:
         partition_columns = delta.metadata().partition_columns
@@ -229,20 +254,38 @@ class DeltaTarget(Table):
         snapshot = self._snapshot(delta)
         small = [file for file in snapshot.files if file.size < FILE_BYTES / 2]
         groups = [group for group in self._files.neighbours(snapshot, small) if len(group) > 1]
+        return self._merge(delta, snapshot, groups)
+
+    def has_many_small_files(self) -> bool:
+        snapshot = self.snapshot_at(None)
+        return bool(snapshot and groups_to_merge(snapshot))
+
+    def merge_small_files(self) -> None:
+        delta = self._open()
+        snapshot = self._snapshot(delta)
+        self._merge(delta, snapshot, groups_to_merge(snapshot))
+
+    def _merge(self, delta: DeltaTable, snapshot: Snapshot, groups: Sequence[list[DataFile]]) -> int:
         if groups:
             with Sql(self._scratch) as sql:
                 merged = [file for group in groups for file in self._files.merge(sql, snapshot.only(group))]
-            self._log.commit(delta, merged, [file for group in groups for file in group], changes_data=False)
+            replaced = [file for group in groups for file in group]
+            self._log.commit(delta, self._described(delta, merged), replaced, changes_data=False)
         return sum(map(len, groups))
 
     def vacuum(self, keep: Sequence[Snapshot], retention_hours: float) -> int:
         delta = self._open()
+        stated = stated_seconds(delta.metadata().configuration, "delta.deletedFileRetentionDuration")
+        retention_hours = math.ceil(max(retention_hours, stated / 3600))
+        if retention_hours > _REMEMBERED_HOURS:
+            then = LogListing(self._store, self.name).version_at(time.time() - retention_hours * 3600)
+            keep = [*keep, *filter(None, [self.snapshot_at(then)])]
         versions = [snapshot.version for snapshot in keep]
         with self._log.outages():
             unused = delta.vacuum(
-                int(retention_hours), dry_run=True, enforce_retention_duration=False, full=True, keep_versions=versions
+                retention_hours, dry_run=True, enforce_retention_duration=False, full=True, keep_versions=versions
             )
-            logged = set(delta.vacuum(int(retention_hours), dry_run=True, enforce_retention_duration=False))
+            logged = set(delta.vacuum(retention_hours, dry_run=True, enforce_retention_duration=False))
         needed = {file.path for snapshot in (*keep, self._snapshot(delta)) for file in snapshot.files}
         old_enough = time.time() - _YOUNGEST_ORPHAN_SECONDS
         entries = {entry.path.removeprefix(f"{self.name}/"): entry for entry in self._store.list(self.name)}
@@ -254,11 +297,22 @@ class DeltaTarget(Table):
         self._store.delete(doomed)
         return len(doomed)
 
+    def expire_log(self, keep_from: int, before: float) -> None:
+        configuration = self._open().metadata().configuration
+        if configuration.get("delta.enableExpiredLogCleanup", "").lower() != "false":
+            before = min(before, time.time() - stated_seconds(configuration, "delta.logRetentionDuration"))
+            listing = LogListing(self._store, self.name)
+            self._store.delete(listing.needless(min(keep_from, listing.version_at(before))))
+
     def _open(self) -> DeltaTable:
         delta = self._log.open()
         if delta is None:
             raise CannotCommitError(f"The table {self.name} is no longer at {self._log.location}.")
         return delta
+
+
+def _key_of(delta: DeltaTable) -> tuple[str, ...]:
+    return tuple(json.loads(delta.metadata().configuration.get(KEY_PROPERTY, "[]")))
 
 
 def _refusals(delta: DeltaTable) -> Refusals:

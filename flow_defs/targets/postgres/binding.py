@@ -47,6 +47,8 @@ class BoundTable:
             column.domains or (column.is_required and name not in self.key) for name, column in entry.columns.items()
         ):
             return False
+        if entry.may_skip_rows or entry.has_other_limits:
+            return False
         return not (entry.checks or self.other_unique_indexes or entry.foreign_keys or entry.is_referred_to)
 
     def widened_to(self, declared: Mapping[str, str]) -> "BoundTable":

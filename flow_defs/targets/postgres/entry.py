@@ -137,6 +137,23 @@ class CatalogEntry:
         return tuple(str(name) for index in self.unique_indexes if index.is_primary for name in index.columns)
 
     @cached_property
+    def may_skip_rows(self) -> bool:
+        """Whether a trigger, a rule or row security may leave a row unwritten, and raise no error."""
+        query = """SELECT relhasrules OR row_security_active(oid)
+                OR EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal
+                           AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid))))
+            FROM pg_class c WHERE oid = to_regclass(%s)"""
+        return bool(self._session.value(query, [self.qualified]))
+
+    @cached_property
+    def has_other_limits(self) -> bool:
+        """Those that only a write can try: partitions, an exclusion constraint, or an index on an expression."""
+        query = """SELECT relkind = 'p'
+                OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND (indisexclusion OR indexprs IS NOT NULL))
+            FROM pg_class c WHERE oid = to_regclass(%s)"""
+        return bool(self._session.value(query, [self.qualified]))
+
+    @cached_property
     def is_referred_to(self) -> bool:
         """By a foreign key that does not come from `references`."""
         query = """SELECT 1 FROM pg_constraint WHERE confrelid = to_regclass(%s) AND contype = 'f'

@@ -1,26 +1,14 @@
-"""Carries out a Change in a PostgreSQL table, within the session's transaction."""
+"""Writes the rows of a Change to a PostgreSQL table, within the session's transaction."""
 
 from flow_defs.records.hidden_columns import RESTARTS
 from flow_defs.storage.sql import quote, quoted
 from flow_defs.targets.change import Change
 from flow_defs.targets.postgres.binding import BoundTable
-from flow_defs.targets.postgres.incoming import IncomingRows, is_among
+from flow_defs.targets.postgres.incoming import IncomingRows
+from flow_defs.targets.postgres.removing import delete_where, skipped_rows
 from flow_defs.targets.postgres.session import Session
 from flow_defs.targets.screen import NUMBER
 from flow_defs.targets.table import CannotCommitError
-
-
-def remove_rows(session: Session, bound: BoundTable, change: Change) -> None:
-    """The first half: what a foreign key needs of its own table before the rows that it refers to can go."""
-    run, table = session.rows, bound.table
-    for match in change.deletes:
-        run(f"DELETE FROM {table} t WHERE {is_among(session, bound, match.columns, blobs=match.blobs)}")
-    for match in change.nulls:
-        found = is_among(session, bound, match.columns, blobs=match.blobs)
-        run(f"UPDATE {table} t SET {quote(match.columns[0])} = NULL WHERE {found}")
-    if change.wipe and not change.key:
-        # TRUNCATE would show an empty table to a reader who began before the commit.
-        run(f"DELETE FROM {table}")
 
 
 def put_rows(session: Session, bound: BoundTable, change: Change, *, in_turn: bool) -> None:
@@ -37,7 +25,7 @@ def put_rows(session: Session, bound: BoundTable, change: Change, *, in_turn: bo
     for _, test in rows.take_out_misfits():
         raise CannotCommitError(f"The table {bound.entry.name} refuses a row. {test.message}")
     if change.wipe and in_place:
-        run(f"DELETE FROM {table} t WHERE NOT {rows.is_match(change.key)}")
+        delete_where(session, bound, f"NOT {rows.is_match(change.key)}")
     if is_plain:
         _upsert_whole_rows(session, bound, rows)
     elif in_place or change.merges:
@@ -69,7 +57,15 @@ class _Putter:
         self._is_same_key = " AND ".join(f"{bound.column(name).of('t')} = {rows.value(name)}" for name in bound.key)
 
     def insert(self) -> None:
-        self._session.rows(self._insertion("true"))
+        self._insert_where("true")
+
+    def _insert_where(self, condition: str) -> None:
+        due = self._count_if_rows_may_be_skipped(f"{self._rows.table} r WHERE {condition}")
+        if self._session.write(self._insertion(condition)) < due:
+            raise skipped_rows(self._bound)
+
+    def _count_if_rows_may_be_skipped(self, rows: str) -> int:
+        return self._session.value(f"SELECT count(*) FROM {rows}") if self._bound.entry.may_skip_rows else 0
 
     def upsert(self, *, in_turn: bool) -> None:
         session = self._session
@@ -77,18 +73,22 @@ class _Putter:
         is_new = f"NOT EXISTS (SELECT FROM {self._bound.table} t WHERE {self._is_same_key})"
         names = [name for name in self._rows.columns if name not in self._bound.key]
         if not names:
-            session.rows(self._insertion(is_new))
+            self._insert_where(is_new)
             return
         values = ", ".join(map(self._updated, names))
-        update = (
-            f"UPDATE {self._bound.table} t SET ({quoted(names)}) = ROW({values}) FROM {self._rows.table} r "
-            f"WHERE {self._is_same_key} AND ROW({quoted(names, 't')})::text <> ROW({values})::text"
-        )
+        table, rows = f"{self._bound.table} t", f"{self._rows.table} r"
+        changes = f"{self._is_same_key} AND ROW({quoted(names, 't')})::text <> ROW({values})::text"
+        update = f"UPDATE {table} SET ({quoted(names)}) = ROW({values}) FROM {rows} WHERE {changes}"
         if in_turn:
             self._update_in_turn(update)
+        due = self._count_if_rows_may_be_skipped(f"{table}, {rows} WHERE {changes}")
+        due += self._count_if_rows_may_be_skipped(f"{rows} WHERE {is_new}")
         # One statement, as an updated row may refer to a new one. The count makes the updates free their values first.
         after_updates = "(SELECT count(*) FROM __updated) >= 0"
-        session.rows(f"WITH __updated AS ({update} RETURNING 1) {self._insertion(f'{after_updates} AND {is_new}')}")
+        insert = self._insertion(f"{after_updates} AND {is_new}")
+        both = f"WITH __updated AS ({update} RETURNING 1), __inserted AS ({insert} RETURNING 1)"
+        if session.value(f"{both} SELECT (SELECT count(*) FROM __updated) + (SELECT count(*) FROM __inserted)") < due:
+            raise skipped_rows(self._bound)
 
     def _update_in_turn(self, update: str) -> None:
         """Goes back and forth over the rows that are refused, for as long as any of them gets through."""

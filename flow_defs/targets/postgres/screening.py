@@ -135,7 +135,10 @@ class PostgresScreen(Screen):
             return f"NOT EXISTS (SELECT FROM {parents} p WHERE {is_parent} AND {condition})"
 
         nulls = f"num_nulls({quoted(key.columns, 'r')})"
-        tests = [f"NOT r.{TOMBSTONE}", f"{nulls} < {len(key.columns)}" if key.is_full else f"{nulls} = 0"]
+        tests = [
+            f"NOT (r.{TOMBSTONE} OR r.{IS_REPLACED})",
+            f"{nulls} < {len(key.columns)}" if key.is_full else f"{nulls} = 0",
+        ]
         if parent := self._others.get(key.parent_oid):
             tests.append(lacks(parent.candidates(), f"NOT p.{TOMBSTONE}"))
         if key.is_parent_readable:
@@ -148,14 +151,17 @@ class PostgresScreen(Screen):
         if key.is_parent_readable:
             numbers = [number for (number,) in self._session.rows(f"SELECT {NUMBER} FROM {suspects} s")]
         else:
-            left_to_count = [name for name in self._rows.silent if self._bound.column(name).counts_up]
-            columns = [name for name in self._rows.columns if name not in left_to_count]
             numbers, self._untried[key.name] = trial_writes.without_parent(
-                self._session, self._bound, key, suspects, columns
+                self._session, self._bound, key, suspects, self._tried_columns
             )
         message = f"The foreign key {key.name} of {self._bound.entry.name} finds no such row in {key.parent}."
         test = RowTest("", _only(key.columns), "foreign_key_violation", message)
         return [(number, test) for number in numbers]
+
+    @property
+    def _tried_columns(self) -> list[str]:
+        left_to_count = [name for name in self._rows.silent if self._bound.column(name).counts_up]
+        return [name for name in self._rows.columns if name not in left_to_count]
 
     def _refused_deletes(self) -> _Failures:
         bound = self._bound
@@ -177,6 +183,13 @@ class PostgresScreen(Screen):
             field = _only(index.columns) or _only(index.used_columns)
             found.append((number, RowTest("", field, "unique_violation", message)))
         return _as_refused(self._withdraw_failing(found or self._untried_rows()))
+
+    def rows_refused_on_trial(self) -> list[RefusedRow]:
+        if self._bound.is_plain or not self._offered.needs_trial:
+            return []
+        rows, columns = self._last_rows(), self._tried_columns
+        found = trial_writes.refused_in_turn(self._session, self._bound, rows, columns, self._stays)
+        return _as_refused(self._withdraw_failing(found))
 
     def _untried_rows(self) -> _Failures:
         """They take a unique value that the load frees. If they lacked their parent, the whole load would fail."""

@@ -19,13 +19,15 @@ from flow_defs.storage.sql import Sql, literal, quote, quoted
 from flow_defs.storage.store import Store
 from flow_defs.targets.change import Marker
 from flow_defs.targets.postgres import binary
-from flow_defs.targets.table import CannotCommitError
+from flow_defs.targets.table import CannotCommitError, RefusedRowError
 
+# The classes of SQLSTATE that one row can cause.
+_ROW_ERRORS = ("22", "23", "54", "P0")
 _SEND_BYTES = 128 << 10
 _Parameters = Sequence[object] | Mapping[str, object] | None
 
 
-class TakenValueError(CannotCommitError):
+class TakenValueError(RefusedRowError):
     """A unique index has refused a row."""
 
 
@@ -78,7 +80,9 @@ class Session:
         if error.sqlstate[:2] in ("42", "3F", "2B"):
             reason = error.diag.message_primary or reason
         table = f" for {error.diag.table_name}" if error.diag.table_name else ""
-        kind = TakenValueError if isinstance(error, psycopg.errors.UniqueViolation) else CannotCommitError
+        kind = RefusedRowError if error.sqlstate[:2] in _ROW_ERRORS else CannotCommitError
+        if isinstance(error, psycopg.errors.UniqueViolation):
+            kind = TakenValueError
         return kind(f"PostgreSQL system {self.name} refused the change{table}: {reason}.")
 
     def begin(self, mode: str = "") -> None:
@@ -106,6 +110,11 @@ class Session:
         with self.connected() as connection:
             cursor = connection.execute(statement.encode(), parameters)
             return cursor.fetchall() if cursor.description else []
+
+    def write(self, statement: str) -> int:
+        """Gives the number of rows that it wrote."""
+        with self.connected() as connection:
+            return connection.execute(statement.encode()).rowcount
 
     def attempt(self, query: str, error_classes: Sequence[str]) -> list[tuple[Any, ...]] | None:
         """None after an error of one of these classes of SQLSTATE, which leaves the transaction open."""

@@ -22,8 +22,9 @@ from flow_defs.targets.postgres.commits import Commits
 from flow_defs.targets.postgres.entry import CatalogEntry
 from flow_defs.targets.postgres.evidence import Evidence, Witnessed
 from flow_defs.targets.postgres.holding import held_version
-from flow_defs.targets.postgres.putting import put_rows, remove_rows
+from flow_defs.targets.postgres.putting import put_rows
 from flow_defs.targets.postgres.reading import rows_query
+from flow_defs.targets.postgres.removing import Removal
 from flow_defs.targets.postgres.requirements import Requirements
 from flow_defs.targets.postgres.screening import PostgresScreen
 from flow_defs.targets.postgres.session import Session, TakenValueError
@@ -263,10 +264,14 @@ class PostgresTarget(Table):
         session.begin()
         session.rows("SELECT set_config('application_name', %s, true)", [f"flow_defs {marker.load}"])
         writes = _parents_first([write for table, change in changes if (write := table._begin_write(change, marker))])
-        for write in reversed(writes):
-            remove_rows(session, write.bound, write.change)
+        loaded = [write.bound for write in writes]
+        removals = [Removal(session, write.bound, write.change, loaded) for write in reversed(writes)]
+        for removal in removals:
+            removal.before_the_rows()
         for write in writes:
             put_rows(session, write.bound, write.change, in_turn=in_turn)
+        for removal in removals:
+            removal.after_the_rows()
         for write in writes:
             after = write.target._witnessed()
             write.target._commits().add(marker, after.evidence(write.evidence, after.growth() - write.growth))

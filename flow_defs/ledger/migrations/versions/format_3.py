@@ -47,6 +47,7 @@ def upgrade() -> None:
     _upgrade_files()
     _add_placements_and_rulings()
     _add_partner_feeds()
+    _add_upkeep()
     _place_unfinished_resets()
     _drop_undecided_work()
 
@@ -63,7 +64,7 @@ def _upgrade_files() -> None:
     with op.batch_alter_table("flow_files") as batch:
         for column in ("gone", "loaded", "forced", "waits_on_text"):
             batch.drop_column(column)
-    op.create_index("flow_files_by_state", "flow_files", ["pipeline", "state"])
+    op.create_index("flow_files_by_state", "flow_files", ["pipeline", "state", "changed_at"])
 
 
 def _add_placements_and_rulings() -> None:
@@ -104,6 +105,31 @@ def _add_partner_feeds() -> None:
         sa.Column("is_relief", sa.Boolean, nullable=False),
         sa.Column("claimed_until", sa.Double, nullable=False),
     )
+
+
+def _add_upkeep() -> None:
+    for table, name, kind in (
+        ("flow_pipelines", "copied_in", sa.BigInteger()),
+        ("flow_pipelines", "copied_rows", sa.BigInteger()),
+        ("flow_pipelines", "swept_at", sa.Double()),
+        ("flow_loads", "first_load", sa.BigInteger()),
+        ("flow_write_log", "first_load", sa.BigInteger()),
+        ("flow_write_log", "lost_loads", _Json),
+    ):
+        op.add_column(table, sa.Column(name, kind))
+    for table, name, columns, where_set in (
+        ("flow_files", "by_time", ["pipeline", "modified"], None),
+        ("flow_files", "to_remove", ["pipeline"], "after"),
+        ("flow_files", "waiting", ["state"], "waits_on"),
+        ("flow_files", "archived", ["archived_to"], "archived_to"),
+        ("flow_deliveries", "by_size", ["pipeline", "size"], None),
+        ("flow_deliveries", "by_order", ["pipeline", "sort_key"], None),
+        ("flow_deliveries", "moved", ["pipeline", "moved_in"], "moved_in"),
+        ("flow_archives", "by_time", ["pipeline", "archived_at"], None),
+        ("flow_archives", "by_url", ["url"], None),
+    ):
+        condition = sa.text(f"{where_set} IS NOT NULL") if where_set else None
+        op.create_index(f"{table}_{name}", table, columns, sqlite_where=condition, postgresql_where=condition)
 
 
 def _place_unfinished_resets() -> None:

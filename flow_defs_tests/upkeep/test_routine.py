@@ -1,0 +1,208 @@
+"""What loads clean up by themselves, and what they must leave."""
+
+import os
+import shutil
+import time
+
+import pytest
+from deltalake import DeltaTable
+
+from flow_defs.testing.kills import UPKEEP_BOUNDARIES, kill_at
+from flow_defs_tests.sandbox import Sandbox
+from flow_defs_tests.topics import Topics
+from flow_defs_tests.upkeep.eager import NO_PERIODS, eager_upkeep
+
+ROW = {"key": "int", "n": "int"}
+FORGIVING = {"errors": {"mode": "forgiving"}}
+
+
+@pytest.fixture
+def eager():
+    with eager_upkeep():
+        yield
+
+
+def define(box, **source):
+    box.target("log", ROW).target("latest", ROW, ["key"]).target("chained", ROW)
+    box.pipeline("p", ROW, ["log", "latest"], source={"read": "incremental"} | source, runtime=FORGIVING)
+    return box
+
+
+def with_chain(box):
+    box.pipeline("chain", None, "chained", source={"table": "log"})
+    return box
+
+
+def put(box, number, lines=""):
+    box.put(f"p/{number:04}.csv", f"key,n\n{number % 3},{number}\n{lines}", modified=1000 + number)
+
+
+def deliver(box, numbers):
+    for number in numbers:
+        put(box, number)
+        assert box.load("p").warnings == []
+
+
+def assert_has(box, count):
+    assert box.column("log", "n") == list(range(count))
+    assert box.column("latest", "n") == list(range(count))[-3:]
+
+
+def recover(box, *arguments):
+    box.ask("recover", "p", *arguments)
+    box.load_all("p")
+
+
+def test_with_no_setting_files_stay_few_and_a_lost_ledger_is_recovered(box):
+    deliver(define(box), range(110))
+    assert len(box.delta("log").file_uris()) <= 16
+    assert len(box.listing("warehouse/_flow/p/loads")) < 15
+    # Nothing is a week old.
+    assert DeltaTable(box.root / "warehouse/latest", version=1).to_pyarrow_dataset().to_table().num_rows == 1
+    box.lose_ledger()
+    recover(box)
+    deliver(box, [110])
+    assert_has(box, 111)
+
+
+def test_outside_the_periods_nothing_grows(any_ledger, kafka, eager):
+    box = any_ledger.configure(upkeep=NO_PERIODS)
+    bus = Topics(box, kafka)
+    with_chain(define(box, system="bus", topics=[bus.new()]))
+    sizes = []
+    for number in range(21):
+        bus.send(bus.last, [{"key": number % 3, "n": number}])
+        box.load("p")
+        box.load("chain")
+        with box.services() as services:
+            loads = [load for name in ("p", "chain") for load in services.ledger.loads.committed(name)]
+        sizes.append(len(box.listing("warehouse")) + len(loads))
+    assert max(sizes[14:]) <= max(sizes[:7]) + 10
+    box.drop("log")
+    box.drop("latest")
+    recover(box)
+    assert_has(box, 21)
+
+
+def test_a_chain_that_is_behind_keeps_what_it_needs(box, eager):
+    with_chain(define(box.configure(upkeep=NO_PERIODS)))
+    deliver(box, range(2))
+    box.load("chain")
+    deliver(box, range(2, 14))
+    box.load("chain")
+    assert box.column("chained", "n") == list(range(14))
+    deliver(box, [14])
+    assert "00000000000000000002.json" not in box.listing("warehouse/log/_delta_log")
+
+
+def test_a_chain_whose_ledger_is_lost_keeps_what_it_needs(box, eager):
+    with_chain(define(box.configure(upkeep=NO_PERIODS)))
+    deliver(box, range(2))
+    box.load("chain")
+    box.lose_ledger()
+    recover(box)
+    deliver(box, range(2, 10))
+    box.ask("recover", "chain")
+    box.load_all("chain")
+    assert box.column("chained", "n") == list(range(10))
+
+
+def test_a_table_s_own_periods_hold(box, eager):
+    deliver(define(box.configure(upkeep=NO_PERIODS)), [0])
+    periods = dict.fromkeys(["delta.deletedFileRetentionDuration", "delta.logRetentionDuration"], "interval 2 weeks")
+    box.delta("latest").alter.set_table_properties(periods)
+    deliver(box, range(1, 10))
+    assert DeltaTable(box.root / "warehouse/latest", version=1).to_pyarrow_dataset().to_table()["n"].to_pylist() == [0]
+
+
+def test_log_entries_go_after_30_days(box, eager):
+    deliver(define(box), range(8))
+    log = box.root / "warehouse/log/_delta_log"
+    old = sorted(log.iterdir())
+    for days, is_kept in ((29, True), (31, False)):
+        for file in filter(os.path.exists, old):
+            os.utime(file, (time.time() - days * 86_400,) * 2)
+        box.ask("maintain")
+        assert (log / "00000000000000000001.json").exists() == is_kept
+    deliver(box, [8])
+    assert_has(box, 9)
+
+
+def test_a_late_file_and_a_reset_take_their_places_among_merged_entries(box, eager):
+    deliver(define(box), [*range(4), *range(5, 12)])
+    deliver(box, [4])
+    box.put("p/0010.csv", "key,n\n1,-10\n", modified=1010)
+    box.load("p", "reprocess.reset=true", "files.select=p/0010.csv", "files.on_change=append")
+    assert box.rows("latest") == [(0, 9), (1, -10), (2, 11)]
+
+
+@pytest.mark.parametrize("lost", ["warehouse", "ledger", "both"])
+def test_a_backup_from_before_the_journal_started_again(box, tmp_path, eager, lost):
+    deliver(define(box), range(5))
+    backup = shutil.copytree(box.root, tmp_path / "backup")
+    deliver(box, range(5, 14))
+    for folder in {"warehouse": ["warehouse"], "ledger": [".flow"], "both": ["warehouse", ".flow"]}[lost]:
+        shutil.rmtree(box.root / folder)
+        shutil.copytree(backup / folder, box.root / folder)
+    recover(box)
+    assert_has(box, 14)
+    box.lose_ledger()
+    recover(box)
+    deliver(box, [14])
+    assert_has(box, 15)
+
+
+def test_a_damaged_copy_of_the_ledger_is_named(box, eager):
+    deliver(define(box), range(3))
+    [copy] = (box.root / "warehouse/_flow").rglob("*-ledger.jsonl.gz")
+    copy.write_bytes(copy.read_bytes()[:-20])
+    box.lose_ledger()
+    outcome = box.cli("recover", "p")
+    assert outcome.status == 1 and copy.name in outcome.err
+    assert box.run("p").status == "failed"
+    assert_has(box, 3)
+
+
+@pytest.fixture(scope="module")
+def due_for_everything(tmp_path_factory):
+    box = define(Sandbox(tmp_path_factory.mktemp("due")))
+    deliver(box, range(15))
+    put(box, 15, "9,bad\n")
+    return box.configure(upkeep=NO_PERIODS)
+
+
+@pytest.mark.parametrize("boundary", UPKEEP_BOUNDARIES)
+@pytest.mark.parametrize("loses_ledger", [False, True])
+def test_a_kill_during_upkeep(box, due_for_everything, boundary, loses_ledger):
+    shutil.copytree(due_for_everything.root, box.root, dirs_exist_ok=True)
+    box.configure(**due_for_everything.settings)
+    kill_at(box, "p", boundary)
+    assert_has(box, 16)
+    if loses_ledger:
+        box.lose_ledger()
+        recover(box)
+    deliver(box, [16])
+    box.load("p", "reprocess.reset=true", "files.select=p/0013.csv", "files.on_change=append")
+    assert box.column("log", "n") == sorted([*range(17), 13])
+    assert box.column("latest", "n") == [14, 15, 16]
+    assert [error["record"]["n"] for error in box.errors("p")] == ["bad"]
+
+
+@pytest.mark.parametrize("days", [None, 0])
+def test_closed_error_records_go_only_if_a_period_is_set(box, days):
+    define(box.configure(upkeep={"closed_errors_days": days}))
+    put(box, 0, "1,replayed\ndismissed,2\n3,open\n")
+    box.load("p")
+    assert box.cli("errors", "p", "--dismiss", "--field", "key").status == 0
+    box.replay_with("p", lambda record: record | {"n": 1} if record["n"] == "replayed" else record)
+    box.ask("maintain")
+    with box.services() as services, services.sql() as sql:
+        files = [entry.path for entry in services.error_store.list("p") if entry.path.endswith(".parquet")]
+        stored = "".join(str(sql.rows(f"FROM {sql.parquet(services.error_store, [file])}")) for file in files)
+    assert ('"dismissed"' in stored, '"replayed"' in stored) == (days is None,) * 2
+    box.lose_ledger()
+    recover(box)
+    box.drop("log")
+    recover(box)
+    assert [error["record"]["n"] for error in box.errors("p")] == ["open"]
+    assert box.column("log", "n") == [0, 1]
