@@ -1,12 +1,11 @@
 """Loads into a table that a DBA has made, with and without rows that it refuses."""
 
-import statistics
 from pathlib import Path
 
 import psycopg
 
 from benchmarks import servers
-from benchmarks.harness import Measure, fresh, project, timed
+from benchmarks.harness import Measure, fresh, median, project, timed
 
 _COLUMNS = {"mrn": "string", "name": "string", "age": "int", "balance": "decimal(12,2)", "site": "int"}
 _TABLES = """
@@ -27,7 +26,7 @@ def clean_and_refused(rows: int, repeats: int) -> tuple[Measure, Measure]:
         for _ in range(repeats):
             clean.append(_load(url, rows, has_faults=False))
             refused.append(_load(url, rows, has_faults=True))
-    return _median(clean), _median(refused)
+    return median(clean), median(refused)
 
 
 def _load(url: str, rows: int, *, has_faults: bool) -> Measure:
@@ -56,7 +55,3 @@ def _write_records(file: Path, rows: int, *, has_faults: bool) -> int:
                 record |= _FAULTS[n // 100 % len(_FAULTS)]
             print(*record.values(), sep=",", file=out)
     return rows - rows // 100 if has_faults else rows
-
-
-def _median(measures: list[Measure]) -> Measure:
-    return Measure(statistics.median(m.seconds for m in measures), statistics.median(m.megabytes for m in measures))

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import yaml
@@ -35,7 +35,15 @@ Command = Sequence[str | Path]
 @dataclass(frozen=True)
 class Measure:
     seconds: float
-    megabytes: float
+    megabytes: float = 0
+    cpu_seconds: float = 0
+
+    def less(self, start_up: "Measure") -> "Measure":
+        return Measure(self.seconds - start_up.seconds, self.megabytes, self.cpu_seconds - start_up.cpu_seconds)
+
+
+# The work, what it took, and its ratio in words.
+Line = tuple[str, Measure, str]
 
 
 def timed(command: Command) -> Measure:
@@ -49,12 +57,15 @@ def timed(command: Command) -> Measure:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{(WORK / 'last.log').read_text()[-3000:]}")
-    return Measure(seconds, usage.ru_maxrss / 1024)
+    return Measure(seconds, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def median_of(repeats: int, attempt: Callable[[], Measure]) -> Measure:
-    measures = [attempt() for _ in range(repeats)]
-    return Measure(statistics.median(m.seconds for m in measures), statistics.median(m.megabytes for m in measures))
+    return median([attempt() for _ in range(repeats)])
+
+
+def median(measures: Sequence[Measure]) -> Measure:
+    return Measure(*map(statistics.median, zip(*map(astuple, measures), strict=True)))
 
 
 def fresh(name: str) -> Path:
@@ -91,7 +102,13 @@ def peer(script: str, *arguments: str | Path) -> Command:
 
 
 def project(
-    root: Path, system: dict, source: dict, target: dict, columns: dict = COLUMNS, systems: dict | None = None
+    root: Path,
+    system: dict,
+    source: dict,
+    target: dict,
+    columns: dict = COLUMNS,
+    systems: dict | None = None,
+    steps: Sequence[dict] = (),
 ) -> Command:
     """Writes a project with default settings in forgiving mode, and gives the command that runs it."""
     settings = {
@@ -101,6 +118,7 @@ def project(
     pipeline = {
         "name": "load",
         "source": {"system": "source", "schema": dict(columns), **source},
+        "steps": list(steps),
         "outputs": [{"target": "patient"}],
         "runtime": {"errors": {"mode": "forgiving"}},
     }

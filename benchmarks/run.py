@@ -7,12 +7,13 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 
-from benchmarks import changes, existing_table, feeds, servers, snapshots
+from benchmarks import api, changes, existing_table, extremes, feeds, idle, servers, snapshots, spellings
 from benchmarks.harness import (
     BIN,
     HERE,
     WORK,
     Command,
+    Line,
     Measure,
     data,
     expect_rows,
@@ -26,7 +27,6 @@ from benchmarks.harness import (
 from flow_defs_tests.servers.gnupg import PASSPHRASE, pgp_sender
 from flow_defs_tests.servers.sftp import sftp_server
 
-Line = tuple[str, Measure, str]
 ENTITY = {"kind": "entity", "key": ["id"]}
 _TICK = """
 import sys, dagster as dg, flow_defs
@@ -55,10 +55,11 @@ class Cases:
         expect_rows(WORK / "flow/warehouse/patient", sound)
         return measure
 
-    def theirs(self, script: str, table: str, bad: float, *arguments: str) -> Measure:
-        folder, sound = data(self.rows, bad)
+    def theirs(self, script: str, table: str, bad: float, *arguments: str, times: int = 1) -> Measure:
+        folder, sound = data(self.rows * times, bad)
         measure = median_of(
-            self.repeats, lambda: timed(peer(script, folder / "patients.csv", fresh("peer"), *arguments))
+            self.repeats if times == 1 else 1,
+            lambda: timed(peer(script, folder / "patients.csv", fresh("peer"), *arguments)),
         )
         expect_rows(WORK / "peer" / table, sound)
         return measure
@@ -74,6 +75,7 @@ class Cases:
             "Floe": ("floe_run.py", "patient", 0.01),
             "dlt, Arrow path, clean file": ("dlt_arrow.py", "data/patient", 0, "append"),
             "pandas script": ("pandas_script.py", "patient", 0.01),
+            "DuckDB script with store_rejects": ("duckdb_script.py", "patient.parquet", 0.01),
             "bare Polars conversion": ("bare_polars.py", "patient.parquet", 0.01),
         }.items():
             theirs = self.theirs(*arguments)
@@ -86,13 +88,27 @@ class Cases:
             yield f"only splitting the file, {library}", median_of(self.repeats, partial(timed, command)), ""
 
     def large(self) -> Iterator[Line]:
-        base, large = self.ours(self.rows, 0.01), self.ours(self.rows * 10, 0.01)
-        yield (
-            "ten times the rows",
-            large,
-            f"{large.seconds / base.seconds:.2f} times the time, "
-            f"{large.megabytes / base.megabytes:.2f} times the memory",
-        )
+        ours, floe = self.ours(self.rows * 4, 0.01), self.theirs("floe_run.py", "patient", 0.01, times=4)
+        yield f"Flow Defs, {self.rows * 4:,} rows", ours, ""
+        yield "Floe, the same", floe, f"Flow Defs is {floe.seconds / ours.seconds:.2f} times as fast"
+
+    def formats(self) -> Iterator[Line]:
+        return spellings.against_plain_csv(self.rows * 2 // 5, self.repeats)
+
+    def errors(self) -> Iterator[Line]:
+        return extremes.error_records(self.rows // 5)
+
+    def wide(self) -> Iterator[Line]:
+        return extremes.columns(self.repeats)
+
+    def keys(self) -> Iterator[Line]:
+        return extremes.few_keys(self.rows * 4, self.repeats)
+
+    def api(self) -> Iterator[Line]:
+        return api.requests()
+
+    def idle(self) -> Iterator[Line]:
+        return idle.sensors()
 
     def files(self) -> Iterator[Line]:
         many = self.ours(self.rows, 0.01, 10_000)
@@ -216,7 +232,7 @@ class Cases:
         """Start-up is what each side takes for one message in every partition."""
         many = min(self.rows, 2_500_000)
         pairs = zip(self._backlog(4 * len(servers.TOPICS)), self._backlog(many), strict=True)
-        flow, bare = (Measure(whole.seconds - start_up.seconds, whole.megabytes) for start_up, whole in pairs)
+        flow, bare = (whole.less(start_up) for start_up, whole in pairs)
         yield f"bare consume loop, {many:,} messages, less start-up", bare, ""
         yield "Flow Defs, the same", flow, f"{flow.seconds / bare.seconds:.2f} times the loop"
 
@@ -296,7 +312,7 @@ class Cases:
 
 def main() -> None:
     names = ["append", "readers", "large", "files", "bad", "upsert", "snapshot", "postgres", "small", "scale", "kafka"]
-    names += ["debezium", "refused", "sftp", "pgp", "fixed"]
+    names += ["formats", "errors", "wide", "keys", "api", "idle", "debezium", "refused", "sftp", "pgp", "fixed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of {', '.join(names)}. Default: all.")
     parser.add_argument("--rows", type=int, default=5_000_000)
@@ -308,10 +324,12 @@ def main() -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     subprocess.run([sys.executable, "-m", "compileall", "-q", HERE.parent / "flow_defs"], check=True)
     cases = Cases(arguments.rows, arguments.repeats, arguments.days)
-    print("| Work | Seconds | Peak MB | Ratio |\n|---|--:|--:|---|")
+    print("| Work | Seconds | CPU seconds | Peak MB | Ratio |\n|---|--:|--:|--:|---|")
     for name in arguments.cases or names:
         for work, measure, ratio in getattr(cases, name)():
-            print(f"| {work} | {measure.seconds:.2f} | {measure.megabytes:,.0f} | {ratio} |", flush=True)
+            cpu = f"{measure.cpu_seconds:.2f}" if measure.cpu_seconds else ""
+            memory = f"{measure.megabytes:,.0f}" if measure.megabytes else ""
+            print(f"| {work} | {measure.seconds:.2f} | {cpu} | {memory} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def errors(
     as_json: JsonOption = False,
 ) -> None:
     """List, export or dismiss a pipeline's open error records."""
-    from flow_defs.rejects.export import write_export
+    from flow_defs.rejects.export_writer import write_export
     from flow_defs.rejects.masking import Masks, shown_errors
     from flow_defs.rejects.store import as_json as error_json
     from flow_defs.rejects.store import listing, open_errors
@@ -55,16 +55,13 @@ def errors(
     with Services(opened, leaves_no_trace=True) as services, services.sql() as sql:
         view = open_errors(services, sql, name) if services.has_ledger else None
 
-        def records(masks: Masks | None = None) -> Iterator[dict[str, Any]]:
-            if not view:
-                return iter(())
-            query = listing(view, condition)
-            if limit is not None:
-                query += f" LIMIT {limit}"
-            return iter(shown_errors(chain.from_iterable(sql.records(query)), masks))
+        query = view and listing(view, condition) + ("" if limit is None else f" LIMIT {limit}")
+
+        def records(masks: Masks | None) -> Iterator[dict[str, Any]]:
+            return iter(shown_errors(chain.from_iterable(sql.records(query) if query else ()), masks))
 
         if export:
-            count = write_export(export, records(), records())
+            count = write_export(export, sql.frames(query) if query else (), services.scratch)
             console.remark(
                 f"Wrote {plural(count, 'error record')} to {export}. Correct it, then: flow replay {name} {export}"
             )

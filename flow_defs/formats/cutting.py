@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -14,11 +14,22 @@ from flow_defs.spec.runtime import Chunking
 
 
 class LineRun(NamedTuple):
-    """Either one record, or several on consecutive lines. Each ends with a line feed."""
+    """One record, or several. Each ends with a line feed."""
 
     line: int
     records: int
     data: bytes
+    # Unless each has one line of its own: NumPy arrays of their line numbers, and of where they end in `data`.
+    lines: Any = None
+    ends: Any = None
+
+    def part(self, first: int, end: int) -> "LineRun":
+        """Some of the records of a run that has `lines`."""
+        start = self.ends[first - 1] if first else 0
+        data, line = self.data[start : self.ends[end - 1]], int(self.lines[first])
+        if end - first == 1:
+            return LineRun(line, 1, data)
+        return LineRun(line, end - first, data, self.lines[first:end], self.ends[first:end] - start)
 
 
 class Damage(NamedTuple):
@@ -68,6 +79,8 @@ def cut(runs: Iterable[LineRun | Damage], split: int, layout: ChunkParser, chunk
 
 
 def _halves(run: LineRun) -> tuple[LineRun, LineRun]:
+    if run.lines is not None:
+        return run.part(0, run.records // 2), run.part(run.records // 2, run.records)
     middle = len(run.data) // 2
     end = run.data.rfind(b"\n", 0, middle) + 1 or run.data.index(b"\n") + 1
     records = run.data.count(b"\n", 0, end)
@@ -82,11 +95,13 @@ def joined(first_line: bytes, chunks: Sequence[LineChunk]) -> bytes:
 
 
 def places_of(chunks: Sequence[LineChunk]) -> pl.DataFrame:
+    if any(run.lines is not None for chunk in chunks for run in chunk.runs):
+        return pl.concat(map(_listed_places, chunks))
     splits: list[int] = []
     starts: list[int] = []
     ends: list[int] = []
     for chunk in chunks:
-        for line, records, _ in chunk.runs:
+        for line, records, *_ in chunk.runs:
             if ends and ends[-1] == line and splits[-1] == chunk.split:
                 ends[-1] += records
             else:
@@ -99,6 +114,14 @@ def places_of(chunks: Sequence[LineChunk]) -> pl.DataFrame:
         return pl.select(pl.lit(splits[0], pl.Int32).alias(SPLIT), pl.int_range(starts[0], ends[0]).alias(LINE))
     spans = pl.DataFrame({SPLIT: pl.Series(splits, dtype=pl.Int32), "start": starts, "end": ends})
     return spans.select(SPLIT, pl.int_ranges("start", "end").alias(LINE)).explode(LINE)
+
+
+def _listed_places(chunk: LineChunk) -> pl.DataFrame:
+    import numpy as np
+
+    lines = [np.arange(run.line, run.line + run.records) if run.lines is None else run.lines for run in chunk.runs]
+    numbers = pl.Series(LINE, np.concatenate(lines) if lines else [], pl.Int64)
+    return numbers.to_frame().select(pl.lit(chunk.split, pl.Int32).alias(SPLIT), LINE)
 
 
 def damage_of(chunks: Sequence[LineChunk]) -> pl.DataFrame:

@@ -13,8 +13,9 @@ from flow_defs.formats.delimited.grammar import Dialect, grammar_of
 from flow_defs.formats.delimited.reader import scan_row
 from flow_defs.formats.header import REPEATED_HEADER
 from flow_defs.formats.messages import UNDECODABLE
-from flow_defs.formats.objects.parsing import Extraction, batch_of, parse_objects
+from flow_defs.formats.objects.parsing import ROW, Extraction, batch_of, extract_by_shapes, parse_objects
 from flow_defs.formats.objects.routes import Route, read_record
+from flow_defs.formats.objects.shapes import RecordShape, shape_of
 from flow_defs.formats.objects.syntax import flaw_in, members
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.totals import TOTALS_ROW
@@ -34,8 +35,10 @@ def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> T
         return parse_objects(events, records.select(SPLIT, LINE), options)
     reader = _StoredReader(json.loads(reading), options)
     found = Extraction(options.fields)
+    as_stored = records["record"].fill_null("")
+    rest = extract_by_shapes(as_stored, reader.plain_shape, found)
     valid, texts = {}, []
-    for row, record in enumerate(records["record"].fill_null("").to_list()):
+    for row, record in rest.iter_rows():
         text = _unwrapped(record)
         try:
             stored = text if text is record else reader.object_from(text)
@@ -45,7 +48,8 @@ def parse_stored(records: pl.DataFrame, reading: str, options: ReadOptions) -> T
             found.refused[row] = error.args
         texts.append(text)
     found.add_records(valid)
-    batch, _ = batch_of(found, pl.Series(texts, dtype=pl.String), records.select(SPLIT, LINE), options)
+    as_objects = as_stored.scatter(rest[ROW], pl.Series(texts, dtype=pl.String))
+    batch, _ = batch_of(found, as_objects, records.select(SPLIT, LINE), options)
     native = reader.with_iso_timestamps(batch)
     return replace(
         batch, native=native, semicolons=reader.semicolons, settled_nulls=reader.settled_nulls, reading=reading
@@ -105,6 +109,15 @@ class _StoredReader:
         self._json_fields = {name for name, field in options.fields.items() if field.type == "json"}
         self._by_folded = {fold(name): name for name in options.fields}
         self.semicolons = bool(self._dialect and self._dialect.delimiter == ";")
+
+    def plain_shape(self, sample: str) -> RecordShape | None:
+        """If `read` would find nothing in such records but what their routes lead to."""
+        shape = shape_of(sample, self._options.routes)
+        if shape is None or self._json_fields.intersection(shape.groups):
+            return None
+        if any(key.endswith(MESSAGE_KEY) or fold(key) in self._by_folded or is_nameless(key) for key in shape.extra):
+            return None
+        return shape if self._format == "json" or not self._options.matcher.missing(shape.groups) else None
 
     def object_from(self, text: str) -> str:
         """A damaged record's text as an object, if it can now be read."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, insert, update
+from sqlalchemy import ColumnElement, insert, true, update
 
 from flow_defs.ledger.database import Database
 from flow_defs.ledger.records import UPKEEP_RUN, RunRecord
@@ -86,9 +86,11 @@ class Runs(Repository):
 
         def beat(leases: int = 1) -> None:
             values = self._beat(leases) | ({} if spans_processes else _this_process())
+            # A write costs a flush to disk, and most steps end within a moment of the last one.
+            is_due = true() if spans_processes else runs.c.expires_at < time.time() + self._lease_seconds * 0.8
             with suppress(OutageError):
                 self._database.execute(
-                    update(runs).where(runs.c.run_id == run_id, runs.c.ended_at.is_(None)).values(values)
+                    update(runs).where(runs.c.run_id == run_id, runs.c.ended_at.is_(None), is_due).values(values)
                 )
 
         def keep_beating() -> None:

@@ -32,7 +32,7 @@ def loads_pipeline(run: dg.DagsterRun, pipeline: str) -> bool:
 
 class OwnRuns:
     def __init__(self, context: dg.SensorEvaluationContext | dg.OpExecutionContext, services: Services) -> None:
-        self.instance = context.instance
+        self._context = context
         self.services = services
         self._project = project_tags(services.project)[names.PROJECT_TAG]
         if isinstance(context, dg.SensorEvaluationContext):
@@ -40,6 +40,11 @@ class OwnRuns:
             self._location = origin.location_name if origin else None
         else:
             self._location = _location_of(context.run)
+
+    @property
+    def instance(self) -> dg.DagsterInstance:
+        """A sensor opens it on first use, which costs more than all the rest of an idle tick."""
+        return self._context.instance
 
     def unfinished(self) -> Iterator[dg.RunRecord]:
         return self.matching(dg.RunsFilter(statuses=_UNFINISHED))

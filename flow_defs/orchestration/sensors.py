@@ -24,6 +24,7 @@ from flow_defs.spec.runtime_rules import is_used
 
 # Dagster ends a tick after 60 s.
 _POLL_SECONDS = 15
+_REFRESHING = " refreshing"
 
 
 def automatic_run(pipeline: Pipeline, trigger: str) -> dg.RunRequest:
@@ -67,22 +68,25 @@ def sensor_for(
 def _tick(runs: OwnRuns, pipeline: Pipeline, cursor: str | None) -> dg.SensorResult:
     source = source_of(runs.services, pipeline)
     can_refresh = pipeline.source.plugin.needs_refresh_runs
-    # While a run has the slow part of the look, a tick would only repeat it.
-    is_refreshing = can_refresh and not may_request(runs, "sync", pipeline.name)
+    # While a run has the slow part of the look, a tick would only repeat it. The cursor spares an idle one from asking.
+    last_digest, may_be_refreshing, _ = (cursor or "").partition(_REFRESHING)
+    is_refreshing = bool(may_be_refreshing) and not may_request(runs, "sync", pipeline.name)
     status = source.poll(time.monotonic() + (0 if is_refreshing else _POLL_SECONDS))
 
     requests, said = [], status.summary
-    if status.needs_refresh and can_refresh and not is_refreshing:
+    needs_refresh = status.needs_refresh and can_refresh
+    if needs_refresh and may_request(runs, "sync", pipeline.name):
         requests.append(chore_request(runs.services.project, "sync", pipeline.name))
     if status.is_due and (pipeline.watches or _left_files_behind(runs, pipeline)):
         if obstacle := _obstacle(runs, source):
             said += f" {obstacle}"
         else:
             requests.append(automatic_run(pipeline, "sensor").with_replaced_attrs(job_name=pipeline.name))
-    # The cursor only spares the asset from equal observations.
+    # It also spares the asset from equal observations.
     digest = hashlib.sha256(repr(status.observation).encode()).hexdigest()[:16]
-    events = [source_event(pipeline, status.observation)] if status.observation and digest != cursor else []
-    return dg.SensorResult(requests, skip_reason=None if requests else said, cursor=digest, asset_events=events)
+    events = [source_event(pipeline, status.observation)] if status.observation and digest != last_digest else []
+    cursor = digest + _REFRESHING * (needs_refresh or is_refreshing)
+    return dg.SensorResult(requests, skip_reason=None if requests else said, cursor=cursor, asset_events=events)
 
 
 def _left_files_behind(runs: OwnRuns, pipeline: Pipeline) -> bool:

@@ -25,6 +25,11 @@ def faults_where(bad: pl.Series, field: str | None, code: str, message: str | pl
     )
 
 
+def has_column(rows: pl.DataFrame, name: str) -> bool:
+    """`rows.columns` makes a list of them all, which is too slow to do for each of thousands."""
+    return rows.get_column(name, default=None) is not None
+
+
 def fields_of(rows: pl.DataFrame) -> list[str]:
     """Without the columns that stages add for themselves, whose names start with two underscores."""
     return [name for name in rows.columns if not name.startswith("__")]
@@ -59,7 +64,8 @@ class StatedSum(NamedTuple):
 class TextBatch:
     """Records as text, in the order in which they were read."""
 
-    # A String column for each schema field that the source has, under the field's name, untrimmed.
+    # A String column for each schema field that the source has, under the field's name, untrimmed. Where a
+    # format has values of just the field's type, and the field has no setting about text, the column may have those.
     values: pl.DataFrame
     # PLACE_SCHEMA, one row for each record.
     places: pl.DataFrame

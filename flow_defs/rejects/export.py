@@ -1,20 +1,18 @@
-"""Error records as a file for a person to correct, and reading that file back."""
+"""The cells of an export of error records, and reading it back once a person has corrected it."""
 
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
 from flow_defs.problems import UsageError
-from flow_defs.rejects.store import PUBLIC_COLUMNS, as_json
-from flow_defs.storage.privacy import make_private_file
 
 _FIELD = "record."
 _RAW = "record"
 # What a spreadsheet would run as a formula; and the guard itself, so that it can be taken off again exactly.
-_NEEDS_GUARD = re.compile(r"[\t\r\n']|\s*[=+\-@＝＋－＠]")
+NEEDS_GUARD = re.compile(r"[\t\r\n']|\s*[=+\-@＝＋－＠]")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
 
 
@@ -42,61 +40,14 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else serialize_record(value)
 
 
-def _guarded(text: str) -> str:
-    return f"'{text}" if _NEEDS_GUARD.match(text) else text
-
-
 def _unguarded(text: str) -> str:
-    return text[1:] if text.startswith("'") and _NEEDS_GUARD.match(text, 1) else text
+    return text[1:] if text.startswith("'") and NEEDS_GUARD.match(text, 1) else text
 
 
-def _cells(record: Any) -> dict[str, str]:
+def cells_of(record: Any) -> dict[str, str]:
     if isinstance(record, dict):
         return {_FIELD + name: _text(value) for name, value in record.items()}
     return {_RAW: _text(record)}
-
-
-def write_export(path: Path, errors: Iterable[dict[str, Any]], again: Iterable[dict[str, Any]]) -> int:
-    """Writes CSV, or JSON by the path's extension, and returns the count. CSV reads the records `again`."""
-    make_private_file(path)
-    if path.suffix.lower() in (".json", ".jsonl"):
-        return _write_json(path, errors, is_array=path.suffix.lower() == ".json")
-    return _write_csv(path, _csv_columns(errors), again)
-
-
-def _write_json(path: Path, errors: Iterable[dict[str, Any]], *, is_array: bool) -> int:
-    count = 0
-    with path.open("w", encoding="utf-8") as file:
-        if is_array:
-            file.write("[\n")
-        for error in errors:
-            separator = "," if is_array and count else ""
-            file.write(f"{separator}{as_json(error)}\n")
-            count += 1
-        if is_array:
-            file.write("]\n")
-    return count
-
-
-def _csv_columns(errors: Iterable[dict[str, Any]]) -> list[str]:
-    columns = dict.fromkeys(PUBLIC_COLUMNS)
-    for error in errors:
-        columns |= dict.fromkeys(_cells(parse_record(error["record"] or "null")))
-    return list(columns)
-
-
-def _write_csv(path: Path, columns: list[str], errors: Iterable[dict[str, Any]]) -> int:
-    count = 0
-    # The BOM makes Excel read it as UTF-8.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-        writer.writerow(columns)
-        for error in errors:
-            cells = {name: _text(error[name]) for name in PUBLIC_COLUMNS}
-            cells |= _cells(parse_record(error["record"] or "null"))
-            writer.writerow(_guarded(cells.get(name, "")) for name in columns)
-            count += 1
-    return count
 
 
 def read_export(path: Path) -> dict[str, dict[str, Any]]:

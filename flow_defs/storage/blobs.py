@@ -24,14 +24,21 @@ def new_path(prefix: str) -> str:
     return f"{prefix}{uuid.uuid4().hex}.parquet"
 
 
+def has_nan(rows: "pl.DataFrame | pl.LazyFrame") -> bool:
+    """Such a file gets no statistics: Polars's pass over NaN, which most readers take for the greatest number."""
+    import polars as pl
+
+    floats = [name for name, kind in rows.collect_schema().items() if kind.is_float()]
+    found = pl.any_horizontal(pl.selectors.by_name(floats).is_nan().any())
+    return bool(floats) and bool(rows.lazy().select(found).collect().item())
+
+
 def write_frame(store: Store, prefix: str, frame: "pl.DataFrame", *, is_temporary: bool = False) -> Blob:
     """`is_temporary`: it never becomes a table's file, so on a local disk compressing it would only cost time."""
     path = new_path(prefix)
     is_bare = is_temporary and store.local_path is not None
-    # Polars's bounds pass over NaN, which most readers take for the greatest number, and would then skip.
-    has_nan = any(column.is_nan().any() for column in frame if column.dtype.is_float())
     with store.writing(path) as draft:
-        frame.write_parquet(draft, compression="uncompressed" if is_bare else "snappy", statistics=not has_nan)
+        frame.write_parquet(draft, compression="uncompressed" if is_bare else "snappy", statistics=not has_nan(frame))
         return Blob(path=path, size=draft.stat().st_size, rows=frame.height)
 
 

@@ -22,7 +22,8 @@ def column_expressions(
     if output.map is not None:
         expressions = dict(output.map)
     else:
-        expressions = {column: field for column in target.columns if (field := find_field(column, fields))}
+        by_folded = {field.casefold(): field for field in reversed(list(fields))}
+        expressions = {column: field for column in target.columns if (field := by_folded.get(column.casefold()))}
     hint = _hint(output, fields)
     _check_filled("key", target.key, expressions, output, hint)
     _check_filled("partition", output.partition_columns, expressions, output, hint)

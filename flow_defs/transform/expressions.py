@@ -9,7 +9,7 @@ from functools import cached_property
 import duckdb
 import polars as pl
 
-from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of
+from flow_defs.records.batch import NO_FAULTS, faults_where, fields_of, has_column
 from flow_defs.spec.variables import env_values
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.transform.syntax import Parsed, carried, explain, parse_expression
@@ -67,9 +67,9 @@ class Evaluator:
             self.sql.close()
 
     def parse(self, text: str, rows: pl.DataFrame) -> Parsed:
-        key = (text, tuple(fields_of(rows)))
-        if text in key[1]:
+        if not text.startswith("__") and has_column(rows, text):
             return Parsed(text, (text,), text)
+        key = (text, tuple(fields_of(rows)))
         if key not in self._parsed:
             self._parsed[key] = parse_expression(self.sql, *key)
         return self._parsed[key]

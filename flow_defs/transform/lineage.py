@@ -27,8 +27,8 @@ def reattach(batch: RecordBatch, result: pl.DataFrame, made_from: MadeFrom) -> N
     """Puts a step's rows in the place of those it was given. ORIGIN is each one's row among those."""
     given = batch.rows
     carried = [c for c in given.columns if c.startswith("__") or (c == ERRORS_COLUMN and c not in result.columns)]
-    rows = result.sort(ORIGIN, maintain_order=True)
-    batch.repeats = batch.repeats or rows[ORIGIN].is_duplicated().any()
+    rows = result if result[ORIGIN].is_sorted() else result.sort(ORIGIN, maintain_order=True)
+    batch.repeats = batch.repeats or bool((rows[ORIGIN].diff() == 0).any())
     rows = rows.drop(ORIGIN).hstack(given.select(carried)[rows[ORIGIN]])
     marks = [
         (marked(rows, prefix, sources) & pl.col(name).is_null()).alias(prefix + name)

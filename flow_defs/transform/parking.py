@@ -22,11 +22,11 @@ class Parked:
     @staticmethod
     def of(batch: RecordBatch, scratch: Path) -> "Parked":
         rows = batch.rows.with_columns(batch.as_read(batch.rows)).drop(INDEX, strict=False)
-        file = scratch / write_frame(LocalStore(scratch), "parked-", rows).path
+        file = scratch / write_frame(LocalStore(scratch), "parked-", rows, is_temporary=True).path
         return Parked(with_rows(batch, rows.clear()), file, rows[SPLIT][0])
 
-    def rows(self) -> pl.DataFrame:
-        return pl.read_parquet(self.file, glob=False)
+    def rows(self, columns: list[str] | None = None) -> pl.DataFrame:
+        return pl.read_parquet(self.file, columns=columns, glob=False)
 
 
 def with_rows(batch: RecordBatch, rows: pl.DataFrame) -> RecordBatch:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from flow_defs.records.batch import fields_of
+from flow_defs.records.batch import fields_of, has_column
 from flow_defs.records.hidden_columns import ABSENT, BAD, DERIVED, IDENTITY, INDEX, ORIGINAL, READING
 from flow_defs.records.rejects import REJECT_SCHEMA, Resume
 from flow_defs.spec.runtime import ERRORS_COLUMN, Errors
@@ -145,7 +145,7 @@ def mask(rows: pl.Series, height: int) -> pl.Series:
 
 def marked(rows: pl.DataFrame, prefix: str, names: Iterable[str]) -> pl.Expr:
     """True where any of the fields has that mark."""
-    columns = [pl.col(prefix + name).fill_null(False) for name in names if prefix + name in rows.columns]
+    columns = [pl.col(prefix + name).fill_null(False) for name in names if has_column(rows, prefix + name)]
     return pl.any_horizontal(columns) if columns else pl.lit(False)
 
 

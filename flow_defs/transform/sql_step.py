@@ -1,7 +1,9 @@
 """A SQL step over the whole load, spilling to disk when it has to."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +11,7 @@ import duckdb
 import polars as pl
 
 from flow_defs.problems import UsageError
-from flow_defs.storage.sql import Sql, literal, quote, quoted
+from flow_defs.storage.sql import Sql, literal, quote, quoted, subquery
 from flow_defs.transform.expressions import BIND_ERRORS, RECORD_ERRORS, protect_json, with_json
 from flow_defs.transform.lineage import (
     ORIGIN,
@@ -42,6 +44,9 @@ _PICKING_ONE_VALUE = (
     "lead",
     "nth",
 )
+_NOT_THE_SAME_IN_EACH_CHUNK = re.compile(
+    r"rowid|\b(?:now|today|age|\w+_timestamp)\s*\(|current_|localtime", re.IGNORECASE
+)
 
 
 def bind_query(sql: Sql, query: str, fields: list[str]) -> dict[str, str]:
@@ -66,10 +71,13 @@ class _QueryResult:
     def select_list(self) -> str:
         return ", ".join(f"{quote(name)}::{kind} AS {quote(name)}" for name, kind in self.types.items())
 
+    @property
+    def json_types(self) -> dict[str, str]:
+        return {name: kind for name, kind in self.types.items() if "JSON" in kind}
+
     def batch_like(self, batch: RecordBatch, rows: pl.DataFrame) -> RecordBatch:
         """A new batch at the same step, with these rows and the result's JSON types."""
-        json_types = {name: kind for name, kind in self.types.items() if "JSON" in kind}
-        return replace(with_rows(batch, rows), json_types=json_types)
+        return replace(with_rows(batch, rows), json_types=self.json_types)
 
 
 class SqlStep:
@@ -96,6 +104,26 @@ class SqlStep:
             if sql.count(self._computed(self._query)) != 2 * sql.count(result.table):
                 raise refuse_replay()
         yield from self._untraced_batches(parked, result)
+
+    def apply_by_itself(self, batch: RecordBatch) -> bool:
+        """Applies a query that takes each record by itself, so that no chunk waits. False for any other."""
+        if _NOT_THE_SAME_IN_EACH_CHUNK.search(" ".join([self._query, *batch.fields])):
+            return False
+        if not _takes_each_record_by_itself(parse_query(self._sql, self._query)):
+            return False
+        given, json_types = batch.rows.select(batch.fields), batch.json_types
+        self._make_input(given.clear(), json_types)
+        types = bind_query(self._sql, self._query, batch.fields)
+        tracing = self._with_origins(list(types))
+        if tracing is None:
+            return False
+        self._add_input(given, json_types)
+        result = _QueryResult(subquery(tracing), types, self._made_from(batch.fields))
+        with self._failing_on_values():
+            rows = self._sql.frame(f"SELECT {result.select_list}, {ORIGIN} FROM {result.table}")
+        batch.json_types = result.json_types
+        reattach(batch, _with_exact_json(rows, given, json_types), result.made_from)
+        return True
 
     def _traced_batches(
         self, parked: Sequence[Parked], result: _QueryResult, json_types: Mapping[str, str]
@@ -146,19 +174,30 @@ class SqlStep:
     def _fill_input(self, parked: Sequence[Parked], json_types: Mapping[str, str]) -> list[str]:
         """Fills the table `input`, where a row's `rowid` is its place in the load. Returns its columns."""
         shape = pl.concat([chunk.batch.rows.select(chunk.batch.fields) for chunk in parked], how="diagonal_relaxed")
-        empty = self._sql.register(shape.with_columns(pl.col(pl.Null).cast(pl.String)))
-        self._sql.run(f"CREATE TEMP TABLE input AS FROM {with_json(empty, shape.columns, json_types)}")
+        self._make_input(shape, json_types)
         for chunk in parked:
-            rows = protect_json(chunk.rows().select(chunk.batch.fields), json_types)
+            rows = chunk.rows(chunk.batch.fields)
             for column in rows:
                 if shape.schema[column.name].is_float() and not fits_a_float(column):
                     raise UsageError(f"'{column.name}' is a float in some chunks and too exact for one in others")
-            self._sql.run(f"INSERT INTO input BY NAME FROM {self._sql.register(rows, 'chunk')}")
+            self._add_input(rows, json_types)
         return shape.columns
 
+    def _make_input(self, shape: pl.DataFrame, json_types: Mapping[str, str]) -> None:
+        empty = self._sql.register(shape.with_columns(pl.col(pl.Null).cast(pl.String)))
+        self._sql.run(f"CREATE TEMP TABLE input AS FROM {with_json(empty, shape.columns, json_types)}")
+
+    def _add_input(self, rows: pl.DataFrame, json_types: Mapping[str, str]) -> None:
+        self._sql.run(f"INSERT INTO input BY NAME FROM {self._sql.register(protect_json(rows, json_types), 'chunk')}")
+
     def _computed(self, query: str) -> str:
-        try:
+        with self._failing_on_values():
             return self._sql.table(query)
+
+    @contextmanager
+    def _failing_on_values(self) -> Iterator[None]:
+        try:
+            yield
         except RECORD_ERRORS as error:
             raise StepFailure(f"{self._stage} failed on a value, with a {type(error).__name__}.", str(error)) from None
 
@@ -196,6 +235,15 @@ class SqlStep:
             # Of equal rows the last one stays, as the later line would win.
             return f"SELECT {quoted(columns)}, max({ORIGIN}) AS {ORIGIN} FROM ({query}) GROUP BY ALL"
         return query
+
+
+def _takes_each_record_by_itself(tree: dict[str, Any]) -> bool:
+    """Apart from aggregates, which only binding shows."""
+    node = tree["statements"][0]["node"]
+    if not _is_ungrouped_select(node) or node["modifiers"] or node["cte_map"]["map"]:
+        return False
+    sees_others = (inner.get("class") in ("WINDOW", "SUBQUERY") or inner.get("sample") for inner in nodes(node))
+    return node["from_table"]["type"] == "BASE_TABLE" and not any(sees_others)
 
 
 def _reads_input(tree: Any) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from flow_defs.problems import UsageError, suggest
-from flow_defs.records.batch import NO_FAULTS, faults_where
+from flow_defs.records.batch import NO_FAULTS, faults_where, has_column
 from flow_defs.records.changes import NO_EARLIER_VALUE
 from flow_defs.records.hidden_columns import ABSENT, BAD, UNAVAILABLE
 from flow_defs.spec.envelope import OPERATION_FIELD
@@ -18,6 +18,10 @@ from flow_defs.transform.syntax import find_field
 
 def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr]:
     """The marks of a computed field: a null that comes from an absent or bad field is itself absent or bad."""
+    fields = dict.fromkeys((*value.fields, name))
+    prefixes = [mark for mark in (ABSENT, BAD, UNAVAILABLE) if any(has_column(rows, mark + field) for field in fields)]
+    if not prefixes:
+        return []
     # Whatever is made from a placeholder is unknown, also if it is not null.
     unavailable = marked(rows, UNAVAILABLE, value.fields)
     marks = {
@@ -25,11 +29,7 @@ def inherited_marks(rows: pl.DataFrame, value: Value, name: str) -> list[pl.Expr
         BAD: marked(rows, BAD, value.fields) & value.series.is_null(),
         UNAVAILABLE: unavailable,
     }
-    return [
-        mark.alias(prefix + name)
-        for prefix, mark in marks.items()
-        if any(prefix + field in rows.columns for field in (*value.fields, name))
-    ]
+    return [marks[prefix].alias(prefix + name) for prefix in prefixes]
 
 
 def apply_map(batch: RecordBatch, expressions: Mapping[str, str], evaluator: Evaluator, stage: str) -> None:
@@ -84,7 +84,7 @@ def with_undecided(value: Value, rows: pl.DataFrame) -> Value:
 
 def unavailable_faults(value: Value, rows: pl.DataFrame) -> list[pl.DataFrame]:
     """For where no earlier value can stand in: in a dataset, a key, a test, or beside fields that may have changed."""
-    marks = (name for name in value.fields if UNAVAILABLE + name in rows.columns)
+    marks = (name for name in value.fields if has_column(rows, UNAVAILABLE + name))
     return [faults_where(rows[UNAVAILABLE + name].fill_null(False), name, *NO_EARLIER_VALUE) for name in marks]
 
 
@@ -99,7 +99,7 @@ def filter_condition(evaluator: Evaluator, text: str, batch: RecordBatch, rows: 
 
 
 def bad_fields(value: Value, rows: pl.DataFrame) -> list[tuple[str, pl.Series]]:
-    return [(name, rows[BAD + name].fill_null(False)) for name in value.fields if BAD + name in rows.columns]
+    return [(name, rows[BAD + name].fill_null(False)) for name in value.fields if has_column(rows, BAD + name)]
 
 
 def apply_filter(batch: RecordBatch, text: str, evaluator: Evaluator, stage: str) -> None:

@@ -125,9 +125,9 @@ class Transformer:
             step = steps[batch.step]
             if self._only_keys:
                 batch.rows = batch.rows.with_columns(pl.lit(None, dtype=pl.String).alias(ERRORS_COLUMN))
-            if step.sees_whole_load:
-                return False
             with self._applying(batch.step) as stage:
+                if step.sees_whole_load and not self._applied_by_itself(batch, stage):
+                    return False
                 if step.map:
                     apply_map(batch, step.map, self._evaluator(), stage)
                 elif step.filter and not self._only_keys:
@@ -138,6 +138,14 @@ class Transformer:
                     self._python(batch.step, stage).apply(batch, find_bad_records=True)
             batch.step += 1
         return True
+
+    def _applied_by_itself(self, batch: RecordBatch, stage: str) -> bool:
+        """After a Python step, a column may have another type in each chunk."""
+        *earlier, step = self._pipeline.steps[: batch.step + 1]
+        if not step.sql or step.lookups or self._only_keys or any(other.python for other in earlier):
+            return False
+        with Sql(self._scratch, threads=1, for_user_query=True) as sql:
+            return SqlStep(sql, step.sql, stage).apply_by_itself(batch)
 
     def finish(self, batch: RecordBatch) -> dict[str, pl.DataFrame]:
         if batch.rows.is_empty():

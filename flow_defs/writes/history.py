@@ -107,7 +107,8 @@ class HistoryWriter:
         stored = sql.table(f"SELECT {self._columns} FROM {stored} s WHERE {VALID_TO} IS NULL OR {is_unsettled}")
         open_versions = events.of_stored(events.without_keys(stored, unsettled), {EFFECTIVE: VALID_FROM})
         from_the_log = self._from_the_log(unsettled) if sql.exists(unsettled) else None
-        versions = self._versions(events.union(open_versions, events.without_keys(new, unsettled), from_the_log))
+        counting = events.union(open_versions, events.without_keys(new, unsettled), from_the_log)
+        versions = self._versions(sql.table(f"FROM {counting}"))
 
         outdated = sql.table(f"SELECT {quoted(write.target.key)} FROM (FROM {stored} EXCEPT FROM {versions})")
         self._put(sql.table(f"FROM {versions} EXCEPT FROM {stored}"))

@@ -104,6 +104,14 @@ def test_skipping_readers(tmp_path, deliveries, is_merged):
             assert ids(lazy.filter(test).collect()) == ids(frame.filter(test))
 
 
+def test_a_file_with_nan_has_no_bounds_when_an_upsert_has_copied_it(box):
+    box.target("t", {"id": "int", "x": "float"}, ["id"]).pipeline("p", {"id": "int", "x": "float"}, "t")
+    for name, lines in {"a": "1,1\n2,NaN\n3,3\n", "b": "3,0\n"}.items():
+        box.put(f"p/{name}.csv", f"id,x\n{lines}")
+        box.load("p")
+    assert ids(QueryBuilder().register("t", box.delta("t")).execute("SELECT id FROM t WHERE x > 5").read_all()) == [2]
+
+
 def test_clickhouse_finds_the_edges(tmp_path):
     stamp = datetime(2026, 1, 1, 0, 0, 0, 999, UTC)
     edges = ("m" * 300 + "z", 2**63 - 1, 0.1, Decimal("0.07"), Decimal(f"{10**20}.000000001"), date(2026, 1, 1), stamp)

@@ -197,7 +197,9 @@ def test_closed_error_records_go_only_if_a_period_is_set(box, days):
     box.replay_with("p", lambda record: record | {"n": 1} if record["n"] == "replayed" else record)
     box.ask("maintain")
     with box.services() as services, services.sql() as sql:
-        files = [entry.path for entry in services.error_store.list("p") if entry.path.endswith(".parquet")]
+        files = [entry.path for entry in services.error_store.list("p") if ".parquet" in entry.path]
+        # A correction is kept for as long as its file may be read again.
+        files = [file for file in files if "corrected" not in file]
         stored = "".join(str(sql.rows(f"FROM {sql.parquet(services.error_store, [file])}")) for file in files)
     assert ('"dismissed"' in stored, '"replayed"' in stored) == (days is None,) * 2
     box.lose_ledger()

@@ -41,6 +41,7 @@ class Ending:
                 held_records -= self._held[0].records
                 self._holds_all = False
                 yield self._held.popleft()
+        self._held = deque(piece for run in self._held for piece in _on_consecutive_lines(run))
 
     def the_last(self, *, rejects_totals: bool) -> Iterator[LineRun | Damage]:
         form = self._layout.form
@@ -83,6 +84,12 @@ class Ending:
     def _frames(self, line: int) -> Iterator[pl.DataFrame]:
         for chunk in cut(self._held if self._holds_all else self._read_again(), 0, self._layout, Chunking()):
             yield self._layout.split([chunk]).filter(places_of([chunk])[LINE] < line)
+
+
+def _on_consecutive_lines(run: LineRun | Damage) -> Iterable[LineRun | Damage]:
+    if isinstance(run, Damage) or run.lines is None:
+        return [run]
+    return [run.part(index, index + 1) for index in range(run.records)]
 
 
 def _with_line_replaced(run: LineRun, damage: Damage) -> Iterator[LineRun | Damage]:

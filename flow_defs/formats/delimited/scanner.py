@@ -16,9 +16,9 @@ from flow_defs.formats.lines import Lines
 from flow_defs.formats.row_form import RowForm
 from flow_defs.problems import plural
 
-WINDOW_BYTES = 1 << 17
+WINDOW_BYTES = 1 << 18
 # A shorter file would not earn back the import of NumPy.
-BULK_FROM_LINE = 200_000
+BULK_FROM_LINE = 50_000
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 BAD_QUOTE = (
     "bad_quote",
@@ -73,9 +73,7 @@ class Scanner:
             long = len(buffer) - lines.position > 3 * WINDOW_BYTES
             end = lines.line_end(lines.position + WINDOW_BYTES) if long else len(buffer)
             window = buffer[lines.position : end]
-            if run := self._as_one_run(window, lines.line):
-                lines.position = end
-                lines.line += run.records
+            if run := self._as_one_run(window, lines):
                 yield run
             while lines.position < end and lines.buffer is buffer:
                 line = lines.line
@@ -87,23 +85,37 @@ class Scanner:
                 else:
                     yield self.next_record(lines)
 
-    def _as_one_run(self, data: bytes, line: int) -> LineRun | None:
-        if self._passes_through:
-            return self._in_bulk(data, line) or self._whole_window(data, line)
+    def _as_one_run(self, data: bytes, lines: Lines) -> LineRun | None:
+        """Moves `lines` past it."""
+        if not self._passes_through:
+            return self._with_plain_delimiter(data, lines)
+        if run := self._in_bulk(data, lines.line):
+            # Its last line may start a record that goes on.
+            lines.position += len(run.data)
+            lines.line += run.records if run.lines is None and run.records > 1 else run.data.count(b"\n")
+        elif run := self._whole_window(data, lines.line):
+            lines.position += len(data)
+            lines.line += run.records
+        return run
+
+    def _with_plain_delimiter(self, data: bytes, lines: Lines) -> LineRun | None:
         dialect = self._grammar.dialect
         delimiter, quote = dialect.plain
         if any(mark and mark.encode() in data for mark in (dialect.quote, dialect.escape, delimiter, quote)):
             return None
         plain = scanner_of(Dialect(delimiter, quote, "", dialect.trim), self._width)
-        return plain._as_one_run(data.replace(self._delimiter, delimiter.encode()), line)
+        replaced = data.replace(self._delimiter, delimiter.encode())
+        if run := plain._in_bulk(replaced, lines.line) or plain._whole_window(replaced, lines.line):
+            lines.position += len(data)
+            lines.line += run.records
+        return run
 
     def _in_bulk(self, data: bytes, line: int) -> LineRun | None:
         if line < BULK_FROM_LINE or self._grammar.dialect.escape or not data.endswith(b"\n"):
             return None
-        from flow_defs.formats.delimited.bulk import count_plain_lines
+        from flow_defs.formats.delimited.bulk import plain_run
 
-        records = count_plain_lines(data, self._grammar, self._width)
-        return LineRun(line, records, data) if records else None
+        return plain_run(data, line, self._grammar, self._width)
 
     def _whole_window(self, data: bytes, line: int) -> LineRun | None:
         """The window as one run, if all its lines are valid.

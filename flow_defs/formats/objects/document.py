@@ -17,6 +17,9 @@ _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _INDENT = re.compile(r"[\r\n][ \t\r\n]*")
 # A token cut off by the end of the buffer fails within this many characters of it.
 _MARGIN = 16
+# A shorter list would not earn back the import of NumPy. Where the quick way fails, it is not tried for each record.
+BULK_FROM_RECORD, _RECORDS_BETWEEN_TRIES = 10_000, 1_000
+_WINDOW_CHARACTERS = 1 << 18
 
 
 class JsonDocument:
@@ -31,6 +34,7 @@ class JsonDocument:
         self._line = 1
         self._last_record = 0
         self._reached = False
+        self._until_bulk = BULK_FROM_RECORD
 
     def records(self) -> Iterator[LineRun]:
         steps = [fold(step) for step in steps_of(self._record_path or "")]
@@ -52,7 +56,7 @@ class JsonDocument:
             self._reached = True
             if opening == "[":
                 for _ in self._items("]"):
-                    yield self._record()
+                    yield self._many_records() or self._record()
             elif opening == "n" and self._record_path:
                 self._value()  # Many services write an empty list as null.
             else:
@@ -101,6 +105,25 @@ class JsonDocument:
         while self._expect("," + closing) == ",":
             yield None
 
+    def _many_records(self) -> LineRun | None:
+        self._until_bulk -= 1
+        if self._until_bulk > 0 or self._peek() != "{":
+            return None
+        from flow_defs.formats.objects.bulk import listed_objects
+
+        if len(self._text) - self._position < _WINDOW_CHARACTERS // 4:
+            self._read_more()
+        window = self._text[self._position : self._position + _WINDOW_CHARACTERS]
+        data = window.encode()
+        found = listed_objects(data, self._current_line(), self._last_record)
+        if found is None:
+            self._until_bulk = _RECORDS_BETWEEN_TRIES
+            return None
+        run, self._line = found
+        self._position = self._counted = self._position + len(window) - len(data[len(run.data) - 1 :].decode())
+        self._last_record = int(run.lines[-1])
+        return run
+
     def _record(self) -> LineRun:
         self._peek()
         # A line identifies a record, so those that share one take the next free numbers.
@@ -122,7 +145,7 @@ class JsonDocument:
                 if cut_off and self._read_more():
                     continue
                 self._position = error.pos
-                raise self._invalid(error.msg.removesuffix(" at").removesuffix(" starting")) from None
+                raise self._invalid(_reason(error)) from None
             if end < len(self._text) - _MARGIN or not self._read_more():
                 raw, self._position = self._text[self._position : end], end
                 return value, raw
@@ -170,7 +193,26 @@ class JsonDocument:
         return self._line
 
     def _invalid(self, reason: str) -> FileFault:
-        return FileFault(
-            f"the file is not valid JSON, or is cut short, at line {self._current_line()}: {reason}. "
-            "If each line is a record, set serialization.format to jsonl, so that only bad lines are rejected."
-        )
+        return FileFault(_not_json(self._current_line(), reason))
+
+
+def fault_of(record: str, line: int) -> str | None:
+    """Why a record that was cut out by its brackets makes the whole file invalid."""
+    try:
+        SKIPPER.decode(record)
+    except RecursionError:
+        return _not_json(line, TOO_DEEP)
+    except json.JSONDecodeError as error:
+        return _not_json(line, _reason(error))
+    return None
+
+
+def _reason(error: json.JSONDecodeError) -> str:
+    return error.msg.removesuffix(" at").removesuffix(" starting")
+
+
+def _not_json(line: int, reason: str) -> str:
+    return (
+        f"the file is not valid JSON, or is cut short, at line {line}: {reason}. "
+        "If each line is a record, set serialization.format to jsonl, so that only bad lines are rejected."
+    )

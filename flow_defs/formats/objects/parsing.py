@@ -1,16 +1,17 @@
 """JSON objects to a batch of text."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import polars as pl
 
 from flow_defs.formats.columns import describe_extra
 from flow_defs.formats.cutting import damaged_frame
 from flow_defs.formats.limits import MAX_COLUMNS, MAX_RECORD_BYTES
-from flow_defs.formats.objects.routes import Route, read_record
-from flow_defs.formats.objects.shapes import shape_of
+from flow_defs.formats.objects.routes import read_record
+from flow_defs.formats.objects.shapes import RecordShape, shape_of
 from flow_defs.formats.objects.syntax import NOT_FINITE, flaw_in, with_nan_quoted
 from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import BadRecord, TextBatch
@@ -61,7 +62,7 @@ class Extraction:
 def extract(texts: pl.Series, options: ReadOptions) -> Extraction:
     root = options.routes
     found = Extraction(options.fields)
-    rest = _extract_by_shapes(texts.to_frame("text").with_row_index(ROW), root, found)
+    rest = extract_by_shapes(texts, partial(shape_of, root=root), found)
     records = {}
     for row, text in rest.iter_rows():
         try:
@@ -72,7 +73,9 @@ def extract(texts: pl.Series, options: ReadOptions) -> Extraction:
     return found
 
 
-def _extract_by_shapes(rest: pl.DataFrame, root: Route, found: Extraction) -> pl.DataFrame:
+def extract_by_shapes(texts: pl.Series, learn: Callable[[str], RecordShape | None], found: Extraction) -> pl.DataFrame:
+    """Gives the ROW and `text` of the records that are left."""
+    rest = texts.to_frame("text").with_row_index(ROW)
     if (rest["text"].str.len_bytes() > MAX_RECORD_BYTES).any():
         return rest
     misses = 0
@@ -80,7 +83,7 @@ def _extract_by_shapes(rest: pl.DataFrame, root: Route, found: Extraction) -> pl
         if rest.height < _FEW_RECORDS or misses == _MOST_MISSES:
             break
         before = rest.height
-        if shape := shape_of(rest["text"][(attempt * 7919) % before], root):
+        if shape := learn(rest["text"][(attempt * 7919) % before]):
             try:
                 fits, tokens = shape.read(rest["text"])
             except pl.exceptions.ComputeError:

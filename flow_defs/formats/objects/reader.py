@@ -1,8 +1,9 @@
 """Files of JSON Lines, JSON documents and the output of a user's reader."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import polars as pl
@@ -12,14 +13,17 @@ from flow_defs.formats.cutting import LineChunk, cut, joined, places_of
 from flow_defs.formats.input_file import InputFile
 from flow_defs.formats.line_runs import runs_between_control_lines
 from flow_defs.formats.lines import Lines
-from flow_defs.formats.objects.document import JsonDocument
+from flow_defs.formats.objects.document import JsonDocument, fault_of
 from flow_defs.formats.objects.parsing import extract, parse_objects
 from flow_defs.formats.objects.routes import read_record
 from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.text import Utf8Lines, decoded
 from flow_defs.records.batch import BadRecord, FileFault, TextBatch
+from flow_defs.records.hidden_columns import LINE, SPLIT
 
 _OPENING_BYTES = 256
+# Such as a number over two lines, which must not be mended by taking the layout out.
+_BROKEN_TOKEN = r"[0-9A-Za-z.+-]\r[ \t\r]*[0-9A-Za-z.+-]"
 _OPENS_LIST = re.compile(r"\ufeff?\s*\[\s*(?:\{|\]\s*$)")
 
 
@@ -29,8 +33,26 @@ class ObjectLayout:
         return parse_objects(_texts(chunks), places_of(chunks), options)
 
 
+@dataclass(frozen=True)
+class DocumentLayout(ObjectLayout):
+    def parse(self, chunks: Sequence[LineChunk], options: ReadOptions) -> TextBatch:
+        batch = super().parse(chunks, options)
+        faults: dict[int, str] = {}
+        for split, line, record in batch.damaged.filter(code="invalid_json").select(SPLIT, LINE, "record").iter_rows():
+            if split not in faults and (fault := fault_of(json.loads(record), line)):
+                faults[split] = fault
+        return replace(batch, file_faults=faults)
+
+
 def _texts(chunks: Sequence[LineChunk]) -> pl.Series:
-    return pl.read_lines(joined(b"{}\n", chunks)).to_series().slice(1)
+    data = joined(b"{}\n", chunks)
+    texts = pl.read_lines(data).to_series().slice(1)
+    if not isinstance(chunks[0].layout, DocumentLayout) or b"\r" not in data:
+        return texts
+    texts = texts.str.strip_chars_start("\r")
+    if not texts.str.contains("\r", literal=True).any():
+        return texts
+    return texts.zip_with(texts.str.contains(_BROKEN_TOKEN), texts.str.replace_all(r"\r[ \t\r]*", ""))
 
 
 def read_json_lines(
@@ -52,7 +74,7 @@ def is_one_list(blocks: Iterator[bytes], encoding: str) -> tuple[bool, Iterator[
 def read_json(blocks: Iterable[bytes], split: int, options: ReadOptions) -> Iterator[LineChunk]:
     runtime = options.runtime
     document = JsonDocument(decoded(blocks, runtime.content.encoding), runtime.serialization.record_path)
-    chunks = cut(document.records(), split, ObjectLayout(), runtime.chunking)
+    chunks = cut(document.records(), split, DocumentLayout(), runtime.chunking)
     return with_columns_checked(chunks, options, " If the records lie in a list, set serialization.record_path.")
 
 

@@ -1,6 +1,7 @@
 """Cuts a Parquet file. It is decoded here, because only decoding shows whether it is valid."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flow_defs.formats.columns import describe_missing, distinct_names, fold
@@ -19,12 +21,17 @@ from flow_defs.formats.options import ReadOptions
 from flow_defs.formats.parquet.as_text import is_text, json_objects, json_texts, out_of_range, plain, texts
 from flow_defs.formats.parquet.int96 import TIMESTAMP_TEXT, with_nanoseconds
 from flow_defs.records.batch import NO_FAULTS, BadRecord, FileFault, TextBatch, faults_where
+from flow_defs.records.dtypes import polars_type
 from flow_defs.records.hidden_columns import LINE, SPLIT
+from flow_defs.spec.column_types import decimal_digits, kind_of
+from flow_defs.spec.fields import SchemaField
+from flow_defs.spec.runtime import Content
 
 _OUT_OF_RANGE = "out_of_range", "this lies outside the years 1 to 9999."
 
 
 class ParquetColumn(NamedTuple):
+    # Or the values themselves, if they have their field's type.
     text: pl.Series
     # Where the value had a type of its own.
     native: pl.Series
@@ -50,6 +57,8 @@ class ParquetChunk:
 class ParquetLayout:
     fields: tuple[str, ...]
     extra: tuple[str, ...]
+    # Of each field's values. Only chunks in which they agree are parsed together.
+    types: tuple[pl.DataType, ...]
 
     def parse(self, chunks: Sequence[ParquetChunk], options: ReadOptions) -> TextBatch:
         spans = pl.DataFrame([(c.split, c.line, c.line + c.records) for c in chunks], [SPLIT, "a", "b"], orient="row")
@@ -144,12 +153,13 @@ def _exact_batches(file: Any, path: Path, rows: int) -> Iterator[Any]:
 
 def _layout_of(schema: Any, options: ReadOptions) -> ParquetLayout:
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
-    fields = tuple(_columns_of(empty, options))
+    columns = _columns_of(empty, options)
+    fields = tuple(columns)
     extra = tuple(name for name in schema.names if not _route_of(name, schema.names, options))
     if missing := options.matcher.missing(fields):
         raise FileFault(describe_missing(missing, extra))
     options.matcher.check_extra(extra)
-    return ParquetLayout(fields, extra)
+    return ParquetLayout(fields, extra, tuple(column.text.dtype for column in columns.values()))
 
 
 def _route_of(name: str, names: list[str], options: ReadOptions) -> Route | None:
@@ -179,7 +189,10 @@ def _columns_of(batch: Any, options: ReadOptions) -> Columns:
 def _follow(source: str, array: Any, route: Route, options: ReadOptions) -> Iterator[tuple[str, str, ParquetColumn]]:
     """Each field that the route finds in a column, with the name of its source and its values."""
     for field in route.fields:
-        yield field, source, _text_column(source, array, options.fields[field].type == "json")
+        if _needs_no_conversion(array.type, options.fields[field], options.runtime.content):
+            yield field, source, _typed_column(array, options.fields[field].type)
+        else:
+            yield field, source, _text_column(source, array, options.fields[field].type == "json")
     if not route.children:
         return
     array = plain(array)
@@ -204,6 +217,31 @@ def _follow_each_value(
     for field in dict.fromkeys(route.below()):
         tokens = pl.Series([record.get(field) for record in records], dtype=pl.String)
         yield field, source, ParquetColumn(*text_of(tokens, options.fields[field].type == "json"))
+
+
+def _needs_no_conversion(kind: Any, field: SchemaField, content: Content) -> bool:
+    """Whether each value's text would be read as just that value, and nothing else asks for the text."""
+    may_mean_null = any(re.search("[0-9]|true|false|nan|inf", word, re.IGNORECASE) for word in content.null_values)
+    if may_mean_null or field.format or field.strip or field.scale or field.pattern:
+        return False
+    if pa.types.is_timestamp(kind):
+        return field.type == "timestamp" and kind.unit != "ns" and bool(kind.tz or field.timezone is None)
+    if pa.types.is_decimal128(kind) and kind_of(field.type) == "decimal":
+        precision, scale = decimal_digits(field.type)
+        return bool(kind.scale == scale and kind.precision <= precision)
+    if pa.types.is_signed_integer(kind):
+        return field.type == "int"
+    return {pa.float64(): "float", pa.bool_(): "bool", pa.date32(): "date"}.get(kind) == field.type
+
+
+def _typed_column(array: Any, column_type: str) -> ParquetColumn:
+    far = out_of_range(array)
+    if far is not None and far.true_count:
+        array = pc.if_else(far, None, array)
+    if pa.types.is_timestamp(array.type):
+        array = array.view(pa.timestamp(array.type.unit, "UTC"))
+    values = pl.Series(array).cast(polars_type(column_type))
+    return ParquetColumn(values, pl.repeat(True, len(values), eager=True), None if far is None else pl.Series(far))
 
 
 def _text_column(source: str, array: Any, as_json: bool) -> ParquetColumn:

@@ -30,7 +30,7 @@ _FLOW_TYPES = {"long": "int", "double": "float", "boolean": "bool"}
 _PLAIN_FEATURES = {"appendOnly", "invariants", "vacuumProtocolCheck", "v2Checkpoint"}
 # Under delta.setTransactionRetentionDuration, Spark drops a marker whose time is old or missing. This is the year 9999.
 _NEVER_EXPIRES = 253_402_300_799_000
-_CHECKPOINT_INTERVAL = 100
+_CHECKPOINT_INTERVAL = 10
 # The `rows` of a file whose writer kept no statistics.
 UNCOUNTED = -1
 

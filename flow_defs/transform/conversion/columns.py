@@ -11,7 +11,7 @@ from flow_defs.spec.column_types import kind_of
 from flow_defs.spec.fields import SchemaField
 from flow_defs.transform.conversion.booleans import BOOLEANS
 from flow_defs.transform.conversion.documents import DOCUMENTS
-from flow_defs.transform.conversion.numbers import NUMBERS
+from flow_defs.transform.conversion.numbers import GROUPED_SAMPLE, NUMBERS
 from flow_defs.transform.conversion.outcome import ValueFormat
 from flow_defs.transform.conversion.timestamps import TIMESTAMPS
 
@@ -26,7 +26,7 @@ _SAMPLE = 64
 _FEW_TEXTS = 32
 # A second thread with the same words waits for the answer, and does not work it out again.
 _FEW_LOCK = threading.Lock()
-LONG_COLUMN = 100_000
+LONG_COLUMN = 30_000
 
 
 @dataclass(frozen=True)
@@ -121,11 +121,11 @@ def iso(value_format: ValueFormat) -> ValueFormat:
 
 
 def read_columns(columns: Sequence[Column], cleanup: Cleanup) -> list[Reading]:
-    groups = [_separate_native(column) for column in columns]
+    groups = [_separate_native(column) if column.text.dtype == pl.String else [] for column in columns]
     readings = iter(_read([column for group in groups for column in group], cleanup))
     merged = []
-    for group in groups:
-        reading = next(readings)
+    for column, group in zip(columns, groups, strict=True):
+        reading = next(readings) if group else Reading(column.text, [], {})
         if len(group) > 1:
             native = next(readings)
             values = reading.values.fill_null(native.values)
@@ -147,6 +147,8 @@ def _separate_native(column: Column) -> list[Column]:
 
 def _read(columns: Sequence[Column], cleanup: Cleanup) -> list[Reading]:
     """Reads all columns in one call, so that Polars spreads them over its threads while Python is free."""
+    if not columns:
+        return []
     texts = pl.DataFrame([column.text.alias(str(at)) for at, column in enumerate(columns)])
     expressions = [_quick(pl.col(str(at)), column, cleanup).alias(str(at)) for at, column in enumerate(columns)]
     # In a step of its own: inside the test for null, Polars would strip each value twice.
@@ -193,9 +195,10 @@ def _quick(text: pl.Expr, column: Column, cleanup: Cleanup) -> pl.Expr:
 
 
 def _sample_of(text: pl.Series) -> str:
-    """A typical value: one of middling length, which passes over the odd blank or word."""
+    """A number with groups of digits; or else a value of middling length, which passes over the odd blank or word."""
     samples = sorted(filter(None, text.head(_SAMPLE).to_list()), key=len)
-    return str(samples[len(samples) // 2]) if samples else ""
+    typical = samples[len(samples) // 2] if samples else ""
+    return str(next(filter(GROUPED_SAMPLE.fullmatch, samples), typical))
 
 
 def _outcomes(texts: pl.Series, value_format: ValueFormat) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """Whole numbers, decimals and floats. Nothing is ever rounded to fit."""
 
+import re
 from decimal import Decimal
 
 import polars as pl
@@ -16,6 +17,7 @@ _NOT_FINITE = r"^(?i:[+-]?(?:nan|inf|infinity))$"
 _NUMBER = "[0-9](?:[0-9., ']*[0-9])?"
 _OTHER = r"[^0-9]*[^0-9.,+() '-][^0-9]*"
 _WRAPPED = f"^(?:{_OTHER}{_NUMBER}[^0-9]*|[^0-9]*{_NUMBER}{_OTHER})$"
+GROUPED_SAMPLE = re.compile(r"-?[0-9]{1,3}(?:([,.])[0-9]{3})+(?!\1)[,.][0-9]+")
 _INT_DIGITS = 19
 _LARGEST_EXACT_FLOAT = 2.0**53
 
@@ -27,7 +29,7 @@ def _is_plain_int(sample: str, value_format: ValueFormat) -> bool:
 def _assumed_mark(sample: str, value_format: ValueFormat) -> str | None:
     if value_format.decimal_mark or _is_plain_int(sample, value_format):
         return None
-    return "," if "," in sample else "."
+    return "," if sample.rfind(",") > sample.rfind(".") else "."
 
 
 def _quick(text: pl.Expr, sample: str, value_format: ValueFormat) -> pl.Expr:
@@ -39,8 +41,15 @@ def _quick(text: pl.Expr, sample: str, value_format: ValueFormat) -> pl.Expr:
     else:
         scale = 0 if value_format.type == "int" else decimal_digits(value_format.type)[1]
         whole, fraction = "[0-9]{1,38}", f"[0-9]{{1,{scale}}}0{{0,9}}" if scale else "0{1,9}"
-    sure = text.str.contains(f"^-?{whole}(?:[{',' if comma else '.'}]{fraction})?$")
-    dotted = text.str.replace(",", ".", literal=True) if comma else text
+    mark, group = (",", ".") if comma else (".", ",")
+    pattern, dotted = f"{whole}(?:[{mark}]{fraction})?", text
+    if group in sample:
+        # Without a fraction, only the field's `decimal_mark` tells that 1,250 is a whole number.
+        grouped = f"[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}}){{1,4}}(?:[{mark}]{fraction})"
+        pattern += f"|{grouped}?" if value_format.decimal_mark else f"|{grouped}"
+        dotted = text.str.replace_all(group, "", literal=True)
+    sure = text.str.contains(f"^-?(?:{pattern})$")
+    dotted = dotted.str.replace(",", ".", literal=True) if comma else dotted
     if value_format.decimal_mark is None and (comma or value_format.semicolons):
         sure &= ~dotted.str.contains(_GROUP_OR_FRACTION)
     if value_format.type == "int":

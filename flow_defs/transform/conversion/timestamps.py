@@ -22,7 +22,7 @@ _FIRST, _LAST = ((timestamp - _EPOCH) // _MICROSECOND for timestamp in (datetime
 # Polars knows no daylight saving from here on.
 _END_OF_ZONE_TABLES = (datetime(2099, 12, 1) - _EPOCH) // _MICROSECOND
 _ISO = re.compile(r"[0-9-]{10}([T ])[0-9:]{8}(\.[0-9]+)?(Z|\+00|[+-][0-9]{2}:[0-9]{2})?")
-_PLAIN_ISO = re.compile(r"%Y-%m-%d([T ]%H:%M:%S(Z|\+00|\+00:00)?)?")
+_ALL_DIGITS = re.compile(r"(?:%[Ymd][-/.]?){3}(?P<time>[T ](?:%H:%M(?::%S)?(?:Z|\+00|\+00:00)?|%I:%M(?::%S)? %p))?")
 _PARTS = ("year", "short_year", "month", "day", "day_of_year", "first", "next", "weekday", "epoch")
 _TIME_PARTS = ("hour", "minute", "second", "fraction", "half", "zone")
 
@@ -61,12 +61,12 @@ def _quick_serial(text: pl.Expr, value_format: ValueFormat) -> pl.Expr:
 def _quick_in(text: pl.Expr, date_format: str, value_format: ValueFormat) -> pl.Expr:
     """The quick path for one date format."""
     guard = patterns.fixed_width_guard(date_format)
-    is_date = value_format.type == "date"
+    is_date, in_utc = value_format.type == "date", _is_in_utc(date_format, value_format)
+    in_digits = value_format.is_long and _ALL_DIGITS.fullmatch(date_format)
+    if in_digits and in_utc and not (is_date and in_digits["time"]):
+        return _quick_by_digits(text, date_format, value_format.type)
     if guard is None or (is_date and not _is_only_a_date(date_format)):
         return pl.repeat(None, pl.len(), dtype=polars_type(value_format.type))
-    in_utc = _is_in_utc(date_format, value_format)
-    if value_format.is_long and _PLAIN_ISO.fullmatch(date_format) and in_utc:
-        return _quick_by_digits(text, date_format, value_format.type)
     # Polars would take 26 for a year, and the 60th second for the next minute.
     sure = text.str.contains(guard)
     if is_date:
@@ -93,10 +93,9 @@ def _is_in_utc(date_format: str, value_format: ValueFormat) -> bool:
 
 
 def _quick_by_digits(text: pl.Expr, date_format: str, column_type: str) -> pl.Expr:
-    from flow_defs.transform.conversion.iso_digits import read_iso
+    from flow_defs.transform.conversion.fixed_digits import read_digits
 
-    template = re.sub("%.", "##", date_format.replace("%Y", "####"))
-    instant = text.map_batches(partial(read_iso, template=template), pl.Int64)
+    instant = text.map_batches(partial(read_digits, date_format=date_format), pl.Int64)
     return (instant // _DAY if column_type == "date" else instant).cast(polars_type(column_type))
 
 

@@ -38,3 +38,34 @@ def test_both_paths_agree(shape, parts, value_format):
     with mock.patch.object(columns, "LONG_COLUMN", 0):
         as_long = reading(texts, value_format)
     assert as_long == reading(texts, value_format)
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from(["%m/%d/%Y", "%d.%m.%Y %H:%M", "%Y%m%d", "%m/%d/%Y %I:%M:%S %p", "%d-%m-%Y %I:%M %p"]),
+    st.lists(st.tuples(PARTS, st.sampled_from(["AM", "PM", "pm", "BM", "QM"])), min_size=20, max_size=60),
+    st.sampled_from(["date", "timestamp"]),
+)
+def test_they_agree_on_a_stated_format(date_format, values, kind):
+    shape = date_format.replace("%I", "%H")
+    for index, directive in enumerate("YmdHMSp"):
+        shape = shape.replace(f"%{directive}", f"{{{index}}}")
+    texts = [shape.format(*parts, half) for parts, half in values]
+    with mock.patch.object(columns, "LONG_COLUMN", 0):
+        as_long = reading(texts, ValueFormat(kind, (date_format,)))
+    assert as_long == reading(texts, ValueFormat(kind, (date_format,)))
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(["1,234.56", "1.234,56", "1,234", "1.234"]),
+    st.lists(st.from_regex(r"-?[0-9]{1,4}([.,][0-9]{1,4}){0,3}", fullmatch=True), min_size=1, max_size=30),
+    st.sampled_from(["int", "float", "decimal(12,3)"]),
+    st.sampled_from([None, ".", ","]),
+    st.booleans(),
+)
+def test_a_sample_with_groups_of_digits_changes_no_number(sample, texts, kind, mark, semicolons):
+    value_format = ValueFormat(kind, decimal_mark=mark, semicolons=semicolons)
+    grouped, plain = (reading([first] * 64 + texts, value_format) for first in (sample, "x"))
+    faults = [[row for rows in found[2] for row in rows if row[0] >= 64] for found in (grouped, plain)]
+    assert (grouped[1][64:], faults[0]) == (plain[1][64:], faults[1])
