@@ -51,7 +51,10 @@ class RequestSource(Source):
         # A recovery that writes off loads is journalled, and so is the pipeline's last commit.
         if self.ledger.pipelines.get(self.name).last_committed != holder.number:
             return []
-        return ["Send their requests again, each with its Idempotency-Key: one without a key goes to every table."]
+        return [
+            "Send their requests again, in their first order and each with its Idempotency-Key: "
+            "one without a key goes to every table."
+        ]
 
 
 class _RequestSelector(Selector[LoadRecord]):

@@ -45,7 +45,7 @@ _PICKING_ONE_VALUE = (
     "nth",
 )
 _NOT_THE_SAME_IN_EACH_CHUNK = re.compile(
-    r"rowid|\b(?:now|today|age|\w+_timestamp)\s*\(|current_|localtime", re.IGNORECASE
+    r"rowid|\b(?:now|today|age|ago|pg_\w+_time|\w+_timestamp)\s*\(|current_|localtime", re.IGNORECASE
 )
 
 

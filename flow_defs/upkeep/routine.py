@@ -62,7 +62,7 @@ def sweep_records(services: Services, pipeline: Pipeline, holder: LoadId, retent
     ledger.loads.forget_discarded(pipeline.name, min(long_ago, now - DAY_SECONDS))
     condense_loads(services, pipeline, holder, long_ago)
     if periods.closed_errors_days is not None:
-        remove_closed_errors(services, holder, now - periods.closed_errors_days * DAY_SECONDS)
+        remove_closed_errors(services, holder, now - periods.closed_errors_days * DAY_SECONDS, long_ago)
     _condense(services, pipeline, holder, retention_hours)
     prune_digests(services, pipeline.name, retention_hours)
     ledger.pipelines.set_swept(pipeline.name)

@@ -45,7 +45,8 @@ def sweep_table(services: Services, holder: LoadId, table: Table, retention_hour
 def _versions_in_use(services: Services, target: str, state: TableState, cutoff: float) -> set[int] | None:
     """Those that pipelines last read, and those that open loads are reading. None if that is not known."""
     readers = {name for name, pipeline in services.project.pipelines.items() if target in pipeline.targets_read}
-    if any(_awaits_recovery(services, name) for name in readers):
+    writers = services.project.writers(services.settings.targets[target].of or target)
+    if any(_awaits_recovery(services, name) for name in {*readers, *writers}):
         return None
     # Open loads first: one that ends meanwhile has by then moved its pipeline's checkpoint.
     plans = []
@@ -62,7 +63,7 @@ def _versions_in_use(services: Services, target: str, state: TableState, cutoff:
 
 
 def _awaits_recovery(services: Services, pipeline: str) -> bool:
-    """After a lost ledger, only the journal knows how far it has read."""
+    """After a lost ledger, only the journal knows how far it has read, and only the log shows a restore."""
     is_unknown = services.ledger.pipelines.get(pipeline).last_committed is None
     return is_unknown and newest_in_journal(services.metadata_store, pipeline) is not None
 

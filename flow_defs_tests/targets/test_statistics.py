@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import pytest
 from deltalake import QueryBuilder
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
@@ -20,7 +21,7 @@ from hypothesis import strategies as st
 from flow_defs_tests.sandbox import Sandbox
 from flow_defs_tests.upkeep.eager import eager_upkeep
 
-letters = st.text('az\u00e9\uffff\U0001f600"\\', min_size=1, max_size=3)
+letters = st.text('az\u00e9\uffff\U0001f600\U00020bb7\U0010fffd"\\', min_size=1, max_size=3)
 KINDS = {
     "string": (pa.string(), st.builds(operator.add, st.sampled_from(["", "m" * 31, "m" * 58, "m" * 300]), letters)),
     "int": (pa.int64(), st.integers(-(2**63), 2**63 - 1)),
@@ -153,3 +154,16 @@ def test_an_upsert_that_skips_files_finds_every_key(tmp_path, deliveries):
             box.load("p")
             expected |= dict.fromkeys(keys + deliveries[0][:1], number)
     assert box.rows("t") == sorted(expected.items())
+
+
+@pytest.mark.parametrize("name", ["\U00020bb7\u7530", "\U0010ffff", "\U0001f600"])
+def test_rare_characters_in_keys_and_partitions(box, name):
+    fields = {"id": "string", "n": "int"}
+    box.target("by_key", fields, ["id"]).target("by_part", fields)
+    by_part = {"target": "by_part", "mode": "overwrite_partitions", "partition_columns": ["id"]}
+    box.pipeline("p", fields, ["by_key", by_part], source={"read": "incremental"})
+    with eager_upkeep():
+        for number in (1, 2):
+            box.put(f"p/{number}.csv", f"id,n\n{name},{number}\n")
+            box.load("p")
+    assert box.rows("by_key") == box.rows("by_part") == [(name, 2)]

@@ -190,7 +190,7 @@ def test_a_kill_during_upkeep(box, due_for_everything, boundary, loses_ledger):
 
 @pytest.mark.parametrize("days", [None, 0])
 def test_closed_error_records_go_only_if_a_period_is_set(box, days):
-    define(box.configure(upkeep={"closed_errors_days": days}))
+    define(box.configure(upkeep=NO_PERIODS | {"closed_errors_days": days}))
     put(box, 0, "1,replayed\ndismissed,2\n3,open\n")
     box.load("p")
     assert box.cli("errors", "p", "--dismiss", "--field", "key").status == 0
@@ -208,3 +208,46 @@ def test_closed_error_records_go_only_if_a_period_is_set(box, days):
     recover(box)
     assert [error["record"]["n"] for error in box.errors("p")] == ["open"]
     assert box.column("log", "n") == [0, 1]
+
+
+def test_a_restore_stays_visible_to_a_writer_that_awaits_recovery(box, eager):
+    box.target("log", ROW)
+    for name in "pq":
+        box.pipeline(name, ROW, "log", source={"read": "incremental"})
+    box.put("q/a.csv", "key,n\n0,100\n")
+    box.load("q")
+    deliver(box, [0])
+    version = box.delta("log").version()
+    box.put("q/b.csv", "key,n\n0,101\n")
+    box.load("q")
+    box.delta("log").restore(version)
+    box.lose_ledger()
+    recover(box.configure(upkeep=NO_PERIODS))
+    deliver(box, range(1, 6))
+    box.ask("recover", "q")
+    box.load_all("q")
+    assert box.column("log", "n") == [*range(6), 100, 101]
+
+
+def test_a_replayed_record_stays_while_a_restore_can_undo_its_replay(box):
+    box.configure(upkeep={"closed_errors_days": 0}).target("log", ROW)
+    box.pipeline("p", ROW, "log", source={"read": "incremental"}, runtime=FORGIVING)
+    put(box, 0, "7,bad\n")
+    box.load("p")
+    version = box.delta("log").version()
+    box.replay_with("p", lambda record: record | {"n": 77})
+    box.ask("maintain")
+    box.delta("log").restore(version)
+    recover(box)
+    assert box.column("log", "n") == [0, 77]
+
+
+@pytest.mark.parametrize("days", [90, 0])
+def test_a_chain_that_was_removed_holds_the_log_only_for_a_time(box, eager, monkeypatch, days):
+    monkeypatch.setattr("flow_defs.sources.tables.retention._DAYS_AFTER_LEAVING", days)
+    chain = define(box.configure(upkeep=NO_PERIODS)).pipeline("chain", None, "chained", source={"table": "log"})
+    deliver(box, range(2))
+    box.load("chain")
+    chain.unlink()
+    deliver(box, range(2, 10))
+    assert ("00000000000000000003.json" in box.listing("warehouse/log/_delta_log")) == bool(days)

@@ -96,10 +96,16 @@ class RequestQueue:
         return Answer(_STATUS_BY_FAULT[result.fault], f'{summary[:-1]}, "errors": [{", ".join(errors)}]}}')
 
     def _error_records(self, services: Services, result: Result) -> list[str]:
-        if result.errors_file is None or services.error_store.entry(result.errors_file) is None:
+        file = result.errors_file
+        if file and services.error_store.entry(file) is None:
+            # Upkeep has written the load's open records to a new file, or they are all gone.
+            of_load = file.rpartition("-")[0] + "-"
+            groups = services.ledger.errors.groups(self._pipeline.name)
+            file = next((group.blob for group in groups if group.blob.startswith(of_load)), None)
+        if file is None:
             return []
         is_own = f"part_load = {result.load}" if result.is_share else "true"
         with services.sql() as sql:
-            query = f"{stored_errors(services, sql, result.errors_file)} AND {is_own} ORDER BY place, derived"
+            query = f"{stored_errors(services, sql, file)} AND {is_own} ORDER BY place, derived"
             masks = Masks.of(services.project, self._pipeline.name)
             return [as_json(error) for errors in sql.records(query) for error in shown_errors(errors, masks)]

@@ -5,15 +5,27 @@ from collections.abc import Iterable
 
 from flow_defs.ledger.records import Checkpoint
 from flow_defs.services import Services
+from flow_defs.spec.maintenance import DAY_SECONDS
+
+_DAYS_AFTER_LEAVING = 90
 
 
 def versions_still_read(services: Services, table_id: str, open_checkpoints: Iterable[Checkpoint]) -> set[int]:
-    """Also by pipelines that have left the project. `open_checkpoints` are where the open loads will end."""
+    """`open_checkpoints` are where the open loads will end."""
     checkpoints = list(open_checkpoints)
     for known in services.ledger.pipelines.all():
-        if "table_id" in (known.checkpoint or ()):
+        if "table_id" in (known.checkpoint or ()) and not _has_long_left(
+            services, known.pipeline, known.last_committed
+        ):
             checkpoints += _needed_checkpoints(services, known.pipeline)
     return {checkpoint["version"] for checkpoint in checkpoints if checkpoint.get("table_id") == table_id}
+
+
+def _has_long_left(services: Services, pipeline: str, last_load: int | None) -> bool:
+    """A pipeline whose file was removed may come back, but it does not hold the log for ever."""
+    if last_load is None or any(file.name == pipeline for file in services.project.files):
+        return False
+    return time.time() - last_load / 1000 > _DAYS_AFTER_LEAVING * DAY_SECONDS
 
 
 def prune_digests(services: Services, pipeline: str, retention_hours: float) -> None:

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema
 from deltalake.exceptions import DeltaError, DeltaProtocolError, TableNotFoundError
+from pydantic_core import to_json
 
 from flow_defs.problems import OutageError
 from flow_defs.storage.local import flush
@@ -197,8 +198,9 @@ class Log:
             added = {"modificationTime": now, "stats": statistics}
             actions.append({"add": _file_action(file, changes_data) | added})
         try:
+            # Plain UTF-8: deltalake reads some escaped surrogate pairs as other characters.
             with self._store.writing(self._entry_path(version), replace=False) as draft:
-                draft.write_text("".join(f"{json.dumps(action, separators=(',', ':'))}\n" for action in actions))
+                draft.write_bytes(b"".join(to_json(action) + b"\n" for action in actions))
         except FileExistsError:
             raise OutageError(f"Another writer has committed version {version} of {self._name} meanwhile.") from None
         self._checkpoint(delta, version)

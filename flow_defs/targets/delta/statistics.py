@@ -61,7 +61,7 @@ def _as_json(rows: int, columns: Mapping[str, str], groups: Mapping[str, list[_R
 
 def _object(members: Mapping[str, str]) -> str:
     """The values are JSON already, so that a decimal keeps its digits."""
-    return "{" + ",".join(f"{json.dumps(name)}:{value}" for name, value in members.items()) + "}"
+    return "{" + ",".join(f"{_quoted(name)}:{value}" for name, value in members.items()) + "}"
 
 
 def _bounds(kind: str, groups: Sequence[_RowGroup]) -> tuple[str, str] | None:
@@ -79,8 +79,13 @@ def _bounds(kind: str, groups: Sequence[_RowGroup]) -> tuple[str, str] | None:
     return (least, greatest) if least and greatest else None
 
 
+def _quoted(text: str) -> str:
+    # deltalake reads some escaped surrogate pairs as other characters.
+    return json.dumps(text, ensure_ascii=False)
+
+
 def _text(text: str) -> str | None:
-    return json.dumps(text) if len(text.encode()) <= _LONGEST_TEXT_BYTES else None
+    return _quoted(text) if len(text.encode()) <= _LONGEST_TEXT_BYTES else None
 
 
 def _float(text: str) -> str | None:
