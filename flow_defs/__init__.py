@@ -9,11 +9,18 @@ from flow_defs.usercode.failures import BadFile
 if TYPE_CHECKING:
     from flow_defs.component import FlowDefsComponent
     from flow_defs.definitions import load_definitions
+    from flow_defs.operations.project import open_project
+    from flow_defs.server.console.hosted import console_app
 
-__all__ = ["BadFile", "FlowDefsComponent", "load_definitions"]
+__all__ = ["BadFile", "FlowDefsComponent", "console_app", "load_definitions", "open_project"]
 
 # Imported on use, since Dagster takes about a second.
-_MODULES = {"FlowDefsComponent": "flow_defs.component", "load_definitions": "flow_defs.definitions"}
+_MODULES = {
+    "FlowDefsComponent": "flow_defs.component",
+    "load_definitions": "flow_defs.definitions",
+    "open_project": "flow_defs.operations.project",
+    "console_app": "flow_defs.server.console.hosted",
+}
 
 
 def __getattr__(name: str) -> Any:

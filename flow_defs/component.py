@@ -32,8 +32,14 @@ class FlowDefsComponent(dg.Component, dg.Model, dg.Resolvable):
     """The ingestion pipelines of a Flow Defs project: their assets, jobs, sensors, schedules and checks."""
 
     project: str = Field(".", description="The folder that holds flow.yaml, relative to this file.")
+    key_prefix: str | None = Field(None, description="In front of its asset keys and names, beside other projects.")
+
+    def customize(self, spec: dg.AssetSpec) -> dg.AssetSpec:
+        """A subclass may change each asset's spec."""
+        return spec
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         from flow_defs.definitions import load_definitions
 
-        return load_definitions((context.path.parent if context.path.is_file() else context.path) / self.project)
+        folder = (context.path.parent if context.path.is_file() else context.path) / self.project
+        return load_definitions(folder, key_prefix=self.key_prefix or (), customize=self.customize)

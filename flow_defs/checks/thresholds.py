@@ -11,11 +11,11 @@ from flow_defs.writes.failure import DataFailure
 class BadRecordLimits(Check):
     def failure(self, load: StagedLoad) -> DataFailure | None:
         errors, bad, read = load.run.runtime.errors, load.bad.total, load.result.records_read
+        if not load.kind.limits_bad_records:
+            return None
         if errors.mode == "strict":
             # The records speak for themselves.
             return load.bad.failure("") if bad else None
-        if not load.kind.limits_bad_records:
-            return None
         if load.run.shared_with:
             counts = Counter(load.bad.rejected_by_split()) + load.bad.flagged_by_split()
             excesses = {split: _excess(errors, count, load.staged.read[split]) for split, count in counts.items()}

@@ -1,40 +1,22 @@
 """flow sync, and flow files."""
 
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from flow_defs.cli import console
 from flow_defs.cli.console import JsonOption, NameArgument, ProjectOption
-from flow_defs.problems import DefinitionError, UsageError, some
-from flow_defs.spec.document import Document
-from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.project import Project
-from flow_defs.spec.runtime import FILE_STATUSES, Files
-from flow_defs.spec.validation import validate
-
-if TYPE_CHECKING:
-    from flow_defs.ledger.file_state import FileRecord
-    from flow_defs.services import Services
-
-
-def _file_pipeline(project: Project, name: str) -> Pipeline:
-    pipeline = project.pipeline(name)
-    if not pipeline.source.plugin.lists_files:
-        raise UsageError(f"{name} does not read files; its source is {pipeline.source.label}.")
-    return pipeline
+from flow_defs.problems import some
+from flow_defs.spec.runtime import FILE_STATUSES
 
 
 def sync(name: NameArgument, project: ProjectOption = None, as_json: JsonOption = False) -> None:
     """Refresh a pipeline's file list."""
+    from flow_defs.operations import files as operations
     from flow_defs.services import Services
-    from flow_defs.sources.opening import source_of
 
-    opened = console.open_project(project)
-    pipeline = _file_pipeline(opened, name)
-    with Services(opened) as services:
-        for note in source_of(services, pipeline).refresh():
+    with Services(console.open_project(project)) as services:
+        for note in operations.sync(services, name):
             console.remark(note)
         counts = services.ledger.files.counts(name)
     if as_json:
@@ -60,11 +42,11 @@ def files(
     as_json: JsonOption = False,
 ) -> None:
     """List a pipeline's files, as of the last sync or run, or give up a failed one."""
+    from flow_defs.operations import files as operations
+    from flow_defs.operations.audit import local_user
     from flow_defs.services import Services
-    from flow_defs.sources.files.filters import narrowed
 
     opened = console.open_project(project)
-    pipeline = _file_pipeline(opened, name)
     filters: dict[str, object] = {
         "select": paths or (),
         "status": statuses or (),
@@ -73,47 +55,23 @@ def files(
         "modified_after": modified_after,
         "modified_before": modified_before,
     }
-    wanted, problems = validate(Files, filters, Document("flow files"))
-    if wanted is None:
-        raise DefinitionError(problems)
+    wanted = operations.file_filters(filters, "flow files")
     with Services(opened) as services:
         if dismiss:
-            _dismiss(services, pipeline, dismiss)
-        known = services.ledger.files.all(name) if services.has_ledger else []
-    chosen = narrowed(known, wanted)
+            console.remark(
+                f"Dismissed {some(operations.dismiss(services, name, dismiss, local_user(), console.remark))}."
+            )
+        chosen = operations.known_files(services, name, wanted)
+    described = [operations.described(file, opened) for file in chosen]
     if as_json:
-        console.print_json([_described(file, opened) for file in chosen])
-    elif not known:
+        console.print_json(described)
+    elif not (chosen or wanted.filters):
         console.say(f"No files are known yet. Look for them with: flow sync {name}")
     else:
         console.print_table(
             ["path", "status", "bytes", "modified", "remark"],
             (
-                [file.path, file.status, file.size, _modified(file), opened.secrets.redact(file.remark)]
-                for file in chosen
+                [file.path, file.status, file.size, about["modified"], opened.secrets.redact(file.remark)]
+                for file, about in zip(chosen, described, strict=True)
             ),
         )
-
-
-def _dismiss(services: "Services", pipeline: Pipeline, paths: list[str]) -> None:
-    from flow_defs.transaction.progress import Progress
-    from flow_defs.upkeep.dismiss import dismiss_files
-
-    dismissed = dismiss_files(services, pipeline, paths, Progress(console.remark))
-    console.remark(f"Dismissed {some(dismissed)}.")
-
-
-def _modified(file: "FileRecord") -> str:
-    return datetime.fromtimestamp(file.modified, UTC).isoformat(timespec="seconds")
-
-
-def _described(file: "FileRecord", project: Project) -> dict[str, object]:
-    return {
-        "path": file.path,
-        "size": file.size,
-        "modified": _modified(file),
-        "status": file.status,
-        "error": file.error and project.secrets.redact(file.error),
-        "archived_to": file.archived_to,
-        "note": file.note,
-    }

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from flow_defs.services import Services
 
 _MOST_REJECTS_SHOWN = 20
-_AS_READ = ("read", "schema")
 
 
 def preview(
@@ -33,26 +32,22 @@ def preview(
     as_json: JsonOption = False,
 ) -> None:
     """Show the first rows at each stage, and what would be rejected. It changes nothing."""
+    from flow_defs.operations.previewing import look_ahead
     from flow_defs.orchestration.compiler import check_project
-    from flow_defs.preview import SAMPLE_RECORDS
-    from flow_defs.preview import preview as look
     from flow_defs.rejects.masking import Masks
     from flow_defs.services import Services
-    from flow_defs.sources.run import Request, Run
+    from flow_defs.sources.run import Request
 
     overrides = parse_assignments(assignments or ())
     checked, _ = check_project(find_project(project), only=name, overrides=overrides)
     pipeline = console.remember_secrets(checked).pipeline(name)
     runtime = effective_runtime(checked, pipeline, overrides)
-    small = runtime.chunking.model_copy(update={"enabled": True, "records": SAMPLE_RECORDS})
     if file and not file.is_file():
         raise UsageError(f"There is no file {file}.")
     masks = None if reveal else Masks.of(checked, name)
     with Services(checked, leaves_no_trace=True) as services:
         request = Request(*_content_of(file, services, pipeline)) if file else None
-        run = Run(services, pipeline, runtime.model_copy(update={"chunking": small}), "preview", request=request)
-        found = look(run, masks)
-    stages = _stages(found, pipeline)
+        found, stages = look_ahead(services, pipeline, runtime, masks, request)
     if as_json:
         shown = [
             {"stage": stage, "records": frame.height, "rows": frame.head(rows).fill_nan(None).to_dicts()}
@@ -81,17 +76,6 @@ def _content_of(file: Path, services: "Services", pipeline: Pipeline) -> tuple[s
     contents = Contents(services, pipeline.source.system, LocalStore(file.parent))
     with contents.open(file.name) as plain:
         return contents.plain_name(file.name), plain.read()
-
-
-def _stages(found: "Preview", pipeline: Pipeline) -> dict[str, "pl.DataFrame"]:
-    """With the values of env() masked wherever an expression may have put them."""
-    import polars as pl
-
-    stages = {stage: pl.concat(frames, how="diagonal_relaxed") for stage, frames in found.stages.items()}
-    for variable, value in pipeline.env_values.items():
-        masked = pl.col(pl.String).str.replace_all(value, f"env('{variable}')", literal=True)
-        stages |= {stage: frame.with_columns(masked) for stage, frame in stages.items() if stage not in _AS_READ}
-    return stages
 
 
 def _print_stages(found: "Preview", stages: Mapping[str, "pl.DataFrame"], rows: int) -> None:

@@ -106,44 +106,16 @@ def _launch(
     changes: Literal["faulty", "all"] | None = None,
 ) -> "Result":
     prepare_for_imports()
+    from flow_defs.operations import running
     from flow_defs.orchestration.compiler import check_project
-    from flow_defs.orchestration.launch import run_pipeline
-    from flow_defs.services import Services
 
     project, shapes = check_project(root, only=name, overrides=overrides)
-    if project.file(name).problems:
-        _notify(project, name)
-    pipeline = console.remember_secrets(project).pipeline(name)
-    runtime = effective_runtime(project, pipeline, overrides)
+    console.remember_secrets(project)
     if save:
-        _save(project, name, overrides, runtime)
+        _save(project, name, overrides, effective_runtime(project, project.pipeline(name), overrides))
         project, shapes = check_project(root, only=name)
-        pipeline = project.pipeline(name)
-    corrections = None
-    if export:
-        from flow_defs.sources.corrections import stage_corrections
-
-        with Services(project) as services:
-            corrections = stage_corrections(services, pipeline, export, changes)
     with redirect_stdout(sys.stderr), _progress(name) as tell:
-        result = run_pipeline(project, pipeline, shapes[name], runtime, tell, corrections)
-    result.warnings += _notify(project, name)
-    return result
-
-
-def _notify(project: Project, name: str) -> list[str]:
-    """There may be no daemon to do it."""
-    if not project.settings.notify:
-        return []
-    from flow_defs.monitoring.status import PipelineStatus
-    from flow_defs.monitoring.watch import notify
-    from flow_defs.services import Services
-
-    with Services(project) as services:
-        warnings = notify(services, [PipelineStatus(services, project.file(name))])
-    for warning in warnings:
-        console.remark(warning)
-    return warnings
+        return running.run(project, shapes, name, overrides, tell, export, changes)
 
 
 def _report(name: str, result: "Result", as_json: bool) -> None:
@@ -176,6 +148,8 @@ def _print_result(name: str, result: "Result") -> None:
         console.say(f"{name} skipped: there is nothing new to load.")
         return
     console.say(f"{name} {result.status}: {result.counts_in_words}." if result.load else f"{name} {result.status}.")
+    if result.action_in_words:
+        console.say(result.action_in_words)
     if result.outputs:
         _print_outputs(result.outputs)
     if result.files:

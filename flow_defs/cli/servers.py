@@ -24,11 +24,18 @@ def dev(
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Start the Dagster UI and daemon on loopback. History is kept in .flow/."""
-    from flow_defs.server.dev import run_dev
+    """Start the Dagster UI, the console and the daemon on loopback. History is kept in .flow/."""
+    from flow_defs.server.serve import run_serve
 
     opened = _with_problems_named(console.open_project(project))
-    run_dev(opened, _LOOPBACK, port, _announcer("The UI is at {}", _LOOPBACK, port, as_json))
+    run_serve(
+        opened,
+        _LOOPBACK,
+        port,
+        None,
+        True,
+        _announcer("The UI is at {0}, and the console at {0}/flow/", _LOOPBACK, port, as_json),
+    )
 
 
 def serve(
@@ -46,7 +53,7 @@ def serve(
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Start the Dagster UI and daemon with roles enforced, behind an authenticating proxy.
+    """Start the Dagster UI, the console and the daemon with roles enforced, behind an authenticating proxy.
 
     Only requests that carry FLOW_PROXY_SECRET count as the proxy's.
     """

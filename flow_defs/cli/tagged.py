@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from flow_defs.problems import UsageError, suggest
-from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import PipelineFile, Project
 
 
@@ -14,25 +13,8 @@ def tagged_pipelines(project: Project, tags: Sequence[str]) -> list[str]:
     if not waiting:
         known = sorted({tag for file in project.files for tag in file.tags})
         raise UsageError(f"No pipeline has the tag {' and '.join(tags)}. {suggest(tags[-1], known)}")
-    upstream = {
-        name: _upstream(project, pipeline) - {name} if pipeline else set() for name, pipeline in waiting.items()
-    }
-    in_order = []
-    while waiting:
-        # In a circle, the first by its file's name goes first.
-        name = next((name for name in waiting if upstream[name].isdisjoint(waiting)), next(iter(waiting)))
-        in_order.append(name)
-        del waiting[name]
-    return in_order
-
-
-def _upstream(project: Project, pipeline: Pipeline) -> set[str]:
-    targets = project.settings.targets
-    referred_to = [
-        entity for name in pipeline.target_names if name in targets for entity in targets[name].references.values()
-    ]
-    needed = {*pipeline.targets_read, *referred_to} - set(pipeline.target_names)
-    return {writer for target in needed for writer in project.writers(target)}
+    # In a circle, the first by its file's name goes first.
+    return sorted(waiting, key=lambda name: project.rank(pipeline) if (pipeline := waiting[name]) else 0)
 
 
 def _may_have(file: PipelineFile, tags: set[str]) -> bool:

@@ -87,13 +87,16 @@ class Deliveries(Repository):
     def drop_all(self, pipeline: str) -> None:
         self._drop_where(deliveries.c.pipeline == pipeline)
 
-    def first_loads(self, pipeline: str) -> list[tuple[str, int]]:
-        """The path of every file that was ever delivered, with the load that first took it."""
+    def first_loads(self, pipeline: str) -> list[tuple[str, int, int | None]]:
+        """Every file that was ever delivered: its path, the load that first took it, and its records if it counts."""
         first: dict[tuple[str, float], int] = {}
         for table in (deliveries, past_deliveries):
             for path, modified, load in self._database.tuples(_arrivals(table).where(table.c.pipeline == pipeline)):
                 first[path, modified] = min(load, first.get((path, modified), load))
-        return [(path, load) for (path, _), load in first.items()]
+        counts = select(deliveries.c.path, func.coalesce(deliveries.c.modified, 0), deliveries.c.records)
+        counted = self._database.tuples(counts.where(deliveries.c.pipeline == pipeline))
+        records = {(path, modified): count for path, modified, count in counted}
+        return [(path, load, records.get((path, modified))) for (path, modified), load in first.items()]
 
     def note_sent_again(self, pipeline: str, files: Iterable[FileRecord], load: int) -> None:
         """They brought nothing new, but they came. `load` is the time as a load's number."""

@@ -159,6 +159,8 @@ class Delivery(HeldInput):
     # If the file was moved: the paths that it had, and the load that noticed the last move.
     former_paths: list[str] | None = None
     moved_in: int | None = None
+    # None for a file that 0.1.0 loaded.
+    records: int | None = None
 
     @property
     def placement(self) -> Placement:

@@ -199,6 +199,7 @@ deliveries = Table(
     # While its reload is pending: see Delivery in records.py.
     Column("archived_copy", _Json),
     Column("stated_placement", _Json),
+    Column("records", BigInteger),
     Column("sort_key", Text().with_variant(Text(collation="C"), "postgresql")),
     Column("former_paths", _Json),
     Column("moved_in", BigInteger),

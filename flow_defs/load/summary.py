@@ -6,6 +6,7 @@ from flow_defs.checks.bad_records import BadRecords
 from flow_defs.load.plan import Plan
 from flow_defs.problems import plural
 from flow_defs.records.result import Result
+from flow_defs.sources.opening import source_of
 from flow_defs.sources.run import Run
 from flow_defs.sources.source import SplitOutcome
 from flow_defs.transform.reports import Staged
@@ -18,6 +19,9 @@ def summarise(run: Run, plan: Plan, staged: Staged, bad: BadRecords) -> Result:
         run_id=run.id,
         status="succeeded",
         load=plan.number,
+        action=plan.selection.kind if plan.selection.kind != "new" else "reset" if run.resets else None,
+        records_combined=counts["records_combined"],
+        rows_of_combined=counts["rows_of_combined"],
         records_read=counts["read"],
         records_filtered=counts["filtered"],
         records_rejected=bad.rejected,
@@ -31,8 +35,16 @@ def summarise(run: Run, plan: Plan, staged: Staged, bad: BadRecords) -> Result:
         chunks_reused=sum(chunk.reused for chunk in staged.chunks),
         tombstones=counts["tombstones"] + counts["skipped_tombstones"],
         lag=plan.selection.lag,
+        days=_days(run, plan),
         extra_columns={plan.splits[index].label: names for index, names in staged.extra_columns.items()},
     )
+
+
+def _days(run: Run, plan: Plan) -> list[str]:
+    if run.pipeline.partitions is None:
+        return []
+    day_of = source_of(run.services, run.pipeline).day_of
+    return sorted({day for split in plan.splits if (day := day_of(split.source))})
 
 
 def split_outcomes(plan: Plan, staged: Staged, bad: BadRecords) -> list[SplitOutcome]:

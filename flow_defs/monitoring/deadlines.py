@@ -1,4 +1,4 @@
-"""`expect`: which deadlines have passed without their delivery."""
+"""`expect`: the deadlines that have passed, and the delivery that meets each."""
 
 import calendar
 from bisect import bisect_left
@@ -20,15 +20,17 @@ from flow_defs.spec.source import SourceConfig
 MOST_DEADLINES = 1000
 # The values of `for_each`, in its order.
 Sender = tuple[str | None, ...]
+_Matches = list[tuple[datetime, dict[str, str], Arrival | None]]
 _ISO_LENGTHS = {"year": 4, "month": 7, "day": 10}
 
 
 @dataclass(frozen=True)
-class Late:
+class Deadline:
     # In the zone of `expect`.
     due: datetime
-    # The path fields of the delivery that is missing.
+    # The path fields of its delivery, and that delivery unless it is missing.
     fields: dict[str, str | int]
+    met_by: Arrival | None
 
     @property
     def which(self) -> str:
@@ -38,7 +40,9 @@ class Late:
         return f"{self.which}, due {self.due:%Y-%m-%d %H:%M} {self.due.tzinfo}"
 
 
-def late_deliveries(expect: Expect, source: SourceConfig, arrivals: Sequence[Arrival], now: datetime) -> list[Late]:
+def passed_deadlines(
+    expect: Expect, source: SourceConfig, arrivals: Sequence[Arrival], now: datetime
+) -> list[Deadline]:
     """Oldest first. Whatever has loaded counts, also if that was after `now`."""
     if not (arrivals or expect.since):
         return []
@@ -46,12 +50,12 @@ def late_deliveries(expect: Expect, source: SourceConfig, arrivals: Sequence[Arr
     for arrival in arrivals:
         by_sender[tuple(arrival.fields.get(name) for name in expect.for_each)].append(arrival)
     judge = _ByDate(expect, source, arrivals, now) if expect.date else _ByTime(expect, arrivals, now)
-    late = []
+    passed = []
     for sender in _senders(expect, source):
         named = zip(expect.for_each, sender, strict=True)
         fields = {name: int(value) if source.path_fields[name] == "int" else value for name, value in named}
-        late += [Late(due, fields | more) for due, more in judge.missed(by_sender[sender])]
-    return sorted(late, key=lambda one: one.due.timestamp())
+        passed += [Deadline(due, fields | more, arrival) for due, more, arrival in judge.matched(by_sender[sender])]
+    return sorted(passed, key=lambda one: one.due.timestamp())
 
 
 def _senders(expect: Expect, source: SourceConfig) -> Iterator[tuple[str, ...]]:
@@ -115,9 +119,10 @@ class _ByDate:
     def _days(self, arrivals: Sequence[Arrival]) -> set[str]:
         return {value[: self._length] for arrival in arrivals if (value := arrival.fields.get(self._field))}
 
-    def missed(self, arrivals: Sequence[Arrival]) -> list[tuple[datetime, dict[str, str]]]:
-        loaded = self._days(arrivals)
-        return [(due, {self._field: day}) for due, day in self._wanted if day not in loaded]
+    def matched(self, arrivals: Sequence[Arrival]) -> _Matches:
+        last_first = sorted(arrivals, key=lambda arrival: -arrival.loaded_at)
+        first = {(arrival.fields.get(self._field) or "")[: self._length]: arrival for arrival in last_first}
+        return [(due, {self._field: day}, first.get(day)) for due, day in self._wanted]
 
 
 class _ByTime:
@@ -141,13 +146,16 @@ class _ByTime:
         is_nearer = loaded_at - self._times[after - 1] < self._times[after] - loaded_at
         return after - 1 if is_same_day or is_nearer else after
 
-    def missed(self, arrivals: Sequence[Arrival]) -> list[tuple[datetime, dict[str, str]]]:
-        unmet = list(range(self._first, len(self._deadlines)))
-        for loaded_at in sorted(arrival.loaded_at for arrival in arrivals):
+    def matched(self, arrivals: Sequence[Arrival]) -> _Matches:
+        every = range(self._first, len(self._deadlines))
+        unmet, met_by = list(every), {}
+        for arrival in sorted(arrivals, key=lambda arrival: arrival.loaded_at):
+            loaded_at = arrival.loaded_at
             # If its own is met, it is early for the next, or else makes up for the last that was missed.
             own, following = self._own_deadline(loaded_at), bisect_left(self._times, loaded_at)
             earlier = [index for index in unmet if index < following][-1:]
             choices = [own, *earlier, following] if own < following else [own, *earlier]
             if (met := next((index for index in choices if index in unmet), None)) is not None:
                 unmet.remove(met)
-        return [(self._deadlines[index], {}) for index in unmet if self._times[index] <= self._now]
+                met_by[met] = arrival
+        return [(self._deadlines[index], {}, met_by.get(index)) for index in every if self._times[index] <= self._now]

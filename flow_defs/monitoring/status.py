@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 from flow_defs.ledger.records import RunRecord
-from flow_defs.monitoring.deadlines import Late, late_deliveries
+from flow_defs.monitoring.deadlines import Deadline, passed_deadlines
 from flow_defs.rejects.store import count_open_errors
 from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
+from flow_defs.sources.source import Arrival
 from flow_defs.spec.project import PipelineFile
 
 # Recoveries, dismissals and runs that have not ended lie among them.
@@ -32,21 +33,43 @@ class PipelineStatus:
         return "failed" if self.failed_files or self.failure else "late" if self.late else "ok"
 
     @cached_property
-    def late(self) -> list[Late]:
+    def late(self) -> list[Deadline]:
+        """Those that have passed without their delivery."""
+        return [deadline for deadline in self.deadlines if deadline.met_by is None]
+
+    @cached_property
+    def deadlines(self) -> list[Deadline]:
         pipeline = self.file.pipeline
         if self.is_broken or pipeline is None or pipeline.expect is None:
             return []
-        arrivals = source_of(self._services, pipeline).arrivals() if self._services.has_ledger else []
-        return late_deliveries(pipeline.expect, pipeline.source, arrivals, self._now)
+        return passed_deadlines(pipeline.expect, pipeline.source, self.arrivals, self._now)
 
     @cached_property
-    def failed_files(self) -> list[str]:
-        services = self._services
-        return (
-            [file.path for file in services.ledger.files.with_status(self.name, "failed")]
-            if services.has_ledger
-            else []
-        )
+    def arrivals(self) -> list[Arrival]:
+        if self.is_broken or self.file.pipeline is None or not self._services.has_ledger:
+            return []
+        return source_of(self._services, self.file.pipeline).arrivals()
+
+    @cached_property
+    def runs(self) -> list[RunRecord]:
+        """The latest, newest first."""
+        return self._services.ledger.runs.latest(self.name, _RECENT_RUNS) if self._services.has_ledger else []
+
+    @property
+    def last_load(self) -> datetime | None:
+        number = self._services.ledger.loads.last_held(self.name) if self._services.has_ledger else None
+        return datetime.fromtimestamp(number / 1000, UTC) if number else None
+
+    @property
+    def lag(self) -> int | None:
+        """The messages that its last run left unread."""
+        return next((run.result.get("lag") for run in self.runs if run.result), None)
+
+    @cached_property
+    def failed_files(self) -> dict[str, str | None]:
+        """With the reason for each."""
+        failed = self._services.ledger.files.with_status(self.name, "failed") if self._services.has_ledger else []
+        return {file.path: file.error for file in failed}
 
     @cached_property
     def open_errors(self) -> int:
@@ -60,7 +83,7 @@ class PipelineStatus:
         ledger = self._services.ledger
         known, last = (
             ledger.pipelines.get(self.name),
-            next(filter(self._counts, ledger.runs.latest(self.name, _RECENT_RUNS)), None),
+            next(filter(self._counts, self.runs), None),
         )
         has_run_since = (
             last is not None

@@ -1,11 +1,10 @@
 """Compares each pipeline's troubles with those that `notify` has told of, and writes a message for the difference."""
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from urllib.parse import quote
 
 from flow_defs.ledger.records import Notification, Trouble
+from flow_defs.monitoring.links import console_url
 from flow_defs.monitoring.status import PipelineStatus
 from flow_defs.problems import plural
 from flow_defs.rejects.store import count_open_errors
@@ -13,9 +12,6 @@ from flow_defs.services import Services
 from flow_defs.spec.project import PipelineFile, Project
 from flow_defs.spec.settings import Channel
 
-# `flow dev` sets it for its daemon.
-UI_URL_VARIABLE = "FLOW_UI_URL"
-_DEFAULT_UI_URL = "http://127.0.0.1:3000"
 _MOST_LINES = 10
 _LONGEST_LINE = 300
 _BROKEN, _RUNS, _RECORDS, _FILE = "its definition", "its runs", "its error records", "the file "
@@ -141,6 +137,5 @@ def _message(
         lines = [f"Resolved: {subject}." for subject in lines]
     shown = [" ".join(project.secrets.redact(line).split())[:_LONGEST_LINE] for line in lines[-_MOST_LINES:]]
     shown += [f"And {len(lines) - _MOST_LINES:,} more."] * (len(lines) > _MOST_LINES)
-    base = (project.settings.ui_url or os.environ.get(UI_URL_VARIABLE) or _DEFAULT_UI_URL).rstrip("/")
-    link = f"{base}/assets/pipelines/{quote(name)}" if name in project.pipelines else f"{base}/assets"
+    link = console_url(project, f"pipelines/{name}" if name in project.pipelines else "")
     return Notification(channel=channel, title=title, body="\n".join([*shown, link]), is_relief=bool(ends))

@@ -1,27 +1,32 @@
 """Asset checks: whether the last run, and what it left behind, is in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 
 from flow_defs.monitoring.status import PipelineStatus
-from flow_defs.orchestration.names import pipeline_key
+from flow_defs.orchestration.names import broken_key, pipeline_key
 from flow_defs.orchestration.reporting import table
+from flow_defs.problems import FlowError
 from flow_defs.records.result import Result
-from flow_defs.sources.run import Run
+from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
-from flow_defs.spec.project import Project
+from flow_defs.spec.project import PipelineFile, Project
 from flow_defs.spec.runtime import Errors
 from flow_defs.transaction.row_counts import row_count_warnings
 
 # Whether a check has passed, and its metadata.
 _Outcome = tuple[bool, dict[str, Any]]
 
-ON_TIME = "deliveries_on_time"
+ON_TIME, DEFINITION_VALID = "deliveries_on_time", "definition_valid"
+_NOT_CHECKED = "Not checked in this run. This is the verdict of an earlier one."
+_NEVER_CHECKED = "Not checked yet: no load has come this far."
 _DESCRIPTIONS = {
     "counts_balance": "Each table has as many rows as the loads in the ledger have left in it.",
     "no_failed_files": "No file waits with the status failed.",
+    "no_open_errors": "No error record waits to be replayed or dismissed.",
     "error_rate": "The last load had no bad records, or no more than errors.threshold and errors.max_percent allow.",
     "errors_delivered": "No error record waits for a destination that is down.",
     "no_unexpected_columns": "The last load's input had no columns that the schema lacks.",
@@ -42,46 +47,81 @@ def check_specs(project: Project, pipeline: Pipeline) -> list[dg.AssetCheckSpec]
         ON_TIME: pipeline.expect is not None,
     }
     return [
-        dg.AssetCheckSpec(name, asset=pipeline_key(pipeline.name), description=description)
+        dg.AssetCheckSpec(name, asset=pipeline_key(project, pipeline.name), description=description)
         for name, description in _DESCRIPTIONS.items()
         if applies.get(name, True)
     ]
 
 
-def evaluations(run: Run, result: Result) -> Iterator[dg.AssetCheckResult]:
-    """A run that read nothing leaves the verdicts on the last load's records as they are."""
-    outcomes = dict(_outcomes(run, result))
-    for spec in check_specs(run.services.project, run.pipeline):
-        if spec.name in outcomes:
-            passed, metadata = outcomes[spec.name]
-            is_grave = spec.name in ("counts_balance", "no_failed_files", ON_TIME)
-            severity = dg.AssetCheckSeverity.ERROR if is_grave else dg.AssetCheckSeverity.WARN
-            yield dg.AssetCheckResult(
-                passed=passed, asset_key=spec.asset_key, check_name=spec.name, metadata=metadata, severity=severity
-            )
+def evaluations(
+    instance: dg.DagsterInstance, services: Services, pipeline: Pipeline, result: Result | None, errors: Errors
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """One for every check, since Dagster shows a missing one as failed or skipped.
+
+    A check that this run cannot judge keeps its verdict, and says so.
+    """
+    outcomes: dict[str, _Outcome] = {}
+    with suppress(FlowError):
+        outcomes.update(standing_outcomes(PipelineStatus(services, services.project.file(pipeline.name))))
+        outcomes.update(_outcomes_of_the_load(services.project, errors, result) if result else ())
+    keys = [spec.key for spec in check_specs(services.project, pipeline)]
+    earlier = last_evaluations(instance, [key for key in keys if key.name not in outcomes])
+    for key in keys:
+        if key.name in outcomes:
+            yield evaluation(key, outcomes[key.name])
+        elif (last := earlier.get(key)) and last.description != _NEVER_CHECKED:
+            yield evaluation(key, (last.passed, dict(last.metadata)), _NOT_CHECKED)
+        else:
+            yield evaluation(key, (True, {}), _NEVER_CHECKED)
 
 
-def _outcomes(run: Run, result: Result) -> Iterator[tuple[str, _Outcome]]:
-    failed = run.services.ledger.files.with_status(run.pipeline.name, "failed")
-    yield "no_failed_files", _none_of("files", [{"path": file.path, "reason": file.error} for file in failed])
-    yield "errors_delivered", (not result.undelivered_errors, {"waiting": result.undelivered_errors})
-    if run.pipeline.expect:
-        yield ON_TIME, on_time(PipelineStatus(run.services, run.services.project.file(run.pipeline.name)))
+def evaluation(key: dg.AssetCheckKey, outcome: _Outcome, description: str | None = None) -> dg.AssetCheckEvaluation:
+    is_grave = key.name in ("counts_balance", "no_failed_files", ON_TIME, DEFINITION_VALID)
+    severity = dg.AssetCheckSeverity.ERROR if is_grave else dg.AssetCheckSeverity.WARN
+    return dg.AssetCheckEvaluation(key.asset_key, key.name, *outcome, severity=severity, description=description)
+
+
+def last_evaluations(
+    instance: dg.DagsterInstance, keys: Sequence[dg.AssetCheckKey]
+) -> dict[dg.AssetCheckKey, dg.AssetCheckEvaluation]:
+    summaries = instance.event_log_storage.get_asset_check_summary_records(keys) if keys else {}
+    records = {key: summary.last_completed_check_execution_record for key, summary in summaries.items()}
+    return {key: record.evaluation for key, record in records.items() if record and record.evaluation}
+
+
+def standing_outcomes(status: PipelineStatus) -> Iterator[tuple[str, _Outcome]]:
+    """Those that change without a load, as when a failed file is removed or a deadline passes."""
+    assert status.file.pipeline is not None
+    if status.file.pipeline.source.plugin.lists_files:
+        reasons = status.failed_files.items()
+        yield "no_failed_files", _none_of("files", [{"path": path, "reason": reason} for path, reason in reasons])
+    yield "no_open_errors", (not status.open_errors, {"count": status.open_errors})
+    if status.file.pipeline.expect:
+        yield (
+            ON_TIME,
+            _none_of("late", [{"due": late.due.isoformat(), **late.fields} for late in reversed(status.late)]),
+        )
+
+
+def broken_definition(project: Project, file: PipelineFile) -> dg.AssetCheckEvaluation:
+    problems = [{"problem": project.secrets.redact(str(problem))} for problem in file.problems]
+    return evaluation(dg.AssetCheckKey(broken_key(project, file), DEFINITION_VALID), _none_of("problems", problems))
+
+
+def _outcomes_of_the_load(project: Project, errors: Errors, result: Result) -> Iterator[tuple[str, _Outcome]]:
+    if result.load or result.status != "failed":
+        yield "errors_delivered", (not result.undelivered_errors, {"waiting": result.undelivered_errors})
     if result.load or result.identical_files:
         twins = [{"path": path, "same as": twin} for path, twin in result.identical_files.items()]
         yield "no_identical_files", _none_of("files", twins)
     if result.load:
         extras = [{"source": source, "columns": ", ".join(names)} for source, names in result.extra_columns.items()]
         yield "no_unexpected_columns", _none_of("sources", extras)
-        yield "error_rate", _error_rate(run.runtime.errors, result)
+        yield "error_rate", _error_rate(errors, result)
     if result.load and result.status == "succeeded":
         yield "no_conflicting_keys", _none_of("files", [{"path": path} for path in result.conflicting_keys])
     if result.table_rows:
-        yield "counts_balance", _counts_balance(run.services.project, result)
-
-
-def on_time(status: PipelineStatus) -> _Outcome:
-    return _none_of("late", [{"due": late.due.isoformat(), **late.fields} for late in reversed(status.late)])
+        yield "counts_balance", _counts_balance(project, result)
 
 
 def _error_rate(errors: Errors, result: Result) -> _Outcome:

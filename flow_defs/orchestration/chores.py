@@ -30,7 +30,12 @@ def chore_job(project: Project) -> dg.JobDefinition:
         "pipeline": dg.Field(str, description="The pipeline to do it for. Upkeep is for all."),
     }
 
-    @dg.op(name="_do_chore", config_schema=config, out=dg.Out(dg.Nothing), tags=project_tags(project))
+    @dg.op(
+        name=names.prefixed(project, "_do_chore"),
+        config_schema=config,
+        out=dg.Out(dg.Nothing),
+        tags=project_tags(project),
+    )
     def do_chore(context: dg.OpExecutionContext) -> None:
         try:
             with Services(project) as services:
@@ -41,7 +46,11 @@ def chore_job(project: Project) -> dg.JobDefinition:
         raise dg.Failure(message)
 
     # The sensor asks again after a failure, with a backoff that Dagster's run retries lack.
-    @dg.job(name=names.CHORE_JOB, executor_def=dg.in_process_executor, tags={"dagster/max_retries": "0"})
+    @dg.job(
+        name=names.prefixed(project, names.CHORE_JOB),
+        executor_def=dg.in_process_executor,
+        tags={"dagster/max_retries": "0"},
+    )
     def job() -> None:
         """For sensors: commits an interrupted load, delivers error records, compares files or does upkeep."""
         do_chore.alias("do_chore")()
@@ -51,7 +60,9 @@ def chore_job(project: Project) -> dg.JobDefinition:
 
 def chore_request(project: Project, chore: str, pipeline: str) -> dg.RunRequest:
     config = {"ops": {"do_chore": {"config": {"chore": chore, "pipeline": pipeline}}}}
-    return dg.RunRequest(run_config=config, tags=_tags(project, chore, pipeline), job_name=names.CHORE_JOB)
+    return dg.RunRequest(
+        run_config=config, tags=_tags(project, chore, pipeline), job_name=names.prefixed(project, names.CHORE_JOB)
+    )
 
 
 def may_request(runs: OwnRuns, chore: str, pipeline: str) -> bool:
@@ -102,7 +113,9 @@ def _deliver(context: dg.OpExecutionContext, services: Services, pipeline: str) 
     if reasons:
         raise OutageError(f"{plural(waiting, 'error record')} of {pipeline} not delivered yet. {' '.join(reasons)}")
     if not waiting:
-        passed = dg.AssetCheckEvaluation(names.pipeline_key(pipeline), "errors_delivered", True, {"waiting": 0})
+        passed = dg.AssetCheckEvaluation(
+            names.pipeline_key(services.project, pipeline), "errors_delivered", True, {"waiting": 0}
+        )
         context.instance.report_runless_asset_event(passed)
 
 

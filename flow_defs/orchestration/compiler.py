@@ -1,5 +1,6 @@
 """From a project to Dagster definitions."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,26 @@ from dagster._core.definitions.unresolved_asset_job_definition import Unresolved
 from dagster._utils.schedules import is_valid_cron_string
 
 from flow_defs.orchestration.assets import broken_spec, describe, pipeline_spec, shared_specs, upstream_specs
+from flow_defs.orchestration.broken import broken_asset, broken_job
 from flow_defs.orchestration.checks import check_specs
 from flow_defs.orchestration.chores import chore_job
 from flow_defs.orchestration.executors import executor_for
 from flow_defs.orchestration.images import image_tags
-from flow_defs.orchestration.names import PIPELINE_TAG
+from flow_defs.orchestration.names import PIPELINE_TAG, prefixed
 from flow_defs.orchestration.ops import pipeline_graph
 from flow_defs.orchestration.schedules import schedule_for
 from flow_defs.orchestration.sensors import sensor_for
 from flow_defs.orchestration.upkeep import maintain_job, upkeep_sensor
+from flow_defs.problems import UsageError
 from flow_defs.spec.overrides import Overrides, effective_runtime
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.places import scheme_of
 from flow_defs.spec.project import PipelineFile, Project, read_project
+from flow_defs.spec.systems import FilesSystem
 from flow_defs.transform.binding import Shape, bind_project
+
+_RUNS_PAGE = f"/runs?q[]=tag:{PIPELINE_TAG}%3D"
+Customize = Callable[[dg.AssetSpec], dg.AssetSpec]
 
 
 def check_project(
@@ -44,8 +52,10 @@ def _with_cron_checked(file: PipelineFile) -> PipelineFile:
     return file.with_problems([file.document.problem(("schedule", "cron"), message)])
 
 
-def pipeline_asset(project: Project, pipeline: Pipeline, shape: Shape) -> dg.AssetsDefinition:
-    spec = pipeline_spec(project, project.file(pipeline.name), pipeline, shape)
+def pipeline_asset(
+    project: Project, pipeline: Pipeline, shape: Shape, customize: Customize | None = None
+) -> dg.AssetsDefinition:
+    spec = _customized(pipeline_spec(project, project.file(pipeline.name), pipeline, shape), customize)
     checks = check_specs(project, pipeline)
     upstream = {f"upstream_{index}": dep.asset_key for index, dep in enumerate(spec.deps)}
     return dg.AssetsDefinition(
@@ -69,32 +79,58 @@ def pipeline_job(
     project: Project, pipeline: Pipeline, asset: dg.AssetsDefinition, executor: dg.ExecutorDefinition
 ) -> Any:
     return _PipelineJob(
-        pipeline.name,
+        prefixed(project, pipeline.name),
         selection=dg.AssetSelection.assets(asset.key),
-        description=describe(project, pipeline),
+        description=f"{describe(project, pipeline)}\n\n"
+        f"[All its runs]({_RUNS_PAGE}{pipeline.name}), also those from an asset's page.",
         tags={PIPELINE_TAG: pipeline.name} | image_tags(pipeline),
         executor_def=executor,
     )
 
 
-def compile_project(project: Project, shapes: dict[str, Shape]) -> dg.Definitions:
+def compile_project(project: Project, shapes: dict[str, Shape], customize: Customize | None = None) -> dg.Definitions:
     executor, chores = executor_for(project), chore_job(project)
-    assets: list[dg.AssetsDefinition | dg.AssetSpec] = list(shared_specs(project, shapes))
-    jobs, sensors, schedules = {}, [], []
+    specs, assets = list(shared_specs(project, shapes)), []
+    jobs, broken_jobs, sensors, schedules = {}, [], [], []
     for file in project.files:
         pipeline = file.pipeline
         if pipeline is None or file.problems:
-            assets.append(broken_spec(project, file))
+            assets.append(broken_asset(project, file, _customized(broken_spec(project, file), customize)))
+            broken_jobs.append(broken_job(project, file))
             continue
-        asset = pipeline_asset(project, pipeline, shapes[file.name])
-        assets += [asset, *upstream_specs(project, file, pipeline, shapes[file.name])]
+        assets.append(asset := pipeline_asset(project, pipeline, shapes[file.name], customize))
+        specs += upstream_specs(project, file, pipeline, shapes[file.name])
         job = jobs[file.name] = pipeline_job(project, pipeline, asset, executor)
         sensors.append(sensor_for(project, pipeline, job, chores))
-        schedules.append(schedule_for(pipeline, job))
+        schedules.append(schedule_for(project, pipeline, job))
     return dg.Definitions(
         # Bare specs would become one definition, which Dagster then goes through again for every job.
-        assets=[dg.AssetsDefinition(specs=[asset]) if isinstance(asset, dg.AssetSpec) else asset for asset in assets],
-        jobs=[*jobs.values(), maintain_job(project), chores],
+        assets=[*assets, *(dg.AssetsDefinition(specs=[_customized(spec, customize)]) for spec in specs)],
+        jobs=[*jobs.values(), *broken_jobs, maintain_job(project), chores],
         sensors=[*filter(None, sensors), upkeep_sensor(project, jobs, chores)],
         schedules=list(filter(None, schedules)),
+        resources=_resources(project),
     )
+
+
+def _customized(spec: dg.AssetSpec, customize: Customize | None) -> dg.AssetSpec:
+    changed = customize(spec) if customize else spec
+    if not isinstance(changed, dg.AssetSpec) or (changed.key, changed.partitions_def) != (
+        spec.key,
+        spec.partitions_def,
+    ):
+        raise UsageError(
+            f"Customizing {spec.key.to_user_string()} must give an AssetSpec with the same key and partitions, since "
+            "runs report to those. Use key_prefix, or the pipeline's `partitions`."
+        )
+    return changed
+
+
+def _resources(project: Project) -> dict[str, Any]:
+    systems = project.settings.systems.items()
+    buckets = [name for name, system in systems if isinstance(system, FilesSystem) and scheme_of(system.url) == "s3"]
+    if not buckets:
+        return {}
+    from flow_defs.orchestration.resources import resource_of
+
+    return {prefixed(project, f"flow_{name}"): resource_of(project, name) for name in buckets}

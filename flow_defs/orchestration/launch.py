@@ -77,7 +77,7 @@ def _run_once(
     tell: Callable[[str], None],
 ) -> tuple[Result, bool]:
     """The result, and whether someone stopped the run."""
-    config = run_config(pipeline, runtime) | _QUIET
+    config = run_config(project, pipeline, runtime) | _QUIET
     outcome: Any
     if project.settings.execution.executor == "in_process":
         run_id = str(uuid.uuid4())

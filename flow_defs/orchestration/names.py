@@ -1,8 +1,13 @@
 """The asset keys, run tags and job names that Flow Defs uses."""
 
+import re
+from collections.abc import Sequence
+
 import dagster as dg
 
+from flow_defs.problems import UsageError
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.project import PipelineFile, Project
 
 PIPELINE_TAG = "flow/pipeline"
 # `sensor` or `schedule`.
@@ -14,29 +19,52 @@ CORRECTIONS_TAG = "flow/corrections"
 PROCESS_TAG = "flow/process"
 PROJECT_TAG = "flow/project"
 CHORE_TAG = "flow/chore"
+LAUNCHED_BY_TAG = "flow/launched_by"
+# Dagster's own. Its UI shows the first as "Launched by".
+USER_TAG, PARTITION_TAG, PRIORITY_TAG = "user", "dagster/partition", "dagster/priority"
 
 # No pipeline's name starts with an underscore.
 CHORE_JOB = "_flow_chore"
 
 
-def system_key(name: str) -> dg.AssetKey:
-    return dg.AssetKey(["systems", name])
+def key_prefix_of(given: str | Sequence[str]) -> tuple[str, ...]:
+    prefix = tuple(given.split("/") if isinstance(given, str) and given else given)
+    if not all(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", part) for part in prefix):
+        raise UsageError("Each part of key_prefix must be letters, digits and underscores, and begin with a letter.")
+    return prefix
+
+
+def prefixed(project: Project, name: str) -> str:
+    """The name in Dagster of a pipeline's job and op, and of the project's other jobs, sensors and groups."""
+    return "_".join([*project.key_prefix, name])
+
+
+def system_key(project: Project, name: str) -> dg.AssetKey:
+    return _key(project, "systems", name)
 
 
 # The lineage graph shows only a key's last part, so each names its pipeline there.
-def collection_key(pipeline: Pipeline) -> dg.AssetKey:
+def collection_key(project: Project, pipeline: Pipeline) -> dg.AssetKey:
     noun = pipeline.source.plugin.noun.split()[-1]
-    return dg.AssetKey(["collections", f"{pipeline.name}_{noun}"])
+    return _key(project, "collections", f"{pipeline.name}_{noun}")
 
 
-def schema_key(pipeline: Pipeline) -> dg.AssetKey:
-    return dg.AssetKey(["schemas", f"{pipeline.name}_schema"])
+def schema_key(project: Project, pipeline: Pipeline) -> dg.AssetKey:
+    return _key(project, "schemas", f"{pipeline.name}_schema")
 
 
-def pipeline_key(name: str) -> dg.AssetKey:
+def pipeline_key(project: Project, name: str) -> dg.AssetKey:
     """The one asset of a pipeline that can be materialized."""
-    return dg.AssetKey(["pipelines", name])
+    return _key(project, "pipelines", name)
 
 
-def target_key(name: str) -> dg.AssetKey:
-    return dg.AssetKey([name])
+def target_key(project: Project, name: str) -> dg.AssetKey:
+    return _key(project, name)
+
+
+def broken_key(project: Project, file: PipelineFile) -> dg.AssetKey:
+    return _key(project, "broken", re.sub(r"[^A-Za-z0-9_.-]", "_", file.document.file))
+
+
+def _key(project: Project, *parts: str) -> dg.AssetKey:
+    return dg.AssetKey([*project.key_prefix, *parts])

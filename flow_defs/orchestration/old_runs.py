@@ -6,7 +6,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from flow_defs.orchestration.names import CHORE_JOB, TRIGGER_TAG
+from flow_defs.orchestration.names import CHORE_JOB, TRIGGER_TAG, prefixed
 from flow_defs.spec.project import Project
 
 _RUNS_AT_ONCE = 200
@@ -20,7 +20,8 @@ def remove_old_runs(instance: dg.DagsterInstance, project: Project) -> int:
     before = datetime.now(UTC) - timedelta(days=project.settings.upkeep.run_days)
     streams = (name for name, pipeline in project.pipelines.items() if pipeline.source.plugin.trigger == "stream")
     removed = 0
-    for job, tags in {CHORE_JOB: {}, **{name: {TRIGGER_TAG: "sensor"} for name in streams}}.items():
+    for name, tags in {CHORE_JOB: {}, **{name: {TRIGGER_TAG: "sensor"} for name in streams}}.items():
+        job = prefixed(project, name)
         successes = dg.RunsFilter(job_name=job, statuses=[dg.DagsterRunStatus.SUCCESS], tags=tags)
         last = instance.get_run_ids(successes, limit=1)
         old = dg.RunsFilter(job_name=job, statuses=successes.statuses, tags=tags, updated_before=before)

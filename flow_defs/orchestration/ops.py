@@ -12,24 +12,19 @@ import dagster as dg
 from flow_defs.load.plan import Plan
 from flow_defs.load.protocol import Loader
 from flow_defs.orchestration import names
-from flow_defs.orchestration.checks import evaluations
-from flow_defs.orchestration.config import config_schema
+from flow_defs.orchestration.chains import wait_for_upstream
+from flow_defs.orchestration.config import config_schema, without_unset
 from flow_defs.orchestration.executors import runners_under
 from flow_defs.orchestration.images import image_tags, require_compatible_image
+from flow_defs.orchestration.outcomes import early_failure, report
 from flow_defs.orchestration.own_runs import OwnRuns, project_tags
 from flow_defs.orchestration.reaping import reap_dead_runs, stop_other_runs
 from flow_defs.orchestration.reporting import (
-    NOTHING_NEW,
     LogProgress,
-    closing_summary,
-    result_metadata,
-    source_event,
-    target_events,
 )
-from flow_defs.problems import FlowError
+from flow_defs.problems import FlowError, UsageError
 from flow_defs.records.result import Result
 from flow_defs.services import Services
-from flow_defs.sources.opening import source_of
 from flow_defs.sources.run import Run
 from flow_defs.spec.overrides import effective_runtime
 from flow_defs.spec.pipeline import Pipeline
@@ -43,8 +38,8 @@ _LOST_RUNNER = dg.RetryPolicy(max_retries=3)
 
 def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], checks: list[str]) -> dg.GraphDefinition:
     # Ops and graphs share one set of names. No pipeline's starts with an underscore, so the ops' do.
-    name = pipeline.name
-    tags = project_tags(project) | image_tags(pipeline)
+    name = names.prefixed(project, pipeline.name)
+    tags = project_tags(project) | image_tags(pipeline) | {names.PRIORITY_TAG: str(-project.rank(pipeline))}
     shared: dict[str, Any] = {"config_schema": _PARAMETERS, "retry_policy": _LOST_RUNNER, "tags": tags}
     check_outputs = {check: dg.Out(dg.Nothing, is_required=False) for check in checks}
     inputs = {key: dg.In(dg.Nothing) for key in upstream}
@@ -68,7 +63,7 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
         with _loading(context, project, pipeline) as loader:
             skips_plan = _skips_plan(context.run, name)
             result = loader.run_from(_plan(context, loader)) if skips_plan else loader.resume()
-            yield from _report(context, loader.run, result)
+            yield from report(context, loader.run, result)
 
     def to_ops(parameters: Mapping[str, Any]) -> dict[str, Any]:
         return {alias: {"config": parameters} for alias in ("plan", "stage", "commit")}
@@ -95,24 +90,32 @@ def pipeline_graph(project: Project, pipeline: Pipeline, upstream: list[str], ch
 
 def _plan_step(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> int:
     """Gives the number of tasks."""
+    wait_for_upstream(context, project, pipeline)
+    _label_run(context, project, pipeline)
     with _loading(context, project, pipeline) as loader:
         planned = _plan(context, loader)
-    if isinstance(planned, Plan):
-        return len(planned.tasks)
-    if planned.status == "failed":
-        raise _failure(planned)
-    return 0
+        if isinstance(planned, Result) and planned.status == "failed":
+            raise early_failure(context, loader.run.services, pipeline, planned)
+    return len(planned.tasks) if isinstance(planned, Plan) else 0
+
+
+def _label_run(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> None:
+    """A run from an asset's page is of Dagster's own job, and has none of the tags of the pipeline's."""
+    run = context.instance.get_run_by_id(context.run_id) or context.run
+    tagged = set(filter(None, run.tags.get(names.PIPELINE_TAG, "").split(",")))
+    if pipeline.name not in tagged:
+        context.instance.add_run_tags(run.run_id, {names.PIPELINE_TAG: ",".join(sorted({*tagged, pipeline.name}))})
 
 
 def _stage_step(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> None:
-    if _skips_plan(context.run, pipeline.name):
+    if _skips_plan(context.run, names.prefixed(project, pipeline.name)):
         context.log.info("This run has no plan step, so its commit step does the whole load.")
         return
     with _loading(context, project, pipeline) as loader:
         saved = loader.saved_plan()
         failure = saved if isinstance(saved, Result) else loader.stage(saved, int(context.get_mapping_key() or 0))
         if failure:
-            raise _failure(failure)
+            raise early_failure(context, loader.run.services, pipeline, failure)
 
 
 def _skips_plan(run: dg.DagsterRun, pipeline: str) -> bool:
@@ -126,8 +129,11 @@ def _skips_plan(run: dg.DagsterRun, pipeline: str) -> bool:
 
 @contextmanager
 def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> Iterator[Loader]:
-    tags, parameters = context.run.tags, dict(context.op_config)
-    skips_plan = _skips_plan(context.run, pipeline.name)
+    tags = context.run.tags
+    parameters = {section: without_unset(fields) for section, fields in context.op_config.items()}
+    if pipeline.partitions and names.PARTITION_TAG in tags:
+        parameters["files"]["days"] = [tags[names.PARTITION_TAG]]
+    skips_plan = _skips_plan(context.run, names.prefixed(project, pipeline.name))
     # The failed run may have decided its load, and a second reset would then load the same input twice.
     if skips_plan or names.RETRY_OF_TAG in tags or "dagster/retry_number" in tags:
         parameters["reprocess"] = {"replay": parameters["reprocess"]["replay"]}
@@ -149,8 +155,14 @@ def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipelin
             yield Loader(run, LogProgress(services, context.log.info, context.log_event))
             return
         except FlowError as error:
-            message = project.secrets.redact(str(error))
-    raise dg.Failure(message, allow_retries=False)
+            refusal = Result(run_id=context.run_id, status="failed", error=project.secrets.redact(str(error)))
+            refusal.fault = "call" if isinstance(error, UsageError) else "other"
+        # A wrong parameter is wrong again in a retry, which only the ledger can tell the sensor.
+        with suppress(FlowError):
+            if refusal.fault == "call" and services.ledger.runs.get(pipeline.name, context.run_id) is None:
+                services.ledger.runs.start(pipeline.name, context.run_id)
+                services.ledger.runs.end(pipeline.name, context.run_id, "failed", refusal.model_dump(mode="json"))
+        raise early_failure(context, services, pipeline, refusal)
 
 
 def _plan(context: dg.OpExecutionContext, loader: Loader) -> Plan | Result:
@@ -164,29 +176,3 @@ def _plan(context: dg.OpExecutionContext, loader: Loader) -> Plan | Result:
     with suppress(FlowError):
         reap_dead_runs(own_runs, sparing=run.id)
     return plan
-
-
-def _report(context: dg.OpExecutionContext, run: Run, result: Result) -> Iterator[Any]:
-    for note in result.notes:
-        context.log.info(note)
-    for warning in result.warnings:
-        context.log.warning(warning)
-    if result.status == "succeeded":
-        parameters = dg.MetadataValue.json(run.runtime.model_dump(mode="json"))
-        yield dg.Output(None, "result", metadata=result_metadata(result) | {"parameters": parameters})
-        yield from target_events(run.services, run.pipeline.name, result)
-    elif result.status == "skipped":
-        context.log.info(NOTHING_NEW)
-    with suppress(FlowError):
-        if observation := source_of(run.services, run.pipeline).observe(result):
-            context.log_event(source_event(run.pipeline, observation))
-        yield from evaluations(run, result)
-    if result.load:
-        # The run's page opens at its last events.
-        context.log.info(closing_summary(run.pipeline.name, result))
-    if result.status == "failed":
-        raise _failure(result)
-
-
-def _failure(result: Result) -> dg.Failure:
-    return dg.Failure(result.error, metadata=result_metadata(result) if result.load else {}, allow_retries=False)

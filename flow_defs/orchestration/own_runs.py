@@ -25,9 +25,10 @@ def project_tags(project: Project) -> dict[str, str]:
     return {names.PROJECT_TAG: hashlib.sha256(warehouse.encode()).hexdigest()[:16]}
 
 
-def loads_pipeline(run: dg.DagsterRun, pipeline: str) -> bool:
+def loads_pipeline(project: Project, run: dg.DagsterRun, pipeline: str) -> bool:
     """By name alone, so only for a run that is known to be this project's."""
-    return run.job_name == pipeline or names.pipeline_key(pipeline) in (run.asset_selection or ())
+    is_selected = names.pipeline_key(project, pipeline) in (run.asset_selection or ())
+    return is_selected or run.job_name == names.prefixed(project, pipeline)
 
 
 class OwnRuns:
@@ -66,8 +67,9 @@ class OwnRuns:
         location = _location_of(run)
         if location and self._location and location != self._location:
             return False
-        pipelines = [file.name for file in self.services.project.files if loads_pipeline(run, file.name)]
-        if not pipelines and run.job_name != names.CHORE_JOB:
+        project = self.services.project
+        pipelines = [file.name for file in project.files if loads_pipeline(project, run, file.name)]
+        if not pipelines and run.job_name != names.prefixed(project, names.CHORE_JOB):
             return False
         # The tag is on the ops, because a run from the asset page has none of the job's.
         steps = planned_tags(self.instance, run)

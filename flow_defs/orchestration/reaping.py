@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import dagster as dg
 
 from flow_defs.ledger.runs import is_killed, machine
-from flow_defs.orchestration.names import CHORE_JOB, PROCESS_TAG
+from flow_defs.orchestration.names import CHORE_JOB, PROCESS_TAG, prefixed
 from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
 from flow_defs.services import Services
 from flow_defs.storage.scratch import is_running
@@ -45,11 +45,12 @@ def _has_lost_its_process(run: dg.DagsterRun) -> bool:
 def _is_silent_for_too_long(record: dg.RunRecord, ends: Sequence[float], services: Services) -> bool:
     """For a run with no open load. `ends` are the times at which its loads ended."""
     job_name = record.dagster_run.job_name
-    if job_name == CHORE_JOB:
+    if job_name == prefixed(services.project, CHORE_JOB):
         return time.time() > max(ends, default=record.update_timestamp.timestamp()) + _SILENCE_SECONDS
     last_sign = max(ends, default=record.start_time)
     # Another job may have long steps of its own, before and after ours.
-    if job_name not in services.project.pipelines or last_sign is None:
+    is_ours = any(job_name == prefixed(services.project, name) for name in services.project.pipelines)
+    if not is_ours or last_sign is None:
         return False
     return time.time() > last_sign + _SILENCE_SECONDS * (1 if ends else 24)
 
@@ -58,5 +59,9 @@ def stop_other_runs(runs: OwnRuns, pipeline: str, run_id: str) -> None:
     """For a reset. A run that has begun finds out from the ledger, and stops at its next write."""
     for record in list(runs.unfinished()):
         run = record.dagster_run
-        if run.run_id != run_id and loads_pipeline(run, pipeline) and run.status != _Status.STARTED:
+        if (
+            run.run_id != run_id
+            and loads_pipeline(runs.services.project, run, pipeline)
+            and run.status != _Status.STARTED
+        ):
             runs.instance.report_run_canceled(run, f"Stopped by the reset in run {run_id}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from flow_defs.orchestration.assets import partitions_def
 from flow_defs.orchestration.names import collection_key, target_key
 from flow_defs.problems import FlowError, plural, some, unexpected
 from flow_defs.records.result import Result
@@ -23,6 +24,7 @@ MOST_ROWS = 200
 STAGED = "Staged"
 SUMMARY = "In all:"
 NOTHING_NEW = "Skipped: there is nothing new to load."
+CONSOLE = "This run, its files and its error records are in the console."
 _PROGRESS_SECONDS = 2
 
 
@@ -61,10 +63,13 @@ class LogProgress(Progress):
 def result_metadata(result: Result) -> dict[str, Any]:
     metadata: dict[str, Any] = {
         "records read": result.records_read,
-        "records filtered": result.records_filtered,
+        "records filtered": result.records_left_out,
         "records rejected": result.records_rejected,
     }
     optional = {
+        "action": result.action_in_words,
+        "records combined": result.records_combined,
+        "rows made of those": result.rows_of_combined,
         "records flagged inline": result.records_flagged,
         "records added by steps": result.records_added,
         "lines skipped": result.lines_skipped,
@@ -90,7 +95,7 @@ def result_metadata(result: Result) -> dict[str, Any]:
 
 
 def closing_summary(pipeline: str, result: Result) -> str:
-    lines = [f"{SUMMARY} {result.counts_in_words}."]
+    lines = [f"{SUMMARY} {result.counts_in_words}.", *filter(None, [result.action_in_words])]
     lines += [f"{name}: {plural(counts.get('written', 0), 'row')} written." for name, counts in result.outputs.items()]
     lines += [
         f"{plural(r.records, 'bad record')}, {r.field or 'whole record'}, {r.code}; first at {r.place}."
@@ -100,11 +105,27 @@ def closing_summary(pipeline: str, result: Result) -> str:
 
 
 def target_events(services: Services, pipeline: str, result: Result) -> Iterator[dg.AssetMaterialization]:
+    """One for each target, or for each of its days."""
+    days = days_touched(services, pipeline, result)
     for name, counts in result.outputs.items():
         metadata: dict[str, Any] = {"pipeline": pipeline, **{f"rows {key}": count for key, count in counts.items()}}
         with suppress(FlowError, KeyError):
             metadata["dagster/row_count"] = _row_count(services, name, result)
-        yield dg.AssetMaterialization(target_key(name), f"Loaded by {pipeline}.", metadata)
+        if len(days) > 1:
+            metadata["days in this load"] = len(days)
+        is_partitioned = name in services.settings.targets and services.project.partitions_of(name)
+        for day in days if days and is_partitioned else [None]:
+            key = target_key(services.project, name)
+            yield dg.AssetMaterialization(key, f"Loaded by {pipeline}.", metadata, partition=day)
+
+
+def days_touched(services: Services, name: str, result: Result) -> list[str]:
+    """Those that are partitions."""
+    pipeline = services.project.pipelines.get(name)
+    partitions = partitions_def(pipeline.partitions) if pipeline else None
+    if pipeline is None or partitions is None:
+        return []
+    return list(filter(partitions.has_partition_key, result.days))
 
 
 def _row_count(services: Services, target: str, result: Result) -> int:
@@ -114,11 +135,11 @@ def _row_count(services: Services, target: str, result: Result) -> int:
     return services.warehouse.table(target).estimated_rows()
 
 
-def source_event(pipeline: Pipeline, observation: Observation) -> dg.AssetObservation:
+def source_event(project: Project, pipeline: Pipeline, observation: Observation) -> dg.AssetObservation:
     metadata = {
         name: table(value) if isinstance(value, list) else value for name, value in observation.items() if value != []
     }
-    return dg.AssetObservation(collection_key(pipeline), metadata=metadata)
+    return dg.AssetObservation(collection_key(project, pipeline), metadata=metadata)
 
 
 def safe_message(project: Project, pipeline: str, name: str, error: Exception) -> str:

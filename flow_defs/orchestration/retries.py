@@ -25,7 +25,7 @@ def retry_requests(runs: OwnRuns, pipelines: Mapping[str, Pipeline]) -> Iterator
     for run, attempt in _failures_due_for_retry(runs):
         ended = {record.pipeline: record for record in runs.services.ledger.runs.of_run(run.run_id)}
         for name, pipeline in pipelines.items():
-            has_failed = _has_failed(ended[name]) if name in ended else loads_pipeline(run, name)
+            has_failed = _has_failed(ended[name]) if name in ended else loads_pipeline(runs.services.project, run, name)
             if has_failed and pipeline.retry.allows(attempt) and (request := _request(runs, run, pipeline, attempt)):
                 yield request
 
@@ -34,7 +34,8 @@ def _failures_due_for_retry(runs: OwnRuns) -> Iterator[tuple[dg.DagsterRun, int]
     """Each with the number of its next attempt."""
     since = datetime.now(UTC) - _OLDEST_FAILURE_RETRIED
     failures = runs.matching(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since))
-    loads = (record for record in failures if record.dagster_run.job_name != names.CHORE_JOB)
+    chores = names.prefixed(runs.services.project, names.CHORE_JOB)
+    loads = (record for record in failures if record.dagster_run.job_name != chores)
     for record in islice(loads, _MOST_FAILURES):
         run = record.dagster_run
         # `flow run` waits and tries again by itself, and Dagster's own run retries go first.
@@ -52,8 +53,8 @@ def _has_failed(run: RunRecord) -> bool:
 
 
 def _request(runs: OwnRuns, failed: dg.DagsterRun, pipeline: Pipeline, attempt: int) -> dg.RunRequest | None:
-    name = pipeline.name
-    parameters = dict(cast(Any, failed.run_config).get("ops", {}).get(name, {}).get("config", {}))
+    name, job = pipeline.name, names.prefixed(runs.services.project, pipeline.name)
+    parameters = dict(cast(Any, failed.run_config).get("ops", {}).get(job, {}).get("config", {}))
     # A reset is not repeated, and a replay is not retried at all.
     if parameters.pop("reprocess", {}).get("replay"):
         return None
@@ -64,4 +65,7 @@ def _request(runs: OwnRuns, failed: dg.DagsterRun, pipeline: Pipeline, attempt: 
     # A run that failed before it chose its files leaves that to its retry, which must let them settle too.
     if trigger := failed.tags.get(names.TRIGGER_TAG):
         tags[names.TRIGGER_TAG] = trigger
-    return dg.RunRequest(f"{name}:{failed.run_id}", with_parameters(pipeline, parameters), tags, job_name=name)
+    config, day = with_parameters(runs.services.project, pipeline, parameters), failed.tags.get(names.PARTITION_TAG)
+    return dg.RunRequest(
+        f"{name}:{failed.run_id}", config, tags, job_name=job, partition_key=day if pipeline.partitions else None
+    )

@@ -4,11 +4,13 @@ import calendar
 
 import dagster as dg
 
+from flow_defs.orchestration.names import prefixed
 from flow_defs.orchestration.sensors import automatic_run
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.project import Project
 
 
-def schedule_for(pipeline: Pipeline, job: dg.JobDefinition) -> dg.ScheduleDefinition | None:
+def schedule_for(project: Project, pipeline: Pipeline, job: dg.JobDefinition) -> dg.ScheduleDefinition | None:
     schedule = pipeline.schedule
     if schedule is None:
         return None
@@ -18,10 +20,10 @@ def schedule_for(pipeline: Pipeline, job: dg.JobDefinition) -> dg.ScheduleDefini
             now = context.scheduled_execution_time
             if not schedule.is_due(now.day, calendar.monthrange(now.year, now.month)[1]):
                 return dg.SkipReason(f"This schedule runs on day {schedule.on}, or on a shorter month's last day.")
-        return automatic_run(pipeline, "schedule")
+        return automatic_run(project, pipeline, "schedule")
 
     return dg.ScheduleDefinition(
-        f"{pipeline.name}_schedule",
+        prefixed(project, f"{pipeline.name}_schedule"),
         cron_schedule=schedule.as_cron(),
         execution_timezone=schedule.timezone,
         execution_fn=tick,

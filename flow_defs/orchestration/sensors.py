@@ -10,7 +10,7 @@ from flow_defs.load.plan import definition_digest
 from flow_defs.orchestration.backoff import recent_runs, seconds_to_wait
 from flow_defs.orchestration.chores import chore_request, may_request
 from flow_defs.orchestration.config import with_parameters
-from flow_defs.orchestration.names import TRIGGER_TAG
+from flow_defs.orchestration.names import TRIGGER_TAG, prefixed
 from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
 from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import safe_message, source_event
@@ -27,10 +27,10 @@ _POLL_SECONDS = 15
 _REFRESHING = " refreshing"
 
 
-def automatic_run(pipeline: Pipeline, trigger: str) -> dg.RunRequest:
+def automatic_run(project: Project, pipeline: Pipeline, trigger: str) -> dg.RunRequest:
     is_stated = "include_failed" in pipeline.runtime.files.model_fields_set
     leaves_failed = is_used(pipeline, "files", "include_failed") and not is_stated
-    config = with_parameters(pipeline, {"files": {"include_failed": False}}) if leaves_failed else {}
+    config = with_parameters(project, pipeline, {"files": {"include_failed": False}}) if leaves_failed else {}
     # No run key: a failed run would use it up. The ledger is what keeps anything from loading twice.
     return dg.RunRequest(run_config=config, tags={TRIGGER_TAG: trigger})
 
@@ -56,7 +56,7 @@ def sensor_for(
 
     launches = ", and launches a run when there is something new" if pipeline.watches else ""
     return dg.SensorDefinition(
-        f"{pipeline.name}_{'events' if plugin.trigger == 'stream' else 'sync'}",
+        prefixed(project, f"{pipeline.name}_{'events' if plugin.trigger == 'stream' else 'sync'}"),
         evaluation_fn=tick,
         jobs=[job, chore_job] if plugin.needs_refresh_runs else [job],
         minimum_interval_seconds=5 if pipeline.watches else 30,
@@ -66,7 +66,7 @@ def sensor_for(
 
 
 def _tick(runs: OwnRuns, pipeline: Pipeline, cursor: str | None) -> dg.SensorResult:
-    source = source_of(runs.services, pipeline)
+    project, source = runs.services.project, source_of(runs.services, pipeline)
     can_refresh = pipeline.source.plugin.needs_refresh_runs
     # While a run has the slow part of the look, a tick would only repeat it. The cursor spares an idle one from asking.
     last_digest, may_be_refreshing, _ = (cursor or "").partition(_REFRESHING)
@@ -76,15 +76,18 @@ def _tick(runs: OwnRuns, pipeline: Pipeline, cursor: str | None) -> dg.SensorRes
     requests, said = [], status.summary
     needs_refresh = status.needs_refresh and can_refresh
     if needs_refresh and may_request(runs, "sync", pipeline.name):
-        requests.append(chore_request(runs.services.project, "sync", pipeline.name))
+        requests.append(chore_request(project, "sync", pipeline.name))
     if status.is_due and (pipeline.watches or _left_files_behind(runs, pipeline)):
         if obstacle := _obstacle(runs, source):
             said += f" {obstacle}"
         else:
-            requests.append(automatic_run(pipeline, "sensor").with_replaced_attrs(job_name=pipeline.name))
+            request = automatic_run(project, pipeline, "sensor")
+            requests.append(request.with_replaced_attrs(job_name=prefixed(project, pipeline.name)))
     # It also spares the asset from equal observations.
     digest = hashlib.sha256(repr(status.observation).encode()).hexdigest()[:16]
-    events = [source_event(pipeline, status.observation)] if status.observation and digest != last_digest else []
+    events = (
+        [source_event(project, pipeline, status.observation)] if status.observation and digest != last_digest else []
+    )
     cursor = digest + _REFRESHING * (needs_refresh or is_refreshing)
     return dg.SensorResult(requests, skip_reason=None if requests else said, cursor=cursor, asset_events=events)
 
@@ -100,12 +103,12 @@ def _left_files_behind(runs: OwnRuns, pipeline: Pipeline) -> bool:
 
 def _obstacle(runs: OwnRuns, source: Source) -> str | None:
     """Why no run should start now."""
-    name, ledger = source.name, runs.services.ledger
+    name, ledger, project = source.name, runs.services.ledger, runs.services.project
     reap_dead_runs(runs)
     for record in runs.unfinished():
-        if loads_pipeline(record.dagster_run, name):
+        if loads_pipeline(project, record.dagster_run, name):
             return f"Run {record.dagster_run.run_id} has not finished."
-    definition = definition_digest(runs.services.project, source.pipeline)
+    definition = definition_digest(project, source.pipeline)
     for last in ledger.runs.latest(name, 1):
         if last.definition == definition and last.result and last.fault == "data" and source.would_fail_again():
             return f"The last run failed on its data. Change the pipeline, or run it by hand. {last.result['error']}"
@@ -116,5 +119,5 @@ def _obstacle(runs: OwnRuns, source: Source) -> str | None:
         is_settled = ended is not None and (ended.definition != definition or ended.fault == "data")
         return run.status == dg.DagsterRunStatus.FAILURE and not is_settled
 
-    wait = seconds_to_wait(recent_runs(runs, dg.RunsFilter(job_name=name)), would_fail_again)
+    wait = seconds_to_wait(recent_runs(runs, dg.RunsFilter(job_name=prefixed(project, name))), would_fail_again)
     return f"The last run failed; the next starts in {wait:.0f} s." if wait else None

@@ -1,10 +1,6 @@
 """What keeps a project going without a person: the `flow_upkeep` sensor, and the `flow_maintain` job."""
 
-import hashlib
-import json
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Mapping
 
 import dagster as dg
 
@@ -12,13 +8,13 @@ from flow_defs.ledger.records import LoadState
 from flow_defs.ledger.runs import shows_life
 from flow_defs.monitoring.status import PipelineStatus
 from flow_defs.monitoring.watch import notify
-from flow_defs.orchestration.checks import ON_TIME, on_time
 from flow_defs.orchestration.chores import UPKEEP_CHORE, chore_request, is_daily_upkeep_due, may_request
-from flow_defs.orchestration.names import pipeline_key
+from flow_defs.orchestration.names import prefixed
 from flow_defs.orchestration.own_runs import OwnRuns
 from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import LogProgress, table
 from flow_defs.orchestration.retries import retry_requests
+from flow_defs.orchestration.verdicts import new_verdicts
 from flow_defs.problems import FlowError, some
 from flow_defs.services import Services
 from flow_defs.spec.maintenance import JOB_NAME, RETENTION_HELP
@@ -54,31 +50,17 @@ def upkeep_sensor(
                 said = project.secrets.redact(str(error))
             statuses = [PipelineStatus(services, file) for file in project.files]
             said = " ".join([*notify(services, statuses), said])
-            verdicts, cursor = _new_verdicts(statuses, context.cursor)
+            verdicts, cursor = new_verdicts(context.instance, services, statuses, context.cursor)
         return dg.SensorResult(requests, skip_reason=None if requests else said, cursor=cursor, asset_events=verdicts)
 
     return dg.SensorDefinition(
-        "flow_upkeep",
+        prefixed(project, "flow_upkeep"),
         evaluation_fn=tick,
         jobs=[*(jobs[name] for name in retried), chore_job],
         minimum_interval_seconds=5 if retried else 15,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description="Finishes killed loads, retries failed runs, delivers error records, and watches for trouble.",
     )
-
-
-def _new_verdicts(statuses: Sequence[PipelineStatus], cursor: str | None) -> tuple[list[Any], str]:
-    """A deadline passes without any run. The cursor only spares the check from equal evaluations."""
-    digests, verdicts = json.loads(cursor or "{}"), []
-    for status in statuses:
-        if status.is_broken or not (status.file.pipeline and status.file.pipeline.expect):
-            continue
-        with suppress(FlowError):
-            digest = hashlib.sha256(repr(status.late).encode()).hexdigest()[:8]
-            if digest != digests.get(status.name):
-                digests[status.name] = digest
-                verdicts.append(dg.AssetCheckEvaluation(pipeline_key(status.name), ON_TIME, *on_time(status)))
-    return verdicts, json.dumps(digests)
 
 
 def _end_interrupted_loads(context: dg.SensorEvaluationContext, services: Services) -> list[str]:
@@ -106,7 +88,7 @@ def maintain_job(project: Project) -> dg.JobDefinition:
         "retention_hours": dg.Field(int, is_required=False, description=RETENTION_HELP),
     }
 
-    @dg.op(name="_compact_and_vacuum", config_schema=config, out=dg.Out(dg.Nothing))
+    @dg.op(name=prefixed(project, "_compact_and_vacuum"), config_schema=config, out=dg.Out(dg.Nothing))
     def compact_and_vacuum(context: dg.OpExecutionContext) -> None:
         with Services(project) as services:
             try:
@@ -121,7 +103,7 @@ def maintain_job(project: Project) -> dg.JobDefinition:
                 {"tables": table([{"target": name, **counts} for name, counts in done.items()])}
             )
 
-    @dg.job(name=JOB_NAME, executor_def=dg.in_process_executor)
+    @dg.job(name=prefixed(project, JOB_NAME), executor_def=dg.in_process_executor)
     def job() -> None:
         """Compacts and vacuums the tables. It changes no row, and loads may run meanwhile."""
         compact_and_vacuum.alias("compact_and_vacuum")()

@@ -14,7 +14,7 @@ class LoadKind:
     # Later loads may have overtaken its records, and each has to keep its first place in the order. So a step
     # sees one split at a time, and a write mode completes what is stored instead of replacing it.
     is_late: bool = False
-    # Whether errors.threshold and errors.max_percent apply.
+    # Whether strict mode, errors.threshold and errors.max_percent apply.
     limits_bad_records: bool = True
     # Whether the lines that it skips are copied to the error store.
     keeps_skipped_lines: bool = True

@@ -57,6 +57,9 @@ class Result(Stored):
     records_flagged: int = 0
     records_added: int = 0
     records_passed: int = 0
+    # Those that a step has combined, and the rows that it made of them. The difference counts as filtered.
+    records_combined: int = 0
+    rows_of_combined: int = 0
     # Titles, footers and control lines; and their copies in the error store.
     lines_skipped: int = 0
     skipped_lines_files: list[str] = []
@@ -66,11 +69,15 @@ class Result(Stored):
     notes: list[str] = []
     warnings: list[str] = []
     load: int | None = None
+    # Unless it is an ordinary load of what is new.
+    action: Literal["reset", "replay", "reload"] | None = None
     chunks: int = 0
     chunks_reused: int = 0
     tombstones: int = 0
     idle_batches: int = 0
     lag: int | None = None
+    # With `partitions`: those of the files that it read.
+    days: list[str] = Field([], exclude_if=not_)
     offsets: list[dict[str, Any]] = []
     extra_columns: dict[str, list[str]] = {}
     identical_files: dict[str, str] = {}
@@ -85,12 +92,29 @@ class Result(Stored):
     is_share: bool = Field(False, exclude_if=not_)
 
     @property
+    def records_left_out(self) -> int:
+        """The filtered ones, apart from those that were combined."""
+        return self.records_filtered - max(0, self.records_combined - self.rows_of_combined)
+
+    @property
+    def action_in_words(self) -> str | None:
+        if self.action is None or self.status != "succeeded":
+            return None
+        replaced = sum(counts.get(kind, 0) for counts in self.outputs.values() for kind in ("updated", "deleted"))
+        what = {
+            "reset": "a reset, which read loaded input again",
+            "replay": "a replay of error records",
+            "reload": "a reload of what a table had lost",
+        }
+        return f"This was {what[self.action]}. It replaced or removed {plural(replaced, 'row')}."
+
+    @property
     def counts_in_words(self) -> str:
-        counts = [
-            f"{plural(self.records_read, 'record')} read",
-            f"{self.records_filtered:,} filtered",
-            f"{self.records_rejected:,} rejected",
-        ]
+        counts = [f"{plural(self.records_read, 'record')} read"]
+        counts += (
+            [f"{self.records_combined:,} combined into {self.rows_of_combined:,}"] if self.records_combined else []
+        )
+        counts += [f"{self.records_left_out:,} filtered", f"{self.records_rejected:,} rejected"]
         counts += [f"{self.records_flagged:,} flagged in _errors"] if self.records_flagged else []
         counts += [f"{plural(self.lines_skipped, 'line')} skipped"] if self.lines_skipped else []
         counts += [plural(self.tombstones, "tombstone")] if self.tombstones else []

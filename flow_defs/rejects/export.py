@@ -105,7 +105,7 @@ def _csv_rows(path: Path, file: TextIO) -> Iterator[tuple[int, dict[str, str]]]:
         yield number, dict(zip(header, map(_unguarded, cells), strict=True))
 
 
-def as_edited(path: Path, row: Mapping[str, Any], before: Any) -> Any:
+def as_edited(path: str, row: Mapping[str, Any], before: Any) -> Any:
     """The record as the export has it now."""
     if "json" in row:
         return before if row["json"] is None else row["json"]

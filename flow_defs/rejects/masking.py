@@ -24,9 +24,9 @@ _ANY_FIELD = re.compile(r"\bcolumns\s*\(", re.IGNORECASE)
 
 
 class Masks:
-    def __init__(self, pipeline: Pipeline | None) -> None:
-        """Without a pipeline, everything is masked."""
-        fields = pipeline.source.fields if pipeline else {}
+    def __init__(self, pipeline: Pipeline | None, fields: Mapping[str, SchemaField] | None = None) -> None:
+        """Without a pipeline, everything is masked. `fields` take the place of those that it declares."""
+        fields = fields or (pipeline.source.fields if pipeline else {})
         self._routes = routes_of(fields)
         self._sensitive = {name for name, field in fields.items() if field.sensitive}
         self._sensitive |= set(_sharing_characters(fields, self._sensitive))
@@ -44,9 +44,17 @@ class Masks:
     def of(cls, project: Project, name: str) -> "Masks | None":
         """None if the pipeline has nothing to mask."""
         file = next((file for file in project.files if file.name == name), None)
-        if file and file.pipeline:
-            return cls(file.pipeline) if file.pipeline.has_sensitive_fields else None
-        return cls(None)
+        if file is None or file.pipeline is None:
+            return cls(None)
+        pipeline, upstream = file.pipeline, file.pipeline.source.upstream_target
+        if upstream in project.settings.targets and not file.problems:
+            inherited = masked_columns(project, upstream or "")
+            fields = {
+                name: field.model_copy(update={"sensitive": True}) if inherited & {name, *field.aliases} else field
+                for name, field in pipeline.fields(project.settings.targets).items()
+            }
+            return cls(pipeline, fields) if inherited or pipeline.has_sensitive_fields else None
+        return cls(pipeline) if pipeline.has_sensitive_fields or upstream else None
 
     def _holding(self, route: Route, is_inside: bool = False) -> Iterable[str]:
         """The fields that take a sensitive value, a part of one, or a whole that has one in it."""
@@ -110,6 +118,25 @@ class Masks:
         if isinstance(value, list):
             return [self._as_read(item, route.child(str(index))) for index, item in enumerate(value)]
         return _masked(value)
+
+
+def masked_columns(project: Project, target: str) -> set[str]:
+    """Those into which a pipeline may put a sensitive value."""
+    columns = project.settings.targets[target].columns
+    entity, masked = project.settings.targets[target].of or target, set()
+    for pipeline in project.pipelines_writing(target):
+        if masks := Masks.of(project, pipeline.name):
+            made = [name for step in pipeline.steps for name in step.map or ()]
+            fields = [*pipeline.source.fields, *made]
+            is_traceable = not any(step.sql or step.python for step in pipeline.steps)
+            for output in (output for output in pipeline.outputs if output.target == entity):
+                filled = project.settings.targets[entity].columns if output.map is None else output.map
+                masked |= {
+                    name
+                    for name in filled
+                    if not masks.shows_column(output, name, fields) or (output.map and not is_traceable)
+                }
+    return masked & columns.keys()
 
 
 def _names_given_in(query: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -170,6 +170,12 @@ def stored_errors(services: Services, sql: Sql, blob: str, start: int = 0) -> st
     """A query for the error records in one file, open or not, from its row `start` on. It ends in a condition."""
     stored = sql.parquet(services.error_store, [blob])
     return f"SELECT {quoted(PUBLIC_COLUMNS)}, record, resume FROM {stored} WHERE file_row_number >= {start}"
+
+
+def place_of(error: Mapping[str, Any]) -> str:
+    if error["topic"]:
+        return f"{error['topic']} partition {error['partition']} offset {error['offset']}"
+    return " ".join(filter(None, (error["file"], error["line"] and f"line {error['line']}")))
 
 
 def as_json(error: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""The Dagster UI with access control, in this process, and the daemon beside it."""
+"""`flow dev` and `flow serve`: the Dagster UI and the console in this process, and the daemon beside it."""
 
 import os
 import subprocess
@@ -8,21 +8,28 @@ from contextlib import ExitStack
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.responses import RedirectResponse
+from starlette.routing import Mount, Route
 
+from flow_defs.monitoring.links import CONSOLE_PATH, UI_URL_VARIABLE
 from flow_defs.orchestration.instance import open_instance
 from flow_defs.problems import FlowError
 from flow_defs.server.access import hooks
 from flow_defs.server.access.app import guarded_app
 from flow_defs.server.access.proxy import Proxy
 from flow_defs.server.access.roles import PolicyFiles
+from flow_defs.server.console.admission import admit_identified, admit_on_loopback
+from flow_defs.server.console.app import create_console
 from flow_defs.server.processes import dagster_program, listen, until_stopped
 from flow_defs.server.workspace import enter_workspace
 from flow_defs.spec.project import Project
 
 
 def run_serve(
-    project: Project, host: str, port: int, proxy: Proxy, with_daemon: bool, when_ready: Callable[[], None]
+    project: Project, host: str, port: int, proxy: Proxy | None, with_daemon: bool, when_ready: Callable[[], None]
 ) -> None:
+    """Without a proxy no role is enforced, which is for loopback only."""
+    os.environ.setdefault(UI_URL_VARIABLE, f"http://{host}:{port}")
     listen(host, port).close()
     with until_stopped(), ExitStack() as stack:
         workspace = enter_workspace(project)
@@ -31,8 +38,7 @@ def run_serve(
         served.write_text(stack.enter_context(hooks.shared_code_server(instance, workspace)))
         stack.callback(served.unlink)
         daemon = stack.enter_context(dagster_program(hooks.DAEMON_COMMAND, served)) if with_daemon else None
-        app = guarded_app(stack.enter_context(hooks.open_webserver(instance, served)), proxy, PolicyFiles(project.root))
-        server = _server(app)
+        server = _server(_app(stack.enter_context(hooks.open_workspace(instance, served)), project, proxy))
         # Only now, so that an open port means that it is ready.
         listener = stack.enter_context(listen(host, port))
         if daemon:
@@ -41,6 +47,19 @@ def run_serve(
         server.run([listener])
         if daemon and daemon.poll() is not None:
             raise FlowError(f"Dagster's daemon stopped, with exit status {daemon.returncode}.")
+
+
+def _app(workspace: hooks.Workspace, project: Project, proxy: Proxy | None) -> Starlette:
+    files = PolicyFiles(project.root)
+    admit = admit_identified(proxy.identify) if proxy else admit_on_loopback
+    console = create_console(files, admit, hooks.WorkspaceLauncher(workspace), dagster_url="")
+    # Dagster's last route takes every path.
+    routes = [Route(CONSOLE_PATH, RedirectResponse(f"{CONSOLE_PATH}/")), Mount(CONSOLE_PATH, console)]
+    if proxy:
+        return guarded_app(hooks.Webserver(workspace), proxy, files, routes)
+    app = hooks.unguarded_app(workspace)
+    app.router.routes[:0] = routes
+    return app
 
 
 def _server(app: Starlette) -> uvicorn.Server:

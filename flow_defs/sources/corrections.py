@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
@@ -12,7 +11,7 @@ from flow_defs.formats.columns import fold
 from flow_defs.formats.objects.routes import Route, routes_of
 from flow_defs.formats.stored import MESSAGE_KEY
 from flow_defs.problems import UsageError, some
-from flow_defs.rejects.export import as_edited, parse_record, read_export, serialize_record
+from flow_defs.rejects.export import as_edited, parse_record, serialize_record
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
 from flow_defs.spec.fields import SchemaField
@@ -28,10 +27,15 @@ _NAME_IN_SQL = re.compile(r"""'(?:[^']|'')*'|"((?:[^"]|"")*)"|(\w+)""")
 _MOST_COLUMNS_SHOWN = 20
 
 
-def stage_corrections(services: Services, pipeline: Pipeline, export: Path, changes: AcceptedChanges | None) -> str:
-    """Puts the corrections where a run can find them."""
-    rows = read_export(export)
-    faults = _Faults(pipeline, pipeline.fields(services.settings.targets))
+def corrections_in(
+    services: Services,
+    pipeline: Pipeline,
+    rows: Mapping[str, Mapping[str, Any]],
+    export: str,
+    changes: AcceptedChanges | None,
+) -> dict[str, str | None]:
+    """By id, each record as it is to be replayed; None if it is unchanged. `export` is what messages call the rows."""
+    faults = Faults(pipeline, pipeline.fields(services.settings.targets))
     corrections: dict[str, str | None] = {}
     unexpected: dict[str, list[int]] = {}
     for key, record, *cause in _open_records(services, pipeline.name, export, rows):
@@ -47,11 +51,16 @@ def stage_corrections(services: Services, pipeline: Pipeline, export: Path, chan
         corrections[key] = None if serialize_record(after) == serialize_record(before) else serialize_record(after)
     if unexpected and changes is None:
         raise _refusal(export, unexpected)
+    return corrections
+
+
+def stage_corrections(services: Services, pipeline: Pipeline, corrections: Mapping[str, str | None]) -> str:
+    """Puts them where a run can find them."""
     frame = pl.DataFrame(list(corrections.items()), {"id": pl.String, "correction": pl.String}, orient="row")
     return write_frame(services.staging, f"{pipeline.name}/corrections/", frame).path
 
 
-def _open_records(services: Services, pipeline: str, export: Path, rows: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+def _open_records(services: Services, pipeline: str, export: str, rows: Mapping[str, Any]) -> list[tuple[Any, ...]]:
     """The id, record, stage, field and message of each row that has not landed yet."""
     with services.sql() as sql:
         view = open_errors(services, sql, pipeline)
@@ -71,7 +80,7 @@ def _open_records(services: Services, pipeline: str, export: Path, rows: Mapping
     return [row[:-1] for row in stored]
 
 
-def _refusal(export: Path, unexpected: Mapping[str, list[int]]) -> UsageError:
+def _refusal(export: str, unexpected: Mapping[str, list[int]]) -> UsageError:
     lines = [f"  {column}: row {some(sorted(rows), 10)}" for column, rows in sorted(unexpected.items())]
     if len(lines) > _MOST_COLUMNS_SHOWN:
         lines[_MOST_COLUMNS_SHOWN:] = [f"  and {len(lines) - _MOST_COLUMNS_SHOWN:,} more columns"]
@@ -107,7 +116,7 @@ def _with_edits(record: dict[str, Any], edits: list[tuple[Place, Any]]) -> dict[
     return record
 
 
-class _Faults:
+class Faults:
     """Tells which values of a record an error is about."""
 
     def __init__(self, pipeline: Pipeline, fields: Mapping[str, SchemaField]) -> None:

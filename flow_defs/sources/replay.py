@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import polars as pl
+
 from flow_defs.ledger.records import RulingRecord
 from flow_defs.ledger.updates import AddReplay, AddRuling
 from flow_defs.problems import FlowError
@@ -89,6 +91,12 @@ class _ReplaySelector(Selector[Any]):
         view = open_errors(self.services, sql, self.load.pipeline)
         if view is None:
             return None
+        if self.run.runtime.files.filters and not self._only_corrected:
+            sources = [source for (source,) in sql.rows(f"SELECT DISTINCT source FROM {view}")]
+            chosen = pl.Series("source", self._source.selected(sources, self.run.runtime.files), pl.String)
+            view = sql.view(
+                f"FROM {view} SEMI JOIN {sql.table(f'FROM {sql.register(chosen.to_frame())}')} USING (source)"
+            )
         named = None
         if self.run.corrections:
             named = sql.parquet(self.services.staging, [self.run.corrections])

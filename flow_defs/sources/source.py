@@ -24,6 +24,7 @@ from flow_defs.sources.findings import Findings
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import PlanContext, Selection, Selector, Task
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.runtime import Files
 from flow_defs.spec.systems import SystemConfig
 
 # For the source's asset in Dagster: numbers, texts, and lists of rows that are shown as tables. No record values.
@@ -77,6 +78,9 @@ class Arrival:
     # Seconds since 1970.
     loaded_at: float
     fields: PathFields
+    # A file or folder, and its records if those are known.
+    name: str = ""
+    records: int | None = None
 
 
 @dataclass(frozen=True)
@@ -207,6 +211,14 @@ class Source(Feed):
     def can_read_together(self, last: Any, candidate: Any) -> bool:
         """Whether two neighbours among the pending reloads can be read in one load."""
         return True
+
+    def day_of(self, source: str) -> str | None:
+        """Its partition, by `partitions.daily`."""
+        return None
+
+    def selected(self, sources: Sequence[str], wanted: Files) -> Sequence[str]:
+        """Those of the sources of error records that the `files` parameters let through."""
+        return sources
 
     def can_condense(self, last: LoadRecord, candidate: LoadRecord) -> bool:
         """Whether one record may stand for both, from the first's `checkpoint_before` to the second's `checkpoint`."""

@@ -1,6 +1,7 @@
 """How a pipeline is run, and by whom."""
 
 import re
+from datetime import date
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -71,9 +72,17 @@ def comparable_entry(entry: str) -> str:
     return entry if entry.startswith(GROUP_PREFIX) else entry.encode().lower().decode()
 
 
+class Partitions(Model):
+    """Makes the pipeline and its targets daily-partitioned assets in Dagster."""
+
+    daily: str = Field(description="The date in source.path that gives each file's day.")
+    start: date = Field(description="The first day.")
+
+
 class Access(Model):
     """Who may do what under `flow serve`. Each entry is a user, or group:name."""
 
     owners: tuple[str, ...] = Field((), description="Also delete history and override the guarded parameters.")
     editors: tuple[str, ...] = Field((), description="Also launch, stop and switch automation.")
     viewers: tuple[str, ...] = Field((), description="See runs, config and logs.")
+    data: tuple[str, ...] = Field((), description="With one of those roles, also see record values in the console.")

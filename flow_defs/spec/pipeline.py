@@ -11,7 +11,7 @@ from flow_defs.spec.envelope import ENVELOPE_FIELDS
 from flow_defs.spec.expect import Expect
 from flow_defs.spec.fields import SchemaField
 from flow_defs.spec.model import Expression, FieldName, FunctionReference, Identifier, Model, repeated
-from flow_defs.spec.options import Access, Options, Retry
+from flow_defs.spec.options import Access, Options, Partitions, Retry
 from flow_defs.spec.runtime import Content, OneOrMany, Runtime
 from flow_defs.spec.schedule import Schedule
 from flow_defs.spec.settings import Settings
@@ -20,12 +20,12 @@ from flow_defs.spec.variables import env_values
 from flow_defs.spec.write_modes import MODE_ALIASES, WRITE_MODES, ModeName, ModeTraits
 
 # Dagster refuses these as job names; the last two are the project's own job and sensor.
-_TAKEN_NAMES = {"context", "conf", "config", "meta", "arg_dict", "dict", "input_arg_dict", "output_arg_dict", "int"}
-_TAKEN_NAMES |= {"str", "float", "bool", "input", "output", "type", "flow_maintain", "flow_upkeep"}
+TAKEN_NAMES = {"context", "conf", "config", "meta", "arg_dict", "dict", "input_arg_dict", "output_arg_dict", "int"}
+TAKEN_NAMES |= {"str", "float", "bool", "input", "output", "type", "flow_maintain", "flow_upkeep"}
 
 
 def _job_name(name: str) -> str:
-    if keyword.iskeyword(name) or name in _TAKEN_NAMES:
+    if keyword.iskeyword(name) or name in TAKEN_NAMES:
         raise ValueError(f"'{name}' cannot name a Dagster job; choose another, such as load_{name}")
     return name
 
@@ -139,6 +139,7 @@ class Pipeline(Model):
     watch: bool | None = Field(None, description="Run when the source has something new. On by default for topics.")
     schedule: Schedule | None = Field(None, description="Run at set times.")
     expect: Expect | None = Field(None, description="When deliveries are due.")
+    partitions: Partitions | None = Field(None, description="Daily partitions, for backfills and downstream assets.")
     retry: Retry = Field(default_factory=Retry, description="Run a failed run again.")
     options: Options = Field(default_factory=Options, description="Timeout, packages and image.")
     access: Access = Field(default_factory=Access, description="Roles under flow serve.")

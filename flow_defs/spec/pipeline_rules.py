@@ -17,6 +17,7 @@ def check(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequenc
     yield from _check_automation(pipeline)
     for key, message in pipeline.expect.mistakes(pipeline.source.path_fields) if pipeline.expect else ():
         yield ("expect", *key), message
+    yield from _check_partitions(pipeline, pipelines)
     for index, step in enumerate(pipeline.steps):
         for name in step.lookups:
             if name not in settings.targets:
@@ -35,6 +36,23 @@ def check(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequenc
         )
     for key, message in runtime_rules.check(pipeline.runtime, pipeline, settings, root):
         yield ("runtime", *key), message
+
+
+def _check_partitions(pipeline: Pipeline, pipelines: Sequence[Pipeline]) -> Mistakes:
+    if pipeline.runtime.files.days:
+        yield ("runtime", "files", "days"), "give it to one run, with --set, the Launchpad or a backfill"
+    if pipeline.partitions is None:
+        return
+    source, field = pipeline.source, pipeline.partitions.daily
+    dates = [name for name, kind in source.path_fields.items() if kind in ("date", "timestamp")]
+    if field not in dates:
+        yield ("partitions", "daily"), f"source.path has no date '{field}'. {suggest(field, dates)}"
+    elif source.date_precision(field) != "day":
+        yield ("partitions", "daily"), f"'{field}' has no day in source.path"
+    for other in pipelines:
+        shared = set(other.target_names) & set(pipeline.target_names)
+        if shared and other.partitions and other.partitions.start != pipeline.partitions.start:
+            yield ("partitions", "start"), f"{other.name} also writes {min(shared)}, and has another start"
 
 
 def _check_source(pipeline: Pipeline, settings: Settings, root: Path, pipelines: Sequence[Pipeline]) -> Mistakes:

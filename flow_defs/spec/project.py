@@ -10,6 +10,7 @@ from typing import Any
 from flow_defs.problems import DefinitionError, Problem, UsageError, suggest
 from flow_defs.spec import pipeline_rules, settings_rules
 from flow_defs.spec.document import Document, read_document
+from flow_defs.spec.options import Partitions
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.settings import Settings
 from flow_defs.spec.templates import with_templates
@@ -62,6 +63,8 @@ class Project:
     document: Document
     secrets: Secrets
     files: tuple[PipelineFile, ...]
+    # In front of its asset keys and other names in Dagster, where a code location has several projects.
+    key_prefix: tuple[str, ...] = ()
 
     @property
     def state_folder(self) -> Path:
@@ -98,6 +101,25 @@ class Project:
         return [
             file.pipeline for file in self.files if file.pipeline and (entity or target) in file.pipeline.target_names
         ]
+
+    def upstream_of(self, pipeline: Pipeline) -> set[str]:
+        """The other pipelines that write what it reads or refers to."""
+        targets, own = self.settings.targets, pipeline.target_names
+        referred_to = [entity for name in own if name in targets for entity in targets[name].references.values()]
+        needed = {*pipeline.targets_read, *referred_to} - set(own)
+        return {writer for target in needed for writer in self.writers(target)} - {pipeline.name}
+
+    def rank(self, pipeline: Pipeline) -> int:
+        """Greater than that of each pipeline upstream of it, unless the two are in a circle."""
+        found, waiting = {pipeline.name}, self.upstream_of(pipeline)
+        while waiting:
+            found.add(name := waiting.pop())
+            if upstream := self.file(name).pipeline:
+                waiting |= self.upstream_of(upstream) - found
+        return len(found) - 1
+
+    def partitions_of(self, target: str) -> Partitions | None:
+        return next((writer.partitions for writer in self.pipelines_writing(target) if writer.partitions), None)
 
 
 def find_project(folder: Path | str | None = None) -> Path:

@@ -3,7 +3,7 @@
 import codecs
 import io
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
@@ -96,6 +96,7 @@ class Files(Model):
     modified_before: Timestamp | None = Field(
         None, description="Only files modified before this time (UTC by default)."
     )
+    days: Annotated[tuple[date, ...], OneOrMany] = Field((), description="Only files of these days, by `partitions`.")
     sync: bool = Field(True, description="Refresh the file list first.")
     include_failed: bool = Field(True, description="Try failed files again. Sensors and schedules turn this off.")
     settle_seconds: float = Field(
@@ -111,7 +112,7 @@ class Files(Model):
     @property
     def filters(self) -> list[str]:
         """The settings in use that narrow the selection."""
-        names = ("select", "status", "min_size", "max_size", "modified_after", "modified_before")
+        names = ("select", "status", "min_size", "max_size", "modified_after", "modified_before", "days")
         return [name for name in names if getattr(self, name) not in (None, ())]
 
 

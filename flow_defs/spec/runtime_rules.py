@@ -30,6 +30,8 @@ _COMMON_METADATA = ("ingested_at", "run_id")
 def is_used(pipeline: Pipeline, section: str, name: str) -> bool:
     """Whether a parameter means anything for this pipeline's source."""
     parameter = f"{section}.{name}"
+    if parameter == "files.days":
+        return pipeline.partitions is not None
     return section in _COMMON_PARAMETERS or parameter in _COMMON_PARAMETERS or pipeline.source.plugin.honours(parameter)
 
 
@@ -38,7 +40,8 @@ def check(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) 
     for section, values in runtime.model_dump(exclude_defaults=True).items():
         for name in values:
             if not is_used(pipeline, section, name):
-                yield (section, name), f"this has no meaning for a source of {plugin.noun}"
+                lacks = "without `partitions`" if name == "days" else f"for a source of {plugin.noun}"
+                yield (section, name), f"this has no meaning {lacks}"
     for name in sorted(set(runtime.metadata.columns) - {*_COMMON_METADATA, *plugin.metadata_columns}):
         yield ("metadata", "columns"), f"a source of {plugin.noun} has no {name}"
     has_snapshots = any(output.has_scope and not output.explode for output in pipeline.outputs)

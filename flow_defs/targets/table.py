@@ -148,6 +148,10 @@ class Table(ABC):
     def compact(self) -> int:
         """Changes no row. Gives the number of files that were merged."""
 
+    def first_rows(self, sql: Sql, count: int) -> Snapshot | None:
+        """At least so many, for a person to look at."""
+        return self.snapshot(sql)
+
     def has_many_small_files(self) -> bool:
         """Asked after every load."""
         return False

@@ -11,6 +11,7 @@ import duckdb
 import polars as pl
 
 from flow_defs.problems import UsageError
+from flow_defs.records.hidden_columns import IDENTITY
 from flow_defs.storage.sql import Sql, literal, quote, quoted, subquery
 from flow_defs.transform.expressions import BIND_ERRORS, RECORD_ERRORS, protect_json, with_json
 from flow_defs.transform.lineage import (
@@ -145,8 +146,11 @@ class SqlStep:
         """An empty batch that counts the records added or filtered, and then the result rows as new records."""
         sql = self._sql
         account = result.batch_like(parked[0].batch, parked[0].batch.rows)
-        count_growth(account, sql.count(result.table) - sum(chunk.batch.records_in(chunk.rows()) for chunk in parked))
+        records, made = sum(chunk.batch.records_in(chunk.rows(IDENTITY)) for chunk in parked), sql.count(result.table)
+        count_growth(account, made - records)
         account.counts["combined"] += self._aggregates()
+        if self._aggregates() or self._groups():
+            account.counts.update(records_combined=records, rows_of_combined=made)
         yield account
         given = Given.of(chunk.rows() for chunk in parked)
         number = 1
@@ -158,6 +162,12 @@ class SqlStep:
     def _aggregates(self) -> bool:
         """Whether the query calls an aggregate function, other than over a window."""
         return bool(self._aggregate_functions(parse_query(self._sql, self._query), "FUNCTION"))
+
+    def _groups(self) -> bool:
+        return any(
+            node.get("group_expressions") or node.get("aggregate_handling") == "FORCE_AGGREGATES"
+            for node in nodes(parse_query(self._sql, self._query))
+        )
 
     def _puts_totals_on_records(self) -> bool:
         """Whether a column adds up other records of the load, in a window or a subquery."""

@@ -6,9 +6,10 @@ import uuid
 from collections import Counter
 from datetime import UTC, datetime
 
+from flow_defs.operations.errors import stage_edits
 from flow_defs.problems import FlowError
 from flow_defs.recovery.recover import recover
-from flow_defs.sources.corrections import stage_corrections
+from flow_defs.rejects.export import read_export
 from flow_defs.sources.source import RecoveryOptions
 from flow_defs.testing.kills import BOUNDARIES, start
 from flow_defs.transaction.progress import Progress
@@ -153,7 +154,7 @@ class Schedule:
             return
         export.write_text(json.dumps(wanted))
         with self.box.services() as services:
-            staged = stage_corrections(services, services.project.pipeline("p"), export, None)
+            staged = stage_edits(services, services.project.pipeline("p"), read_export(export), "export", None, "tests")
             result = self.box.run("p", "reprocess.replay=true", corrections=staged)
             assert result.status != "failed", result.error
 

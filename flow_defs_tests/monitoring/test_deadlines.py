@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flow_defs.monitoring.deadlines import late_deliveries
+from flow_defs.monitoring.deadlines import passed_deadlines
 from flow_defs.sources.opening import source_of
 from flow_defs.sources.source import Arrival
 from flow_defs.spec.builtin_sources import FilesConfig
@@ -22,7 +22,8 @@ def at(text):
 
 def late(now, arrivals=(), path=PATH, **expect):
     source = FilesConfig(system="s", path=path, schema=ID)
-    found = late_deliveries(Expect(**expect), source, arrivals, at(now))
+    passed = passed_deadlines(Expect(**expect), source, arrivals, at(now))
+    found = [deadline for deadline in passed if deadline.met_by is None]
     return [(f"{one.due.astimezone(UTC):%m-%d %H:%M}", *one.fields.values()) for one in found]
 
 

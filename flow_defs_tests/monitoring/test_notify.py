@@ -36,7 +36,7 @@ def test_a_failed_file_is_told_once_and_so_is_its_end(box, webhook, told):
     assert (webhook.titles, told()) == (["p has failed"], [])
     assert webhook.messages[0]["message"].split() == [
         *["The", "file", "p/a.csv", "has", "failed."],
-        "https://flow.example.com/assets/pipelines/p",
+        "https://flow.example.com/flow/pipelines/p",
     ]
     box.put("p/a.csv", "id\nstill private\n")
     box.ask("sync", "p")
@@ -107,15 +107,12 @@ def test_the_sensors_tell_of_a_deadline_and_of_their_own_failure(box, webhook, t
     box.pipeline("p", ID, "t", "p/{day:%Y%m%d}.csv", expect=expect)
     with open_instance(read_project(box.root)) as instance:
         deployed = Deployment(box, instance)
-        [verdict] = deployed.tick("flow_upkeep").asset_events
-        assert (verdict.check_name, verdict.passed, deployed.tick("flow_upkeep").asset_events) == (
-            "deliveries_on_time",
-            False,
-            [],
-        )
+        verdicts = {verdict.check_name: verdict.passed for verdict in deployed.tick("flow_upkeep").asset_events}
+        assert verdicts == {"deliveries_on_time": False, "no_failed_files": True, "no_open_errors": True}
+        assert deployed.tick("flow_upkeep").asset_events == []
         box.put(f"p/{yesterday:%Y%m%d}.csv", "id\n1\n")
         checks = {check.check_name: check.passed for check in deployed.launch().get_asset_check_evaluations()}
-        assert checks["deliveries_on_time"] and deployed.tick("flow_upkeep").asset_events[0].passed
+        assert checks["deliveries_on_time"] and deployed.tick("flow_upkeep").asset_events == []
         (box.root / "inbox").rename(box.root / "away")
         for _ in range(2):
             with pytest.raises(dg.Failure):

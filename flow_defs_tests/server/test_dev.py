@@ -84,6 +84,13 @@ def test_an_operators_day(tmp_path, page, kafka):
         wait_until(lambda: succeeded(url, "__ASSET_JOB"), "the asset's run", 180, every=1)
         assert box.rows("manual_rows") == [(1,), (2,)]
 
+        page.goto(f"{url}/flow/pipelines/manual/errors")
+        page.locator("[aria-invalid=true]").fill("3")
+        page.get_by_role("button", name="Replay chosen").click()
+        expect(page.locator("#run .badge").first).to_have_text("succeeded", timeout=180_000)
+        assert box.rows("manual_rows") == [(1,), (2,), (3,)]
+        assert httpx.get(f"{url}/flow/", headers={"Host": "elsewhere.example"}).status_code == 403
+
         for name, rows in (("watched", [(1,)]), ("scheduled", [(1,)]), ("events", [(0,), (1,)])):
             wait_until(lambda: box.rows(f"{name}_rows") == rows, f"the {name} pipeline", 180, every=1)  # noqa: B023
         wait_until(lambda: succeeded(url, "scheduled"), "the scheduled run to end", every=1)
@@ -175,7 +182,7 @@ def test_a_partners_feed(tmp_path, sftp, sender, webhook):
         wait_until(lambda: webhook.messages, "the first message", 120, every=1)
         assert (
             "partner beta" in webhook.messages[0]["message"]
-            and f"{url}/assets/pipelines/p" in webhook.messages[0]["message"]
+            and f"{url}/flow/pipelines/p" in webhook.messages[0]["message"]
         )
         send("beta", 2)
         wait_until(lambda: len(webhook.messages) > 1, "the second message", 120, every=1)
@@ -192,3 +199,47 @@ def test_a_partners_feed(tmp_path, sftp, sender, webhook):
         [1, 2],
         4,
     )
+
+
+HOST = """
+import dagster as dg
+from flow_defs import load_definitions
+
+days = dg.DailyPartitionsDefinition("2026-01-01", end_offset=1)
+
+
+@dg.asset(deps=["t"], partitions_def=days)
+def report(context):
+    open(f"report {context.partition_key}", "w").close()
+
+
+@dg.multi_asset_sensor([dg.AssetKey("t")], request_assets=[report], default_status=dg.DefaultSensorStatus.RUNNING,
+                       minimum_interval_seconds=2)
+def after_t(context):
+    for day, record in context.latest_materialization_records_by_partition(dg.AssetKey("t")).items():
+        context.advance_cursor({dg.AssetKey("t"): record})
+        yield dg.RunRequest(run_key=day, partition_key=day)
+
+
+defs = dg.Definitions.merge(load_definitions("."), dg.Definitions([report], sensors=[after_t]))
+"""
+BACKFILL = """mutation {launchPartitionBackfill(backfillParams: {assetSelection: [{path: ["pipelines", "p"]}],
+  partitionNames: ["2026-01-01", "2026-01-02", "2026-01-03"]}) {__typename}}"""
+BACKFILLS = "{partitionBackfillsOrError {... on PartitionBackfills {results {status}}}}"
+
+
+def test_a_backfill_loads_its_days_and_starts_a_downstream_asset(box):
+    box.target("t", ID).write("host.py", HOST)
+    box.pipeline("p", ID, "t", "p/{day:%Y-%m-%d}.csv", partitions={"daily": "day", "start": "2026-01-01"})
+    for day in range(1, 5):
+        box.put(f"p/2026-01-0{day}.csv", f"id\n{day}\n")
+    home = box.write("home/dagster.yaml", "telemetry: {enabled: false}\n").parent
+    port, programs = free_port(), Path(sys.executable).parent
+    command = [programs / "dagster", "dev", "-f", "host.py", "--host", "127.0.0.1", "--port", port]
+    environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "DAGSTER_HOME": str(home)}
+    url = f"http://127.0.0.1:{port}"
+    with running(command, port, box.root / "log", signal.SIGKILL, cwd=box.root, env=environment):
+        assert ask(url, BACKFILL)["launchPartitionBackfill"]["__typename"] == "LaunchBackfillSuccess"
+        wait_until(lambda: len(list(box.root.glob("report *"))) == 3, "the reports", 300, every=1)
+        wait_until(lambda: "COMPLETED_SUCCESS" in str(ask(url, BACKFILLS)), "the backfill to end", 120, every=1)
+    assert box.column("t", "id") == [1, 2, 3]

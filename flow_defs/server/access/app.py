@@ -1,6 +1,6 @@
 """The Dagster UI's web application, with a rule for each route. A route without one is not served."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -49,9 +49,10 @@ def is_open(route: BaseRoute) -> bool:
     return getattr(route, "path", None) in OPEN_ROUTES or getattr(route, "name", "").endswith("_static")
 
 
-def guarded_app(webserver: Webserver, proxy: Proxy, files: PolicyFiles) -> Starlette:
+def guarded_app(webserver: Webserver, proxy: Proxy, files: PolicyFiles, own: Sequence[BaseRoute]) -> Starlette:
+    """The `own` routes have their own rules."""
     guard_schema(webserver.schema, files)
-    routes = []
+    routes = list(own)
     for route in webserver.build_routes():  # type: ignore[no-untyped-call]
         if isinstance(route, Route) and route.path in ROUTES:
             route.app = _ruled(route.app, ROUTES[route.path], webserver)

@@ -1,4 +1,4 @@
-"""Everything that `flow serve` takes from Dagster's private side. test_hooks.py holds Dagster to it."""
+"""Everything that `flow dev` and `flow serve` take from Dagster's private side. test_hooks.py holds Dagster to it."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,21 +10,27 @@ from typing import Any
 import dagster as dg
 import yaml
 from dagster._cli.proxy_server_manager import ProxyServerManager
-from dagster._core.definitions.selector import JobSelector
+from dagster._core.definitions.selector import JobSelector, JobSubsetSelector
 from dagster._core.snap.snap_to_yaml import default_values_yaml_from_type_snap
 from dagster._core.workspace.context import WorkspaceProcessContext, WorkspaceRequestContext
 from dagster._core.workspace.load_target import WorkspaceFileTarget
 from dagster._core.workspace.permissions import PermissionResult, Permissions
+from dagster_graphql.implementation.execution.run_lifecycle import create_valid_pipeline_run
+from dagster_graphql.implementation.utils import ExecutionMetadata, ExecutionParams, UserFacingGraphQLError
 from dagster_graphql.schema.errors import GraphenePythonError, GrapheneUnauthorizedError
 from dagster_graphql.schema.runs import GrapheneRunTags, parse_run_config_input
 from dagster_shared.error import SerializableErrorInfo
 from dagster_shared.record import copy
 from dagster_webserver.webserver import DagsterWebserver
+from starlette.applications import Starlette
 from starlette.requests import HTTPConnection
 
 from flow_defs.orchestration.instance import LOCATION_NAME
+from flow_defs.problems import FlowError
 from flow_defs.server.access.roles import ASSET_JOB, RefusedError, Rights, Role, of_instigator
+from flow_defs.spec.project import Project
 
+Workspace = WorkspaceProcessContext
 DAEMON_COMMAND = ("-m", "dagster._daemon", "run")
 _REPOSITORY = "__repository__"
 _ID_SEPARATOR = "::"
@@ -210,9 +216,36 @@ def shared_code_server(instance: dg.DagsterInstance, workspace: Path) -> Iterato
 
 
 @contextmanager
-def open_webserver(instance: dg.DagsterInstance, workspace: Path) -> Iterator[Webserver]:
+def open_workspace(instance: dg.DagsterInstance, workspace: Path) -> Iterator[Workspace]:
     logging.getLogger("dagster").setLevel(logging.WARNING)
     instance.optimize_for_webserver(statement_timeout=15_000, pool_recycle=3600, max_overflow=20)
     target = WorkspaceFileTarget(paths=[str(workspace)])
     with WorkspaceProcessContext(instance, target, version=dg.__version__) as context:
-        yield Webserver(context)
+        yield context
+
+
+def unguarded_app(workspace: Workspace) -> Starlette:
+    return DagsterWebserver(workspace).create_asgi_app()
+
+
+class WorkspaceLauncher:
+    """Submits a run as the Launchpad does."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def launch(self, project: Project, pipeline: str, config: Mapping[str, Any], tags: Mapping[str, str]) -> str:
+        request = self._workspace.create_request_context()
+        if not request.has_job(JobSelector(LOCATION_NAME, _REPOSITORY, pipeline)):
+            raise FlowError(f"Dagster has no job {pipeline} yet. Reload its definitions, and try again.")
+        selector = JobSubsetSelector(LOCATION_NAME, _REPOSITORY, pipeline, None)
+        parameters = ExecutionParams(selector, config, "default", ExecutionMetadata(None, tags), None)
+        try:
+            run = create_valid_pipeline_run(request, request.get_full_job(selector), parameters)
+        except UserFacingGraphQLError:
+            raise FlowError(f"Dagster has an older {pipeline}. Reload its definitions, and try again.") from None
+        return request.instance.submit_run(run.run_id, request).run_id
+
+    def has_ended(self, run_id: str) -> bool:
+        run = self._workspace.instance.get_run_by_id(run_id)
+        return run is None or run.is_finished

@@ -7,16 +7,14 @@ import dagster as dg
 from pydantic import ValidationError
 
 from flow_defs.orchestration import names
+from flow_defs.orchestration.config import without_unset
 from flow_defs.server.access import hooks
 from flow_defs.server.access.hooks import UserContext
 from flow_defs.server.access.roles import RefusedError, Role
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import Runtime
 
-LAUNCHED_BY_TAG = "flow/launched_by"
-# The Dagster UI shows this one as "Launched by".
-_USER_TAG = "user"
-_OWNERS_PARAMETERS = {
+OWNERS_PARAMETERS = {
     "reprocess": ("reset", "existing_data"),
     "after": tuple(Runtime().after.model_dump()),
     "errors": ("to",),
@@ -25,10 +23,19 @@ _OWNERS_PARAMETERS = {
 # The UI adds these to what it launches.
 _UI_TAGS = {
     f"dagster/{name}"
-    for name in ("from_ui", "is_resume_retry", "step_selection", "solid_selection", "op_selection", "preset_name")
+    for name in (
+        "from_ui",
+        "is_resume_retry",
+        "step_selection",
+        "solid_selection",
+        "op_selection",
+        "preset_name",
+        "partition",
+        "partition_set",
+    )
 }
 # The UI copies these from a tick's preview or an earlier run. They would not be true of this launch.
-_ORIGIN_TAGS = {names.TRIGGER_TAG, names.PIPELINE_TAG, LAUNCHED_BY_TAG} | {
+_ORIGIN_TAGS = {names.TRIGGER_TAG, names.PIPELINE_TAG, names.LAUNCHED_BY_TAG} | {
     f"dagster/{name}"
     for name in ("sensor_name", "schedule_name", "tick", "run_key", "parent_run_id", "root_run_id", "code_location")
 }
@@ -80,7 +87,9 @@ def checked_reexecution(request: UserContext, parameters: Mapping[str, Any]) -> 
 
 
 def signed(request: UserContext, tags: Any) -> list[dict[str, str]]:
-    return _as_list(_as_dict(tags) | dict.fromkeys((LAUNCHED_BY_TAG, _USER_TAG), request.rights.identity.user))
+    return _as_list(
+        _as_dict(tags) | dict.fromkeys((names.LAUNCHED_BY_TAG, names.USER_TAG), request.rights.identity.user)
+    )
 
 
 def _as_dict(tags: Any) -> dict[str, str]:
@@ -119,7 +128,7 @@ def _check_config(request: UserContext, job: str, pipelines: set[str], config: A
             raise RefusedError("Under `ops`, give only the `config` of the pipelines that are launched.")
         parameters = _mapping((node or {}).get("config"), f"`ops.{name}.config`")
         if request.rights.role(name) < Role.OWNER and (
-            changed := list(_overridden(request.rights.policy.pipelines[name], parameters))
+            changed := list(owners_overrides(request.rights.policy.pipelines[name], parameters))
         ):
             raise RefusedError(f"Only an owner of {name} may override {', '.join(changed)}.")
 
@@ -140,10 +149,10 @@ def _is_within(value: Any, default: Any) -> bool:
     return bool(value == default)
 
 
-def _overridden(pipeline: Pipeline, parameters: Mapping[str, Any]) -> Iterator[str]:
-    for section, fields in _OWNERS_PARAMETERS.items():
+def owners_overrides(pipeline: Pipeline, parameters: Mapping[str, Any]) -> Iterator[str]:
+    for section, fields in OWNERS_PARAMETERS.items():
         own = getattr(pipeline.runtime, section)
-        given = _mapping(parameters.get(section), f"`{section}`")
+        given = without_unset(_mapping(parameters.get(section), f"`{section}`"))
         for field in (field for field in fields if field in given):
             try:
                 is_same = getattr(type(own).model_validate({field: given[field]}), field) == getattr(own, field)

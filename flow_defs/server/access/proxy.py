@@ -60,7 +60,7 @@ def _offers(connection: HTTPConnection, secret: bytes) -> bool:
     return hmac.compare_digest(login[-len(ending) :], ending)
 
 
-def _is_cross_site(connection: HTTPConnection) -> bool:
+def is_cross_site(connection: HTTPConnection) -> bool:
     """Whether another site's page asked for the request. A browser sends the proxy's cookie with that too."""
     headers = connection.headers
     is_link = connection.scope.get("method") == "GET" and headers.get("Sec-Fetch-Dest") == "document"
@@ -86,7 +86,7 @@ class Gate:
         identity = self.proxy.identify(connection)
         if identity is None:
             return PlainTextResponse("Sign in through the proxy.", 401)
-        if _is_cross_site(connection):
+        if is_cross_site(connection):
             return PlainTextResponse("Requests from other sites are refused.", 403)
         try:
             connection.scope["auth"] = Rights(self.files.current(), identity)

@@ -10,7 +10,6 @@ from pathlib import Path
 import dagster as dg
 
 from flow_defs.orchestration import names
-from flow_defs.orchestration.assets import broken_spec
 from flow_defs.spec.options import GROUP_PREFIX, comparable_entry
 from flow_defs.spec.project import PIPELINES_FOLDER, SETTINGS_FILE, Project, read_project
 
@@ -52,15 +51,14 @@ class Policy:
         self.readers: dict[dg.AssetKey, set[str]] = defaultdict(set)
         for name, pipeline in self.pipelines.items():
             source = pipeline.source
-            own = [names.pipeline_key(name), names.collection_key(pipeline), names.schema_key(pipeline)]
-            own += [
-                broken_spec(project, project.file(name)).key,
-                *map(names.target_key, project.settings.with_histories(pipeline.target_names)),
-            ]
-            read = list(map(names.target_key, pipeline.targets_read))
+            own = [names.pipeline_key(project, name), names.broken_key(project, project.file(name))]
+            own += [names.collection_key(project, pipeline), names.schema_key(project, pipeline)]
+            written = project.settings.with_histories(pipeline.target_names)
+            own += [names.target_key(project, target) for target in written]
+            read = [names.target_key(project, target) for target in pipeline.targets_read]
             for key in own:
                 self.makers[key].add(name)
-            for key in read + ([names.system_key(source.system)] if source.system else []):
+            for key in read + ([names.system_key(project, source.system)] if source.system else []):
                 self.readers[key].add(name)
 
     def of_assets(self, keys: Iterable[dg.AssetKey]) -> set[str]:
@@ -104,10 +102,10 @@ def _stamp(path: Path) -> object:
 class Rights:
     """One person's roles under one policy."""
 
-    def __init__(self, policy: Policy, identity: Identity) -> None:
+    def __init__(self, policy: Policy, identity: Identity, *, is_admin: bool = False) -> None:
         self.policy = policy
         self.identity = identity
-        self.is_admin = identity.is_among(policy.project.settings.admins)
+        self.is_admin = is_admin or identity.is_among(policy.project.settings.admins)
 
     def role(self, name: str) -> Role:
         if name not in self.policy.pipelines:
@@ -127,6 +125,15 @@ class Rights:
     def require_admin(self) -> None:
         if not self.is_admin:
             raise RefusedError("This is for the project's admins.")
+
+    def sees_values(self, pipelines: Collection[str]) -> bool:
+        """Of the records of every one of them."""
+
+        def may_see(name: str) -> bool:
+            role = self.role(name)
+            return role == Role.OWNER or bool(role and self.identity.is_among(self.policy.pipelines[name].access.data))
+
+        return self.is_admin or (bool(pipelines) and all(map(may_see, pipelines)))
 
     def sees_asset(self, key: dg.AssetKey) -> bool:
         """A system or a target is seen by the viewers of any pipeline that uses it."""

@@ -71,13 +71,15 @@ class LoadHistory:
 
     def _show(self, run: Run, result: Result, requests: int) -> None:
         report, name = self._instance.report_runless_asset_event, run.pipeline.name
-        report(dg.AssetMaterialization(pipeline_key(name), f"{plural(requests, 'request')}.", result_metadata(result)))
+        report(
+            dg.AssetMaterialization(
+                pipeline_key(run.services.project, name), f"{plural(requests, 'request')}.", result_metadata(result)
+            )
+        )
         for event in target_events(run.services, name, result):
             report(event)
-        for check in evaluations(run, result):
-            assert check.asset_key and check.check_name
-            outcome = check.asset_key, check.check_name, check.passed, check.metadata
-            report(dg.AssetCheckEvaluation(*outcome, severity=check.severity))
+        for check in evaluations(self._instance, run.services, run.pipeline, result, run.runtime.errors):
+            report(check)
 
 
 def _added_up(earlier: Result, later: Result) -> Result:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flow_defs.ledger.file_state import FileRecord
 from flow_defs.problems import FlowError, UsageError, some, suggest
 from flow_defs.sources.files.collection import FileCollection
-from flow_defs.sources.files.filters import folder_of, narrowed, settled_deliveries, takes_folders, unfinished
+from flow_defs.sources.files.filters import folder_of, narrowed, of_days, settled_deliveries, takes_folders, unfinished
 from flow_defs.sources.files.settling import Settling
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
@@ -18,7 +18,7 @@ def candidates(
     known = _known_files(run)
     _require_matches(run.runtime.files.select, known)
     present = [file for file in known if not file.is_gone and _may_be_taken(run, file)]
-    chosen = narrowed(present, run.runtime.files)
+    chosen = of_days(collection, narrowed(present, run.runtime.files), run.runtime.files)
     if not run.reads_everything:
         chosen = [file for file in chosen if file.status in ("pending", "failed")]
     files = _without_failed(run, chosen) if retried is None else _same_as_before(run, chosen, retried)

@@ -51,6 +51,14 @@ class FileCollection:
                 return self.paths.fields(delivery.path)
         return {name: delivery.placement.fields.get(name) for name in self.paths.types}
 
+    def day_of(self, path: str) -> str | None:
+        """By `partitions.daily`."""
+        partitions = self._pipeline.partitions
+        with suppress(AmbiguousPathError):
+            if partitions and self.paths.matches(path) and (time := self.paths.fields(path).get(partitions.daily)):
+                return time[: len("2026-01-31")]
+        return None
+
     def list(self, after: After) -> Iterator[Entry]:
         """Those that only nearly match too."""
         if not self.store.exists():

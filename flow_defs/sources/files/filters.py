@@ -22,6 +22,11 @@ def narrowed(files: Sequence[FileRecord], wanted: Files) -> list[FileRecord]:
     return [file for file in files if _passes(file, wanted)]
 
 
+def of_days(collection: FileCollection, files: Sequence[FileRecord], wanted: Files) -> list[FileRecord]:
+    days = {day.isoformat() for day in wanted.days}
+    return [file for file in files if not days or collection.day_of(file.path) in days]
+
+
 def _passes(file: FileRecord, wanted: Files) -> bool:
     return (
         (not wanted.status or file.status in wanted.status)

@@ -90,6 +90,7 @@ def updates_for_loaded_files(run: Run, selection: Selection, outcomes: Sequence[
                     path=split.source,
                     digest=digest,
                     size=split.size,
+                    records=outcome.records,
                     modified=split.modified,
                     traced=is_traced,
                     replaced=bool(split.placement.replaces),

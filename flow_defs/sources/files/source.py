@@ -4,11 +4,13 @@ import hashlib
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import BinaryIO, cast
 
 from flow_defs.formats.reading import read_chunks
+from flow_defs.ledger.file_state import FileRecord
 from flow_defs.ledger.records import Delivery, LoadId, PipelineRecord
 from flow_defs.ledger.updates import Update
 from flow_defs.records.batch import FileChunk
@@ -19,7 +21,7 @@ from flow_defs.services import Services
 from flow_defs.sources.files.after import clean_up_files
 from flow_defs.sources.files.collection import FileCollection
 from flow_defs.sources.files.companions import waiting_notes
-from flow_defs.sources.files.filters import folder_of, narrowed
+from flow_defs.sources.files.filters import folder_of, narrowed, of_days
 from flow_defs.sources.files.growth import only_new_lines
 from flow_defs.sources.files.hashing import HashedStream
 from flow_defs.sources.files.lost import next_lost_file, waits_in_archive
@@ -44,6 +46,7 @@ from flow_defs.sources.source import (
 )
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.places import DEFAULT_ARCHIVE
+from flow_defs.spec.runtime import Files
 
 
 class FileSource(Source):
@@ -100,12 +103,15 @@ class FileSource(Source):
         return file_observation(self.services, self.pipeline)
 
     def arrivals(self) -> list[Arrival]:
-        unit, found = self.pipeline.source.delivery_unit, {}
-        for path, load in self.ledger.deliveries.first_loads(self.name):
+        unit = self.pipeline.source.delivery_unit
+        found: dict[tuple[int, str, str], Arrival] = {}
+        for path, load, records in self.ledger.deliveries.first_loads(self.name):
             with suppress(AmbiguousPathError):
                 fields = self.path_fields(path)
                 delivery = folder_of(path) if unit == "folder" else "" if unit == "run" else path
-                found[load, delivery, repr(fields)] = Arrival(load / 1000, fields)
+                key = load, delivery, repr(fields)
+                total = records and records + (found[key].records or 0) if key in found else records
+                found[key] = Arrival(load / 1000, fields, delivery, total)
         return list(found.values())
 
     def check_connection(self) -> None:
@@ -128,7 +134,7 @@ class FileSource(Source):
         for entry in sorted(entries, key=attrgetter("modified", "path")):
             file = known.get(entry.path)
             listed.append(file if file and file.version == entry.version else new_file(self.name, entry, time.time()))
-        chosen = narrowed(listed, run.runtime.files)
+        chosen = of_days(self._collection, narrowed(listed, run.runtime.files), run.runtime.files)
         chosen = [file for file in chosen if file.status != "processed"] or chosen
         splits = list(map(split_of, chosen))
         for split in splits:
@@ -170,6 +176,15 @@ class FileSource(Source):
 
     def path_fields(self, source: str) -> PathFields:
         return self._collection.paths.fields(source) if self._collection.paths.matches(source) else {}
+
+    def day_of(self, source: str) -> str | None:
+        return self._collection.day_of(source)
+
+    def selected(self, sources: Sequence[str], wanted: Files) -> Sequence[str]:
+        known = self.ledger.files.named(self.name, sources)
+        unknown = FileRecord(pipeline=self.name, path="", size=0, modified=0, version="", changed_at=0)
+        files = [known.get(path) or replace(unknown, path=path) for path in sources]
+        return [file.path for file in of_days(self._collection, narrowed(files, wanted), wanted)]
 
     def relocate(self, holder: LoadId, options: RecoveryOptions) -> list[str]:
         return search_for_lost_files(self.services, self.pipeline, holder, gives_up=options.accept_gap)

@@ -211,12 +211,20 @@ class PostgresTarget(Table):
         return False
 
     def snapshot(self, sql: Sql, folder: str | None = None, matching: Match | None = None) -> Snapshot | None:
+        return self._exported(sql, folder, matching)
+
+    def first_rows(self, sql: Sql, count: int) -> Snapshot | None:
+        return self._exported(sql, None, None, count)
+
+    def _exported(
+        self, sql: Sql, folder: str | None, matching: Match | None, count: int | None = None
+    ) -> Snapshot | None:
         self._session.begin("ISOLATION LEVEL REPEATABLE READ")
         state, bound = self.state(), self._bound()
         if state is None or bound is None:
             self._session.rows("COMMIT")
             return None
-        query = rows_query(self._session, bound, sql, matching)
+        query = rows_query(self._session, bound, sql, matching) + (f" LIMIT {count}" if count else "")
         text = self._scratch / f"{uuid.uuid4().hex}.csv"
         rows = self._session.export(sql, query, state.columns, text)
         self._session.rows("COMMIT")

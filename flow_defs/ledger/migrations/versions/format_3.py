@@ -74,6 +74,7 @@ def _add_placements_and_rulings() -> None:
         sa.Column("sort_key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql")),
         sa.Column("former_paths", _Json),
         sa.Column("moved_in", sa.BigInteger),
+        sa.Column("records", sa.BigInteger),
     ):
         op.add_column("flow_deliveries", column)
     op.create_table(

@@ -1,0 +1,1 @@
+"""What an operator does with a project. The `flow` command, the console and `open_project` all call these."""
