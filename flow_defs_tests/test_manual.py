@@ -57,3 +57,23 @@ def test_yaml_examples_fit_the_models_and_links_lead_somewhere(page):
             assert validate(Pipeline, SOME_PIPELINE | pipeline, document)[1] == []
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists(), link
+
+
+def test_the_recipe_for_pytest(tmp_path):
+    programs = Path(sys.executable).parent
+    subprocess.run([programs / "flow", "init", tmp_path / "etl"], check=True)
+    [(_, recipe)] = BLOCK.findall((ROOT / "docs/testing.md").read_text())
+    (tmp_path / "etl/test_patients.py").write_text(recipe)
+    command = [programs / "pytest", "--basetemp", tmp_path / "runs"]
+    environment = os.environ | {"PYTEST_ADDOPTS": ""}
+    done = subprocess.run(command, cwd=tmp_path / "etl", env=environment, capture_output=True, text=True)
+    assert "1 passed" in done.stdout, done.stdout
+
+
+def test_the_example_of_a_recovery(tmp_path):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    (_, commands), *_ = BLOCK.findall((ROOT / "docs/recovery.md").read_text())
+    for command in ["flow init .", *commands.splitlines()]:
+        done = subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == ("# fails" in command), (command, done.stderr)
+    assert re.search(r"\b[1-9]\d* rows", done.stdout)

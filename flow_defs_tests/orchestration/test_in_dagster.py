@@ -45,7 +45,9 @@ def test_assets_connect_and_a_broken_file_takes_nothing_else_down(box, deployed)
     assert [specs[name].metadata["field_count"] for name in chain[1:]] == [1] * 7 + [2]
     assert specs["u"].metadata["dagster/column_lineage"].deps_by_column["a"][0].column_name == "id"
     assert "not valid YAML" in next(spec.description for name, spec in specs.items() if name.startswith("broken"))
-    assert defs.resolve_job_def("r").description.startswith("\\*not bold\\*\n\nLoads `r/*`. Affected targets: t (append).")
+    assert defs.resolve_job_def("r").description.startswith(
+        "\\*not bold\\*\n\nLoads `r/*`. Affected targets: t (append)."
+    )
 
 
 def test_pipelines_that_feed_each_other_are_broken_and_take_nothing_else_down(box, deployed):
@@ -91,7 +93,11 @@ def test_the_launchpad_is_typed_described_and_filled_with_the_defaults(box, depl
     assert events["t"]["dagster/row_count"].value == 1
     assert events["pipelines/p"]["parameters"].data["csv"]["delimiter"] == ","
     assert events["pipelines/p"]["bad records by field and reason"].records[0].data["first at"] == "p/a.csv line 3"
-    assert [name for name, passed in checks(result).items() if not passed] == ["no_open_errors", "error_rate", "no_unexpected_columns"]
+    assert [name for name, passed in checks(result).items() if not passed] == [
+        "no_open_errors",
+        "error_rate",
+        "no_unexpected_columns",
+    ]
     assert deployed.launch().get_asset_materialization_events() == []
 
 
@@ -187,7 +193,9 @@ def test_a_run_from_the_asset_page_is_retried_on_the_same_files_with_backoff(box
 def test_the_retry_of_a_scheduled_run_takes_no_file_that_is_still_being_written(box, deployed):
     box.pipeline("p", ID, "t", retry={"attempts": 1}, runtime={"files": {"settle_seconds": 600}})
     (box.root / "inbox").rmdir()
-    assert not deployed.launch(automatic_run(project := read_project(box.root), project.pipeline("p"), "schedule")).success
+    assert not deployed.launch(
+        automatic_run(project := read_project(box.root), project.pipeline("p"), "schedule")
+    ).success
     box.put("p/a.csv", "id\n1")
     assert deployed.launch(deployed.retries_due_after(15)[0]).success
     assert box.statuses("p") == {"a.csv": "pending"}
@@ -203,7 +211,9 @@ def test_files_that_a_scheduled_run_left_behind_do_not_wait_for_the_next(box, de
     box.pipeline("p", ID, "t", schedule={"every": "day"}, runtime={"files": {"settle_seconds": 0}})
     box.put("p/a.csv", "id\nx\n")
     box.put("p/b.csv", "id\n2\n")
-    assert not deployed.launch(automatic_run(project := read_project(box.root), project.pipeline("p"), "schedule")).success
+    assert not deployed.launch(
+        automatic_run(project := read_project(box.root), project.pipeline("p"), "schedule")
+    ).success
     [request] = deployed.tick("p_sync").run_requests
     assert (deployed.launch(request).success, box.rows("t")) == (True, [(2,)])
     box.put("p/c.csv", "id\n3\n")

@@ -114,7 +114,7 @@ def dismiss(visit: Visit) -> Response:
         effects,
         "Dismiss",
         "errors",
-        items=[f"{reason.field or 'whole record'}, {reason.code}: {reason.records:,}" for reason in reasons],
+        items=[f"{one.field or 'whole record'}: {one.code.replace('_', ' ')} ({one.records:,})" for one in reasons],
         fields=[*kept, ("count", str(count)), ("confirmed", "yes")],
     )
 

@@ -129,7 +129,7 @@ def test_a_run_is_previewed_and_launched_with_parameters(box, visit):
 
 
 def test_deleting_asks_first(box, visit):
-    fill(box)
+    fill(box.configure(environment="development"))
     page = visit("owner", f"{CLAIMS}/run")
     set_parameter(page, "reprocess.existing_data", "delete")
     press(page, "Run")
