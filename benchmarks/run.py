@@ -107,6 +107,12 @@ class Cases:
     def api(self) -> Iterator[Line]:
         return api.requests()
 
+    def console(self) -> Iterator[Line]:
+        # Last, and imported late: it makes this process large, which the next child's peak memory would count.
+        from benchmarks import console
+
+        return console.pages(self.rows // 50, self.rows // 5)
+
     def idle(self) -> Iterator[Line]:
         return idle.sensors()
 
@@ -313,6 +319,7 @@ class Cases:
 def main() -> None:
     names = ["append", "readers", "large", "files", "bad", "upsert", "snapshot", "postgres", "small", "scale", "kafka"]
     names += ["formats", "errors", "wide", "keys", "api", "idle", "debezium", "refused", "sftp", "pgp", "fixed"]
+    names += ["console"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of {', '.join(names)}. Default: all.")
     parser.add_argument("--rows", type=int, default=5_000_000)

@@ -44,7 +44,7 @@ def errors(
     opened.file(name)
     if export and export.suffix.lower() not in (".csv", ".json", ".jsonl"):
         raise UsageError("An export is a .csv, .jsonl or .json file.")
-    wanted = operations.ErrorFilter(file, field, code, stage, run_id)
+    wanted = operations.ErrorFilter(glob=file, field=field, code=code, stage=stage, run_id=run_id)
     if dismiss:
         if export or limit is not None:
             raise UsageError(

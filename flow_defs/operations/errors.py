@@ -24,6 +24,8 @@ _MOST_REASONS = 50
 @dataclass(frozen=True)
 class ErrorFilter:
     file: str | None = None
+    # Or a file's path.
+    glob: str | None = None
     # Empty for the records that are at fault as a whole.
     field: str | None = None
     code: str | None = None
@@ -34,7 +36,8 @@ class ErrorFilter:
     @property
     def condition(self) -> str:
         tests = {
-            "(source = {0} OR source GLOB {0})": self.file,
+            "source = {0}": self.file,
+            "(source = {0} OR source GLOB {0})": self.glob,
             "lower(coalesce(field, '')) = lower({0})": self.field,
             "code = {0}": self.code,
             "starts_with(stage, {0})": self.stage,

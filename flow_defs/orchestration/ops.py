@@ -18,10 +18,9 @@ from flow_defs.orchestration.executors import runners_under
 from flow_defs.orchestration.images import image_tags, require_compatible_image
 from flow_defs.orchestration.outcomes import early_failure, report
 from flow_defs.orchestration.own_runs import OwnRuns, project_tags
+from flow_defs.orchestration.partitions import days_of_run
 from flow_defs.orchestration.reaping import reap_dead_runs, stop_other_runs
-from flow_defs.orchestration.reporting import (
-    LogProgress,
-)
+from flow_defs.orchestration.reporting import LogProgress
 from flow_defs.problems import FlowError, UsageError
 from flow_defs.records.result import Result
 from flow_defs.services import Services
@@ -131,8 +130,8 @@ def _skips_plan(run: dg.DagsterRun, pipeline: str) -> bool:
 def _loading(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> Iterator[Loader]:
     tags = context.run.tags
     parameters = {section: without_unset(fields) for section, fields in context.op_config.items()}
-    if pipeline.partitions and names.PARTITION_TAG in tags:
-        parameters["files"]["days"] = [tags[names.PARTITION_TAG]]
+    if pipeline.partitions and (days := days_of_run(tags)):
+        parameters["files"]["days"] = days
     skips_plan = _skips_plan(context.run, names.prefixed(project, pipeline.name))
     # The failed run may have decided its load, and a second reset would then load the same input twice.
     if skips_plan or names.RETRY_OF_TAG in tags or "dagster/retry_number" in tags:

@@ -10,7 +10,7 @@ import dagster as dg
 from flow_defs.ledger.runs import shows_life
 from flow_defs.monitoring.status import PipelineStatus
 from flow_defs.orchestration.checks import broken_definition, evaluation, last_evaluations, standing_outcomes
-from flow_defs.orchestration.names import pipeline_key
+from flow_defs.orchestration.names import PIPELINE_TAG, pipeline_key
 from flow_defs.problems import FlowError
 from flow_defs.services import Services
 
@@ -23,10 +23,16 @@ def new_verdicts(
     for status in statuses:
         with suppress(FlowError):
             stamp = _stamp(services, status)
-            if stamp and stamp != stamps.get(status.file.document.file):
+            if stamp and stamp != stamps.get(status.file.document.file) and not _is_about_to_run(instance, status):
                 verdicts += _differing(instance, services, status)
                 stamps[status.file.document.file] = stamp
     return verdicts, json.dumps(stamps)
+
+
+def _is_about_to_run(instance: dg.DagsterInstance, status: PipelineStatus) -> bool:
+    """Dagster orders a run's verdicts by when it was launched, so one from now would hide them."""
+    waiting = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
+    return bool(instance.get_runs_count(dg.RunsFilter(statuses=waiting, tags={PIPELINE_TAG: status.name})))
 
 
 def _stamp(services: Services, status: PipelineStatus) -> str | None:

@@ -128,6 +128,8 @@ def _like(old: Any, cell: str, where: str) -> Any:
             return parse_record(cell)
         except json.JSONDecodeError:
             raise UsageError(f"{where} is no longer valid JSON.") from None
+    if isinstance(old, bool) and cell in ("true", "false"):
+        return cell == "true"
     if isinstance(old, _Number) and _JSON_NUMBER.fullmatch(cell):
         return _Number(cell)
     return cell if cell or type(old) is str else None

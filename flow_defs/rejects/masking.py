@@ -20,6 +20,7 @@ from flow_defs.spec.runtime import ERRORS_COLUMN, METADATA_TYPES
 from flow_defs.storage.sql import literal
 
 MASK = "***"
+_JOINS_BY_POSITION = re.compile(r"\bunion\b(?!(\s+all)?\s+by\s+name\b)", re.IGNORECASE)
 _ANY_FIELD = re.compile(r"\bcolumns\s*\(", re.IGNORECASE)
 
 
@@ -74,6 +75,8 @@ class Masks:
                     self._shown.add(fold(name))
             if step.sql:
                 self._hidden |= set(map(fold, _names_given_in(step.sql)))
+                if _JOINS_BY_POSITION.search(step.sql):
+                    self._hidden |= self._shown
             # What such a step adds is not known, and neither is what a later expression makes of it.
             is_traceable = is_traceable and not (step.sql or step.python)
         self._shown -= self._hidden

@@ -141,6 +141,10 @@ class Faults:
             faulty = self._with_sources(faulty)
         return not faulty.isdisjoint(map(fold, self._fields_at(place)))
 
+    def is_read_by_name(self, field: str) -> bool:
+        """Whether a record's key of that name gives the field."""
+        return field in (self._routes.child(field) or Route()).fields
+
     def _with_sources(self, names: set[str]) -> set[str]:
         sources = names.union(*(self._made_from.get(name, ()) for name in names))
         return names if sources == names else self._with_sources(sources)

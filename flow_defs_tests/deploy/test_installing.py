@@ -11,9 +11,18 @@ from pathlib import Path
 from hatchling.builders.wheel import WheelBuilder
 
 CHECKOUT = Path(__file__).parents[2]
+CONSOLE = """
+import asyncio, httpx, flow_defs
+with open("project/flow.yaml", "a") as settings:
+    settings.write("\\nadmins: [me]\\n")
+app = flow_defs.console_app("project", identify=lambda request: ("me", []), dagster_url="http://127.0.0.1:1")
+client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
+for path in ("/", "/static/console.css"):
+    print(asyncio.run(client.get(path)).raise_for_status().text)
+"""
 
 
-def test_init_and_run_work_from_the_wheel(tmp_path):
+def test_init_run_and_the_console_work_from_the_wheel(tmp_path):
     (wheel,) = WheelBuilder(str(CHECKOUT)).build(directory=str(tmp_path), versions=["standard"])
     zipfile.ZipFile(wheel).extractall(tmp_path / "installed")
     # -S leaves out the .pth file by which an editable install points at the checkout.
@@ -25,6 +34,9 @@ def test_init_and_run_work_from_the_wheel(tmp_path):
 
     assert ".gitignore" in flow("init", "project")["files"]
     assert flow("run", "load_patients", "--project", "project")["status"] == "succeeded"
+    environment = os.environ | {"PYTHONPATH": paths}
+    pages = subprocess.check_output([sys.executable, "-S", "-c", CONSOLE], cwd=tmp_path, env=environment, text=True)
+    assert "load_patients" in pages and ".calendar" in pages
 
 
 def test_importing_the_package_stays_light():

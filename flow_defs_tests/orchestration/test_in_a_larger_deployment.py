@@ -2,6 +2,7 @@
 
 import dagster as dg
 import pytest
+from dagster_aws.s3 import S3Resource
 
 from flow_defs import load_definitions, open_project
 from flow_defs.problems import FlowError
@@ -28,6 +29,16 @@ def test_a_partition_loads_its_day_and_a_plain_run_reports_the_days_it_touched(b
     assert box.cli("run", "p").status == 0
     assert box.column("t", "id") == [1, 2, 3, 4]
     assert days_of(deployed, "t") == days_of(deployed, "pipelines", "p") == list("1234")
+
+
+def test_a_range_loads_its_days_and_a_day_with_a_waiting_file_is_not_materialized(box, deployed):
+    daily(box)
+    job, tag = deployed.defs.resolve_job_def("p"), "dagster/asset_partition_range"
+    job.execute_in_process(instance=deployed.instance, tags={f"{tag}_start": "2026-01-02", f"{tag}_end": "2026-01-03"})
+    assert (box.column("t", "id"), days_of(deployed, "t")) == ([2, 3], ["2", "3"])
+    config = {"ops": {"p": {"config": {"files": {"select": ["p/2026-01-02.csv"]}}}}}
+    job.execute_in_process(config, deployed.instance, partition_key="2026-01-04")
+    assert days_of(deployed, "t") == ["2", "3"]
 
 
 def test_a_sensor_starts_a_partitioned_pipeline(box, deployed):
@@ -70,9 +81,9 @@ def test_specs_are_customized_and_their_versions_follow_the_definition(box, depl
 def test_an_s3_system_is_a_resource(box, emulated_bucket):
     box.system("lake", type="files", url=emulated_bucket.url, endpoint_url=emulated_bucket.endpoint)
 
-    @dg.asset(required_resource_keys={"flow_lake"})
-    def buckets(context):
-        return [bucket["Name"] for bucket in context.resources.flow_lake.get_client().list_buckets()["Buckets"]]
+    @dg.asset
+    def buckets(flow_lake: S3Resource):
+        return [bucket["Name"] for bucket in flow_lake.get_client().list_buckets()["Buckets"]]
 
     defs = dg.Definitions.merge(load_definitions(box.root), dg.Definitions([buckets]))
     run = defs.resolve_implicit_global_asset_job_def().execute_in_process()

@@ -193,9 +193,8 @@ def test_a_run_from_the_asset_page_is_retried_on_the_same_files_with_backoff(box
 def test_the_retry_of_a_scheduled_run_takes_no_file_that_is_still_being_written(box, deployed):
     box.pipeline("p", ID, "t", retry={"attempts": 1}, runtime={"files": {"settle_seconds": 600}})
     (box.root / "inbox").rmdir()
-    assert not deployed.launch(
-        automatic_run(project := read_project(box.root), project.pipeline("p"), "schedule")
-    ).success
+    project = read_project(box.root)
+    assert not deployed.launch(automatic_run(project, project.pipeline("p"), "schedule")).success
     box.put("p/a.csv", "id\n1")
     assert deployed.launch(deployed.retries_due_after(15)[0]).success
     assert box.statuses("p") == {"a.csv": "pending"}
@@ -211,9 +210,8 @@ def test_files_that_a_scheduled_run_left_behind_do_not_wait_for_the_next(box, de
     box.pipeline("p", ID, "t", schedule={"every": "day"}, runtime={"files": {"settle_seconds": 0}})
     box.put("p/a.csv", "id\nx\n")
     box.put("p/b.csv", "id\n2\n")
-    assert not deployed.launch(
-        automatic_run(project := read_project(box.root), project.pipeline("p"), "schedule")
-    ).success
+    project = read_project(box.root)
+    assert not deployed.launch(automatic_run(project, project.pipeline("p"), "schedule")).success
     [request] = deployed.tick("p_sync").run_requests
     assert (deployed.launch(request).success, box.rows("t")) == (True, [(2,)])
     box.put("p/c.csv", "id\n3\n")

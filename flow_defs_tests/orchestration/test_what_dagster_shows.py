@@ -64,6 +64,16 @@ def test_checks_follow_what_happens_between_runs(box, deployed):
     assert failing(deployed) == {"error_rate"}
 
 
+def test_no_verdict_comes_between_a_runs_launch_and_its_end(box, deployed):
+    box.put("p/a.csv", "id\nx\n")
+    box.run("p")
+    job = deployed.defs.resolve_job_def("p")
+    run = deployed.create_run(job, status=dg.DagsterRunStatus.STARTING, tags=job.tags)
+    assert deployed.tick("flow_upkeep").asset_events == []
+    deployed.instance.report_run_failed(run)
+    assert deployed.tick("flow_upkeep").asset_events
+
+
 def test_a_replay_takes_only_the_chosen_files(box, deployed):
     box.put("p/a.csv", "id\n1\nNA\n")
     box.put("p/b.csv", "id\n2\nNA\n")
@@ -142,3 +152,12 @@ def test_piped_errors_are_no_wider_than_a_page(box, deployed):
     box.put(f"p/{'long' * 20}.csv", f"id\n1\n{'x' * 300}\n")
     box.load("p", "errors.mode=forgiving")
     assert 0 < max(map(len, box.cli("errors", "p").out.splitlines())) <= 120
+
+
+def test_a_run_links_to_the_console(box, deployed):
+    box.configure(ui_url="https://dagster.example.com").put("p/a.csv", "id\n1\n")
+    run = deployed.launch()
+    assert run.success
+    assert f"https://dagster.example.com/flow/pipelines/p/runs/{run.run_id}" in str(
+        deployed.instance.all_logs(run.run_id)
+    )

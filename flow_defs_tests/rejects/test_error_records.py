@@ -130,7 +130,7 @@ def test_a_replay_lands_each_record_once(box):
             [(1, 2)],
             [still_bad],
         )
-    assert box.run("p", REPLAY, "errors.mode=strict").status == "failed"
+    assert box.load("p", REPLAY, "errors.mode=strict").records_rejected == 1
     assert ([error["id"] for error in box.errors("p")], box.statuses("p")) == ([still_bad], {"a.csv": "processed"})
 
 

@@ -12,7 +12,7 @@ from flow_defs.operations.audit import record_act
 from flow_defs.operations.errors import ErrorFilter, OpenErrors
 from flow_defs.problems import UsageError, plural
 from flow_defs.rejects.export import cells_of, parse_record
-from flow_defs.rejects.masking import Masks
+from flow_defs.rejects.masking import MASK, Masks
 from flow_defs.rejects.store import place_of
 from flow_defs.server.access.roles import RefusedError
 from flow_defs.server.console.visit import Visit
@@ -47,7 +47,7 @@ class ShownError:
 
 def listing(visit: Visit, *, reveals: bool = False) -> Response:
     wanted, name = _filter(visit), visit.name
-    faults = Faults(visit.pipeline, visit.pipeline.fields(visit.project.settings.targets))
+    faults = _faults(visit)
     with visit.services.sql() as sql:
         found = OpenErrors(visit.services, sql, name)
         reasons = found.reasons(replace(wanted, field=None, code=None))
@@ -82,10 +82,12 @@ def replay(visit: Visit) -> Response:
         if "all" in visit.given:
             if edits:
                 raise UsageError("Replaying all of them would drop your corrections. Replay the chosen ones first.")
-            return visit.launch(_REPLAY, found.stage_unchanged(_filter(visit)) if found.count(_filter(visit)) else None)
-    chosen = dict.fromkeys([*edits, *visit.given.getlist("id")])
+            if not found.count(_filter(visit)):
+                raise UsageError("None of these records is open any more.")
+            return visit.launch(_REPLAY, found.stage_unchanged(_filter(visit)))
+    chosen = dict.fromkeys(visit.given.getlist("id"))
     if not chosen:
-        raise UsageError("No record is chosen. Tick or correct at least one.")
+        raise UsageError("No record is chosen. Tick those that are to be replayed.")
     rows = {key: {"row": number, **edits.get(key, {})} for number, key in enumerate(chosen, start=1)}
     return visit.launch(
         _REPLAY, errors.stage_edits(visit.services, visit.pipeline, rows, "The form's", "all", visit.user)
@@ -133,8 +135,8 @@ def _shown(error: Mapping[str, Any], faults: Faults, masks: Masks | None, *, see
     """Only a message's first line is sure to hold no value."""
     cells = {}
     if sees_values:
-        masked = _cells(masks.error(error) if masks else error)
-        for index, (column, text) in enumerate(_cells(error).items()):
+        masked = _cells(masks.error(error) if masks else error, faults)
+        for index, (column, text) in enumerate(_cells(error, faults).items()):
             key, is_masked = column.removeprefix("record."), masked.get(column) != text
             is_faulty = column == "record" or faults.covers((key,), error["stage"], error["field"], error["message"])
             name = f"{'masked' if is_masked else 'cell'} {error['id']} {index}"
@@ -144,8 +146,17 @@ def _shown(error: Mapping[str, Any], faults: Faults, masks: Masks | None, *, see
     return ShownError(error["id"], place_of(error), error["field"], error["code"], message, error["committed"], cells)
 
 
-def _cells(error: Mapping[str, Any]) -> dict[str, str]:
-    return cells_of(parse_record(error["record"] or "null"))
+def _faults(visit: Visit) -> Faults:
+    return Faults(visit.pipeline, visit.pipeline.fields(visit.project.settings.targets))
+
+
+def _cells(error: Mapping[str, Any], faults: Faults) -> dict[str, str]:
+    """With an empty one for a faulty field that the record lacks."""
+    record, field = parse_record(error["record"] or "null"), error["field"]
+    if isinstance(record, dict) and field and error["stage"] == "schema" and faults.is_read_by_name(field):
+        has_it = any(faults.covers((key,), "schema", field, "") for key in record)
+        record |= {} if has_it else {field: None}
+    return cells_of(record)
 
 
 def _edits(visit: Visit, found: OpenErrors) -> dict[str, dict[str, str]]:
@@ -153,14 +164,17 @@ def _edits(visit: Visit, found: OpenErrors) -> dict[str, dict[str, str]]:
     inputs = [(parts.groups(), text) for key, text in visit.given.multi_items() if (parts := _INPUT.fullmatch(key))]
     if inputs and not visit.rights.sees_values([visit.name]):
         raise RefusedError("Correcting records is for owners, admins and those in the pipeline's access.data.")
+    faults = _faults(visit)
     stored = {
-        error["id"]: list(_cells(error).items())
+        error["id"]: list(_cells(error, faults).items())
         for error in found.records(ErrorFilter(ids=tuple({key for (_, key, _), _ in inputs})))
     }
     edits: dict[str, dict[str, str]] = {}
     for (kind, key, index), text in inputs:
         for column, before in stored.get(key, [])[int(index) : int(index) + 1]:
             if _as_sent(text) != ("" if kind == "masked" else _as_sent(before)):
+                if kind == "masked" and MASK in text:
+                    raise UsageError(f"{MASK} would take the place of a hidden value. Reveal it, and then correct it.")
                 edits.setdefault(key, {})[column] = _as_sent(text)
     return edits
 

@@ -1,5 +1,7 @@
 """A pipeline's files, and what is done with those that are chosen."""
 
+import glob
+
 from starlette.responses import Response
 
 from flow_defs.operations import files
@@ -48,12 +50,12 @@ def sync(visit: Visit) -> Response:
 
 
 def run(visit: Visit) -> Response:
-    return visit.launch({"files": {"select": _chosen(visit)}})
+    return visit.launch({"files": {"select": _as_globs(_chosen(visit))}})
 
 
 def reset(visit: Visit) -> Response:
     paths, on_change = _chosen(visit), visit.text("on_change")
-    overrides: Overrides = {"files": {"select": paths}, "reprocess": {"reset": True}}
+    overrides: Overrides = {"files": {"select": _as_globs(paths)}, "reprocess": {"reset": True}}
     if on_change:
         overrides["files"]["on_change"] = on_change
     if visit.is_confirmed:
@@ -88,3 +90,8 @@ def _chosen(visit: Visit) -> list[str]:
     if paths := visit.given.getlist("path"):
         return paths
     raise UsageError("No file is chosen. Tick at least one.")
+
+
+def _as_globs(paths: list[str]) -> list[str]:
+    """If `a[1].csv` has gone meanwhile, it must not stand for `a1.csv`."""
+    return list(map(glob.escape, paths))
