@@ -78,12 +78,13 @@ class _PipelineJob(UnresolvedAssetJobDefinition):
 def pipeline_job(
     project: Project, pipeline: Pipeline, asset: dg.AssetsDefinition, executor: dg.ExecutorDefinition
 ) -> Any:
+    name = prefixed(project, pipeline.name)
     return _PipelineJob(
-        prefixed(project, pipeline.name),
+        name,
         selection=dg.AssetSelection.assets(asset.key),
         description=f"{describe(project, pipeline)}\n\n"
-        f"[All its runs]({_RUNS_PAGE}{pipeline.name}), also those from an asset's page.",
-        tags={PIPELINE_TAG: pipeline.name} | image_tags(pipeline),
+        f"[All its runs]({_RUNS_PAGE}{name}), also those from an asset's page.",
+        tags={PIPELINE_TAG: name} | image_tags(pipeline),
         executor_def=executor,
     )
 

@@ -102,8 +102,8 @@ def _label_run(context: dg.OpExecutionContext, project: Project, pipeline: Pipel
     """A run from an asset's page is of Dagster's own job, and has none of the tags of the pipeline's."""
     run = context.instance.get_run_by_id(context.run_id) or context.run
     tagged = set(filter(None, run.tags.get(names.PIPELINE_TAG, "").split(",")))
-    if pipeline.name not in tagged:
-        context.instance.add_run_tags(run.run_id, {names.PIPELINE_TAG: ",".join(sorted({*tagged, pipeline.name}))})
+    if (name := names.prefixed(project, pipeline.name)) not in tagged:
+        context.instance.add_run_tags(run.run_id, {names.PIPELINE_TAG: ",".join(sorted({*tagged, name}))})
 
 
 def _stage_step(context: dg.OpExecutionContext, project: Project, pipeline: Pipeline) -> None:

@@ -12,6 +12,7 @@ from flow_defs.ledger.records import RunRecord
 from flow_defs.orchestration import names
 from flow_defs.orchestration.config import with_parameters
 from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
+from flow_defs.orchestration.partitions import RANGE_TAGS
 from flow_defs.spec.options import backoff_seconds
 from flow_defs.spec.pipeline import Pipeline
 
@@ -58,13 +59,14 @@ def _request(runs: OwnRuns, failed: dg.DagsterRun, pipeline: Pipeline, attempt: 
     # A reset is not repeated, and a replay is not retried at all.
     if parameters.pop("reprocess", {}).get("replay"):
         return None
-    tags = {names.RETRY_OF_TAG: failed.run_id, names.PIPELINE_TAG: name}
+    tags = {names.RETRY_OF_TAG: failed.run_id, names.PIPELINE_TAG: names.prefixed(runs.services.project, name)}
     if runs.instance.get_runs_count(dg.RunsFilter(tags=tags)):
         return None
     tags[names.ATTEMPT_TAG] = str(attempt)
     # A run that failed before it chose its files leaves that to its retry, which must let them settle too.
     if trigger := failed.tags.get(names.TRIGGER_TAG):
         tags[names.TRIGGER_TAG] = trigger
+    tags |= {tag: failed.tags[tag] for tag in RANGE_TAGS if tag in failed.tags}
     config, day = with_parameters(runs.services.project, pipeline, parameters), failed.tags.get(names.PARTITION_TAG)
     return dg.RunRequest(
         f"{name}:{failed.run_id}", config, tags, job_name=job, partition_key=day if pipeline.partitions else None

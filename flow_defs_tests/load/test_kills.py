@@ -8,6 +8,7 @@ from flow_defs_tests.sandbox import Sandbox
 from flow_defs_tests.topics import Topics
 
 COLUMNS = {"id": "int", "round": "int", "group": "string"}
+COMMONEST = ("append", "upsert")
 MODES = [
     ("append", None),
     ("overwrite", None),
@@ -56,8 +57,14 @@ def survive(box, twin, mode, key, boundaries):
         assert left == ([], number + 1), f"after '{boundary}'"
 
 
-@pytest.mark.parametrize("anywhere", ["delta", "postgres"], indirect=True)
-@pytest.mark.parametrize(("mode", "key"), MODES)
+EACH_MODE_IN_EACH_PLACE = [
+    pytest.param(place, mode, key, marks=[pytest.mark.thorough] * (place == "postgres" and mode not in COMMONEST))
+    for place in ("delta", "postgres")
+    for mode, key in MODES
+]
+
+
+@pytest.mark.parametrize(("anywhere", "mode", "key"), EACH_MODE_IN_EACH_PLACE, indirect=["anywhere"])
 def test_every_mode(anywhere, tmp_path, request, mode, key):
     boundaries = BOUNDARIES | FILE_BOUNDARIES
     if anywhere.target_defaults:
@@ -67,7 +74,9 @@ def test_every_mode(anywhere, tmp_path, request, mode, key):
     survive(anywhere, Sandbox(tmp_path / "twin"), mode, key, boundaries)
 
 
-@pytest.mark.parametrize(("mode", "key"), [("append", None), ("upsert", ["id"])])
+@pytest.mark.parametrize(
+    ("mode", "key"), [pytest.param("append", None, marks=pytest.mark.thorough), ("upsert", ["id"])]
+)
 def test_on_s3(box, bucket, tmp_path, mode, key):
     survive(box.on_s3(bucket), Sandbox(tmp_path / "twin"), mode, key, BOUNDARIES | DELTA_BOUNDARIES)
 

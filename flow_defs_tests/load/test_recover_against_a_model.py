@@ -101,9 +101,9 @@ class Project:
         ("files", "append"),
         ("files", "overwrite_partitions"),
         ("archived files", "upsert"),
-        ("archived files", "overwrite"),
+        pytest.param("archived files", "overwrite", marks=pytest.mark.thorough),
         ("topic", "upsert"),
-        ("topic", "overwrite_partitions"),
+        pytest.param("topic", "overwrite_partitions", marks=pytest.mark.thorough),
         ("table", "append"),
     ],
 )

@@ -61,7 +61,8 @@ def test_two_projects_share_a_code_location(tmp_path):
     shown = {event.asset_key.to_user_string() for event in run.get_asset_materialization_events()}
     assert shown >= {"east/t", "west/t", "east/pipelines/p"}
     assert [box.rows("t") for box in boxes.values()] == [[(0,)], [(1,)]]
-    assert both.resolve_job_def("west_p").execute_in_process().success
+    run = both.resolve_job_def("west_p").execute_in_process()
+    assert (run.success, run.dagster_run.tags["flow/pipeline"]) == (True, "west_p")
 
 
 def test_specs_are_customized_and_their_versions_follow_the_definition(box, deployed):

@@ -122,7 +122,8 @@ class Visit:
 
     def launch(self, overrides: Overrides, corrections: str | None = None) -> Response:
         config = run_config(self.project, self.pipeline, self.runtime(overrides))
-        tags = {names.PIPELINE_TAG: self.name, names.LAUNCHED_BY_TAG: self.user, names.USER_TAG: self.user}
+        tags = {names.LAUNCHED_BY_TAG: self.user, names.USER_TAG: self.user}
+        tags[names.PIPELINE_TAG] = names.prefixed(self.project, self.name)
         tags |= {names.CORRECTIONS_TAG: corrections} if corrections else {}
         return self.redirect("runs", self.launcher.launch(self.project, self.name, config, tags))
 
