@@ -1,10 +1,12 @@
 """Partitions, several projects in one code location, changed specs, resources, and the Python API."""
 
+from types import SimpleNamespace
+
 import dagster as dg
 import pytest
 from dagster_aws.s3 import S3Resource
 
-from flow_defs import load_definitions, open_project
+from flow_defs import FlowDefsComponent, load_definitions, open_project
 from flow_defs.problems import FlowError
 from flow_defs_tests.orchestration.deployment import ID
 from flow_defs_tests.sandbox import Sandbox
@@ -77,6 +79,15 @@ def test_specs_are_customized_and_their_versions_follow_the_definition(box, depl
     assert specs()["pipelines/p"].code_version != before["pipelines/p"].code_version
     with pytest.raises(FlowError, match="same key"):
         load_definitions(box.root, customize=lambda spec: spec.replace_attributes(key=spec.key.with_prefix("x")))
+
+
+def test_the_component_takes_a_prefix_and_a_subclass_its_specs(box, deployed):
+    class Ours(FlowDefsComponent):
+        def customize(self, spec):
+            return spec.replace_attributes(group_name="ours")
+
+    specs = Ours(key_prefix="east").build_defs(SimpleNamespace(path=box.root)).resolve_all_asset_specs()
+    assert {(spec.key.path[0], spec.group_name) for spec in specs} == {("east", "ours")}
 
 
 def test_an_s3_system_is_a_resource(box, emulated_bucket):
