@@ -50,6 +50,10 @@ class OwnRuns:
     def unfinished(self) -> Iterator[dg.RunRecord]:
         return self.matching(dg.RunsFilter(statuses=_UNFINISHED))
 
+    def unfinished_load(self, pipeline: str) -> dg.DagsterRun | None:
+        runs = (record.dagster_run for record in self.unfinished())
+        return next((run for run in runs if loads_pipeline(self.services.project, run, pipeline)), None)
+
     def matching(self, filters: dg.RunsFilter) -> Iterator[dg.RunRecord]:
         """Newest first."""
         cursor = None

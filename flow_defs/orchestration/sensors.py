@@ -11,7 +11,7 @@ from flow_defs.orchestration.backoff import recent_runs, seconds_to_wait
 from flow_defs.orchestration.chores import chore_request, may_request
 from flow_defs.orchestration.config import with_parameters
 from flow_defs.orchestration.names import TRIGGER_TAG, prefixed
-from flow_defs.orchestration.own_runs import OwnRuns, loads_pipeline
+from flow_defs.orchestration.own_runs import OwnRuns
 from flow_defs.orchestration.reaping import reap_dead_runs
 from flow_defs.orchestration.reporting import safe_message, source_event
 from flow_defs.problems import FlowError
@@ -105,9 +105,8 @@ def _obstacle(runs: OwnRuns, source: Source) -> str | None:
     """Why no run should start now."""
     name, ledger, project = source.name, runs.services.ledger, runs.services.project
     reap_dead_runs(runs)
-    for record in runs.unfinished():
-        if loads_pipeline(project, record.dagster_run, name):
-            return f"Run {record.dagster_run.run_id} has not finished."
+    if unfinished := runs.unfinished_load(name):
+        return f"Run {unfinished.run_id} has not finished."
     definition = definition_digest(project, source.pipeline)
     for last in ledger.runs.latest(name, 1):
         if last.definition == definition and last.result and last.fault == "data" and source.would_fail_again():

@@ -50,7 +50,7 @@ def upkeep_sensor(
                 said = project.secrets.redact(str(error))
             statuses = [PipelineStatus(services, file) for file in project.files]
             said = " ".join([*notify(services, statuses), said])
-            verdicts, cursor = new_verdicts(context.instance, services, statuses, context.cursor)
+            verdicts, cursor = new_verdicts(runs, statuses, context.cursor)
         return dg.SensorResult(requests, skip_reason=None if requests else said, cursor=cursor, asset_events=verdicts)
 
     return dg.SensorDefinition(

@@ -10,30 +10,26 @@ import dagster as dg
 from flow_defs.ledger.runs import shows_life
 from flow_defs.monitoring.status import PipelineStatus
 from flow_defs.orchestration.checks import broken_definition, evaluation, last_evaluations, standing_outcomes
-from flow_defs.orchestration.names import PIPELINE_TAG, pipeline_key, prefixed
+from flow_defs.orchestration.names import pipeline_key
+from flow_defs.orchestration.own_runs import OwnRuns
 from flow_defs.problems import FlowError
 from flow_defs.services import Services
 
 
 def new_verdicts(
-    instance: dg.DagsterInstance, services: Services, statuses: Sequence[PipelineStatus], cursor: str | None
+    runs: OwnRuns, statuses: Sequence[PipelineStatus], cursor: str | None
 ) -> tuple[list[dg.AssetCheckEvaluation], str]:
     """Those that differ from what Dagster shows. The cursor spares a pipeline in which nothing has happened."""
     stamps, verdicts = json.loads(cursor or "{}"), []
     for status in statuses:
         with suppress(FlowError):
-            stamp, file = _stamp(services, status), status.file.document.file
+            stamp, file = _stamp(runs.services, status), status.file.document.file
             has_news = stamp is not None and stamp != stamps.get(file)
-            if has_news and not _is_about_to_run(instance, prefixed(services.project, status.name)):
-                verdicts += _differing(instance, services, status)
+            # Dagster orders a run's verdicts by when it was launched, so one from now would hide them.
+            if has_news and runs.unfinished_load(status.name) is None:
+                verdicts += _differing(runs.instance, runs.services, status)
                 stamps[file] = stamp
     return verdicts, json.dumps(stamps)
-
-
-def _is_about_to_run(instance: dg.DagsterInstance, pipeline: str) -> bool:
-    """Dagster orders a run's verdicts by when it was launched, so one from now would hide them."""
-    waiting = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
-    return bool(instance.get_runs_count(dg.RunsFilter(statuses=waiting, tags={PIPELINE_TAG: pipeline})))
 
 
 def _stamp(services: Services, status: PipelineStatus) -> str | None:
