@@ -15,12 +15,12 @@ from flow_defs.ledger.records import UPKEEP_RUN, RunRecord
 from flow_defs.ledger.repository import Repository, select_for
 from flow_defs.ledger.tables import runs
 from flow_defs.problems import OutageError
+from flow_defs.spec.maintenance import DAY_SECONDS
 from flow_defs.storage.scratch import is_running
 
 # Between two steps in different processes nobody may beat: the next step has this many leases to start.
 _LEASES_BETWEEN_STEPS = 4
 _ALWAYS_KEPT = 100
-_DAY_SECONDS = 86_400
 
 
 class Runs(Repository):
@@ -76,7 +76,7 @@ class Runs(Repository):
     def forget_old(self, pipeline: str, before: float) -> None:
         """The latest few stay, since they tell the pipeline's state. A run that was killed never ended."""
         oldest_kept = min((run.started_at for run in self.latest(pipeline, _ALWAYS_KEPT)), default=before)
-        is_over = runs.c.ended_at.is_not(None) | (runs.c.expires_at < before - _DAY_SECONDS)
+        is_over = runs.c.ended_at.is_not(None) | (runs.c.expires_at < before - DAY_SECONDS)
         self._delete(runs, runs.c.pipeline == pipeline, runs.c.started_at < min(before, oldest_kept), is_over)
 
     @contextmanager

@@ -148,8 +148,9 @@ class SqlStep:
         account = result.batch_like(parked[0].batch, parked[0].batch.rows)
         records, made = sum(chunk.batch.records_in(chunk.rows(IDENTITY)) for chunk in parked), sql.count(result.table)
         count_growth(account, made - records)
-        account.counts["combined"] += self._aggregates()
-        if self._aggregates() or self._groups():
+        aggregates = self._aggregates()
+        account.counts["combined"] += aggregates
+        if aggregates or self._groups():
             account.counts.update(records_combined=records, rows_of_combined=made)
         yield account
         given = Given.of(chunk.rows() for chunk in parked)

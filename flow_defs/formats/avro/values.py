@@ -14,8 +14,8 @@ import numpy as np
 from flow_defs.formats.avro.schema import avro_type, decimal_scale, logical_type
 from flow_defs.formats.limits import MAX_AVRO_DIGITS
 from flow_defs.records.batch import BadRecord
+from flow_defs.spec.maintenance import DAY_SECONDS
 
-SECONDS_IN_A_DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
 # The years 1 to 9999, in days since 1970.
 _FIRST_DAY, _END_DAY = -719_162, 2_932_897
@@ -37,7 +37,7 @@ class Temporal(NamedTuple):
     def valid(self) -> range:
         if self.kind == "date":
             return range(_FIRST_DAY, _END_DAY)
-        in_a_day = SECONDS_IN_A_DAY * 10**self.digits
+        in_a_day = DAY_SECONDS * 10**self.digits
         return range(in_a_day) if self.kind == "time" else range(_FIRST_DAY * in_a_day, _END_DAY * in_a_day)
 
     def json(self, ticks: int) -> str:

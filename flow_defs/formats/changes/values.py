@@ -12,6 +12,7 @@ import polars as pl
 from flow_defs.formats.objects.syntax import flaw_in
 from flow_defs.spec.column_types import decimal_digits, kind_of
 from flow_defs.spec.fields import BASE64, NUMBER_KINDS, SchemaField
+from flow_defs.spec.maintenance import DAY_SECONDS
 
 # Gives null for a value that is not written in that way.
 Decoder = Callable[[pl.Series], pl.Series]
@@ -24,7 +25,6 @@ _PLACEHOLDER = rf'^(?:[\[{{]\s*)?"(?:{"|".join(_PLACEHOLDERS)})"|^\[\s*{_NUMBERS
 _GREATEST_SCALE = 1000
 # From the year 1 to the end of 9999, in seconds. Infinity lies outside.
 _SECONDS = -62_135_596_800, 253_402_300_799
-_DAY = 86_400
 
 
 def is_unavailable(tokens: pl.Expr) -> pl.Expr:
@@ -81,7 +81,7 @@ def _times(digits: int, pattern: str, bounds: tuple[int, int], texts: pl.Series)
 
 def _dates(texts: pl.Series) -> pl.Series:
     days = texts.cast(pl.Int32, strict=False)
-    is_known = days.is_between(_SECONDS[0] // _DAY, _SECONDS[1] // _DAY)
+    is_known = days.is_between(_SECONDS[0] // DAY_SECONDS, _SECONDS[1] // DAY_SECONDS)
     return pl.select(pl.when(is_known).then(days).cast(pl.Date).cast(pl.String)).to_series()
 
 
@@ -101,7 +101,7 @@ def _unless_it_may_be_base64(texts: pl.Series) -> pl.Series:
     return texts.set(texts.str.contains(r"^(?:(?:[0-9+eE]{4})+|[A-Za-z0-9+/]+==?)$").fill_null(False), None)
 
 
-_TIMESTAMP, _TIME = ("%Y-%m-%dT%H:%M:%S", _SECONDS), ("%H:%M:%S", (0, _DAY - 1))
+_TIMESTAMP, _TIME = ("%Y-%m-%dT%H:%M:%S", _SECONDS), ("%H:%M:%S", (0, DAY_SECONDS - 1))
 # By the last part of their names, in Debezium's own types and in Kafka Connect's.
 _TIME_DECODERS: dict[str, Decoder] = {
     "Date": _dates,

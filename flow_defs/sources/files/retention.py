@@ -5,10 +5,9 @@ from contextlib import suppress
 
 from flow_defs.services import Services
 from flow_defs.sources.files.collection import FileCollection
+from flow_defs.spec.maintenance import DAY_SECONDS
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.storage.store import ChangedError
-
-_DAY_SECONDS = 86_400
 
 
 def archived_name(url: str, path: str) -> str:
@@ -17,7 +16,7 @@ def archived_name(url: str, path: str) -> str:
 
 def apply_retention(services: Services, pipeline: Pipeline, days: float) -> None:
     ledger, collection = services.ledger, FileCollection(services, pipeline)
-    expired = ledger.archives.archived_by(pipeline.name, time.time() - days * _DAY_SECONDS)
+    expired = ledger.archives.archived_by(pipeline.name, time.time() - days * DAY_SECONDS)
     needed = _needed_for_reloads(services) if expired else set()
     removed = []
     try:
