@@ -32,6 +32,13 @@ class Deliveries(Repository):
         groups = (self._fetch(Delivery, query.where(deliveries.c.size.in_(group))) for group in in_groups(sizes))
         return [delivery for group in groups for delivery in group]
 
+    def paths_by_size(self, pipeline: str, sizes: Iterable[int], most: int) -> list[str] | None:
+        """None if there are more than `most`."""
+        query = select(deliveries.c.path).where(deliveries.c.pipeline == pipeline).limit(most + 1)
+        groups = (self._database.values(query.where(deliveries.c.size.in_(group))) for group in in_groups(sizes))
+        paths = [path for group in groups for path in group]
+        return paths if len(paths) <= most else None
+
     def sorted_between(self, pipeline: str, low: str, high: str) -> list[Delivery]:
         """Those whose `sort_key` lies between."""
         # PostgreSQL takes no collation inside BETWEEN.

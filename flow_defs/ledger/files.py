@@ -48,7 +48,8 @@ class FileList(Repository):
         return self._where(files.c.pipeline == pipeline, files.c.state.in_(GONE_STATES), files.c.changed_at >= time)
 
     def with_after_action(self, pipeline: str) -> list[FileRecord]:
-        return self._where(files.c.pipeline == pipeline, files.c.after.is_not(None))
+        # Given the bare column, SQLite may walk all the pipeline's files in place of the small index.
+        return self._where(files.c.pipeline.concat("") == pipeline, files.c.after.is_not(None))
 
     def named(self, pipeline: str, paths: Iterable[str]) -> dict[str, FileRecord]:
         groups = (self._where(files.c.pipeline == pipeline, files.c.path.in_(group)) for group in in_groups(paths))

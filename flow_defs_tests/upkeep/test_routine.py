@@ -3,9 +3,12 @@
 import os
 import shutil
 import time
+from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from deltalake import DeltaTable
+from sqlalchemy import Engine, event
 
 from flow_defs.testing.kills import UPKEEP_BOUNDARIES, kill_at
 from flow_defs_tests.sandbox import Sandbox
@@ -251,3 +254,67 @@ def test_a_chain_that_was_removed_holds_the_log_only_for_a_time(box, eager, monk
     chain.unlink()
     deliver(box, range(2, 10))
     assert ("00000000000000000003.json" in box.listing("warehouse/log/_delta_log")) == bool(days)
+
+
+def ledger_steps_of_a_load(box, number):
+    """In hundreds of SQLite's own instructions, which no clock disturbs."""
+    steps = []
+
+    def count(connection, cursor, *rest):
+        cursor.connection.set_progress_handler(lambda: steps.append(1), 100)
+
+    event.listen(Engine, "before_cursor_execute", count)
+    try:
+        deliver(box, [number])
+    finally:
+        event.remove(Engine, "before_cursor_execute", count)
+    return len(steps)
+
+
+@pytest.mark.parametrize("action", ["archive", "delete"])
+def test_a_load_asks_no_more_of_the_ledger_after_many_files_of_its_size(box, action):
+    box.target("log", ROW).pipeline(
+        "p", ROW, "log", source={"read": "incremental"}, runtime={"after": {"action": action}}
+    )
+    deliver(box, [1000, 1001])
+    young = ledger_steps_of_a_load(box, 1002)
+    for number in range(2000, 2500):
+        put(box, number)
+    box.load_all("p")
+    assert ledger_steps_of_a_load(box, 3000) <= young + 10
+
+
+def test_a_move_is_found_among_many_files_of_its_size(box):
+    define(box)
+    for number in range(100, 150):
+        put(box, number)
+    box.load_all("p")
+    (box.root / "inbox/p/0120.csv").rename(box.root / "inbox/p/done_0120.csv")
+    put(box, 150)
+    box.load_all("p")
+    assert box.column("log", "n") == list(range(100, 151))
+
+
+def test_a_load_opens_only_the_end_of_the_log(box, eager, monkeypatch):
+    deliver(with_chain(define(box)), range(7))
+    box.load("chain")
+    opened = []
+
+    def noting(uri, **options):
+        opened.append(len(list(Path(unquote(uri).removeprefix("file://"), "_delta_log").iterdir())))
+        return DeltaTable(uri, **options)
+
+    monkeypatch.setattr("flow_defs.targets.delta.log.DeltaTable", noting)
+    for number in range(7, 11):
+        deliver(box, [number])
+        box.load("chain")
+    assert 0 < max(opened) <= 6
+    assert_has(box, 11)
+    assert box.column("chained", "n") == list(range(11))
+
+
+def test_a_gap_in_the_log_is_not_taken_for_its_end(box):
+    deliver(define(box), range(13))
+    (box.root / f"warehouse/log/_delta_log/{12:020}.json").unlink()
+    put(box, 13)
+    assert "Could not use the Delta table log" in box.run("p", "errors.write_retries=0").error

@@ -15,6 +15,9 @@ from flow_defs.sources.files.source_paths import AmbiguousPathError
 from flow_defs.sources.run import Run
 from flow_defs.storage.store import ChangedError, UnreadableError
 
+# Up to here it is quicker to look at each than to read the new file once more.
+_MANY_OF_ONE_SIZE = 20
+
 
 class Moves:
     def __init__(self, run: Run, collection: FileCollection) -> None:
@@ -36,7 +39,7 @@ class Moves:
         if not self._arrived:
             return []
         ledger, name = self._ledger, self._name
-        paths = {delivery.path for delivery in ledger.deliveries.by_size(name, {file.size for file in self._arrived})}
+        paths = self._paths_of_like_files()
         if self._may_grow:
             since = min(file.changed_at for file in self._arrived)
             paths |= {file.path for file in (*self._arrived, *ledger.files.gone_since(name, since))}
@@ -54,6 +57,18 @@ class Moves:
                 ledger.files.change(name, moves, lambda file: file.searched_for(is_in_archive=True))
                 ledger.files.save(name, list(self._as_loaded(moves, loaded)))
         return [f"{path} was moved to {file.path}." for path, file in moves.items()]
+
+    def _paths_of_like_files(self) -> set[str]:
+        """Those that were loaded with the size of a new file or, where that is true of many, with its bytes."""
+        deliveries, sizes = self._ledger.deliveries, {file.size for file in self._arrived}
+        paths = deliveries.paths_by_size(self._name, sizes, most=_MANY_OF_ONE_SIZE * len(self._arrived))
+        if paths is not None:
+            return set(paths)
+        digests = []
+        for file in self._arrived:
+            with suppress(ChangedError, UnreadableError):
+                digests.append(self._collection.contents.digest(file.path, file.version))
+        return {delivery.path for same in deliveries.by_digest(self._name, digests).values() for delivery in same}
 
     def _find_moves(
         self, left: Mapping[str, FileRecord], loaded: Mapping[str, Sequence[Delivery]]

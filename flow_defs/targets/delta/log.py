@@ -7,6 +7,7 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -20,6 +21,7 @@ from flow_defs.storage.local import flush
 from flow_defs.storage.store import ChangedError, Entry, Store
 from flow_defs.targets.change import Marker
 from flow_defs.targets.delta.expiry import LogListing
+from flow_defs.targets.delta.log_tail import HINT, LOG_FOLDER, checkpoint_name, entry_name, link_tail
 from flow_defs.targets.snapshot import DataFile
 from flow_defs.targets.table import CannotCommitError
 
@@ -90,8 +92,9 @@ def data_files(delta: DeltaTable) -> list[DataFile]:
 
 
 class Log:
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: Store, name: str, scratch: Path) -> None:
         self._store = store
+        self._scratch = scratch
         self._name = name
         self._local_folder = store.local_path / name if store.local_path else None
         self._uri = self._local_folder.as_uri() if self._local_folder else quote(store.locate(name), safe=":/")
@@ -100,10 +103,13 @@ class Log:
         self._opened: tuple[DeltaTable, Entry] | None = None
 
     def open(self, version: int | None = None) -> DeltaTable | None:
-        """A load asks a dozen times. A remote table is not kept, since its credentials may expire."""
+        """For its state and files; it may know nothing of earlier versions.
+
+        A load asks a dozen times. A remote table is not kept, since its credentials may expire.
+        """
         if self._opened and version in (None, self._opened[0].version()) and self._is_current(*self._opened):
             return self._opened[0]
-        delta = self._read(version)
+        delta = self._read(version, self._tail(version))
         if delta and self._local_folder and version is None:
             last_entry = self._store.entry(self._entry_path(delta.version()))
             self._opened = (delta, last_entry) if last_entry else None
@@ -112,13 +118,26 @@ class Log:
     def _is_current(self, delta: DeltaTable, last_entry: Entry) -> bool:
         return not self.has_entry(delta.version() + 1) and self._store.entry(last_entry.path) == last_entry
 
-    def _read(self, version: int | None) -> DeltaTable | None:
+    def open_whole(self, version: int | None = None) -> DeltaTable | None:
+        """For what needs all of the log, or the table's real place."""
+        return self._read(version, None)
+
+    def history(self, up_to: int | None = None, limit: int | None = None) -> list[dict[str, Any]]:
+        delta = self.open_whole(up_to)
+        with self.outages():
+            return list(delta.history(limit)) if delta else []
+
+    def _tail(self, version: int | None) -> Path | None:
+        with self.outages():
+            return link_tail(self._local_folder, version, self._scratch) if self._local_folder else None
+
+    def _read(self, version: int | None, tail: Path | None) -> DeltaTable | None:
         # deltalake would make the folder of a table that it does not find.
-        if self._local_folder and not (self._local_folder / "_delta_log").is_dir():
+        if self._local_folder and not (self._local_folder / LOG_FOLDER).is_dir():
             return None
         with self.outages(), self._store.object_store_options() as options:
             try:
-                return DeltaTable(self._uri, version=version, storage_options=options)
+                return DeltaTable(tail.as_uri() if tail else self._uri, version=version, storage_options=options)
             except TableNotFoundError:
                 return None
 
@@ -209,9 +228,16 @@ class Log:
     def _checkpoint(self, before: DeltaTable, version: int) -> None:
         stated = before.metadata().configuration.get("delta.checkpointInterval", "")
         interval = int(stated) if stated.isdigit() and int(stated) else _CHECKPOINT_INTERVAL
-        if (version + 1) % interval == 0 and (delta := self.open(version)):
-            with self.outages():
+        if (version + 1) % interval:
+            return
+        tail = self._tail(version)
+        with self.outages():
+            if delta := self._read(version, tail):
                 delta.create_checkpoint()
+            # Another writer may have made it first.
+            if tail and (tail / LOG_FOLDER / HINT).exists():
+                for name in (checkpoint_name(version), HINT):
+                    self._store.write(self._path(name), (tail / LOG_FOLDER / name).read_bytes())
 
     @contextmanager
     def outages(self) -> Iterator[None]:
@@ -223,7 +249,10 @@ class Log:
             raise OutageError(f"Could not use the Delta table {self._name}: {error}") from None
 
     def _entry_path(self, version: int) -> str:
-        return f"{self._name}/_delta_log/{version:020}.json"
+        return self._path(entry_name(version))
+
+    def _path(self, name: str) -> str:
+        return f"{self._name}/{LOG_FOLDER}/{name}"
 
 
 def _file_action(file: DataFile, changes_data: bool) -> dict[str, Any]:

@@ -15,10 +15,9 @@ _FEW_ENTRIES = 20
 
 def undone_loads(log: Log, delta: DeltaTable, pipeline: str, since_version: int) -> set[int]:
     """Restores up to `since_version` have been dealt with."""
-    with log.outages():
-        if not any(map(_is_restore, _commits_after(log, delta, since_version))):
-            return set()
-        commits = sorted(delta.history(), key=lambda commit: commit["version"], reverse=True)
+    if not any(map(_is_restore, _commits_between(log, since_version, delta.version()))):
+        return set()
+    commits = sorted(log.history(delta.version()), key=lambda commit: commit["version"], reverse=True)
     undone = set()
     restored_to = delta.version()
     for commit in commits:
@@ -35,11 +34,11 @@ def undone_loads(log: Log, delta: DeltaTable, pipeline: str, since_version: int)
     return undone
 
 
-def _commits_after(log: Log, delta: DeltaTable, version: int) -> list[dict[str, Any]]:
-    if delta.version() - version > _FEW_ENTRIES:
-        return list(delta.history(delta.version() - version))
+def _commits_between(log: Log, version: int, last: int) -> list[dict[str, Any]]:
+    if last - version > _FEW_ENTRIES:
+        return log.history(last, last - version)
     # deltalake would list the whole log first.
-    entries = (log.entry(later) or () for later in range(version + 1, delta.version() + 1))
+    entries = (log.entry(later) or () for later in range(version + 1, last + 1))
     return [action["commitInfo"] for actions in entries for action in actions if "commitInfo" in action]
 
 

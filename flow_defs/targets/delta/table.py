@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from deltalake import DeltaTable
 
@@ -43,7 +42,7 @@ class DeltaTarget(Table):
         self._store = store
         self._staging = staging
         self._scratch = scratch
-        self._log = Log(store, name)
+        self._log = Log(store, name, scratch)
         self._files = DataFiles(store, name, scratch)
         self._last_snapshot: tuple[DeltaTable, Snapshot] | None = None
 
@@ -68,18 +67,13 @@ class DeltaTarget(Table):
         return undone_loads(self._log, delta, pipeline, since_version)
 
     def marked_loads(self, pipeline: str) -> set[int]:
-        logged = {int(commit["flow.load"]) for commit in self._history() if commit.get("flow.pipeline") == pipeline}
+        logged = {int(commit["flow.load"]) for commit in self._log.history() if commit.get("flow.pipeline") == pipeline}
         return logged | set(filter(None, [self.marker(pipeline)]))
 
     def has_only_loaded_rows(self) -> bool:
         first = self.snapshot_at(0)
-        others = {commit.get("operation") for commit in self._history() if "flow.load" not in commit}
+        others = {commit.get("operation") for commit in self._log.history() if "flow.load" not in commit}
         return first is not None and not first.files and others <= _ADDING_NO_ROWS
-
-    def _history(self) -> list[dict[str, Any]]:
-        delta = self._log.open()
-        with self._log.outages():
-            return list(delta.history()) if delta else []
 
     def accept_content(self, *, holds_loads: bool) -> None:
         """The ledger notes the present version, and nothing before that is looked at again."""
@@ -274,7 +268,7 @@ class DeltaTarget(Table):
         return sum(map(len, groups))
 
     def vacuum(self, keep: Sequence[Snapshot], retention_hours: float) -> int:
-        delta = self._open()
+        delta = self._present(self._log.open_whole())
         stated = stated_seconds(delta.metadata().configuration, "delta.deletedFileRetentionDuration")
         retention_hours = math.ceil(max(retention_hours, stated / 3600))
         if retention_hours > _REMEMBERED_HOURS:
@@ -305,7 +299,9 @@ class DeltaTarget(Table):
             self._store.delete(listing.needless(min(keep_from, listing.version_at(before))))
 
     def _open(self) -> DeltaTable:
-        delta = self._log.open()
+        return self._present(self._log.open())
+
+    def _present(self, delta: DeltaTable | None) -> DeltaTable:
         if delta is None:
             raise CannotCommitError(f"The table {self.name} is no longer at {self._log.location}.")
         return delta
