@@ -30,6 +30,8 @@ class ReadOptions:
     envelope: str | None = None
     # With an envelope: the fields from which the targets' keys are made.
     key_fields: frozenset[str] = frozenset()
+    # With an envelope: whether a dataset has to know an event that comes again.
+    needs_event_digests: bool = False
 
     def format_config(self, model: type[M]) -> M:
         """`serialization.options`, as the `config` model of the format's plugin."""

@@ -174,6 +174,7 @@ def _needs_identity(run: Run, plan: Plan, target: str) -> bool:
         return True
     if (
         run.pipeline.source.version_fields
+        or run.pipeline.source.envelope
         or any(split.is_removed for split in splits)
         or has_ordered_readers(project, target)
     ):

@@ -18,8 +18,10 @@ from flow_defs.records.hidden_columns import (
     ABSENT,
     COMMITTED,
     EFFECTIVE,
+    EVENT_DIGEST,
     IDENTITY,
     ITEM,
+    LOG_POSITION,
     PARENT_AGE,
     SPLIT,
     TIME,
@@ -81,7 +83,7 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
         Findings() as findings,
     ):
         feed = feed_of(run, plan.selection)
-        options = replace(read_options(run, code), key_fields=_key_fields(run))
+        options = replace(read_options(run, code), key_fields=_key_fields(run), needs_event_digests=run.appends)
         stager = _Stager(run, plan, transformer, options, progress, adds_up_splits=feed.has_whole_splits)
         chunks = feed.read(ReadContext(run, plan.selection, plan.tasks[task], options, findings))
         report = TaskReport()
@@ -289,4 +291,6 @@ class _Stager:
             return rows.select(*columns, *IDENTITY, ITEM, *marks, *order)
         if name in self._plan.screened_targets:
             columns += [c for c in rows.columns if c.startswith(ABSENT) and rows[c].any()]
+        if EVENT_DIGEST in rows.columns:
+            columns += [EVENT_DIGEST, LOG_POSITION]
         return rows.select(*columns, *IDENTITY, ITEM) if name in self._plan.traced_datasets else rows.select(columns)

@@ -64,4 +64,5 @@ def split_outcomes(plan: Plan, staged: Staged, bad: BadRecords) -> list[SplitOut
 def superseded_notes(writes: Sequence[TableWrite]) -> Iterator[str]:
     for write in writes:
         if count := write.counts["superseded"]:
-            yield f"{plural(count, 'record')} for {write.name} superseded by later ones."
+            or_repeated = ", or loaded before" if write.run.pipeline.source.envelope else ""
+            yield f"{plural(count, 'record')} for {write.name} superseded by later ones{or_repeated}."

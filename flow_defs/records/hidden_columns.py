@@ -28,7 +28,7 @@ EFFECTIVE = "__effective"
 PARENT_AGE = "__parent_age"
 # A change event's place in its database's log. It orders what has the same `effective`, as a parent's age does.
 LOG_POSITION = PARENT_AGE
-# When a change event's source committed it, or a snapshot read it; and a digest of that and its values.
+# When a change event's source committed it, or a snapshot read it; and a digest by which a repeat is known.
 COMMITTED = "__committed"
 EVENT_DIGEST = "__event_digest"
 # The position of the record's split, or of the row that it was read from; and that of its delivery.

@@ -50,6 +50,8 @@ class LogEntry(Stored):
     wiped_by: list[str] = []
     rows: str | None = None
     row_positions: str | None = None
+    # Of a dataset: the digests of the change events that it took. `last_parent_age` is their greatest log position.
+    changes: str | None = None
     # What this pipeline wrote before at these positions no longer counts; or, with `starts_afresh`, no earlier entry.
     retracts: list[str] = []
     starts_afresh: bool = False
@@ -72,7 +74,7 @@ class LogEntry(Stored):
 
     @property
     def files(self) -> list[str]:
-        return list(filter(None, (self.blob, self.baseline, self.rows, self.row_positions)))
+        return list(filter(None, (self.blob, self.baseline, self.rows, self.row_positions, self.changes)))
 
     @property
     def wipes(self) -> list[str]:

@@ -13,6 +13,7 @@ from flow_defs.records.hidden_columns import (
     ABSENT,
     COMMITTED,
     EFFECTIVE,
+    EVENT_DIGEST,
     IDENTITY,
     ITEM,
     LOG_POSITION,
@@ -203,7 +204,14 @@ class OutputRows:
             self.decisive(rows, "order_by", kind, text).alias(f"{PARENT_AGE}{index}")
             for index, (text, kind) in enumerate(self._parent_ages)
         ]
-        if self._outputs.pipeline.source.envelope and self._target.key:
+        if self._outputs.pipeline.source.envelope and not self._target.key:
+            if EVENT_DIGEST not in rows.columns:
+                raise UsageError(
+                    "a step makes new rows from change events, so an event that comes again would count twice. "
+                    "Append the events as they are, and put that step in a pipeline that reads the dataset"
+                )
+            return [pl.col(EVENT_DIGEST), pl.col(LOG_POSITION)]
+        if self._outputs.pipeline.source.envelope:
             columns += [pl.col(LOG_POSITION), pl.col(COMMITTED_FIELD).alias(COMMITTED)]
             is_stated = self._output.effective and not (self._batch.tombstones or self._batch.truncates)
             if not is_stated and (self._output.effective or self._outputs.settings.histories(self._output.target)):

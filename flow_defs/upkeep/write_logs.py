@@ -21,6 +21,7 @@ from flow_defs.transaction.write_log import MERGED_ENTRY, MERGED_LOAD, LogEntry,
 _NEWEST_LEFT_ALONE = 3
 _SMALL_ROWS = 100_000
 _FILES_AT_ONCE = 500
+_KINDS_OF_FILES = "blob", "rows", "row_positions", "changes"
 
 
 def unlisted_files(services: Services, pipeline: str) -> list[str]:
@@ -80,7 +81,7 @@ def _oldest_open_error(services: Services, target: str) -> float:
 def _groups_to_merge(log: WriteLog, entries: Sequence[LogEntry]) -> list[list[LogEntry]]:
     alike = defaultdict(list)
     for entry in log.present([entry for entry in entries if _is_plain(entry) and entry.size < _SMALL_ROWS]):
-        kinds_of_files = bool(entry.blob), bool(entry.rows), bool(entry.row_positions)
+        kinds_of_files = tuple(bool(getattr(entry, kind)) for kind in _KINDS_OF_FILES)
         alike[entry.columns, entry.has_values, entry.is_temporary, kinds_of_files].append(entry)
     tails = (worth_merging(same, attrgetter("size")) for same in alike.values())
     groups = (tail[start : start + _FILES_AT_ONCE] for tail in tails for start in range(0, len(tail), _FILES_AT_ONCE))
@@ -101,7 +102,7 @@ def _merged(services: Services, holder: LoadId, group: Sequence[LogEntry]) -> Lo
     flags = ("has_values", "has_deletes", "has_scopes", "has_gaps", "is_late", "is_temporary")
     return LogEntry(
         **{name: greatest(name) for name in (*bounds, *flags)},
-        **{name: _merged_file(services, holder, group, name) for name in ("blob", "rows", "row_positions")},
+        **{name: _merged_file(services, holder, group, name) for name in _KINDS_OF_FILES},
         columns=group[0].columns,
         size=sum(entry.size for entry in group),
         merged=sum(entry.merged or 1 for entry in group),

@@ -6,7 +6,17 @@ import polars as pl
 
 from flow_defs.ledger.updates import AddRuling, find_update
 from flow_defs.problems import FlowError
-from flow_defs.records.hidden_columns import DELIVERY, DERIVED, ITEM, LINE, POSITION, SPLIT, TOMBSTONE
+from flow_defs.records.hidden_columns import (
+    DELIVERY,
+    DERIVED,
+    EVENT_DIGEST,
+    ITEM,
+    LINE,
+    LOG_POSITION,
+    POSITION,
+    SPLIT,
+    TOMBSTONE,
+)
 from flow_defs.spec.log_needs import has_ordered_readers, is_overwritten
 from flow_defs.spec.targets import ADDED_COLUMNS
 from flow_defs.storage.sql import literal, quoted, same, subquery
@@ -218,6 +228,9 @@ class DatasetWriter:
     def _finish(self) -> None:
         write = self._write
         write.counts["written"] = write.count_rows()
+        if write.rows and write.run.pipeline.source.envelope:
+            taken = f"{EVENT_DIGEST}::UUID AS {EVENT_DIGEST}, {LOG_POSITION}, {POSITION}"
+            write.draft.changes = f"SELECT {taken} FROM {write.rows}"
         if write.rows and self._has_identity and has_ordered_readers(write.services.project, write.name):
             digest = declared_digest(write.target)
             write.draft.row_positions = f"SELECT {digest} AS {DIGEST}, {row_position()} AS {POSITION} FROM {write.rows}"

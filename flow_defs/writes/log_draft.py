@@ -4,7 +4,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, PARENT_AGE, POSITION, SPLIT
+from flow_defs.records.hidden_columns import (
+    DELIVERY,
+    DERIVED,
+    EFFECTIVE,
+    ITEM,
+    LINE,
+    LOG_POSITION,
+    PARENT_AGE,
+    POSITION,
+    SPLIT,
+)
 from flow_defs.records.split import arrival_position
 from flow_defs.spec.log_needs import can_be_late, has_ordered_readers, keeps_values
 from flow_defs.storage.blobs import write_query
@@ -49,11 +59,12 @@ class LogDraft:
         self._events: list[str] = []
         self._truths: str | None = None
         self.unsettled: list[str] = []
-        # Of a dataset: see LogEntry. `partitions` and the last two are queries.
+        # Of a dataset: see LogEntry. `partitions` and the last three are queries.
         self.wiped_by: list[str] = []
         self.partitions: str | None = None
         self.rows: str | None = None
         self.row_positions: str | None = None
+        self.changes: str | None = None
 
     @cached_property
     def keeps_values(self) -> bool:
@@ -142,6 +153,9 @@ class LogDraft:
         else:
             entry.columns, entry.blob = write.definition.partition_columns, saved(self.partitions)
             entry.wiped_by, entry.rows, entry.row_positions = self.wiped_by, saved(self.rows), saved(self.row_positions)
+            if self.changes and self._sql.exists(subquery(self.changes)):
+                entry.changes = saved(self.changes)
+                entry.last_parent_age = self._sql.value(f"SELECT max({LOG_POSITION}) FROM ({self.changes})")
         if not (entry.files or entry.wiped_by or entry.retracts or entry.starts_afresh or entry.has_values):
             return None
         self._describe(entry)

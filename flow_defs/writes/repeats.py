@@ -1,15 +1,38 @@
-"""Change events that have been loaded before. Their log position makes most of them harmless, but not all."""
+"""Change events that have been loaded before. In a keyed table their log position makes most of them harmless."""
 
 from flow_defs.records.hidden_columns import COMMITTED, EVENT_DIGEST, IDENTITY, LOG_POSITION, TOMBSTONE
 from flow_defs.storage.sql import quoted, same
 from flow_defs.transaction.row_positions import row_digest
+from flow_defs.writes.logged import is_among, logged_rows
 from flow_defs.writes.table_write import TableWrite
 
 
 def drop_repeated_changes(write: TableWrite, *, is_screened: bool) -> None:
-    """A row of an incremental snapshot has no position. And in a table that others write, any could undo their work."""
-    if not (write.run.pipeline.source.envelope and write.target.key and write.rows):
+    if not (write.run.pipeline.source.envelope and write.rows):
         return
+    if write.target.key:
+        _drop_from_keyed(write, is_screened=is_screened)
+    else:
+        _drop_from_dataset(write, write.rows)
+
+
+def _drop_from_dataset(write: TableWrite, rows: str) -> None:
+    """An event may have several rows, and a later load may have brought it first."""
+    sql, identity = write.sql, quoted(IDENTITY)
+    own = sql.table(f"SELECT DISTINCT {identity}, {EVENT_DIGEST}::UUID AS {EVENT_DIGEST} FROM {rows}")
+    turn = f"row_number() OVER (PARTITION BY {EVENT_DIGEST} ORDER BY {identity})"
+    repeats = [f"SELECT {identity} FROM {own} QUALIFY {turn} > 1"]
+    first = sql.value(f"SELECT min(coalesce({LOG_POSITION}, '')) FROM {rows}")
+    with_changes = (entry for entry in write.log.entries if entry.changes and entry.pipeline == write.pipeline)
+    if entries := write.log.present([entry for entry in with_changes if (entry.last_parent_age or "") >= first]):
+        logged = logged_rows(sql, write.log, entries, [entry.changes or "" for entry in entries])
+        staying = f"SELECT {EVENT_DIGEST} FROM {logged} WHERE NOT {is_among(sql, write.pipeline, write.draft.retracts)}"
+        repeats.append(f"SELECT {identity} FROM {own} SEMI JOIN ({staying}) USING ({EVENT_DIGEST})")
+    _drop(write, rows, repeats)
+
+
+def _drop_from_keyed(write: TableWrite, *, is_screened: bool) -> None:
+    """A row of an incremental snapshot has no position. And in a table that others write, any could undo their work."""
     sql, key = write.sql, write.target.key
     matters = "true" if is_screened else f"{LOG_POSITION} IS NULL"
     if not sql.exists(f"{write.rows} WHERE {matters}"):
@@ -27,6 +50,10 @@ def drop_repeated_changes(write: TableWrite, *, is_screened: bool) -> None:
         repeats.append(
             f"SELECT {quoted(IDENTITY, 'o')} FROM {own} o SEMI JOIN {write.logged.of_entries(entries)} l ON {is_logged}"
         )
-    repeated = sql.table(" UNION ".join(repeats))
-    write.counts["superseded"] += sql.count(repeated)
-    write.rows = sql.view(f"FROM {rows} ANTI JOIN {repeated} USING ({quoted(IDENTITY)})")
+    _drop(write, rows, repeats)
+
+
+def _drop(write: TableWrite, rows: str, repeats: list[str]) -> None:
+    repeated = write.sql.table(" UNION ".join(repeats))
+    write.counts["superseded"] += write.sql.count(repeated)
+    write.rows = write.sql.view(f"FROM {rows} ANTI JOIN {repeated} USING ({quoted(IDENTITY)})")

@@ -55,6 +55,22 @@ def test_values_are_decoded_by_each_events_own_schema(box, copies):
     ]
 
 
+def test_a_json_field_has_the_decoded_values(box):
+    feed(box, {"id": "int", **dict.fromkeys(("one", "some", "days", "any"), "json")}, runtime=FORGIVING)
+    kinds = {"some": DECIMAL, "days": {"name": "io.debezium.time.Date"}}
+    kinds["any"] = {"name": "io.debezium.data.VariableScaleDecimal"}
+    schema = {name: {"type": "array", "items": items} for name, items in kinds.items()}
+    values = {"one": unscaled(-1234), "some": [unscaled(5), None, unscaled(2**24 - 1)], "days": [-1, None]}
+    values["any"] = [{"scale": 1, "value": unscaled(15)}, {"scale": 0, "value": unscaled(7)}]
+    rows = [values, {"one": 1.5, "some": [], "days": None, "any": [None]}, values | {"some": ["no base64"]}]
+    send(box, *(with_schema(event("c", n, {"id": n, **one}), one=DECIMAL, **schema) for n, one in enumerate(rows)))
+    assert box.rows("t") == [
+        (0, "-12.34", "[0.05,null,167772.15]", '["1969-12-31",null]', "[1.5,7]"),
+        (1, "1.5", "[]", None, "[null]"),
+    ]
+    assert codes(box) == [(3, "unreadable_value")]
+
+
 def test_without_a_schema_the_format_must_say_how(box):
     schema = {"id": "int", "amount": {"type": "decimal(12,2)"}, "day": {"type": "date"}}
     feed(box, schema, runtime=FORGIVING)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from flow_defs.formats.changes.digests import DIGESTED_FIELDS, event_digests
 from flow_defs.formats.changes.log_positions import SOURCE_MEMBERS, commit_times, is_incremental, log_positions
 from flow_defs.formats.changes.other_keys import unplaced_events
 from flow_defs.formats.changes.values import (
@@ -19,7 +20,7 @@ from flow_defs.formats.objects.parsing import ROW, Extraction, batch_of, extract
 from flow_defs.formats.options import ReadOptions
 from flow_defs.records.batch import NO_FAULTS, TextBatch, faults_where
 from flow_defs.records.changes import DELETE, OPERATION, OPERATIONS_WITH_A_ROW, TOMBSTONE_OPERATION, TRUNCATE
-from flow_defs.records.hidden_columns import LOG_POSITION, UNAVAILABLE
+from flow_defs.records.hidden_columns import EVENT_DIGEST, LOG_POSITION, UNAVAILABLE
 from flow_defs.spec.envelope import COMMITTED_FIELD, ENVELOPE_FIELDS, OPERATION_FIELD
 from flow_defs.spec.fields import SchemaField
 
@@ -69,6 +70,8 @@ def parse_changes(texts: pl.Series, places: pl.DataFrame, options: ReadOptions) 
         for name in fields
     )
     found.frames = [tokens]
+    if options.needs_event_digests:
+        marks[EVENT_DIGEST] = event_digests(events, keys)
 
     batch, kept = batch_of(found, texts, places, of_rows)
     about = events.select(pl.col("op").alias(OPERATION), LOG_POSITION, COMMITTED_FIELD, **marks)[kept]
@@ -91,7 +94,8 @@ def _every_row(found: Extraction, height: int) -> pl.DataFrame:
 
 def _events(payloads: pl.Series, options: ReadOptions) -> tuple[pl.DataFrame, dict[int, tuple[str, str]]]:
     """For each its `op`, `row`, LOG_POSITION and COMMITTED_FIELD; and by index those that are no events."""
-    found = extract(payloads.fill_null("{}"), ReadOptions(_EVENT_FIELDS, options.runtime))
+    fields = _EVENT_FIELDS | (DIGESTED_FIELDS if options.needs_event_digests else {})
+    found = extract(payloads.fill_null("{}"), ReadOptions(fields, options.runtime))
     tokens = _every_row(found, len(payloads))
     # None of these has anything to unescape that matters.
     plain = pl.col("op", *SOURCE_MEMBERS)

@@ -118,13 +118,42 @@ def decoders_by_schema(column: Mapping[str, Any], field: SchemaField) -> tuple[D
     """For the values in quotes, and for the others. A converter may be set to write decimals as numbers."""
     kind, name = kind_of(field.type), str(column.get("name", "")).rpartition(".")[2]
     if kind == "json":
-        return None, _documents
+        return None, _json_decoder(column) or _documents
     if name == "Decimal":
         with suppress(KeyError, TypeError, ValueError):
             return partial(_decimals, int(column["parameters"]["scale"])), None
     if name == "VariableScaleDecimal":
         return None, _decimals_with_their_scale
     return None, None if kind in NUMBER_KINDS else _TIME_DECODERS.get(name)
+
+
+def _json_decoder(column: Mapping[str, Any]) -> Decoder | None:
+    """From raw JSON to raw JSON, for a decimal, a date or a time, or an array of those. None for any other type."""
+    if column.get("type") == "array":
+        items = column.get("items")
+        decode = _json_decoder(items) if isinstance(items, Mapping) else None
+        return decode and partial(_each_item, decode)
+    in_quotes, bare = decoders_by_schema(column, SchemaField(type="string"))
+    if in_quotes:
+        return partial(_where_quoted, in_quotes)
+    if bare and bare in _TIME_DECODERS.values():
+        return lambda tokens: '"' + bare(tokens) + '"'
+    return bare
+
+
+def _where_quoted(decode: Decoder, tokens: pl.Series) -> pl.Series:
+    texts = tokens.str.strip_chars('"').str.replace_all(r"\/", "/", literal=True)
+    return decode(texts).zip_with(tokens.str.starts_with('"'), tokens)
+
+
+def _each_item(decode: Decoder, arrays: pl.Series) -> pl.Series:
+    """Their items have no commas, but for one in an object."""
+    inside = arrays.str.strip_prefix("[").str.strip_suffix("]")
+    items = inside.str.extract_all(r"\{[^}]*\}|[^,\s]+").to_frame("item").with_row_index().explode("item").drop_nulls()
+    decoded = items.with_columns(decode(items["item"]).zip_with(items["item"] != "null", items["item"]).alias("item"))
+    joined = decoded.group_by("index").agg(item="[" + pl.col("item").str.join(",", ignore_nulls=False) + "]")
+    texts = pl.repeat("[]", len(arrays), eager=True).scatter(joined["index"], joined["item"])
+    return texts.set(~arrays.str.starts_with("["), None)
 
 
 def decoders_by_format(field: SchemaField) -> tuple[Decoder | None, Decoder | None]:
