@@ -318,3 +318,19 @@ def test_a_gap_in_the_log_is_not_taken_for_its_end(box):
     (box.root / f"warehouse/log/_delta_log/{12:020}.json").unlink()
     put(box, 13)
     assert "Could not use the Delta table log" in box.run("p", "errors.write_retries=0").error
+
+
+def test_a_backup_that_is_copied_over_a_table_does_not_hide_its_later_versions(box, tmp_path, eager):
+    deliver(define(box), range(4))
+    shutil.copytree(box.root / "warehouse/log", tmp_path / "backup")
+    deliver(box, range(4, 20))
+    box.configure(upkeep=NO_PERIODS).ask("maintain")
+    shutil.copytree(tmp_path / "backup", box.root / "warehouse/log", dirs_exist_ok=True)
+    deliver(box, [20])
+    assert_has(box, 21)
+
+
+def test_a_project_whose_folder_looks_percent_encoded(tmp_path, eager):
+    box = define(Sandbox(tmp_path / "a%20b", warehouse=str(tmp_path / "warehouse")))
+    deliver(box, range(5))
+    assert_has(box, 5)

@@ -21,7 +21,7 @@ from flow_defs.storage.local import flush
 from flow_defs.storage.store import ChangedError, Entry, Store
 from flow_defs.targets.change import Marker
 from flow_defs.targets.delta.expiry import LogListing
-from flow_defs.targets.delta.log_tail import HINT, LOG_FOLDER, checkpoint_name, entry_name, link_tail
+from flow_defs.targets.delta.log_tail import ENGINE, HINT, LOG_FOLDER, checkpoint_name, entry_name, link_tail
 from flow_defs.targets.snapshot import DataFile
 from flow_defs.targets.table import CannotCommitError
 
@@ -201,7 +201,7 @@ class Log:
         """
         now, version = int(time.time() * 1000), delta.version() + 1
         operation = "CHANGE COLUMN" if columns else "WRITE" if changes_data else "OPTIMIZE"
-        about = {"timestamp": now, "operation": operation, "operationParameters": {}, "engineInfo": "Flow Defs"}
+        about = {"timestamp": now, "operation": operation, "operationParameters": {}, "engineInfo": ENGINE}
         actions: list[Action] = [{"commitInfo": about | {"readVersion": delta.version()}}]
         if marker:
             actions[0]["commitInfo"] |= {"flow.pipeline": marker.pipeline, "flow.load": marker.load}

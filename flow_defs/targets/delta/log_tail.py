@@ -5,12 +5,19 @@ It is shown a folder of links to the last checkpoint and the entries since. A bu
 
 import json
 import tempfile
+from contextlib import suppress
 from itertools import count, takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 LOG_FOLDER, HINT = "_delta_log", "_last_checkpoint"
-# The most versions to look through for a checkpoint, and for an entry after a missing one.
-_BACKWARDS, _PAST_A_GAP = 100, 10
+ENGINE = "Flow Defs"
+# The most versions to look through for a checkpoint.
+_BACKWARDS = 100
+# An entry that came into the folder longer than this after its commit began may be a copy.
+_SECONDS_TO_WRITE = 0.5
+# One call stamps a file and its folder, but the clock may tick in between.
+_SECONDS_IN_A_TICK = 0.011
 
 
 def entry_name(version: int) -> str:
@@ -22,14 +29,15 @@ def checkpoint_name(version: int) -> str:
 
 
 def link_tail(table: Path, version: int | None, scratch: Path) -> Path | None:
-    """A folder that opens as the table at that version, without its data. None unless its log is in plain order."""
+    """A folder that opens as the table at that version, without its data. None if the whole log has to be listed."""
     log = table / LOG_FOLDER
     start = _checkpoint_before(log, version)
-    if start is None or (log / "_sidecars").exists():
+    # deltalake would decode a `%20` in the folder's name.
+    if start is None or (log / "_sidecars").exists() or unquote(str(scratch)) != str(scratch):
         return None
     wanted = count(start) if version is None else range(start, version + 1)
     versions = list(takewhile(lambda number: (log / entry_name(number)).exists(), wanted))
-    if not versions or (_goes_on_after_a_gap(log, versions[-1]) if version is None else versions[-1] < version):
+    if not versions or not (_is_surely_the_end(log, versions[-1]) if version is None else versions[-1] == version):
         return None
     folder = Path(tempfile.mkdtemp(dir=scratch))
     (folder / LOG_FOLDER).mkdir()
@@ -48,5 +56,18 @@ def _checkpoint_before(log: Path, version: int | None) -> int | None:
     return next((start for start in earlier if (log / checkpoint_name(start)).exists()), None)
 
 
-def _goes_on_after_a_gap(log: Path, last: int) -> bool:
-    return any((log / entry_name(later)).exists() for later in range(last + 2, last + 2 + _PAST_A_GAP))
+def _is_surely_the_end(log: Path, version: int) -> bool:
+    """Whether we wrote this entry at the log's end, and no file has come or gone since.
+
+    Otherwise it may only be the last before a gap, as when a backup is copied over the table.
+    """
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        entry = log / entry_name(version)
+        with entry.open("rb") as lines:
+            about = json.loads(lines.readline())["commitInfo"]
+        # No copy keeps a ctime. A checkpoint of this version, and then the hint, are written after the entry.
+        last = log / HINT if (log / checkpoint_name(version)).exists() else entry
+        is_original = abs(entry.stat().st_ctime - about["timestamp"] / 1000) < _SECONDS_TO_WRITE
+        is_last_change = log.stat().st_ctime - last.stat().st_ctime < _SECONDS_IN_A_TICK
+        return bool(about["engineInfo"] == ENGINE and is_original and is_last_change)
+    return False
