@@ -39,6 +39,8 @@ def output_mistakes(output: "Output", target: "Target", pipeline: "Pipeline") ->
         yield ("mode",), "change events are upserted into an entity or relation, or appended to a dataset"
     elif mode == "upsert" and (output.explode or any(step.sql or step.python for step in pipeline.steps)):
         yield (), "a delete may have only a key, so an upsert of change events does not go with explode, sql or python"
+    elif mode == "append" and pipeline.source.version_fields:
+        yield (), "a dataset does not take change events back, so `source.delivery` cannot name versions of a file"
     if target.order_by:
         yield (), f"the log position orders change events, so take `order_by` off '{output.target}'"
 

@@ -205,9 +205,9 @@ class OutputRows:
             for index, (text, kind) in enumerate(self._parent_ages)
         ]
         if self._outputs.pipeline.source.envelope and not self._target.key:
-            if EVENT_DIGEST not in rows.columns:
+            if EVENT_DIGEST not in rows.columns or self._batch.counts["totals_on_records"]:
                 raise UsageError(
-                    "a step makes new rows from change events, so an event that comes again would count twice. "
+                    "a step combines change events, so an event that comes again would count twice. "
                     "Append the events as they are, and put that step in a pipeline that reads the dataset"
                 )
             return [pl.col(EVENT_DIGEST), pl.col(LOG_POSITION)]

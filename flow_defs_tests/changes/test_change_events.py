@@ -61,11 +61,11 @@ def test_a_json_field_has_the_decoded_values(box):
     kinds["any"] = {"name": "io.debezium.data.VariableScaleDecimal"}
     schema = {name: {"type": "array", "items": items} for name, items in kinds.items()}
     values = {"one": unscaled(-1234), "some": [unscaled(5), None, unscaled(2**24 - 1)], "days": [-1, None]}
-    values["any"] = [{"scale": 1, "value": unscaled(15)}, {"scale": 0, "value": unscaled(7)}]
+    values["any"] = [{"scale": 1, "value": unscaled(15)}, {"scale": -2, "value": unscaled(0)}]
     rows = [values, {"one": 1.5, "some": [], "days": None, "any": [None]}, values | {"some": ["no base64"]}]
     send(box, *(with_schema(event("c", n, {"id": n, **one}), one=DECIMAL, **schema) for n, one in enumerate(rows)))
     assert box.rows("t") == [
-        (0, "-12.34", "[0.05,null,167772.15]", '["1969-12-31",null]', "[1.5,7]"),
+        (0, "-12.34", "[0.05,null,167772.15]", '["1969-12-31",null]', "[1.5,0]"),
         (1, "1.5", "[]", None, "[null]"),
     ]
     assert codes(box) == [(3, "unreadable_value")]

@@ -56,11 +56,12 @@ def test_different_events_with_equal_fields_all_count(box):
     snapshot = [event("r", 5, {"id": key, "n": 1}, table=table) for key in (1, 2) for table in "ab"]
     without_a_key = [event("r", 5, {"n": 1}, table="c") | {"ts_us": sent} for sent in (1, 2)]
     deletes = [{"key": {"id": key}, "value": event("d", 6)} for key in (1, 2)]
+    snapshot += [{"key": {"id": key}, "value": event("r", 5, {"n": 1}, table="d")} for key in (1, 2)]
     events = [*snapshot, *without_a_key, *deletes, event("c", 7, {"n": 1}), event("c", 8, {"n": 1})]
     feed(box)
     for _ in range(2):
         send(box, *events, *events)
-        assert box.column("log", "n") == [1] * 8 + [None] * 2
+        assert box.column("log", "n") == [1] * 10 + [None] * 2
 
 
 def test_an_event_keeps_all_its_rows_through_steps(box):
@@ -73,8 +74,9 @@ def test_an_event_keeps_all_its_rows_through_steps(box):
         assert box.column("log", "n") == [7, 7]
 
 
-def test_a_step_that_combines_events_is_refused(box):
-    feed(box, steps=[{"sql": "SELECT sum(n) AS n FROM input"}])
+@pytest.mark.parametrize("total", ["sum(n)", "sum(n) OVER ()"])
+def test_a_step_that_combines_events_is_refused(box, total):
+    feed(box, steps=[{"sql": f"SELECT {total} AS n FROM input"}])
     assert "would count twice" in send(box, change(1), change(1)).error
 
 
@@ -88,9 +90,27 @@ def test_a_bad_event_that_came_twice_is_replayed_once(box):
     assert (box.column("log", "n"), box.errors("p")) == ([5], [])
 
 
-def test_a_corrected_file_keeps_the_events_that_it_still_has(box):
+def test_a_file_can_be_redone_but_not_corrected(box):
     feed(box, runtime={"files": {"on_change": "replace"}, "metadata": {"columns": ["source_file"]}})
-    for numbers in ([1, 2], [2, 3], [1, 3]):
-        box.put("p/a.jsonl", lines(*map(change, numbers)), modified=1000 + sum(numbers))
-        box.load("p")
-        assert box.column("log", "n") == numbers
+    send(box, change(1), change(2))
+    send(box, change(2), change(3))
+    box.load("p", "reprocess.reset=true", "files.select=p/000.jsonl")
+    assert box.column("log", "n") == [1, 2, 3]
+    box.put("p/000.jsonl", lines(change(1), change(4)))
+    assert "does not take change events back" in box.run("p").error
+    box.load("p", "files.on_change=append", "files.select=p/000.jsonl")
+    assert box.column("log", "n") == [1, 2, 3, 4]
+
+
+def test_versions_of_a_file_are_refused(box):
+    source = {"envelope": "debezium", "delivery": ["day"]}
+    box.target("log", COLUMNS).pipeline("p", COLUMNS, "log", "p/{day:%Y%m%d}_v{v:d}.jsonl", source)
+    outcome = box.cli("validate")
+    assert "cannot name versions" in outcome.out + outcome.err
+
+
+def test_the_same_event_in_other_json(box):
+    one = event("c", 1, {"id": "é", "n": 1})
+    feed(box).put("p/a.jsonl", json.dumps(one, ensure_ascii=False, separators=(",", ":")))
+    send(box, one, one | {"after": {"n": 1, "id": "é"}}, {"key": {"id": "é"}, "value": one})
+    assert box.column("log", "n") == [1]

@@ -22,6 +22,8 @@ _UNAVAILABLE = "__debezium_unavailable_value"
 _PLACEHOLDERS = (_UNAVAILABLE, b64encode(_UNAVAILABLE.encode()).decode(), _UNAVAILABLE.encode().hex())
 _NUMBERS = r",\s*".join(map(str, _UNAVAILABLE.encode()))
 _PLACEHOLDER = rf'^(?:[\[{{]\s*)?"(?:{"|".join(_PLACEHOLDERS)})"|^\[\s*{_NUMBERS}\s*\]'
+# Of an array of numbers, base64, decimals with their scale, or arrays of those.
+_ITEM = r"\[[^\]]*\]|\{[^}]*\}|[^,\s]+"
 _GREATEST_SCALE = 1000
 # From the year 1 to the end of 9999, in seconds. Infinity lies outside.
 _SECONDS = -62_135_596_800, 253_402_300_799
@@ -52,6 +54,8 @@ def _decimal_text(unscaled: pl.Expr, scale: pl.Expr) -> pl.Expr:
         .then(None)
         .when(scale > 0)
         .then(with_point)
+        .when((scale < 0) & (number == 0))
+        .then(digits)
         .when(scale <= 0)
         .then(with_zeros)
     )
@@ -147,9 +151,8 @@ def _where_quoted(decode: Decoder, tokens: pl.Series) -> pl.Series:
 
 
 def _each_item(decode: Decoder, arrays: pl.Series) -> pl.Series:
-    """Their items have no commas, but for one in an object."""
     inside = arrays.str.strip_prefix("[").str.strip_suffix("]")
-    items = inside.str.extract_all(r"\{[^}]*\}|[^,\s]+").to_frame("item").with_row_index().explode("item").drop_nulls()
+    items = inside.str.extract_all(_ITEM).to_frame("item").with_row_index().explode("item").drop_nulls()
     decoded = items.with_columns(decode(items["item"]).zip_with(items["item"] != "null", items["item"]).alias("item"))
     joined = decoded.group_by("index").agg(item="[" + pl.col("item").str.join(",", ignore_nulls=False) + "]")
     texts = pl.repeat("[]", len(arrays), eager=True).scatter(joined["index"], joined["item"])

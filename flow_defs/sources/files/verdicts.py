@@ -206,6 +206,16 @@ class Verdicts:
         return next((path for path in paths if path != file.path), None)
 
     def _require_replaceable(self, reading: FileReading) -> None:
+        if (
+            reading.replaces
+            and not reading.is_same_content
+            and self._run.pipeline.source.envelope
+            and self._run.appends
+        ):
+            raise _Refusal(
+                "A dataset does not take change events back, since other files may have had them too. Add this "
+                "file's new events with files.on_change: append, or read all files again with existing_data: delete."
+            )
         for delivery in reading.replaces:
             if reading.is_correction and not delivery.traced:
                 raise _Refusal(
