@@ -88,6 +88,10 @@ class ErrorIndex(Repository):
     def close_all(self, pipeline: str) -> None:
         self._delete(errors, errors.c.pipeline == pipeline)
 
+    def sources_of_failed_runs(self, pipeline: str) -> list[str]:
+        query = select(errors.c.source).where(errors.c.pipeline == pipeline, ~errors.c.committed)
+        return self._database.values(query.distinct())
+
     def forget_failed_runs(self, pipeline: str, sources: Iterable[str]) -> None:
         # The empty source holds records that could not be traced to one file.
         for group in in_groups([*sources, ""]):

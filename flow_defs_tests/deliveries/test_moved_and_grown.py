@@ -174,3 +174,14 @@ def test_a_rotated_log(box):
     box.ask("recover", "p")
     result = box.run("p")
     assert (result.status, shown(box, "t")) == ("skipped", "1,a 2,a 3,a 4,a"), result.error
+
+
+def test_a_failed_file_that_is_renamed_leaves_no_error_records_behind(box):
+    box.target("t", {"n": "int"}).pipeline("p", {"n": "int"}, "t")
+    file = box.put("p/a.csv", "n\nx\n2\n")
+    assert box.run("p").status == "failed"
+    file.rename(file.with_name("b.csv"))
+    box.load("p", "errors.mode=forgiving")
+    assert [error["file"] for error in box.errors("p")] == ["p/b.csv"]
+    box.replay_with("p", lambda record: {"n": "1"})
+    assert box.column("t", "n") == [1, 2]

@@ -91,7 +91,7 @@ def _launch(request: UserContext, arguments: Arguments) -> None:
 
 
 def _backfill(request: UserContext, arguments: Arguments) -> None:
-    """No pipeline has partitions, and a backfill's runs are made later, out of these rules' sight."""
+    """Its runs are made later, out of these rules' sight."""
     request.rights.require_admin()
     parameters = arguments["backfillParams"]
     arguments["backfillParams"] = {**parameters, "tags": launches.signed(request, parameters.get("tags"))}

@@ -198,11 +198,19 @@ class FileSelector(Selector[Delivery]):
         if passed_over:
             yield PassOverFiles(files=[verdicts.pass_over(*pair).apply(pair[0]) for pair in passed_over.values()])
             yield ForgetFailedRuns(sources=list(passed_over))
+        if gone := self._failed_and_gone():
+            yield ForgetFailedRuns(sources=gone)
         if is_restored_by_any_run(self.services, self.run.pipeline):
             yield DropPendingReloads()
             rebuilds_tables = all(output.replaces_table for output in self.run.pipeline.outputs)
             # The empty source has the errors in rows that a step made from several files.
             yield CloseAllErrors() if rebuilds_tables else CloseErrors(since={"": 0})
+
+    def _failed_and_gone(self) -> list[str]:
+        """No run would ever clear their error records, and no replay takes them."""
+        ledger, name = self.services.ledger, self.load.pipeline
+        failed = ledger.files.named(name, ledger.errors.sources_of_failed_runs(name))
+        return [path for path, file in failed.items() if file.is_gone]
 
     def _claim(self) -> None:
         paths = [split.source for split in self._selection.splits if not split.archived]
