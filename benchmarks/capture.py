@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import zlib
+from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -93,7 +94,8 @@ def play(box: Sandbox, messages: list[dict], draw: random.Random) -> int:
     with servers.kafka(0) as address:
         box.system("bus", type="kafka", bootstrap_servers=address).target("item", COLUMNS, ["id"])
         box.configure(targets=box.settings["targets"] | {"item_history": {"kind": "history", "of": "item"}})
-        box.pipeline("p", COLUMNS, "item", source={"system": "bus", "topics": [topic], "envelope": "debezium"})
+        box.target("events", {"id": "int", "_op": "string"})
+        box.pipeline("p", COLUMNS, ["item", "events"], source={"system": "bus", "topics": [topic], "envelope": "debezium"})
         producer = Producer({"bootstrap.servers": address})
         while sent < len(messages):
             start, sent = max(0, sent - draw.choice([0, 0, 30, 200])), sent + draw.randrange(200, 900)
@@ -129,6 +131,9 @@ def main() -> None:
     kills = play(box, messages, draw)
     current = [row[:-1] for row in box.rows("item_history", *COLUMNS, "valid_to") if row[-1] is None]
     wrong = len(set(table) ^ set(box.rows("item"))) + len(set(table) ^ set(current))
+    sent = Counter((one["key"]["payload"]["id"], one["value"]["payload"]["op"]) for one in messages if one["value"])
+    landed = Counter(box.rows("events"))
+    wrong += (sent - landed).total() + (landed - sent).total()
     print(f"{len(messages):,} messages, {kills} kills, {len(table)} rows: {wrong} differ.")
     sys.exit(bool(wrong))
 

@@ -155,9 +155,9 @@ class Cases:
         rows = self.rows * 2 // 5
         days = [snapshots.make_day(day, rows, folder) for folder in [fresh("changes")] for day in (0, 1)]
 
-        def theirs() -> Measure:
-            timed(peer("dlt_scd2.py", days[0], fresh("peer")))
-            measure = timed(peer("dlt_scd2.py", days[1], WORK / "peer"))
+        def theirs(path: str) -> Measure:
+            timed(peer("dlt_scd2.py", days[0], fresh("peer"), path))
+            measure = timed(peer("dlt_scd2.py", days[1], WORK / "peer", path))
             if int((WORK / "last.log").read_text().split()[-1]) != snapshots.versions_after(2, rows):
                 sys.exit("dlt has the wrong number of versions.")
             return measure
@@ -180,8 +180,10 @@ class Cases:
             file.unlink()
         second, last = measures[0], measures[-1]
         yield f"Flow Defs, second snapshot of {rows:,} rows, with history", second, ""
-        dlt = median_of(self.repeats, theirs)
-        yield "dlt, scd2 into DuckDB", dlt, f"Flow Defs is {dlt.seconds / second.seconds:.2f} times as fast"
+        # Its default path takes minutes, so once is enough.
+        for path, dlt in (("Arrow", median_of(self.repeats, lambda: theirs("arrow"))), ("default", theirs("default"))):
+            ratio = dlt.seconds / second.seconds
+            yield f"dlt, scd2 into DuckDB, {path} path", dlt, f"Flow Defs is {ratio:.2f} times as fast"
         yield f"Flow Defs, snapshot {self.days}", last, f"{last.seconds / second.seconds:.2f} times the second"
 
     def postgres(self) -> Iterator[Line]:
