@@ -95,7 +95,9 @@ def play(box: Sandbox, messages: list[dict], draw: random.Random) -> int:
         box.system("bus", type="kafka", bootstrap_servers=address).target("item", COLUMNS, ["id"])
         box.configure(targets=box.settings["targets"] | {"item_history": {"kind": "history", "of": "item"}})
         box.target("events", {"id": "int", "_op": "string"})
-        box.pipeline("p", COLUMNS, ["item", "events"], source={"system": "bus", "topics": [topic], "envelope": "debezium"})
+        box.pipeline(
+            "p", COLUMNS, ["item", "events"], source={"system": "bus", "topics": [topic], "envelope": "debezium"}
+        )
         producer = Producer({"bootstrap.servers": address})
         while sent < len(messages):
             start, sent = max(0, sent - draw.choice([0, 0, 30, 200])), sent + draw.randrange(200, 900)

@@ -3,7 +3,7 @@
 A marker outlives a restore, so the table itself is asked for proof. Where it has none, the operator must say.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,9 +23,9 @@ class Inspection:
 
 
 def inspect_table(
-    services: Services, pipeline: str, target: str, loads: Collection[int], replaced: Replaced | None
+    services: Services, pipeline: str, target: str, loads: Callable[[], set[int]], replaced: Replaced | None
 ) -> Inspection:
-    """`loads` are those that the ledger expects there."""
+    """`loads` gives those that the ledger expects there."""
     table, mark = services.warehouse.table(target), services.ledger.marks.of_pipeline(pipeline).get(target)
     is_ahead = mark is not None and _is_ahead_of_its_markers(table, mark)
     try:
@@ -34,11 +34,11 @@ def inspect_table(
         undone = _proven_undone(table, pipeline, mark)
     except UnknownContentError as doubt:
         if replaced == "other":
-            return Inspection(frozenset(loads), "none")
+            return Inspection(frozenset(loads()), "none")
         if replaced != "same":
             raise _question(services, target, doubt, may_be_earlier=is_ahead and not replaced) from None
-        undone = set(loads)
-    if replaced == "same" and not undone.isdisjoint(loads):
+        undone = loads()
+    if replaced == "same" and not undone.isdisjoint(loads()):
         return Inspection(taken_to_hold="all")
     return Inspection(frozenset(undone))
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property, partial
 
 from flow_defs.ledger.handlers import apply_updates
 from flow_defs.ledger.records import LoadId, LoadRecord, Mark
@@ -35,7 +36,6 @@ class _Losses:
         self._pipeline = pipeline
         self._name = pipeline.name
         self._holder = holder
-        self._loads = services.ledger.loads.committed(pipeline.name)
         self._done: list[str] = []
         # For each load, the targets that do not have its rows.
         self._lost: dict[int, list[str]] = {}
@@ -45,7 +45,7 @@ class _Losses:
     def write_off(self, replaced: Replaced | None) -> list[str]:
         # Every table first: a question about one of them must leave the others as they are.
         inspections = {
-            target: inspect_table(self._services, self._name, target, self._numbers_in(target), replaced)
+            target: inspect_table(self._services, self._name, target, partial(self._numbers_in, target), replaced)
             for target in self._pipeline.target_names
         }
         for target, inspection in inspections.items():
@@ -73,6 +73,11 @@ class _Losses:
                 "their input is read again: reset it, unless a table has lost that too."
             )
 
+    @cached_property
+    def _loads(self) -> list[LoadRecord]:
+        """They may be very many, and a table that has lost nothing needs none."""
+        return self._ledger.loads.committed(self._name)
+
     def _expected_in(self, target: str) -> dict[int, LoadRecord]:
         return {load.load: load for load in self._loads if target in load.targets}
 
@@ -98,7 +103,9 @@ class _Losses:
         table = self._services.warehouse.table(target)
         state = table.state()
         marker = (table.marker(self._name) or 0) if state else 0
-        gone = [load for number, load in self._expected_in(target).items() if number > marker or number in undone]
+        may_lack = undone or marker < (self._ledger.loads.last_held(self._name) or 0)
+        expected = self._expected_in(target) if may_lack else {}
+        gone = [load for number, load in expected.items() if number > marker or number in undone]
         for load in gone:
             if load.first_load and load.first_load <= marker and load.first_load not in undone:
                 raise _restored_too_far(target)
