@@ -60,6 +60,8 @@ def test_with_no_setting_files_stay_few_and_a_lost_ledger_is_recovered(box):
     deliver(define(box), range(110))
     assert len(box.delta("log").file_uris()) <= 16
     assert len(box.listing("warehouse/_flow/p/loads")) < 15
+    assert sum(name.endswith(".parquet") for name in box.listing("warehouse/log/_delta_log")) == 10
+    assert DeltaTable(box.root / "warehouse/log", version=15).to_pyarrow_table().num_rows == 15
     # Nothing is a week old.
     assert DeltaTable(box.root / "warehouse/latest", version=1).to_pyarrow_dataset().to_table().num_rows == 1
     box.lose_ledger()

@@ -34,6 +34,8 @@ _PLAIN_FEATURES = {"appendOnly", "invariants", "vacuumProtocolCheck", "v2Checkpo
 # Under delta.setTransactionRetentionDuration, Spark drops a marker whose time is old or missing. This is the year 9999.
 _NEVER_EXPIRES = 253_402_300_799_000
 _CHECKPOINT_INTERVAL = 10
+# A table is busy if it has made its recent checkpoints in that time. Then it keeps few of the earlier ones.
+_RECENT_CHECKPOINTS, _BUSY_SECONDS, _CHECKPOINTS_FOR_ONE_KEPT = 10, 3600, 100
 # The `rows` of a file whose writer kept no statistics.
 UNCOUNTED = -1
 
@@ -238,6 +240,16 @@ class Log:
             if tail and (tail / LOG_FOLDER / HINT).exists():
                 for name in (checkpoint_name(version), HINT):
                     self._store.write(self._path(name), (tail / LOG_FOLDER / name).read_bytes())
+        self._drop_surplus_checkpoint(version - _RECENT_CHECKPOINTS * interval, interval)
+
+    def _drop_surplus_checkpoint(self, version: int, interval: int) -> None:
+        """Each lists a week's replaced files, so a busy table would have gigabytes of them by the daily sweep."""
+        if version < 1 or (version + 1) % (_CHECKPOINTS_FOR_ONE_KEPT * interval) == 0:
+            return
+        checkpoint = self._store.entry(self._path(checkpoint_name(version)))
+        # Without the entry before it, the log starts there.
+        if checkpoint and checkpoint.modified > time.time() - _BUSY_SECONDS and self.has_entry(version - 1):
+            self._store.delete([checkpoint.path])
 
     @contextmanager
     def outages(self) -> Iterator[None]:
