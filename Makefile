@@ -14,8 +14,9 @@ example: install
 dev: install
 	$(FLOW) dev $(EXAMPLE)
 
+# One worker more than two cores, since many tests wait for a server.
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
