@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from flow_defs.storage.store import Entry, Store
+from flow_defs.targets.delta.log_tail import LOG_FOLDER
 
 _NAME = re.compile(r"(\d{20})\.(json|crc|checkpoint\..+|\d{20}\.compacted\.json)")
 _OWN_CHECKPOINT = "checkpoint.parquet"
@@ -24,7 +25,7 @@ class _LogFile:
 
 class LogListing:
     def __init__(self, store: Store, table: str) -> None:
-        names = ((_NAME.fullmatch(e.path.rpartition("/")[2]), e) for e in store.list(f"{table}/_delta_log"))
+        names = ((_NAME.fullmatch(e.path.rpartition("/")[2]), e) for e in store.list(f"{table}/{LOG_FOLDER}"))
         files = (_LogFile(int(name[1]), name[2], entry) for name, entry in names if name)
         self._files = sorted(files, key=lambda file: file.version)
 

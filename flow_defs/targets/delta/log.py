@@ -232,6 +232,8 @@ class Log:
         interval = int(stated) if stated.isdigit() and int(stated) else _CHECKPOINT_INTERVAL
         if (version + 1) % interval:
             return
+        # First, so that the hint stays the log's last change, which spares the next load a listing.
+        self._drop_surplus_checkpoint(version - _RECENT_CHECKPOINTS * interval, interval)
         tail = self._tail(version)
         with self.outages():
             if delta := self._read(version, tail):
@@ -240,7 +242,6 @@ class Log:
             if tail and (tail / LOG_FOLDER / HINT).exists():
                 for name in (checkpoint_name(version), HINT):
                     self._store.write(self._path(name), (tail / LOG_FOLDER / name).read_bytes())
-        self._drop_surplus_checkpoint(version - _RECENT_CHECKPOINTS * interval, interval)
 
     def _drop_surplus_checkpoint(self, version: int, interval: int) -> None:
         """Each lists a week's replaced files, so a busy table would have gigabytes of them by the daily sweep."""
