@@ -107,6 +107,10 @@ class Sql:
     def exists(self, relation: str) -> bool:
         return bool(self.rows(f"SELECT 1 FROM {relation} LIMIT 1"))
 
+    def if_any(self, relation: str) -> str | None:
+        """The relation, unless it is empty."""
+        return relation if self.exists(relation) else None
+
     def types(self, query: str) -> dict[str, str]:
         relation = self.connection.sql(query)
         return dict(zip(relation.columns, map(str, relation.types), strict=True))

@@ -19,16 +19,22 @@ class DeletionGuard:
         self._most_percent = most_percent
         self._columns = ", ".join([DELIVERY, *map(quote, scope)])
 
-    def check_in_their_places(self, truths: str, played: str, incoming: str, plain: str, stored: str) -> None:
-        """Each snapshot against the rows that its scope had just before it. `stored` has the keys of the last two."""
+    def check_in_their_places(self, truths: str, played: str, incoming: str, added: str, stored: str) -> None:
+        """Each snapshot against the rows that its scope had just before it.
+
+        `added` has the puts of new keys that were not `played`, and `stored` the rows of the keys that were.
+        """
         sql, events, columns = self._sql, self._events, self._columns
         own = f"FROM {played} WHERE {ORIGIN} = {NEW}"
         deleted = sql.table(
             f"SELECT {columns}, count(*) AS __deleted {own} AND {KIND} = {LACK} AND {CHANGES} GROUP BY ALL"
         )
         # Counting the rows of a scope takes a pass over all its keys, and few deletes among many rows pass anyway.
-        many = f"__deleted * 100 > {self._most_percent} * (t.{ROWS} - {sql.count(played) + sql.count(plain)})"
-        if not sql.exists(f"{deleted} d JOIN {truths} t ON {same([DELIVERY, *self._scope], 'd', 't')} WHERE {many}"):
+        perhaps_new = f"SELECT {DELIVERY} FROM {played} UNION ALL SELECT {DELIVERY} FROM {added}"
+        perhaps_new = f"(SELECT {DELIVERY}, count(*) AS __new FROM ({perhaps_new}) GROUP BY 1)"
+        joined = f"{deleted} d JOIN {truths} t ON {same([DELIVERY, *self._scope], 'd', 't')}"
+        many = f"__deleted * 100 > {self._most_percent} * (t.{ROWS} - __new)"
+        if not sql.exists(f"{joined} JOIN {perhaps_new} n ON n.{DELIVERY} = t.{DELIVERY} WHERE {many}"):
             return
         keys, with_scopes = (
             quoted([DELIVERY, *events.key]),
@@ -41,7 +47,7 @@ class DeletionGuard:
             f"SELECT {columns}, __deleted, __deleted AS __rows FROM {deleted}",
             f"SELECT {columns}, 0, 1 FROM ({named})",
             f"SELECT {columns}, 0, -1 {own} AND {KIND} = {PUT} AND NOT {WAS_THERE}",
-            f"SELECT {columns}, 0, -1 FROM {events.without_keys(plain, stored)}",
+            f"SELECT {columns}, 0, -1 FROM (SELECT DISTINCT {with_scopes} FROM {added})",
         ]
         totals = "sum(__deleted) AS __deleted, sum(__rows) AS __rows"
         sums = f"SELECT {columns}, {totals} FROM ({' UNION ALL '.join(counted)}) GROUP BY ALL"

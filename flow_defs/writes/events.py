@@ -49,6 +49,8 @@ ORIGIN = "__origin"
 NEW, IMPLIED, LOGGED, BASE = "'new'", "'implied'", "'logged'", "'base'"
 # A logged event that this load takes back.
 IS_RETRACTED = "__is_retracted"
+# Of a key whose logged put is restated: whether it now holds from another time.
+IS_MOVED = "__is_moved"
 
 LOGGED_TYPES = {
     **dict.fromkeys((KIND, PASSED, SCOPE, DELIVERY, POSITION, PARENT_AGE), "VARCHAR"),
@@ -135,6 +137,10 @@ class Events:
         return self.sql.table(
             f"SELECT DISTINCT {key} FROM ({' UNION ALL '.join(parts or [f'SELECT {key} FROM {self.union()}'])})"
         )
+
+    def other_keys(self, keys: str | None, left_out: str) -> str | None:
+        """A table, or None if none are left."""
+        return keys and self.sql.if_any(self.sql.table(f"FROM {self.without_keys(keys, left_out)}"))
 
     def age(self, alias: str = "") -> str:
         return sort_key(quoted([name], alias) for name in self.order_by)

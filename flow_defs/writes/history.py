@@ -6,30 +6,18 @@ from flow_defs.ledger.records import LoadId
 from flow_defs.records.hidden_columns import EFFECTIVE
 from flow_defs.services import Services
 from flow_defs.spec.targets import VALID_FROM, VALID_TO
-from flow_defs.storage.sql import quote, quoted, subquery
+from flow_defs.storage.sql import quoted, subquery
 from flow_defs.targets.change import Match
 from flow_defs.targets.table import UnknownContentError
 from flow_defs.transaction.write_log import LogEntry, WriteLog
 from flow_defs.writes.events import (
-    BASE,
-    DELETE,
-    INHERITS,
     KIND,
-    LACK,
-    ORIGIN,
-    PASSED,
-    PUT,
     TRUTH,
     Events,
-    listed,
-    passes,
 )
 from flow_defs.writes.logged import LoggedEvents, with_values
 from flow_defs.writes.table_write import TableWrite
-from flow_defs.writes.timeline import TURN, timeline
-
-# The `valid_from` of a row that is older than its history.
-_LONG_AGO = "TIMESTAMPTZ '1900-01-01 00:00:00+00'"
+from flow_defs.writes.versions import Versions
 
 
 def is_up_to_date(services: Services, history: str) -> bool:
@@ -72,7 +60,7 @@ class HistoryWriter:
         self._entry = entry
         self._events: Events = entity.events
         self._logged = LoggedEvents(self._events, entity.log.and_then(entry), uses_effective=True)
-        self._columns = quoted([*self._events.columns, VALID_FROM, VALID_TO])
+        self._versions = Versions(self._events, write.target.track)
 
     def apply(self, load: LoadId) -> LogEntry:
         """Edits the TableWrite, and gives the history's own entry."""
@@ -92,23 +80,25 @@ class HistoryWriter:
         write = self._write
         write.counts["deleted"] = write.table.row_count()
         write.wipe = True
-        self._put(self._versions(self._from_the_log(None)))
+        self._put(self._versions.of_whole_log(self._from_the_log(None)))
 
     def _update(self) -> None:
         """A key whose new events come last goes on from its open version. The others are played from the start."""
         write, sql, events = self._write, self._sql, self._events
         new = subquery(f"FROM {self._logged.of_entries([self._entry])} WHERE {KIND} <> {TRUTH}")
+        if restated := self._entity.draft.restated:
+            new = events.without_keys(new, restated)
         unsettled = events.keys_of(*self._entity.draft.unsettled)
         keys = events.keys_of(new, unsettled)
-        if not sql.exists(keys):
+        if not (count := sql.count(keys)):
             return
         stored = write.stored(Match(events.key, keys))
         is_unsettled = Match(events.key, unsettled).found("s")
-        stored = sql.table(f"SELECT {self._columns} FROM {stored} s WHERE {VALID_TO} IS NULL OR {is_unsettled}")
+        may_change = f"{VALID_TO} IS NULL OR {is_unsettled}"
+        stored = sql.table(f"SELECT {self._versions.columns} FROM {stored} s WHERE {may_change}")
         open_versions = events.of_stored(events.without_keys(stored, unsettled), {EFFECTIVE: VALID_FROM})
-        from_the_log = self._from_the_log(unsettled) if sql.exists(unsettled) else None
-        counting = events.union(open_versions, events.without_keys(new, unsettled), from_the_log)
-        versions = self._versions(sql.table(f"FROM {counting}"))
+        from_the_log = [self._from_the_log(unsettled)] if sql.exists(unsettled) else []
+        versions = self._versions.of([open_versions, events.without_keys(new, unsettled), *from_the_log], count)
 
         outdated = sql.table(f"SELECT {quoted(write.target.key)} FROM (FROM {stored} EXCEPT FROM {versions})")
         self._put(sql.table(f"FROM {versions} EXCEPT FROM {stored}"))
@@ -133,45 +123,3 @@ class HistoryWriter:
             return found
         base = sql.table(f"SELECT {quoted(events.columns)} FROM {events.of_keys(baseline, keys) if keys else baseline}")
         return events.union(with_values(events, found, base), events.of_stored(base))
-
-    def _played(self, relation: str, keys: str) -> str:
-        sql, events = self._sql, self._events
-        columns = quoted([*events.columns, KIND, EFFECTIVE])
-        pairs, others = (subquery(f"FROM {keys} WHERE __is_pair = {value}") for value in (True, False))
-        parts = [f"SELECT {columns}, ({ORIGIN} <> {BASE})::BIGINT AS {TURN} FROM {events.of_keys(relation, pairs)}"]
-        if sql.exists(others):
-            played = timeline(events, sql.table(f"FROM {events.of_keys(relation, others)}"))
-            parts.append(f"SELECT {columns}, {TURN} FROM {played}")
-        return subquery(" UNION ALL ".join(parts))
-
-    def _versions(self, relation: str) -> str:
-        sql, events, key = self._sql, self._events, quoted(self._events.key)
-        since = f"coalesce({EFFECTIVE}, {_LONG_AGO})"
-        is_whole = f"{KIND} IN ({DELETE}, {LACK}) OR {PASSED} = {listed(events.values)}"
-        # As a rule a key has its open version and one later event, which need no timeline.
-        is_pair = (
-            f"count(*) = 2 AND count(DISTINCT {EFFECTIVE}) = 2 AND arg_min({ORIGIN}, {EFFECTIVE}) = {BASE} "
-            f"AND bool_and(coalesce({is_whole}, false) AND {INHERITS} IS NOT true)"
-        )
-        several = sql.table(f"SELECT {key}, {is_pair} AS __is_pair FROM {relation} GROUP BY {key} HAVING count(*) > 1")
-        values = [f"CASE WHEN {passes(name)} THEN {quote(name)} END AS {quote(name)}" for name in events.values]
-        lone = (
-            f"SELECT {', '.join([key, *values])}, {since} AS {VALID_FROM}, NULL::TIMESTAMPTZ AS {VALID_TO} "
-            f"FROM {events.without_keys(relation, several)} WHERE {KIND} = {PUT}"
-        )
-        if not sql.exists(several):
-            return subquery(f"SELECT {self._columns} FROM ({lone})")
-        played = self._played(relation, several)
-        # Of the events at one time, only the outcome shows.
-        is_outcome = f"{TURN} = max({TURN}) OVER (PARTITION BY {key}, {since})"
-        states = f"SELECT *, {since} AS __since FROM {played} QUALIFY {is_outcome}"
-        window = f"PARTITION BY {key} ORDER BY {TURN}"
-        tracked = [f"({KIND} = {PUT})", *map(quote, self._write.target.track)]
-        starts = " OR ".join(f"{value} IS DISTINCT FROM lag({value}) OVER ({window})" for value in tracked)
-        marked = f"SELECT *, {starts} AS __starts, lead(__since) OVER ({window}) AS {VALID_TO} FROM ({states})"
-        # A version has the values that it had last, also in the columns that are not tracked.
-        versions = (
-            f"SELECT *, max(CASE WHEN __starts THEN __since END) OVER ({window}) AS {VALID_FROM} FROM ({marked}) "
-            f"QUALIFY {KIND} = {PUT} AND coalesce(lead(__starts) OVER ({window}), true)"
-        )
-        return sql.table(f"SELECT {self._columns} FROM ({lone}) UNION ALL SELECT {self._columns} FROM ({versions})")

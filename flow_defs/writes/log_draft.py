@@ -26,6 +26,7 @@ from flow_defs.writes.events import (
     HOLD,
     IMPLIED,
     INHERITS,
+    IS_MOVED,
     KIND,
     LACK,
     LOGGED_TYPES,
@@ -59,6 +60,7 @@ class LogDraft:
         self._events: list[str] = []
         self._truths: str | None = None
         self.unsettled: list[str] = []
+        self.restated: str | None = None
         # Of a dataset: see LogEntry. `partitions` and the last three are queries.
         self.wiped_by: list[str] = []
         self.partitions: str | None = None
@@ -76,14 +78,20 @@ class LogDraft:
         entries = self._write.log.entries
         return bool(entries) and entries[-1].has_values
 
-    def note_events(self, plain: str, played: str | None, new: str, truths: str | None, unsettled: str | None) -> None:
-        """`plain` and `played` have the puts, deletes and lacks; `new` is for the load's other events."""
+    def note_events(self, new: str, truths: str | None) -> None:
+        """Those that the log gets as they are."""
+        self._truths = truths and self._write.events.shaped(truths)
+        self._events += filter(None, [new, self._truths])
+
+    def note_restated(self, puts: str, keys: str) -> None:
+        """See steady_keys.py. Where they hold from the same time as before, no version changes."""
+        self._events.append(puts)
+        self.unsettled.append(subquery(f"FROM {keys} WHERE {IS_MOVED}"))
+        self.restated = subquery(f"FROM {keys} WHERE NOT {IS_MOVED}")
+
+    def note_played(self, played: str, new: str) -> None:
+        """After `note_events`. `played` has the puts, deletes and lacks; `new` is for these keys' other events."""
         events, sql = self._write.events, self._sql
-        self._truths = truths and events.shaped(truths)
-        self._events += filter(None, [plain, self._truths])
-        self.unsettled += filter(None, [unsettled])
-        if played is None:
-            return
         others = sql.table(f"FROM {new} WHERE {KIND} IN ({HOLD}, {ERASE})")
         is_stated = f"{ORIGIN} = {NEW} AND {KIND} <> {LACK}"
         own = f"FROM {played} WHERE {is_stated} OR ({ORIGIN} IN ({NEW}, {IMPLIED}) AND {CHANGES})"

@@ -66,8 +66,9 @@ class LoggedEvents:
             parts.append(events.shaped(rows, values | ({} if self._uses_effective else {EFFECTIVE: "NULL"})))
         if keys is None:
             return events.union(*parts)
-        found = sql.table(f"FROM {events.of_keys(events.union(*parts), keys)} WHERE {KIND} <> {TRUTH}")
-        return subquery(f"FROM {without_erased(events, found, found)} WHERE {KIND} <> {ERASE}")
+        found = subquery(f"FROM {events.of_keys(events.union(*parts), keys)} WHERE {KIND} <> {TRUTH}")
+        erasures = sql.table(f"FROM {found} WHERE {KIND} = {ERASE}")
+        return subquery(f"FROM {without_erased(events, found, erasures)} WHERE {KIND} <> {ERASE}")
 
     def _of_the_first_release(self, entries: Sequence[LogEntry]) -> list[str]:
         """0.1.0 kept a log while error records were open, with other columns."""

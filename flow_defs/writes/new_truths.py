@@ -101,8 +101,10 @@ def stored_in_scope(write: TableWrite, truths: str, scope: tuple[str, ...]) -> s
     return write.stored(Match(scope, truths) if scope else None)
 
 
-def changed_keys(write: TableWrite, incoming: str, truths: str, scope: tuple[str, ...], silent: Collection[str]) -> str:
-    """Those of the load and of its scopes, apart from the keys that all its snapshots have just as they are stored.
+def changed_keys(
+    write: TableWrite, incoming: str, before: str, truths: str, scope: tuple[str, ...], silent: Collection[str]
+) -> str:
+    """Those of the load and of the rows `before`, apart from the keys that all its snapshots have just the same.
 
     `silent` has the columns that some records say nothing of.
     """
@@ -119,7 +121,7 @@ def changed_keys(write: TableWrite, incoming: str, truths: str, scope: tuple[str
         for name in events.values
     ]
     differs = " OR ".join([f"i.__is_plain IS NOT true OR s.{quote(key[0])} IS NULL", *differences])
-    joined = f"({listed_rows}) i FULL JOIN {stored_in_scope(write, truths, scope)} s USING ({quoted(key)})"
+    joined = f"({listed_rows}) i FULL JOIN {before} s USING ({quoted(key)})"
     counts = sql.table(f"SELECT {', '.join([*map(quote, scope), 'count(*) AS __truths'])} FROM {truths} GROUP BY ALL")
     if sql.value(f"SELECT max(__truths) FROM {counts}") == 1:
         return sql.table(f"SELECT DISTINCT {quoted(key)} FROM {joined} WHERE {differs}")

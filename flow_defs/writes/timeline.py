@@ -4,6 +4,7 @@ from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM,
 from flow_defs.records.split import ROW_MARK
 from flow_defs.storage.sql import literal, quote, quoted, same
 from flow_defs.writes.events import (
+    BASE,
     DELETE,
     HOLD,
     INHERITS,
@@ -28,7 +29,13 @@ IS_LAST = "__is_last"
 WAS_THERE = "__was_there"
 CHANGES = "__changes"
 _NTH = "__nth"
+_PLACE = "__place"
 _AGE = "__age"
+# A table's row that is read again has the same position, on any line.
+_READ_IN = f"CASE WHEN contains({POSITION}, {literal(ROW_MARK)}) THEN {SEQUENCE} END"
+# The order of the events at one position; and that of all, as they were sent.
+WITHIN_A_POSITION = (_READ_IN, LINE, DERIVED, ITEM, SEQUENCE)
+_AS_SENT = (DELIVERY, TIME, POSITION, *WITHIN_A_POSITION)
 
 
 def timeline(events: Events, relation: str) -> str:
@@ -37,6 +44,22 @@ def timeline(events: Events, relation: str) -> str:
     The order is that of `effective`, the parent's age, `order_by`, the position, and the line.
     """
     return _Timeline(events, relation).play()
+
+
+def states_its_place(events: Events, *, has_effective: bool) -> str:
+    """An SQL test that an event takes nothing of its place from others. Such events are in their `stated_order`."""
+    tests = [f"{PARENT_AGE} IS NULL"]
+    if has_effective:
+        tests.append(f"{EFFECTIVE} IS NOT NULL AND {INHERITS} IS NOT true")
+    if events.order_by:
+        tests.append(f"({' OR '.join(map(passes, events.order_by))})")
+    is_first = f"{ORIGIN} = {BASE} AND {PARENT_AGE} IS NULL"
+    return f"(({is_first}) OR ({' AND '.join(tests)}))"
+
+
+def stated_order(events: Events) -> list[str]:
+    """What orders events before the order in which they were sent does."""
+    return [EFFECTIVE, *map(quote, events.order_by)]
 
 
 class _Timeline:
@@ -48,18 +71,24 @@ class _Timeline:
         about = (
             f"list(DISTINCT {PASSED}) FILTER (WHERE {KIND} = {PUT}), "
             f"list(DISTINCT {SCOPE}) FILTER (WHERE {KIND} = {LACK}), "
-            f"count({EFFECTIVE}), count({PARENT_AGE}), count({TIME})"
+            f"count({EFFECTIVE}), count({PARENT_AGE}), count({TIME}), "
+            f"bool_and({states_its_place(events, has_effective=True)}), "
+            f"bool_and({states_its_place(events, has_effective=False)})"
         )
-        passed, scopes, self._has_effective, self._has_parents, self._has_times = self._sql.rows(
-            f"SELECT {about} FROM {relation}"
+        passed, scopes, self._has_effective, self._has_parents, self._has_times, timed, untimed = self._sql.rows(
+            f"SELECT {about} FROM {relation} WHERE {KIND} IN ({PUT}, {DELETE}, {LACK})"
         )[0]
+        self._all_state_their_place = timed if self._has_effective else untimed
         self._scopes: list[str] = scopes or []
         self._gaps = [name for name in events.values if any(name not in columns_in(text) for text in passed or ())]
 
     def play(self) -> str:
-        query = self._in_turn(self._counting())
-        query = self._without_lacks_of_other_scopes(query)
-        return self._sql.table(self._compared(self._with_whole_rows(query)))
+        query, order = self._in_order(self._counting())
+        if self._gaps or self._tests_of_other_scopes:
+            # Several passes must agree on the order of equal events.
+            query, order = f"SELECT *, row_number() OVER ({self._by(*order)}) AS {_PLACE} FROM ({query})", [_PLACE]
+            query = self._with_whole_rows(self._without_lacks_of_other_scopes(query))
+        return self._sql.table(self._compared(query, self._by(*order)))
 
     def _counting(self) -> str:
         """A delivery may come in parts, and lacks a key only if none of them has it."""
@@ -72,17 +101,20 @@ class _Timeline:
         )
         return f"{query} UNION ALL {lacks}"
 
-    def _in_turn(self, query: str) -> str:
-        """An event that does not say when it holds, or how new it is, is like the greatest before it."""
+    def _in_order(self, query: str) -> tuple[str, list[str]]:
+        """The query, and what to sort it by.
+
+        An event that does not say when it holds, or how new it is, is like the greatest before it. Each such step
+        is another sort.
+        """
         if self._has_times:
             # A replayed message has no time, and takes that of its partition.
             query = (
                 f"SELECT * REPLACE (max({TIME}) OVER (PARTITION BY {self._key}, {POSITION}) AS {TIME}) FROM ({query})"
             )
-        # A table's row that is read again has the same position, on any line.
-        read_in = f"CASE WHEN contains({POSITION}, {literal(ROW_MARK)}) THEN {SEQUENCE} END"
-        order = [DELIVERY, TIME, POSITION, read_in, LINE, DERIVED, ITEM, SEQUENCE]
-        query = f"SELECT *, row_number() OVER ({self._by(*order)}) AS {_NTH} FROM ({query})"
+        if self._all_state_their_place:
+            return query, [*stated_order(self._events), *_AS_SENT]
+        query = f"SELECT *, row_number() OVER ({self._by(*_AS_SENT)}) AS {_NTH} FROM ({query})"
         if self._has_parents and self._events.has_log_positions:
             # What comes before a change event is what its database's log has before it.
             known = f"coalesce({PARENT_AGE}, max({PARENT_AGE}) OVER ({self._by(_NTH)}))"
@@ -100,30 +132,36 @@ class _Timeline:
             value = f"CASE WHEN {is_stated} THEN {age} ELSE max({age}) OVER ({self._by(*first, _NTH)}) END"
             query = f"SELECT *, {value} AS {_AGE} FROM ({query})"
             first.append(_AGE)
-        turn = f"row_number() OVER ({self._by(*first, _NTH)})" if first else _NTH
-        return f"SELECT *, {turn} AS {TURN} FROM ({query})"
+        return query, [*first, _NTH]
 
-    def _without_lacks_of_other_scopes(self, query: str) -> str:
+    @property
+    def _tests_of_other_scopes(self) -> list[str]:
         tests = []
         for scope in self._scopes:
             if movable := [name for name in columns_in(scope) if name not in self._events.key]:
-                now = (f"{self._last_passed(name, self._by(TURN))} IS DISTINCT FROM {quote(name)}" for name in movable)
+                now = (
+                    f"{self._last_passed(name, self._by(_PLACE))} IS DISTINCT FROM {quote(name)}" for name in movable
+                )
                 tests.append(f"{SCOPE} = {literal(scope)} AND ({' OR '.join(now)})")
+        return tests
+
+    def _without_lacks_of_other_scopes(self, query: str) -> str:
+        tests = self._tests_of_other_scopes
         return f"FROM ({query}) QUALIFY NOT ({KIND} = {LACK} AND ({' OR '.join(tests)}))" if tests else query
 
     def _with_whole_rows(self, query: str) -> str:
         if not self._gaps:
             return query
-        query = f"SELECT *, count(*) FILTER (WHERE {KIND} <> {PUT}) OVER ({self._by(TURN)}) AS __life FROM ({query})"
-        window = f"PARTITION BY {self._key}, __life ORDER BY {TURN}"
+        query = f"SELECT *, count(*) FILTER (WHERE {KIND} <> {PUT}) OVER ({self._by(_PLACE)}) AS __life FROM ({query})"
+        window = f"PARTITION BY {self._key}, __life ORDER BY {_PLACE}"
         values = (
             f"CASE WHEN {KIND} = {PUT} THEN {self._last_passed(name, window)} ELSE {quote(name)} END AS {quote(name)}"
             for name in self._gaps
         )
         return f"SELECT * REPLACE ({', '.join(values)}) FROM ({query})"
 
-    def _compared(self, query: str) -> str:
-        window, order_by = self._by(TURN), self._events.order_by
+    def _compared(self, query: str, window: str) -> str:
+        order_by = self._events.order_by
         was_there = f"coalesce(lag({KIND}) OVER ({window}) = {PUT}, false)"
         differences = (
             f"{quote(name)} IS DISTINCT FROM lag({quote(name)}) OVER ({window})" for name in self._events.values
@@ -138,8 +176,8 @@ class _Timeline:
             for name in order_by
         ]
         columns = f"* REPLACE ({', '.join(ages)})" if ages else "*"
-        is_last = f"lead({TURN}) OVER ({window}) IS NULL"
-        marks = f"{was_there} AS {WAS_THERE}, {changes} AS {CHANGES}, {is_last} AS {IS_LAST}"
+        turns = f"row_number() OVER ({window}) AS {TURN}, lead({KIND}) OVER ({window}) IS NULL AS {IS_LAST}"
+        marks = f"{was_there} AS {WAS_THERE}, {changes} AS {CHANGES}, {turns}"
         return f"SELECT {columns}, {marks} FROM ({query})"
 
     def _last_passed(self, name: str, window: str) -> str:

@@ -28,7 +28,7 @@ class LaterEvents:
         self._own = own
         self._own_truths = truths
         self._scope = scope
-        # Tables: the keys that have such events, and the events that are taken back. None if there are none.
+        # The keys that have such events, and the events that are taken back. None if there are none.
         self.keys: str | None = None
         self.retracted: str | None = None
         self._has_later_truths = False
@@ -61,8 +61,8 @@ class LaterEvents:
         later = subquery(f"FROM {write.logged.of_entries(entries)} WHERE {' OR '.join(tests)}")
         of_keys = subquery(f"FROM {later} WHERE {KIND} <> {TRUTH}")
         if retracts:
-            self.retracted = self._if_any(sql.table(f"FROM {of_keys} WHERE {IS_RETRACTED}"))
-        self.keys = self._if_any(
+            self.retracted = self._sql.if_any(subquery(f"FROM {of_keys} WHERE {IS_RETRACTED}"))
+        self.keys = self._sql.if_any(
             events.keys_of(events.of_keys(of_keys, self._own), self._in_own_scopes(of_keys), self.retracted)
         )
         if any(entry.has_scopes for entry in entries):
@@ -109,7 +109,7 @@ class LaterEvents:
         if not self._has_later_truths:
             return None
         logged = self._write.logged.of_entries([entry for entry in self._entries if entry.has_scopes])
-        return self._if_any(
+        return self._sql.if_any(
             self._of_related_scopes(subquery(f"FROM {logged} WHERE {KIND} = {TRUTH} AND NOT {IS_RETRACTED}"))
         )
 
@@ -118,15 +118,17 @@ class LaterEvents:
         if self.truths:
             is_logged = f"{same([DELIVERY, SCOPE, *self._scope], 't', 'o')} AND o.{LINE} < 0"
             truths = self._sql.table(f"SELECT t.* FROM {truths} t ANTI JOIN {self.truths} o ON {is_logged}")
-        return self._if_any(truths)
+        return self._sql.if_any(truths)
 
     def unsettled_keys(self, affected: str, stored: str, replaced: str | None, changed: str | None) -> str | None:
         """A table, or None if there are none. `stored` has the rows of all the keys that the load may change."""
         events = self._events
         if self._has_later_truths:
-            return self._if_any(events.keys_of(affected, stored, self.keys, changed))
+            return self._sql.if_any(events.keys_of(affected, stored, self.keys, changed))
         by_age = self._by_age(affected, stored) if events.order_by else []
-        return self._if_any(events.keys_of(self.keys, replaced, *by_age)) if self.keys or replaced or by_age else None
+        if not (self.keys or replaced or by_age):
+            return None
+        return self._sql.if_any(events.keys_of(self.keys, replaced, *by_age))
 
     def _by_age(self, affected: str, stored: str) -> list[str]:
         """The keys of records that may be older than a delete, or may have what only older records spoke of."""
@@ -140,6 +142,3 @@ class LaterEvents:
             joined = f"{affected} n JOIN {stored} s USING ({quoted(events.key)})"
             found.append(subquery(f"SELECT n.* FROM {joined} WHERE {events.age('n')} < {events.age('s')}"))
         return found
-
-    def _if_any(self, table: str) -> str | None:
-        return table if self._sql.exists(table) else None

@@ -72,10 +72,19 @@ class Delivery:
 def draw_deliveries(dice, shape):
     slots = dice.sample([(partner, day) for partner in "aab" for day in (1, 2, 3)], dice.randint(2, 4))
     deliveries = []
+    # Real senders mostly repeat themselves.
+    usual = draw_records(dice, shape, 1) if shape.kind != "insert" and dice.random() < 0.5 else None
     for partner, day in dict.fromkeys(slots):
         for version in [9, 10] if shape.has_versions and dice.random() < 0.4 else [9]:
-            deliveries.append(Delivery(partner, day, version, draw_records(dice, shape, day)))
+            records = draw_records(dice, shape, day)
+            deliveries.append(Delivery(partner, day, version, varied(dice, usual) if usual else records))
     return deliveries
+
+
+def varied(dice, records):
+    """The first record, which is sound, stays."""
+    kept = [records[0], *(record for record in records[1:] if dice.random() < 0.8)]
+    return [record | ({"plan": "C"} if dice.random() < 0.15 else {}) for record in kept]
 
 
 def draw_records(dice, shape, day):
