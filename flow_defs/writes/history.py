@@ -6,18 +6,23 @@ from flow_defs.ledger.records import LoadId
 from flow_defs.records.hidden_columns import EFFECTIVE
 from flow_defs.services import Services
 from flow_defs.spec.targets import VALID_FROM, VALID_TO
-from flow_defs.storage.sql import quoted, subquery
+from flow_defs.storage.sql import quote, quoted, subquery
 from flow_defs.targets.change import Match
 from flow_defs.targets.table import UnknownContentError
 from flow_defs.transaction.write_log import LogEntry, WriteLog
 from flow_defs.writes.events import (
     KIND,
+    PUT,
     TRUTH,
     Events,
+    passes,
 )
 from flow_defs.writes.logged import LoggedEvents, with_values
 from flow_defs.writes.table_write import TableWrite
 from flow_defs.writes.versions import Versions
+
+# With fewer, sorting all their events is quicker than first looking for those that need no sort.
+_MANY_KEYS = 100_000
 
 
 def is_up_to_date(services: Services, history: str) -> bool:
@@ -90,6 +95,9 @@ class HistoryWriter:
             new = events.without_keys(new, restated)
         unsettled = events.keys_of(*self._entity.draft.unsettled)
         keys = events.keys_of(new, unsettled)
+        if sql.count(keys) >= _MANY_KEYS:
+            keys = events.keys_of(self._changing_keys(events.without_keys(new, unsettled)), unsettled)
+            new = events.of_keys(new, keys)
         if not (count := sql.count(keys)):
             return
         stored = write.stored(Match(events.key, keys))
@@ -98,7 +106,8 @@ class HistoryWriter:
         stored = sql.table(f"SELECT {self._versions.columns} FROM {stored} s WHERE {may_change}")
         open_versions = events.of_stored(events.without_keys(stored, unsettled), {EFFECTIVE: VALID_FROM})
         from_the_log = [self._from_the_log(unsettled)] if sql.exists(unsettled) else []
-        versions = self._versions.of([open_versions, events.without_keys(new, unsettled), *from_the_log], count)
+        counting = [open_versions, events.without_keys(new, unsettled), *from_the_log]
+        versions = self._versions.of_many(counting) if count >= _MANY_KEYS else self._versions.of_few(counting)
 
         outdated = sql.table(f"SELECT {quoted(write.target.key)} FROM (FROM {stored} EXCEPT FROM {versions})")
         self._put(sql.table(f"FROM {versions} EXCEPT FROM {stored}"))
@@ -106,6 +115,17 @@ class HistoryWriter:
         write.counts.update(inserted=-replaced, updated=replaced, deleted=sql.count(outdated) - replaced)
         if sql.exists(outdated):
             write.deletes.append(Match(write.target.key, outdated))
+
+    def _changing_keys(self, new: str) -> str:
+        """Those of these events, apart from the keys whose puts all repeat their open version."""
+        sql, events, key = self._sql, self._events, quoted(self._events.key)
+        stored = self._write.stored(Match(events.key, events.keys_of(new)))
+        open_versions = sql.table(f"FROM {stored} WHERE {VALID_TO} IS NULL")
+        differences = (
+            f"{passes(name, 'n.')} AND n.{quote(name)} IS DISTINCT FROM s.{quote(name)}" for name in events.values
+        )
+        differs = " OR ".join([f"n.{KIND} <> {PUT}", f"s.{VALID_FROM} IS NULL", *differences])
+        return sql.table(f"SELECT {key} FROM {new} n LEFT JOIN {open_versions} s USING ({key}) WHERE {differs}")
 
     def _put(self, versions: str) -> None:
         write, count = self._write, self._sql.count(versions)

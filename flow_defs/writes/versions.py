@@ -11,8 +11,6 @@ from flow_defs.writes.timeline import TURN, states_its_place, timeline
 # A row that is older than its history is valid from long ago.
 _SINCE = f"coalesce({EFFECTIVE}, TIMESTAMPTZ '1900-01-01 00:00:00+00')"
 _IS_OPEN = f"NULL::TIMESTAMPTZ AS {VALID_TO}"
-# With fewer, sorting all their events is quicker than looking for those that need no sort.
-_MANY_KEYS = 100_000
 
 
 class Versions:
@@ -28,19 +26,17 @@ class Versions:
     def of_whole_log(self, relation: str) -> str:
         """That of a first load has one event for each key, and needs no table on the way."""
         if self._sql.exists(subquery(f"SELECT {self._key} FROM {relation} GROUP BY ALL HAVING count(*) > 1")):
-            return self._of_many([relation])
+            return self.of_many([relation])
         puts = f"SELECT {self._row}, {_IS_OPEN} FROM {relation} WHERE {KIND} = {PUT}"
         return subquery(f"SELECT {self.columns} FROM ({puts})")
 
-    def of(self, relations: Sequence[str], keys: int) -> str:
+    def of_few(self, relations: Sequence[str]) -> str:
         """A table."""
-        if keys >= _MANY_KEYS:
-            return self._of_many(relations)
         versions = self._by_sorting(self._sql.table(f"FROM {self._events.union(*relations)}"))
         return self._sql.table(f"SELECT {self.columns} FROM ({versions})")
 
-    def _of_many(self, relations: Sequence[str]) -> str:
-        """Most keys have only puts that say the same, and so one version.
+    def of_many(self, relations: Sequence[str]) -> str:
+        """The same table. Most keys have only puts that say the same, and so one version.
 
         Each relation is read by itself: their joins and a grouping of whole rows would not fit in memory together.
         """

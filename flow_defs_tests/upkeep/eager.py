@@ -1,4 +1,4 @@
-"""Upkeep that comes after two loads, where it would come after a hundred; and the ways of large tables for small ones."""
+"""Upkeep that comes after two loads, where it would come after a hundred. Small tables count as large."""
 
 from contextlib import ExitStack, contextmanager
 from unittest import mock
@@ -9,7 +9,7 @@ _THRESHOLDS = {
     "targets.delta.small_files._MANY": 2,
     "targets.delta.skipping._FEW_ROWS": 0,
     "targets.delta.log._CHECKPOINT_INTERVAL": 3,
-    "writes.versions._MANY_KEYS": 0,
+    "writes.history._MANY_KEYS": 0,
 }
 # With these, every run sweeps, and nothing is kept that is not needed.
 NO_PERIODS = {"replaced_files_days": 0, "log_days": 0}
