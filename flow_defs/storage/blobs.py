@@ -18,6 +18,12 @@ FILE_BYTES = 32 << 20
 # Each thread holds a whole row group in memory.
 _ROWS_IN_A_GROUP = 122_880
 _WIDE_ROWS_IN_A_GROUP = 16_384
+_VALUES_IN_A_GROUP = 3_000_000
+_FEWEST_ROWS_IN_A_GROUP = 2048
+
+
+def rows_in_a_group(columns: int) -> int:
+    return max(_FEWEST_ROWS_IN_A_GROUP, min(_ROWS_IN_A_GROUP, _VALUES_IN_A_GROUP // columns))
 
 
 def new_path(prefix: str) -> str:
@@ -45,14 +51,16 @@ def write_frame(store: Store, prefix: str, frame: "pl.DataFrame", *, is_temporar
 def write_query(sql: Sql, store: Store, prefix: str, query: str, *, wide_rows: bool = False) -> Blob:
     path = new_path(prefix)
     with store.writing(path) as draft:
-        rows = sql.write(query, draft, _WIDE_ROWS_IN_A_GROUP if wide_rows else _ROWS_IN_A_GROUP)
+        rows = sql.write(query, draft, _WIDE_ROWS_IN_A_GROUP if wide_rows else rows_in_a_group(len(sql.types(query))))
         return Blob(path=path, size=draft.stat().st_size, rows=rows)
 
 
 def write_query_in_pieces(sql: Sql, store: Store, prefix: str, query: str, scratch: Path) -> list[Blob]:
     """Files of about FILE_BYTES, in no particular order; none if there are no rows."""
     folder = LocalStore(scratch / uuid.uuid4().hex)
-    options = f"{PARQUET}, FILE_SIZE_BYTES {FILE_BYTES}, PRESERVE_ORDER false, RETURN_STATS"
+    sizes = f"FILE_SIZE_BYTES {FILE_BYTES}, ROW_GROUP_SIZE {rows_in_a_group(len(sql.types(query)))}"
+    # A statement that runs out of memory is run again.
+    options = f"{PARQUET}, {sizes}, PRESERVE_ORDER false, OVERWRITE, RETURN_STATS"
     blobs = []
     for file, rows, size, *_ in sql.rows(f"COPY ({query}) TO {literal(folder.url)} ({options})"):
         if rows:

@@ -66,13 +66,17 @@ class Sql:
         self._instance = take_instance()
         self._reusable_until = 0 if for_user_query else time.monotonic() + _BRIEF_SECONDS
         self.connection = self._instance.cursor()
+        # The megabytes beyond which it spills, if those may grow.
+        self._megabytes = 0
         self.run("SET python_enable_replacements = false; SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         self.run(f"SET threads = {threads}" if threads else "RESET threads")
         if scratch:
             self.run(f"SET temp_directory = {literal(str(scratch / f'spill-{uuid.uuid4().hex}'))}")
             # Each thread needs room of its own to spill.
             cores = self.value("SELECT current_setting('threads')")
-            self.run(f"SET memory_limit = '{max(2000 if for_user_query else 600, 200 * cores)}MB'")
+            megabytes = max(2000 if for_user_query else 600, 200 * cores)
+            self.run(f"SET memory_limit = '{megabytes}MB'")
+            self._megabytes = 0 if for_user_query else megabytes
         self._stores: dict[str, Store] = {}
         self._mounted: MountedStores | None = None
 
@@ -93,10 +97,26 @@ class Sql:
             self._instance.close()
 
     def run(self, statement: str) -> None:
-        self.connection.execute(statement)
+        self.rows(statement)
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
-        return self.connection.execute(query).fetchall()
+        """A step cannot spill the rows that it is working on, so wide ones may need more than the usual memory."""
+        while True:
+            try:
+                return self.connection.execute(query).fetchall()
+            except duckdb.OutOfMemoryException:
+                if not self._double_memory():
+                    raise
+
+    def _double_memory(self) -> bool:
+        """Up to DuckDB's own limit, which is most of the machine's or the container's."""
+        if not self._megabytes:
+            return False
+        self.connection.execute("RESET memory_limit")
+        [(most,)] = self.connection.execute("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()
+        before, self._megabytes = self._megabytes, min(2 * self._megabytes, most // 1_000_000)
+        self.connection.execute(f"SET memory_limit = '{self._megabytes}MB'")
+        return self._megabytes > before
 
     def value(self, query: str) -> Any:
         return self.rows(query)[0][0]

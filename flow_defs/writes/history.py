@@ -122,7 +122,7 @@ class HistoryWriter:
         stored = self._write.stored(Match(events.key, events.keys_of(new)))
         open_versions = sql.table(f"FROM {stored} WHERE {VALID_TO} IS NULL")
         differences = (
-            f"{passes(name, 'n.')} AND n.{quote(name)} IS DISTINCT FROM s.{quote(name)}" for name in events.values
+            f"n.{quote(name)} IS DISTINCT FROM s.{quote(name)} AND {passes(name, 'n.')}" for name in events.values
         )
         differs = " OR ".join([f"n.{KIND} <> {PUT}", f"s.{VALID_FROM} IS NULL", *differences])
         return sql.table(f"SELECT {key} FROM {new} n LEFT JOIN {open_versions} s USING ({key}) WHERE {differs}")

@@ -19,7 +19,7 @@ class Versions:
         self._sql = events.sql
         self._track = track
         self._key = quoted(events.key)
-        values = (f"CASE WHEN {passes(name)} THEN {quote(name)} END AS {quote(name)}" for name in events.values)
+        values = (f"if(__is_whole OR {passes(name)}, {quote(name)}, NULL) AS {quote(name)}" for name in events.values)
         self._row = ", ".join([self._key, *values, f"{_SINCE} AS {VALID_FROM}"])
         self.columns = quoted([*events.columns, VALID_FROM, VALID_TO])
 
@@ -27,7 +27,7 @@ class Versions:
         """That of a first load has one event for each key, and needs no table on the way."""
         if self._sql.exists(subquery(f"SELECT {self._key} FROM {relation} GROUP BY ALL HAVING count(*) > 1")):
             return self.of_many([relation])
-        puts = f"SELECT {self._row}, {_IS_OPEN} FROM {relation} WHERE {KIND} = {PUT}"
+        puts = f"SELECT {self._row}, {_IS_OPEN} FROM {self._marked(relation)} WHERE {KIND} = {PUT}"
         return subquery(f"SELECT {self.columns} FROM ({puts})")
 
     def of_few(self, relations: Sequence[str]) -> str:
@@ -43,7 +43,7 @@ class Versions:
         sql, events = self._sql, self._events
         is_placed = states_its_place(events, has_effective=True)
         selected = f"{self._row}, hash({PASSED}) AS __list, {KIND} = {PUT} AS __is_put, {is_placed} AS __is_placed"
-        rows = events.union(*(sql.table(f"SELECT {selected} FROM {relation}") for relation in relations))
+        rows = events.union(*(sql.table(f"SELECT {selected} FROM {self._marked(relation)}") for relation in relations))
         earliest = f"* REPLACE (min({VALID_FROM}) AS {VALID_FROM})"
         said = sql.table(f"SELECT {earliest}, count(*) AS __times FROM {rows} GROUP BY ALL")
         varies = "count(*) > 1 OR NOT bool_and(__is_placed OR __times = 1)"
@@ -53,6 +53,10 @@ class Versions:
             of_varying = (sql.table(f"FROM {events.of_keys(relation, varying)}") for relation in relations)
             parts.append(self._by_sorting(events.union(*of_varying)))
         return sql.table(" UNION ALL ".join(f"SELECT {self.columns} FROM ({part})" for part in parts))
+
+    def _marked(self, relation: str) -> str:
+        """Searching the list for each column takes the square of their number, and is seldom needed."""
+        return subquery(f"SELECT *, {PASSED} = {listed(self._events.values)} AS __is_whole FROM {relation}")
 
     def _states(self, relation: str) -> str:
         """The outcome of each time's events.

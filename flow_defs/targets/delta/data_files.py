@@ -9,7 +9,7 @@ import polars as pl
 
 from flow_defs.records.dtypes import polars_type
 from flow_defs.records.stored import Blob
-from flow_defs.storage.blobs import FILE_BYTES, has_nan, new_path, write_frame, write_query
+from flow_defs.storage.blobs import FILE_BYTES, has_nan, new_path, rows_in_a_group, write_frame, write_query
 from flow_defs.storage.sql import Sql, quoted, subquery
 from flow_defs.storage.store import Store
 from flow_defs.targets.change import Match, surviving
@@ -125,7 +125,12 @@ class DataFiles:
         ]
         path = new_path(self._prefix_like(files[0]))
         with self._store.writing(path) as draft:
-            pl.concat(kept).sink_parquet(draft, compression="snappy", statistics=not has_nan(pl.concat(sources)))
+            pl.concat(kept).sink_parquet(
+                draft,
+                compression="snappy",
+                statistics=not has_nan(pl.concat(sources)),
+                row_group_size=rows_in_a_group(len(sources[0].collect_schema())),
+            )
             blob = Blob(path=path, size=draft.stat().st_size, rows=count)
         return [self._data_file(blob, files[0].partition)]
 
