@@ -6,8 +6,8 @@ from flow_defs.records.changes import NO_EARLIER_VALUE
 from flow_defs.records.hidden_columns import IDENTITY, LOG_POSITION, UNAVAILABLE
 from flow_defs.storage.sql import literal, quote, quoted, same, subquery
 from flow_defs.targets.change import Match
-from flow_defs.writes.changed_keys import carry_over, own_events
 from flow_defs.writes.events import DELETE, KIND, LACK, LOGGED, ORIGIN, PUT, passes
+from flow_defs.writes.key_changes import carry_over, own_events
 from flow_defs.writes.table_write import TableWrite
 
 _IDENTITY = quoted(IDENTITY)
@@ -43,7 +43,7 @@ def _without_earlier_value(write: TableWrite, column: str) -> str:
     stored = sql.table(f"SELECT {key} FROM {write.stored(Match(events.key, events.keys_of(suspects)))}")
     suspects = _unexplained(write, suspects, own, stored, column)
     if sql.exists(suspects) and write.log.live_entries and not write.wipe:
-        logged = write.logged.of_entries(write.log.live_entries, events.keys_of(suspects))
+        logged = write.logged.of_keys(events.keys_of(suspects))
         suspects = _unexplained(write, suspects, events.union(own, logged), stored, column)
     code, message = map(literal, NO_EARLIER_VALUE)
     cause = f"{literal(f'output {write.name}')} AS stage, {literal(column)} AS field, {code} AS code"

@@ -15,11 +15,12 @@ from flow_defs.records.hidden_columns import (
     TOMBSTONE,
 )
 from flow_defs.spec.pipeline import Output
+from flow_defs.spec.targets import SOURCE_FILE
 from flow_defs.storage.sql import literal, quote, quoted, subquery
 from flow_defs.targets.change import Match
 from flow_defs.targets.screen import IS_REPLACED, NUMBER, OfferedRows, RefusedRow, Screen
-from flow_defs.writes.changed_keys import last_logged
-from flow_defs.writes.table_write import SOURCE_FILE, TableWrite
+from flow_defs.writes.key_changes import last_logged
+from flow_defs.writes.table_write import TableWrite
 
 _IDENTITY = quoted(IDENTITY)
 _REFUSED_SCHEMA = {NUMBER: pl.Int64, "field": pl.String, "code": pl.String, "message": pl.String}

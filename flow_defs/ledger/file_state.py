@@ -166,6 +166,8 @@ class FileRecord:
     archived_to: str | None = None
     # Where no delivery has come of it: the version of a marker, with the size and time of the file that it released.
     released_by: list[str | float] | None = None
+    # The `files.on_change` of the reset that asked for these bytes, for whichever run gets to load them.
+    reset_with: str | None = None
     revision: int = UNSAVED
 
     @property
@@ -208,8 +210,12 @@ class FileRecord:
         """A target that it waited on has changed."""
         return self._on(FileEvent.RETRY)
 
-    def reset(self) -> Self:
-        return replace(self._on(FileEvent.RESET), after=None)
+    def reset(self, on_change: str | None = None) -> Self:
+        return replace(self._on(FileEvent.RESET), after=None, reset_with=on_change)
+
+    def reset_called_off(self) -> Self:
+        """Its reset has failed on another file."""
+        return self._on(FileEvent.FAIL) if self.state in _RESET else self
 
     def vanished(self, noticed_at: float = 0) -> Self:
         """`noticed_at` is 0 if a run has archived or deleted it."""
@@ -219,6 +225,7 @@ class FileRecord:
         """The source has another version of it. `loaded_digest` is set if every table has those very bytes."""
         present = replace(self, error=None, waits_on=None, archived_to=None if self.is_gone else self.archived_to)
         if loaded_digest is None or self.is_reset:
+            present = present if loaded_digest else replace(present, reset_with=None)
             state = FileState.PENDING
             if self.is_reset:
                 state = FileState.RESET_PENDING if loaded_digest else FileState.RESET_NEW_PENDING

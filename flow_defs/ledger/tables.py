@@ -171,6 +171,7 @@ files = Table(
     Column("after", _Json),
     Column("archived_to", Text),
     Column("released_by", _Json),
+    Column("reset_with", Text),
     # Syncing takes no lease; it changes a row only if nobody else has since it looked.
     Column("revision", BigInteger, nullable=False, default=0),
     Index("flow_files_by_state", "pipeline", "state", "changed_at"),

@@ -41,3 +41,5 @@ UNAVAILABLE = "__unavailable:"
 # Of a Change's row with such marks: true if nothing of its key's stored row carries over. Null if that cannot
 # be told: then the row's values hold, and a null may be an explicit one.
 RESTARTS = "__restarts"
+# One of the rows that an output makes of a record.
+ROW_IDENTITY = (*IDENTITY, ITEM)

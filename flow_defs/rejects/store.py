@@ -65,8 +65,10 @@ def store_errors(
     """`rejects` has REJECT_SCHEMA, DELIVERY and POSITION. A replayed record keeps its id, from `earlier_ids`."""
     traced = f"r.{DERIVED} = 0"
     source = f"CASE WHEN {traced} OR {not mixes_splits} THEN p.source ELSE '' END"
-    # The same record at the same place has the same id in every attempt. The letter keeps it text in a spreadsheet.
-    place = f"{literal(load.pipeline)}, {source}, p.partition, p.delivery, r.{LINE}, r.{DERIVED}"
+    # The same record at the same place has the same id in every attempt, wherever its file has moved.
+    # The letter keeps it text in a spreadsheet.
+    first_name = f"CASE WHEN {source} <> '' THEN coalesce(p.former_paths[-1], p.source) ELSE '' END"
+    place = f"{literal(load.pipeline)}, {first_name}, p.partition, p.delivery, r.{LINE}, r.{DERIVED}"
     identity = f"'e' || md5(concat_ws(chr(31), {place}, coalesce(r.original, r.record)))"
     line = f"r.{LINE} % {LINES_IN_A_MEMBER}" if has_members else f"r.{LINE}"
     joined = f"{rejects} r JOIN {splits_table(sql, splits)} p USING ({SPLIT})"

@@ -4,15 +4,31 @@ from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
 
 
-def keeps_values(project: Project, target: str) -> bool:
+def keeps_values(project: Project, target: str, *, has_source_file: bool) -> bool:
     """Whether an earlier state of a keyed row may be needed again. Otherwise keys and positions are enough."""
-    if project.settings.histories(target):
+    if project.settings.histories(target) or _may_change_its_last_record(project, target, has_source_file):
         return True
     for pipeline in project.pipelines_writing(target):
         outputs = (output for output in pipeline.outputs if output.target == target)
         if pipeline.source.version_fields or any(output.has_scope and not output.explode for output in outputs):
             return True
     return False
+
+
+def _may_change_its_last_record(project: Project, target: str, has_source_file: bool) -> bool:
+    """Whether a file can make a logged record, which had lost to another, the last of its key.
+
+    A correction can take back the newest record. A late file can raise one that does not say how new it is.
+    """
+    writers = project.pipelines_writing(target)
+    outputs = [output for writer in writers for output in writer.outputs if output.target == target]
+    order_by = project.settings.targets[target].order_by
+    if not any(writer.source.plugin.lists_files for writer in writers):
+        return False
+    if has_source_file and (order_by or any(output.effective for output in outputs)):
+        return True
+    has_optional_fields = any(field.optional for writer in writers for field in writer.source.fields.values())
+    return bool(order_by) and (has_optional_fields or len(outputs) > 1)
 
 
 def can_be_late(project: Project, target: str) -> bool:

@@ -10,6 +10,7 @@ from flow_defs.spec.column_types import ColumnType
 from flow_defs.spec.model import FieldName, Model, repeated
 from flow_defs.spec.runtime import ERRORS_COLUMN, METADATA_TYPES, OneOrMany
 
+SOURCE_FILE = "_source_file"
 ADDED_COLUMNS = {f"_{name}": kind for name, kind in METADATA_TYPES.items()} | {ERRORS_COLUMN: "json"}
 
 

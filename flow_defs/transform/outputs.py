@@ -199,11 +199,22 @@ class OutputRows:
         )
         return [(targets[parent.target], self.expressions(fields, parent)) for parent in parents]
 
+    def _has_no_age(self, rows: pl.DataFrame, ages: Sequence[pl.Series | pl.Expr]) -> pl.Expr:
+        """Whether the parent says nothing of its age, or is deleted without one. It is then as new as the last was."""
+        fields = (self._evaluator.parse(text, rows).fields for text, _ in self._parent_ages)
+        tests: list[pl.Expr | pl.Series] = [pl.all_horizontal(marked(rows, ABSENT, names) for names in fields)]
+        for parent in self._outputs.pipeline.outputs:
+            if parent.delete_when and not parent.explode:
+                tests.append(condition(self._evaluator, parent.delete_when, rows, self._json_types).series)
+        return pl.all_horizontal(age.is_null() for age in ages) & pl.any_horizontal(tests).fill_null(False)
+
     def order_columns(self, rows: pl.DataFrame) -> list[pl.Series | pl.Expr]:
         columns: list[pl.Series | pl.Expr] = [
             self.decisive(rows, "order_by", kind, text).alias(f"{PARENT_AGE}{index}")
             for index, (text, kind) in enumerate(self._parent_ages)
         ]
+        if self._parent_ages:
+            columns.append(self._has_no_age(rows, columns).alias(ABSENT + PARENT_AGE))
         if self._outputs.pipeline.source.envelope and not self._target.key:
             if EVENT_DIGEST not in rows.columns or self._batch.counts["totals_on_records"]:
                 raise UsageError(

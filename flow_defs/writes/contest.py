@@ -21,20 +21,24 @@ from flow_defs.writes.events import (
     passes,
 )
 from flow_defs.writes.logged import with_values, without_erased
+from flow_defs.writes.parent_ages import ParentAges
 from flow_defs.writes.table_write import TableWrite
 from flow_defs.writes.timeline import IS_LAST, timeline
 from flow_defs.writes.truths import implied
 
 
 class Contest:
-    def __init__(self, write: TableWrite, new: str, stored: str, unsettled: str | None, replaced: str | None) -> None:
+    def __init__(
+        self, write: TableWrite, new: str, stored: str, unsettled: str | None, replaced: str | None, ages: ParentAges
+    ) -> None:
         """`stored` has the narrow rows of all the keys that the load may change."""
         self._write = write
         self._sql = write.sql
         self._events = write.events
         self._key = quoted(write.target.key)
-        self._stored = stored
+        self.stored = stored
         self._replaced = replaced
+        self._ages = ages
         # Tables, or None if empty. The unsettled keys need the write log.
         self.unsettled = unsettled
         self.keys = self._contested_keys(new)
@@ -49,8 +53,11 @@ class Contest:
         if events.order_by and not self._write.uses_effective:
             has_age = " OR ".join(passes(name, "n.") for name in events.order_by)
             is_older = f"({has_age}) AND {events.age('n')} < {events.age('s')}"
-            older = subquery(f"SELECT {key} FROM {new} n JOIN {self._stored} s USING ({key}) WHERE {is_older}")
+            older = subquery(f"SELECT {key} FROM {new} n JOIN {self.stored} s USING ({key}) WHERE {is_older}")
         return sql.if_any(events.keys_of(repeated, older, self.unsettled))
+
+    def uncontested(self, relation: str) -> str:
+        return self._events.without_keys(relation, self.keys) if self.keys else relation
 
     def leave_out(self, keys: str) -> None:
         self.keys = self._events.other_keys(self.keys, keys)
@@ -71,12 +78,12 @@ class Contest:
 
     @cached_property
     def before(self) -> str | None:
-        """The logged events of the unsettled keys, retracted ones too, and their base rows."""
+        """The logged events of the unsettled keys, retracted ones too, and their base rows. Not before `leave_out`."""
         write, sql, events = self._write, self._sql, self._events
         unsettled, replaced = self.unsettled, self._replaced
         if unsettled is None:
             return None
-        logged = write.logged.of_entries(write.log.live_entries, unsettled)
+        logged = self._ages.given_to(write.logged.of_keys(unsettled))
         base = write.stored(Match(events.key, unsettled))
         if write.draft.had_values:
             # The stored row is no base of a key whose every value the log has.
@@ -129,7 +136,7 @@ class Contest:
         sql, events = self._sql, self._events
         needing_values = events.keys_of(subquery(f"FROM {own} WHERE {KIND} = {PUT}"), self.unsettled)
         whole = self._write.stored(Match(events.key, needing_values)) if sql.exists(needing_values) else None
-        narrow = events.without_keys(events.of_keys(self._stored, contested), needing_values)
+        narrow = events.without_keys(events.of_keys(self.stored, contested), needing_values)
         return sql.table(f"FROM {whole or self._write.no_rows} UNION ALL BY NAME FROM {narrow}")
 
     def last_rows(self) -> str:

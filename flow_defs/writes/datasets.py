@@ -18,14 +18,14 @@ from flow_defs.records.hidden_columns import (
     TOMBSTONE,
 )
 from flow_defs.spec.log_needs import has_ordered_readers, is_overwritten
-from flow_defs.spec.targets import ADDED_COLUMNS
+from flow_defs.spec.targets import ADDED_COLUMNS, SOURCE_FILE
 from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.targets.change import Match
 from flow_defs.transaction.row_positions import DIGEST, declared_digest, row_position
 from flow_defs.transaction.write_log import LogEntry
 from flow_defs.writes.logged import is_among, logged_rows
 from flow_defs.writes.rivals import require_one_delivery
-from flow_defs.writes.table_write import SOURCE_FILE, TableWrite
+from flow_defs.writes.table_write import TableWrite
 from flow_defs.writes.truths import in_scope
 
 

@@ -42,6 +42,8 @@ PASSED = "__passed"
 SCOPE = "__scope"
 # Its EFFECTIVE is at least that of the events before it.
 INHERITS = "__inherits"
+# So is its PARENT_AGE.
+INHERITS_AGE = "__inherits_age"
 # Of the log entry that it first came in.
 SEQUENCE = "__sequence"
 ORIGIN = "__origin"
@@ -56,7 +58,7 @@ LOGGED_TYPES = {
     **dict.fromkeys((KIND, PASSED, SCOPE, DELIVERY, POSITION, PARENT_AGE), "VARCHAR"),
     **dict.fromkeys((TIME, LINE, DERIVED, ITEM, SEQUENCE), "BIGINT"),
     EFFECTIVE: stored_type("timestamp"),
-    INHERITS: "BOOLEAN",
+    **dict.fromkeys((INHERITS, INHERITS_AGE), "BOOLEAN"),
     EVENT_DIGEST: "UUID",
 }
 _TYPES = LOGGED_TYPES | {ORIGIN: "VARCHAR", SPLIT: "INT", IS_RETRACTED: "BOOLEAN", HAS_VALUES: "BOOLEAN"}
@@ -203,7 +205,10 @@ class Events:
 def parent_age(present: Collection[str]) -> dict[str, str]:
     """PARENT_AGE from the numbered columns of staged rows, if they have any. A log position is one already."""
     ages = sorted(name for name in present if name.startswith(PARENT_AGE) and name != PARENT_AGE)
-    return {PARENT_AGE: as_parent_age(ages)} if ages else {}
+    if not ages:
+        return {}
+    has_none = quote(ABSENT + PARENT_AGE) if ABSENT + PARENT_AGE in present else "false"
+    return {PARENT_AGE: f"CASE WHEN {has_none} IS NOT true THEN {as_parent_age(ages)} END", INHERITS_AGE: has_none}
 
 
 def as_parent_age(columns: Iterable[str]) -> str:

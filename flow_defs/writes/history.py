@@ -19,7 +19,7 @@ from flow_defs.writes.events import (
 )
 from flow_defs.writes.logged import LoggedEvents, with_values
 from flow_defs.writes.table_write import TableWrite
-from flow_defs.writes.versions import Versions
+from flow_defs.writes.versions import LONG_AGO, Versions
 
 # With fewer, sorting all their events is quicker than first looking for those that need no sort.
 _MANY_KEYS = 100_000
@@ -70,6 +70,7 @@ class HistoryWriter:
     def apply(self, load: LoadId) -> LogEntry:
         """Edits the TableWrite, and gives the history's own entry."""
         write = self._write
+        write.counts.update(written=0, inserted=0, updated=0, deleted=0)
         if (
             self._entry.starts_afresh
             or not self._entity.draft.had_values
@@ -91,12 +92,12 @@ class HistoryWriter:
         """A key whose new events come last goes on from its open version. The others are played from the start."""
         write, sql, events = self._write, self._sql, self._events
         new = subquery(f"FROM {self._logged.of_entries([self._entry])} WHERE {KIND} <> {TRUTH}")
-        if restated := self._entity.draft.restated:
+        if restated := self._entity.draft.keys_with_the_same_versions:
             new = events.without_keys(new, restated)
         unsettled = events.keys_of(*self._entity.draft.unsettled)
         keys = events.keys_of(new, unsettled)
         if sql.count(keys) >= _MANY_KEYS:
-            keys = events.keys_of(self._changing_keys(events.without_keys(new, unsettled)), unsettled)
+            keys = events.keys_of(self._without_repeating_keys(events.without_keys(new, unsettled)), unsettled)
             new = events.of_keys(new, keys)
         if not (count := sql.count(keys)):
             return
@@ -104,7 +105,8 @@ class HistoryWriter:
         is_unsettled = Match(events.key, unsettled).found("s")
         may_change = f"{VALID_TO} IS NULL OR {is_unsettled}"
         stored = sql.table(f"SELECT {self._versions.columns} FROM {stored} s WHERE {may_change}")
-        open_versions = events.of_stored(events.without_keys(stored, unsettled), {EFFECTIVE: VALID_FROM})
+        since = {EFFECTIVE: f"nullif({VALID_FROM}, {LONG_AGO})"}
+        open_versions = events.of_stored(events.without_keys(stored, unsettled), since)
         from_the_log = [self._from_the_log(unsettled)] if sql.exists(unsettled) else []
         counting = [open_versions, events.without_keys(new, unsettled), *from_the_log]
         versions = self._versions.of_many(counting) if count >= _MANY_KEYS else self._versions.of_few(counting)
@@ -116,8 +118,8 @@ class HistoryWriter:
         if sql.exists(outdated):
             write.deletes.append(Match(write.target.key, outdated))
 
-    def _changing_keys(self, new: str) -> str:
-        """Those of these events, apart from the keys whose puts all repeat their open version."""
+    def _without_repeating_keys(self, new: str) -> str:
+        """The keys of these events, apart from those whose puts all repeat their open version."""
         sql, events, key = self._sql, self._events, quoted(self._events.key)
         stored = self._write.stored(Match(events.key, events.keys_of(new)))
         open_versions = sql.table(f"FROM {stored} WHERE {VALID_TO} IS NULL")
@@ -136,8 +138,7 @@ class HistoryWriter:
 
     def _from_the_log(self, keys: str | None) -> str:
         sql, events, logged = self._sql, self._events, self._logged
-        found = logged.of_entries(logged.log.live_entries, keys)
-        found = subquery(f"FROM {found} WHERE {KIND} <> {TRUTH}")
+        found = logged.of_keys(keys)
         baseline = logged.baseline()
         if baseline is None:
             return found

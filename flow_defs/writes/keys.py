@@ -35,6 +35,7 @@ from flow_defs.writes.events import (
 )
 from flow_defs.writes.new_truths import ROWS
 from flow_defs.writes.outright import settle_outright
+from flow_defs.writes.parent_ages import ParentAges
 from flow_defs.writes.replacing import replaced_keys
 from flow_defs.writes.steady_keys import SteadyKeys
 from flow_defs.writes.table_write import TableWrite
@@ -74,8 +75,7 @@ class KeyResolver:
         self._own = self._events.of_rows(write.positions.added_to(rows), self._silent, self._sequence) if rows else None
         self._holds = self._held_keys()
         self._scope: tuple[str, ...] = rules.scope or ()
-        # The puts that take the place of an equal one in the log, and do nothing else.
-        self._restated: str | None = None
+        self._restated_puts: str | None = None
 
     def resolve(self) -> None:
         write, sql, events = self._write, self._sql, self._events
@@ -84,13 +84,18 @@ class KeyResolver:
             write.counts["tombstones"] = sql.count(f"{self._own} WHERE {KIND} = {DELETE}")
         own = events.union(self._own, self._holds)
         all_truths = self._truths(own)
-        later = LaterEvents(write, own, all_truths, self._scope)
+        ages = ParentAges(write, all_truths, self._scope)
+        own, all_truths = ages.given_to(own), all_truths and ages.given_to(all_truths)
+        later = LaterEvents(write, own, all_truths, self._scope, ages)
         truths = later.without_logged_truths(all_truths) if all_truths else None
         incoming, replaced = replaced_keys(write, own, later.retracted)
         steady = SteadyKeys(write, truths, self._scope) if truths and self._rules.lists_changes else None
         changed = None
         if steady and truths and write.exists:
-            changed = self._changed_keys(own, truths, steady, later, replaced)
+            changed = events.keys_of(self._differing_keys(own, truths), replaced)
+            self._restate(own, changed, steady, later)
+            # For a snapshot, the only keys that need any work.
+            changed = events.keys_of(changed, later.keys) if later.keys else changed
             incoming = sql.table(f"FROM {events.of_keys(incoming, changed)}")
         affected = events.union(incoming, replaced)
         stored = self._stored(changed or self._affected_keys(affected, truths, later))
@@ -105,21 +110,9 @@ class KeyResolver:
         new = affected
         if steady and not events.order_by:
             new = events.union(steady.without_repeats(incoming, self._silent, unsettled), replaced)
-        contest = Contest(write, new, stored, unsettled, replaced)
+        contest = Contest(write, new, stored, unsettled, replaced, ages)
         write.conflicting_splits = contest.conflicting_splits(new)
-        plain = events.without_keys(new, contest.keys) if contest.keys else new
-        may_lack = events.union(affected, events.of_stored(stored))
-        if contest.keys and self._may_settle_outright(truths, later):
-            outright = settle_outright(write, new, contest.keys, stored, needs_log=unsettled is not None)
-            contest.leave_out(outright.keys)
-            plain, may_lack = events.union(plain, outright.puts), events.without_keys(may_lack, outright.keys)
-        if truths and (lacking := self._lacks(truths, events.union(may_lack, contest.before))):
-            contest.take_in(lacking)
-            new, plain = events.union(new, lacking), events.without_keys(plain, lacking)
-
-        write.draft.note_events(events.without_keys(new, contest.keys) if contest.keys else new, truths)
-        if contest.keys:
-            contest.play(new, later.truths if contest.unsettled else None)
+        plain = self._settle(contest, new, events.union(affected, events.of_stored(stored)), truths, later)
         self._put_rows(plain, stored, contest)
         if truths and changed:
             write.counts["unchanged"] = self._count_unchanged(truths, incoming, later)
@@ -127,6 +120,25 @@ class KeyResolver:
         write.counts["superseded"] += self._records - write.counts["tombstones"] - write.counts["written"]
         if truths and contest.played and not write.has_failed_splits:
             self._check_deletes(truths, contest.played, own, plain, stored, later)
+
+    def _settle(self, contest: Contest, new: str, known: str, truths: str | None, later: LaterEvents) -> str:
+        """Plays the keys that need it, and gives the puts that simply replace a row.
+
+        A truth may lack any key that is `known`, or logged.
+        """
+        write, events = self._write, self._events
+        plain = contest.uncontested(new)
+        if contest.keys and self._may_settle_outright(truths, later):
+            outright = settle_outright(write, new, contest.keys, contest.stored, needs_log=bool(contest.unsettled))
+            contest.leave_out(outright.keys)
+            plain, known = events.union(plain, outright.puts), events.without_keys(known, outright.keys)
+        lacking = truths and self._lacks(truths, events.union(known, contest.before))
+        if lacking:
+            contest.take_in(lacking)
+        write.draft.note_events(contest.uncontested(new), truths)
+        if contest.keys:
+            contest.play(events.union(new, lacking), later.truths if contest.unsettled else None)
+        return events.without_keys(plain, lacking) if lacking else plain
 
     def _may_settle_outright(self, truths: str | None, later: LaterEvents) -> bool:
         """Whether no key that the load has a put for can get a lack."""
@@ -158,17 +170,18 @@ class KeyResolver:
         self._scope, truths = new_truths.of_records(write, self._events, self._sequence)
         return truths
 
-    def _changed_keys(self, own: str, truths: str, steady: SteadyKeys, later: LaterEvents, replaced: str | None) -> str:
-        """For a snapshot, the only keys that need any work."""
-        write, events = self._write, self._events
-        stored = new_truths.stored_in_scope(write, truths, self._scope)
-        differing = new_truths.changed_keys(write, own, stored, truths, self._scope, self._silent)
-        changed = events.keys_of(differing, replaced)
-        if later.keys and (restated := steady.restated_keys(events.without_keys(later.keys, changed), later.truths)):
-            self._restated = events.of_keys(steady.first_puts(own), restated)
-            write.draft.note_restated(self._restated, restated)
-            later.keys = events.other_keys(later.keys, restated)
-        return events.keys_of(changed, later.keys) if later.keys else changed
+    def _differing_keys(self, own: str, truths: str) -> str:
+        stored = new_truths.stored_in_scope(self._write, truths, self._scope)
+        return new_truths.differing_keys(self._write, own, stored, truths, self._scope, self._silent)
+
+    def _restate(self, own: str, changed: str, steady: SteadyKeys, later: LaterEvents) -> None:
+        """Logs the puts that only take the place of an equal one. Their keys then need no other work."""
+        events = self._events
+        keys = later.keys and steady.restated_keys(events.without_keys(later.keys, changed), later.truths)
+        if keys:
+            self._restated_puts = events.of_keys(steady.first_puts(own), keys)
+            self._write.draft.note_restated(self._restated_puts, keys)
+            later.keys = events.other_keys(later.keys, keys)
 
     def _affected_keys(self, affected: str, truths: str | None, later: LaterEvents) -> str:
         in_scopes = new_truths.stored_in_scope(self._write, truths, self._scope) if truths else None
@@ -233,7 +246,7 @@ class KeyResolver:
         guard = DeletionGuard(write, self._events, self._scope, rules.most_deleted_percent)
         # A snapshot that a later one has overtaken deletes nothing, except in a history.
         guarded = truths if write.histories else self._last_truths(truths, later.truths, of_this_load_too=False)
-        added = self._events.union(self._events.without_keys(plain, stored), self._restated)
+        added = self._events.union(self._events.without_keys(plain, stored), self._restated_puts)
         guard.check_in_their_places(guarded, played, own, added, stored)
         if later.retracted and write.deletes:
             guard.check_against_the_table(truths, write.deletes[-1].relation)

@@ -17,6 +17,7 @@ from flow_defs.records.hidden_columns import (
 )
 from flow_defs.records.split import arrival_position
 from flow_defs.spec.log_needs import can_be_late, has_ordered_readers, keeps_values
+from flow_defs.spec.targets import SOURCE_FILE
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.transaction.write_log import LogEntry
@@ -60,7 +61,7 @@ class LogDraft:
         self._events: list[str] = []
         self._truths: str | None = None
         self.unsettled: list[str] = []
-        self.restated: str | None = None
+        self.keys_with_the_same_versions: str | None = None
         # Of a dataset: see LogEntry. `partitions` and the last three are queries.
         self.wiped_by: list[str] = []
         self.partitions: str | None = None
@@ -70,7 +71,9 @@ class LogDraft:
 
     @cached_property
     def keeps_values(self) -> bool:
-        return bool(self._write.target.key) and keeps_values(self._project, self._write.name)
+        write = self._write
+        has_source_file = SOURCE_FILE in write.columns
+        return bool(write.target.key) and keeps_values(self._project, write.name, has_source_file=has_source_file)
 
     @property
     def had_values(self) -> bool:
@@ -87,7 +90,7 @@ class LogDraft:
         """See steady_keys.py. Where they hold from the same time as before, no version changes."""
         self._events.append(puts)
         self.unsettled.append(subquery(f"FROM {keys} WHERE {IS_MOVED}"))
-        self.restated = subquery(f"FROM {keys} WHERE NOT {IS_MOVED}")
+        self.keys_with_the_same_versions = subquery(f"FROM {keys} WHERE NOT {IS_MOVED}")
 
     def note_played(self, played: str, new: str) -> None:
         """After `note_events`. `played` has the puts, deletes and lacks; `new` is for these keys' other events."""

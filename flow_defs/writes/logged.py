@@ -54,8 +54,8 @@ class LoggedEvents:
         # An SQL test of what the load at hand takes back.
         self.is_retracted = "false"
 
-    def of_entries(self, entries: Sequence[LogEntry], keys: str | None = None) -> str:
-        """A view. With `keys`, only their events, and without those that were erased."""
+    def of_entries(self, entries: Sequence[LogEntry]) -> str:
+        """A view."""
         events, sql = self._events, self._sql
         entries = self.log.present([entry for entry in entries if entry.columns == events.key or not entry.blob])
         own = [entry for entry in entries if entry.blob and entry.sequence]
@@ -64,11 +64,15 @@ class LoggedEvents:
             rows = logged_rows(sql, self.log, own, [entry.blob or "" for entry in own])
             values = {ORIGIN: LOGGED, IS_RETRACTED: self.is_retracted}
             parts.append(events.shaped(rows, values | ({} if self._uses_effective else {EFFECTIVE: "NULL"})))
-        if keys is None:
-            return events.union(*parts)
-        found = subquery(f"FROM {events.of_keys(events.union(*parts), keys)} WHERE {KIND} <> {TRUTH}")
+        return events.union(*parts)
+
+    def of_keys(self, keys: str | None) -> str:
+        """A view of their events, or those of all keys, without the ones that were erased."""
+        events, sql, logged = self._events, self._sql, self.of_entries(self.log.live_entries)
+        found = subquery(f"FROM {events.of_keys(logged, keys) if keys else logged} WHERE {KIND} <> {TRUTH}")
         erasures = sql.table(f"FROM {found} WHERE {KIND} = {ERASE}")
-        return subquery(f"FROM {without_erased(events, found, erasures)} WHERE {KIND} <> {ERASE}")
+        kept = without_erased(events, found, erasures) if sql.exists(erasures) else found
+        return subquery(f"FROM {kept} WHERE {KIND} <> {ERASE}")
 
     def _of_the_first_release(self, entries: Sequence[LogEntry]) -> list[str]:
         """0.1.0 kept a log while error records were open, with other columns."""

@@ -101,7 +101,7 @@ def stored_in_scope(write: TableWrite, truths: str, scope: tuple[str, ...]) -> s
     return write.stored(Match(scope, truths) if scope else None)
 
 
-def changed_keys(
+def differing_keys(
     write: TableWrite, incoming: str, before: str, truths: str, scope: tuple[str, ...], silent: Collection[str]
 ) -> str:
     """Those of the load and of the rows `before`, apart from the keys that all its snapshots have just the same.
@@ -110,10 +110,11 @@ def changed_keys(
     """
     sql, events, key = write.sql, write.events, write.target.key
     # Only what the join needs, since one of its sides is held in memory.
-    kept = [quoted(events.columns, "i"), f"t.{PASSED} = i.{PASSED} AS __is_plain", "t.rowid::INT AS __truth"]
+    kept = [quoted(events.columns, "i"), f"t.{PASSED} = i.{PASSED} AS __is_plain", "t.__truth"]
     kept += [f"{passes(name, 'i.')} AS {quote(PASSED + name)}" for name in silent]
+    numbered = sql.table(f"SELECT *, (row_number() OVER ())::INT AS __truth FROM {truths}")
     listed_rows = (
-        f"SELECT {', '.join(kept)} FROM {incoming} i LEFT JOIN {truths} t ON {same([DELIVERY, *scope], 'i', 't')}"
+        f"SELECT {', '.join(kept)} FROM {incoming} i LEFT JOIN {numbered} t ON {same([DELIVERY, *scope], 'i', 't')}"
     )
     differences = [
         f"i.{quote(name)} IS DISTINCT FROM s.{quote(name)}"

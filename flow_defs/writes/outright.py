@@ -5,13 +5,11 @@ Such are nearly all the keys of a late file, of a reset, and of several files th
 
 from dataclasses import dataclass
 
-from flow_defs.records.hidden_columns import DELIVERY, IDENTITY, ITEM, POSITION, TIME
+from flow_defs.records.hidden_columns import DELIVERY, POSITION, ROW_IDENTITY, TIME
 from flow_defs.storage.sql import quoted, same, subquery
 from flow_defs.writes.events import BASE, ERASE, IS_RETRACTED, KIND, NEW, ORIGIN, PASSED, PUT, TRUTH, listed
 from flow_defs.writes.table_write import TableWrite
-from flow_defs.writes.timeline import WITHIN_A_POSITION, stated_order, states_its_place
-
-_ROW = [*IDENTITY, ITEM]
+from flow_defs.writes.timeline import AS_SENT, stated_order, states_its_place
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,8 @@ def settle_outright(write: TableWrite, new: str, contested: str, stored: str, *,
     is_stored = f"EXISTS (FROM {stored} s WHERE {same(events.key, 's', 'e')})"
     covers_all = f"__all_are_puts AND (__is_whole OR __all_pass_the_same) AND (__is_new OR {is_stored})"
     is_outright = f"(__is_new AND __is_whole) OR ({covers_all})"
-    keys = sql.table(f"SELECT {quoted([*events.key, *_ROW])}, __is_new FROM {last} e WHERE {is_outright}")
-    is_last = f"{same(_ROW, 'n', 'k')} AND n.{KIND} = {PUT}"
+    keys = sql.table(f"SELECT {quoted([*events.key, *ROW_IDENTITY])}, __is_new FROM {last} e WHERE {is_outright}")
+    is_last = f"{same([*events.key, *ROW_IDENTITY], 'n', 'k')} AND n.{KIND} = {PUT}"
     return Outright(keys, subquery(f"SELECT n.* FROM {new} n SEMI JOIN (FROM {keys} WHERE __is_new) k ON {is_last}"))
 
 
@@ -53,14 +51,17 @@ def _last_puts(write: TableWrite, relation: str) -> str:
         "__is_usual": f"{KIND} = {ERASE} OR ({is_usual})",
         "__list": f"CASE WHEN {ORIGIN} <> {BASE} THEN {_rank(PASSED)} END",
     }
-    order = [*stated_order(events), _rank(DELIVERY), TIME, _rank(POSITION), f"NOT {is_void}", *WITHIN_A_POSITION]
+    # A record that is read again comes after the one that it takes back, on whichever line it is now.
+    in_place_of = {DELIVERY: [_rank(DELIVERY)], POSITION: [_rank(POSITION), f"NOT {is_void}"]}
+    order = [*stated_order(events), *(value for name in AS_SENT for value in in_place_of.get(name, [name]))]
     terms = {f"__order_{index}": value for index, value in enumerate(order)}
     selected = ", ".join(f"{value} AS {name}" for name, value in (marks | terms).items())
-    narrow = sql.table(f"SELECT {quoted([*events.key, *_ROW])}, {selected} FROM {_with_ranks(write, relation)}")
+    narrow = sql.table(f"SELECT {quoted([*events.key, *ROW_IDENTITY])}, {selected} FROM {_with_ranks(write, relation)}")
 
+    row = quoted([*events.key, *ROW_IDENTITY])
     in_order = ", ".join(f"{name} NULLS FIRST" for name in terms)
     return sql.table(
-        f"""SELECT {quoted([*events.key, *_ROW])}, __is_new, __is_whole, bool_and(__is_put) OVER w AS __all_are_puts,
+        f"""SELECT {row}, __is_new, __is_whole, bool_and(__is_put) OVER w AS __all_are_puts,
                 min(__list) OVER w = max(__list) OVER w AS __all_pass_the_same
             FROM {narrow} WINDOW w AS (PARTITION BY {quoted(events.key)} ORDER BY {in_order} ROWS UNBOUNDED PRECEDING)
             QUALIFY lead(__is_put) OVER w IS NULL AND __is_put AND NOT __is_void

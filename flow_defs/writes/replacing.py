@@ -6,11 +6,12 @@ Such are the rows of a file that was corrected, and those made from a row that a
 import polars as pl
 
 from flow_defs.records.hidden_columns import DELIVERY, DERIVED, ITEM, LINE, POSITION, SPLIT
+from flow_defs.spec.targets import SOURCE_FILE
 from flow_defs.storage.sql import quote, quoted, subquery
 from flow_defs.targets.change import Match
 from flow_defs.transaction.write_log import HAS_VALUES
 from flow_defs.writes.events import DELETE, ERASE, HOLD, KIND, NEW, ORIGIN, PUT, SEQUENCE
-from flow_defs.writes.table_write import SOURCE_FILE, TableWrite
+from flow_defs.writes.table_write import TableWrite
 
 
 def replaced_keys(write: TableWrite, own: str, retracted: str | None) -> tuple[str, str | None]:

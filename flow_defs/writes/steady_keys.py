@@ -5,7 +5,7 @@ from collections.abc import Collection
 from flow_defs.records.hidden_columns import DELIVERY, EFFECTIVE
 from flow_defs.storage.sql import quoted, same, subquery
 from flow_defs.writes.events import IS_MOVED, IS_RETRACTED, KIND, PASSED, PUT, SCOPE, TRUTH, moment
-from flow_defs.writes.new_truths import changed_keys
+from flow_defs.writes.new_truths import differing_keys
 from flow_defs.writes.table_write import TableWrite
 from flow_defs.writes.truths import in_scope
 
@@ -29,7 +29,7 @@ class SteadyKeys:
         if snapshots == scopes or lists > 1:
             return incoming
         first_puts = self.first_puts(incoming)
-        varying = changed_keys(self._write, incoming, first_puts, truths, self._scope, silent)
+        varying = differing_keys(self._write, incoming, first_puts, truths, self._scope, silent)
         varying = events.keys_of(varying, unsettled)
         return events.union(
             sql.table(f"FROM {events.of_keys(incoming, varying)}"), events.without_keys(first_puts, varying)

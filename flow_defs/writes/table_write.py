@@ -23,7 +23,6 @@ from flow_defs.writes.failure import DataFailure
 from flow_defs.writes.log_draft import LogDraft
 from flow_defs.writes.logged import LoggedEvents, is_among
 
-SOURCE_FILE = "_source_file"
 _ROWS_IN_A_FILE = 500_000
 
 

@@ -8,6 +8,7 @@ from flow_defs.writes.events import (
     DELETE,
     HOLD,
     INHERITS,
+    INHERITS_AGE,
     KIND,
     LACK,
     NEW,
@@ -33,9 +34,8 @@ _PLACE = "__place"
 _AGE = "__age"
 # A table's row that is read again has the same position, on any line.
 _READ_IN = f"CASE WHEN contains({POSITION}, {literal(ROW_MARK)}) THEN {SEQUENCE} END"
-# The order of the events at one position; and that of all, as they were sent.
-WITHIN_A_POSITION = (_READ_IN, LINE, DERIVED, ITEM, SEQUENCE)
-_AS_SENT = (DELIVERY, TIME, POSITION, *WITHIN_A_POSITION)
+# The order in which events were sent.
+AS_SENT = (DELIVERY, TIME, POSITION, _READ_IN, LINE, DERIVED, ITEM, SEQUENCE)
 
 
 def timeline(events: Events, relation: str) -> str:
@@ -113,8 +113,8 @@ class _Timeline:
                 f"SELECT * REPLACE (max({TIME}) OVER (PARTITION BY {self._key}, {POSITION}) AS {TIME}) FROM ({query})"
             )
         if self._all_state_their_place:
-            return query, [*stated_order(self._events), *_AS_SENT]
-        query = f"SELECT *, row_number() OVER ({self._by(*_AS_SENT)}) AS {_NTH} FROM ({query})"
+            return query, [*stated_order(self._events), *AS_SENT]
+        query = f"SELECT *, row_number() OVER ({self._by(*AS_SENT)}) AS {_NTH} FROM ({query})"
         if self._has_parents and self._events.has_log_positions:
             # What comes before a change event is what its database's log has before it.
             known = f"coalesce({PARENT_AGE}, max({PARENT_AGE}) OVER ({self._by(_NTH)}))"
@@ -123,7 +123,7 @@ class _Timeline:
         first: list[str] = []
         for name, is_used in ((EFFECTIVE, self._has_effective), (PARENT_AGE, self._has_parents)):
             if is_used:
-                inherits = f"{name} IS NULL" + (f" OR {INHERITS}" if name == EFFECTIVE else "")
+                inherits = f"{name} IS NULL OR {INHERITS if name == EFFECTIVE else INHERITS_AGE}"
                 value = f"CASE WHEN {inherits} THEN max({name}) OVER ({self._by(*first, _NTH)}) ELSE {name} END"
                 query = f"SELECT * REPLACE ({value} AS {name}) FROM ({query})"
                 first.append(name)

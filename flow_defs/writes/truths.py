@@ -11,6 +11,7 @@ from flow_defs.storage.sql import literal, quote, quoted, same, subquery
 from flow_defs.transaction.write_log import HAS_VALUES
 from flow_defs.writes.events import (
     IMPLIED,
+    INHERITS_AGE,
     IS_RETRACTED,
     KIND,
     LACK,
@@ -28,7 +29,7 @@ from flow_defs.writes.events import (
 from flow_defs.writes.timeline import TURN, timeline
 
 # What an event that a truth gives rise to has of it.
-_OF_TRUTH = (SCOPE, EFFECTIVE, PARENT_AGE, DELIVERY, TIME, POSITION, LINE, DERIVED, ITEM, SEQUENCE, SPLIT)
+_OF_TRUTH = (SCOPE, EFFECTIVE, PARENT_AGE, DELIVERY, TIME, POSITION, LINE, DERIVED, ITEM, SEQUENCE, SPLIT, INHERITS_AGE)
 
 
 def in_scope(scope: Sequence[str], left: str, right: str) -> str:

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from flow_defs.records.hidden_columns import DELIVERY, EFFECTIVE, LINE, PARENT_AGE
-from flow_defs.storage.sql import literal, quoted, same, subquery
+from flow_defs.storage.sql import literal, quote, quoted, same, subquery
 from flow_defs.transaction.write_log import LogEntry
 from flow_defs.writes.events import (
     DELETE,
@@ -14,6 +14,7 @@ from flow_defs.writes.events import (
     SCOPE,
     TRUTH,
 )
+from flow_defs.writes.parent_ages import ParentAges
 from flow_defs.writes.table_write import TableWrite
 from flow_defs.writes.truths import in_scope, scopes_of
 
@@ -21,7 +22,10 @@ from flow_defs.writes.truths import in_scope, scopes_of
 class LaterEvents:
     """The logged events that may come after one of the load's, and those that it takes back."""
 
-    def __init__(self, write: TableWrite, own: str, truths: str | None, scope: tuple[str, ...]) -> None:
+    def __init__(
+        self, write: TableWrite, own: str, truths: str | None, scope: tuple[str, ...], ages: ParentAges
+    ) -> None:
+        self._ages = ages
         self._write = write
         self._sql = write.sql
         self._events = write.events
@@ -109,9 +113,8 @@ class LaterEvents:
         if not self._has_later_truths:
             return None
         logged = self._write.logged.of_entries([entry for entry in self._entries if entry.has_scopes])
-        return self._sql.if_any(
-            self._of_related_scopes(subquery(f"FROM {logged} WHERE {KIND} = {TRUTH} AND NOT {IS_RETRACTED}"))
-        )
+        truths = self._of_related_scopes(subquery(f"FROM {logged} WHERE {KIND} = {TRUTH} AND NOT {IS_RETRACTED}"))
+        return self._sql.if_any(self._ages.given_to(truths))
 
     def without_logged_truths(self, truths: str) -> str | None:
         """A replay, or a further part, completes a delivery whose truth the log has."""
@@ -133,7 +136,9 @@ class LaterEvents:
     def _by_age(self, affected: str, stored: str) -> list[str]:
         """The keys of records that may be older than a delete, or may have what only older records spoke of."""
         sql, events, found = self._sql, self._events, []
-        absent = events.without_keys(affected, stored)
+        # A row that came back without an age is as new as its delete.
+        has_age = " OR ".join(f"{quote(name)} IS NOT NULL" for name in events.order_by)
+        absent = events.without_keys(affected, subquery(f"FROM {stored} WHERE {has_age}"))
         with_deletes = [entry for entry in self._entries if entry.has_deletes or not entry.sequence]
         if with_deletes and sql.exists(absent):
             deletes = subquery(f"FROM {self._write.logged.of_entries(with_deletes)} WHERE {KIND} IN ({DELETE}, {LACK})")

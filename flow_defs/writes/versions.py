@@ -9,7 +9,9 @@ from flow_defs.writes.events import BASE, DELETE, INHERITS, KIND, LACK, ORIGIN, 
 from flow_defs.writes.timeline import TURN, states_its_place, timeline
 
 # A row that is older than its history is valid from long ago.
-_SINCE = f"coalesce({EFFECTIVE}, TIMESTAMPTZ '1900-01-01 00:00:00+00')"
+LONG_AGO = "TIMESTAMPTZ '1900-01-01 00:00:00+00'"
+# It is before every record, also one that is dated earlier still.
+_SINCE = f"coalesce({EFFECTIVE}, TIMESTAMPTZ '-infinity')"
 _IS_OPEN = f"NULL::TIMESTAMPTZ AS {VALID_TO}"
 
 
@@ -28,12 +30,12 @@ class Versions:
         if self._sql.exists(subquery(f"SELECT {self._key} FROM {relation} GROUP BY ALL HAVING count(*) > 1")):
             return self.of_many([relation])
         puts = f"SELECT {self._row}, {_IS_OPEN} FROM {self._marked(relation)} WHERE {KIND} = {PUT}"
-        return subquery(f"SELECT {self.columns} FROM ({puts})")
+        return subquery(self._dated(puts))
 
     def of_few(self, relations: Sequence[str]) -> str:
         """A table."""
         versions = self._by_sorting(self._sql.table(f"FROM {self._events.union(*relations)}"))
-        return self._sql.table(f"SELECT {self.columns} FROM ({versions})")
+        return self._sql.table(self._dated(versions))
 
     def of_many(self, relations: Sequence[str]) -> str:
         """The same table. Most keys have only puts that say the same, and so one version.
@@ -52,7 +54,12 @@ class Versions:
         if sql.exists(varying):
             of_varying = (sql.table(f"FROM {events.of_keys(relation, varying)}") for relation in relations)
             parts.append(self._by_sorting(events.union(*of_varying)))
-        return sql.table(" UNION ALL ".join(f"SELECT {self.columns} FROM ({part})" for part in parts))
+        return sql.table(" UNION ALL ".join(map(self._dated, parts)))
+
+    def _dated(self, versions: str) -> str:
+        since = f"if(isinf({VALID_FROM}), {LONG_AGO}, {VALID_FROM})"
+        columns = f"{quoted(self._events.columns)}, {since} AS {VALID_FROM}, {VALID_TO}"
+        return f"SELECT {columns} FROM ({versions}) WHERE {VALID_TO} IS NULL OR {VALID_TO} > {since}"
 
     def _marked(self, relation: str) -> str:
         """Searching the list for each column takes the square of their number, and is seldom needed."""
@@ -63,7 +70,7 @@ class Versions:
 
         Whole rows at different times need no timeline. A lack may be of a scope that the key had left by then.
         """
-        sql, events, key = self._sql, self._events, quoted(self._events.key)
+        sql, events, key = self._sql, self._events, self._key
         is_whole = f"{KIND} IN ({DELETE}, {LACK}) OR {PASSED} = {listed(events.values)}"
         follows_the_open_version = f"count(*) = 2 AND arg_min({ORIGIN}, {EFFECTIVE}) = {BASE}"
         is_plain = (

@@ -230,3 +230,58 @@ def test_a_version_replaces_rows_from_before_delivery_was_set_once_they_are_relo
     box.ask("recover", "p")
     box.load_all("p")
     assert shown(box, "t") == "1,second"
+
+
+TRACED = {"metadata": {"columns": ["source_file"]}}
+
+
+@pytest.mark.parametrize("interruption", [["errors.mode=strict"], ["batch.max_files=1"]])
+def test_the_rest_of_a_reset_is_not_loaded_with_other_settings(box, interruption):
+    schema = {"id": "int", "plan": "string"}
+    runtime = TRACED | {"errors": {"mode": "forgiving"}, "files": {"on_change": "append"}}
+    box.target("t", schema).pipeline("p", schema, "t", runtime=runtime)
+    send(box, "p/1.csv", "1,a", modified=1)
+    send(box, "p/2.csv", "2,b x,b", modified=2)
+    box.load("p")
+    result = box.run("p", "reprocess.reset=true", "files.on_change=replace", *interruption)
+    if result.status == "failed":
+        assert set(box.statuses("p").values()) == {"processed"}
+        assert [file.status for file in result.files] == ["processed", "failed"]
+    send(box, "p/3.csv", "3,c", modified=3)
+    box.load("p")
+    assert shown(box, "t", "id") == "1 2 3"
+
+
+@pytest.mark.parametrize("correction", ["1,2026-01-01,A 2,2026-01-01,A", "2,2026-01-01,A"])
+@pytest.mark.parametrize(("target", "output"), [({"order_by": "since"}, {}), ({}, {"effective": "since"})])
+def test_a_correction_takes_back_the_newest_record(either, target, output, correction):
+    schema, header = {"id": "int", "since": "date", "plan": "string"}, "id,since,plan"
+    either.target("t", schema, ["id"], **target)
+    either.pipeline("p", schema, {"target": "t", **output}, runtime=TRACED | {"files": {"on_change": "replace"}})
+    for name, rows in ((1, "1,2062-01-01,typo"), (2, "1,2026-01-02,B"), (1, correction)):
+        send(either, f"p/{name}.csv", rows, modified=name, header=header)
+        either.load("p")
+    assert shown(either, "t", "id", "since", "plan") == "1,2026-01-02,B 2,2026-01-01,A"
+
+
+@pytest.mark.parametrize("order", ["123", "231", "321"])
+def test_a_record_without_its_age_is_as_new_as_a_late_one_before_it(box, order):
+    box.target("t", {"id": "int", "age": "int", "plan": "string"}, ["id"], order_by="age")
+    box.pipeline("p", {"id": "int", "age": {"type": "int", "optional": True}, "plan": "string"}, "t")
+    files = {"1": ("1,5,one", "id,age,plan"), "2": ("1,two", "id,plan"), "3": ("1,1,three", "id,age,plan")}
+    for name in order:
+        send(box, f"p/{name}.csv", files[name][0], modified=int(name), header=files[name][1])
+        box.load("p")
+    assert shown(box, "t") == "1,5,two"
+
+
+def test_a_dismissed_record_stays_closed_when_its_file_is_moved_and_reset(box):
+    schema = {"id": "int", "plan": "string"}
+    box.target("t", schema, ["id"]).pipeline("p", schema, "t", "**/*.csv", runtime={"errors": {"mode": "forgiving"}})
+    file = send(box, "p/1.csv", "1,a x,a")
+    box.load("p")
+    assert box.cli("errors", "p", "--dismiss").status == 0
+    for name in ("2.csv", "3.csv"):
+        file = file.rename(file.with_name(name))
+        assert box.load("p", "reprocess.reset=true").records_rejected == 1
+        assert box.errors("p") == []

@@ -1,6 +1,7 @@
 """Snapshots, deletes and history."""
 
 import json
+import random
 from datetime import UTC, datetime
 
 import pytest
@@ -269,3 +270,104 @@ def test_a_preview_shows_deletes_apart(box):
 def test_the_deletion_guard_is_not_set_where_it_does_nothing(box):
     box.target("t", PLAN, ["id"]).pipeline("p", PLAN, "t", runtime={"errors": {"max_deleted_percent": 10}})
     assert "mode: snapshot" in box.cli("validate").err
+
+
+@pytest.mark.parametrize("order", ["123", "132", "321", "312"])
+@pytest.mark.parametrize("ageless", [{"version": None, "is_gone": True}, {"is_gone": True}])
+def test_an_invoice_that_is_deleted_without_an_age_takes_its_lines_along(box, order, ageless):
+    box.target("invoice", {"id": "int", "version": "int"}, ["id"], order_by="version")
+    box.target("line", {"invoice": "int", "n": "int"}, ["invoice", "n"])
+    lines = {"target": "line", "mode": "snapshot", "scope": ["invoice"], "explode": "lines"}
+    outputs = [{"target": "invoice", "delete_when": "is_gone"}, lines | {"map": {"invoice": "id", "n": "item"}}]
+    version = {"type": "int", "optional": True}
+    box.pipeline("p", {"id": "int", "version": version, "is_gone": "bool", "lines": "json"}, outputs)
+    records = {"1": {"version": 2, "lines": [1, 2]}, "2": {"version": 5, "lines": [2, 3]}, "3": ageless | {"lines": []}}
+    records |= {"4": {"version": 4, "lines": [1, 4]}, "5": {"version": 6, "lines": [5]}}
+    for name in order + "45":
+        box.put(f"p/{name}.jsonl", json.dumps({"id": 7, "is_gone": False} | records[name]) + "\n", modified=int(name))
+        if name == "5":
+            assert (shown(box, "invoice"), shown(box, "line")) == ("", "")
+        box.load("p")
+    assert (shown(box, "invoice"), shown(box, "line")) == ("7,6", "7,5")
+
+
+def test_a_scope_may_be_called_rowid(box):
+    box.target("t", PLAN | {"rowid": "string"}, ["id"])
+    box.pipeline("p", PLAN, SNAPSHOT | {"scope": ["rowid"]}, "{rowid}/{day:%Y%m%d}.csv")
+    days(box, ("a", 1, "1,x 2,x"), ("a", 2, "1,y"))
+    assert shown(box, "t") == "1,y,a"
+
+
+def test_a_first_snapshot_is_reset_corrected_and_preceded(either):
+    either.target("t", MEMBER, ["who", "id"])
+    add_history(either, "h", "t")
+    either.pipeline("p", PLAN, SNAPSHOT | {"effective": "day"}, PATH, {"delivery": ["who", "day"]})
+    days(either, ("a", 2, "1,x 2,x 3,x"), ("a", 4, "1,x 2,y 3,x"))
+    counts = either.load("p", "reprocess.reset=true").outputs
+    assert (counts["t"]["unchanged"], counts["h"]["written"]) == (2, 0)
+    days(either, ("a", 2, "1,x 2,x 3,z"), ("a", 1, "1,x 2,w"), ("a", 3, "2,x 3,z"))
+    assert versions(either, "h") == "1,x:1-3 1,x:4- 2,w:1-2 2,x:2-4 2,y:4- 3,z:2-4 3,x:4-"
+
+
+def test_a_second_snapshot_of_the_first_day_is_guarded_by_all_its_rows(box):
+    box.target("t", MEMBER, ["id"]).pipeline("p", PLAN, SNAPSHOT | {"effective": "day"}, "{who}/{day:%Y%m%d}*.csv")
+    for name, rows in (("a", "1,x 2,x 3,x"), ("b", "1,x 2,x")):
+        send(box, f"a/20260101{name}.csv", rows)
+        box.load("p")
+    assert shown(box, "t", "id") == "1 2"
+
+
+@pytest.mark.parametrize("runs_between", [True, False])
+def test_a_record_from_before_1900_comes_after_a_row_that_is_older_than_its_history(box, runs_between):
+    box.target("t", PLAN, ["id"]).pipeline("p", PLAN, "t", PATH)
+    days(box, ("a", 1, "1,x"))
+    output = {"target": "t", "effective": "if(plan = 'y', DATE '1899-12-30', day)"}
+    add_history(box, "h", "t").pipeline("p", PLAN, output, PATH)
+    if runs_between:
+        days(box, ("a", 2, "2,x"))
+    days(box, ("a", 3, "1,y"))
+    assert (shown(box, "t").split()[0], versions(box, "h").split()[0]) == ("1,y", "1,y:30-")
+    assert box.column("h", "id").count("1") == 1
+
+
+def test_a_history_that_is_made_anew_leaves_out_what_a_correction_took_back(box):
+    runtime = {"files": {"on_change": "replace"}, "metadata": {"columns": ["source_file"]}}
+    box.target("t", PLAN, ["id"]).pipeline("p", PLAN, "t", PATH, runtime=runtime)
+    days(box, ("a", 2, "1,A"), ("a", 4, "1,B"))
+    add_history(box, "h", "t", track=["plan"])
+    box.pipeline("p", PLAN, {"target": "t", "effective": "day"}, PATH, runtime=runtime)
+    days(box, ("a", 4, "1,CC"), ("a", 1, "1,X"))
+    kept_up = versions(box, "h")
+    assert kept_up.endswith("1,X:1-4 1,CC:4-")
+    box.drop("h")
+    days(box, ("a", 5, "1,CC"))
+    assert versions(box, "h") == kept_up
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 13, 28])
+def test_the_lines_are_those_of_the_invoices_last_record_in_any_order(box, seed):
+    dice = random.Random(seed)
+    box.target("invoice", {"id": "int", "version": "int", "n": "int"}, ["id"], order_by="version")
+    box.target("line", {"invoice": "int", "n": "int"}, ["invoice", "n"])
+    lines = {"target": "line", "mode": "snapshot", "scope": ["invoice"], "explode": "lines"}
+    outputs = [{"target": "invoice", "delete_when": "is_gone"}, lines | {"map": {"invoice": "id", "n": "item"}}]
+    version = {"type": "int", "optional": True}
+    box.pipeline("p", {"id": "int", "n": "int", "version": version, "is_gone": "bool", "lines": "json"}, outputs)
+    files, last = [[] for _ in range(5)], {}
+    for number, records in enumerate(files):
+        for invoice in dice.sample(range(8), 6):
+            is_gone, stated = dice.random() < 0.2, {"version": dice.randint(1, 3)} if dice.random() < 0.7 else {}
+            items = [] if is_gone else dice.sample(range(3), dice.randint(0, 3))
+            records.append({"id": invoice, "n": number, "is_gone": is_gone, "lines": items} | stated)
+            newest = last.get(invoice, (0, None))[0]
+            if stated.get("version", newest) >= newest:
+                last[invoice] = stated.get("version", newest), records[-1]
+    for number in dice.sample(range(5), 5):
+        text = "".join(json.dumps(record) + "\n" for record in files[number])
+        box.put(f"p/{number}.jsonl", text, modified=number + 1)
+        if dice.random() < 0.8:
+            box.load("p")
+    box.load_all("p")
+    staying = [record for _, record in last.values() if not record["is_gone"]]
+    assert box.rows("invoice", "id", "n") == sorted((record["id"], record["n"]) for record in staying)
+    assert box.rows("line") == sorted((record["id"], item) for record in staying for item in record["lines"])

@@ -66,3 +66,10 @@ def test_a_database_is_not_used_again_after_a_users_query_or_an_error():
         second.rows("FROM kept")
     with Sql() as third:
         assert third._instance is not second._instance
+
+
+def test_a_step_that_cannot_spill_gets_more_memory(tmp_path):
+    with Sql(tmp_path, threads=1) as sql:
+        # One list is one value.
+        assert sql.value("SELECT len(list(repeat('x', 100_000) || range)) FROM range(6500)") == 6500
+        assert sql.value("SELECT parse_formatted_bytes(current_setting('memory_limit'))") > 10**9

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from flow_defs.ledger.file_state import LoadedFile
+from flow_defs.ledger.file_state import FileRecord, LoadedFile
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import Delivery
 from flow_defs.ledger.updates import AddDeliveries, MarkFilesLoaded, Update
@@ -106,7 +106,7 @@ def updates_for_loaded_files(run: Run, selection: Selection, outcomes: Sequence[
 def fail_files(
     ledger: Ledger, pipeline: Pipeline, selection: Selection, faults: Mapping[int, SplitFault], result: Result
 ) -> None:
-    """The files that are not at fault are pending again."""
+    """The files that are not at fault are pending again, unless a reset has asked for them and they are loaded."""
     failed: dict[str, SplitFault] = {}
     if takes_folders(pipeline):
         faults = _with_their_folders(selection, faults)
@@ -119,9 +119,21 @@ def fail_files(
     for path, reason in selection.faults.items():
         failed[path] = SplitFault(f"{path}: {reason}")
         result.files.append(FileOutcome(path=path, status="failed", error=failed[path].reason))
+    fails_a_reset = any(file.is_reset for file in ledger.files.named(pipeline.name, failed).values())
     ledger.files.change(
         pipeline.name, failed, lambda file: file.failed(failed[file.path].reason, failed[file.path].waits_on)
     )
+    if fails_a_reset:
+        _call_off_reset(ledger, pipeline, [outcome for outcome in result.files if outcome.status == "pending"])
+
+
+def _call_off_reset(ledger: Ledger, pipeline: Pipeline, others: Sequence[FileOutcome]) -> None:
+    paths = [outcome.path for outcome in others]
+    ledger.files.change(pipeline.name, paths, FileRecord.reset_called_off)
+    files = ledger.files.named(pipeline.name, paths)
+    for outcome in others:
+        if outcome.path in files and files[outcome.path].status == "processed":
+            outcome.status = "processed"
 
 
 def _with_their_folders(selection: Selection, faults: Mapping[int, SplitFault]) -> dict[int, SplitFault]:

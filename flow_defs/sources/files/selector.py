@@ -123,7 +123,7 @@ class FileSelector(Selector[Delivery]):
                 reset = [
                     file.path for incoming in deliveries for file in incoming.files if file.path not in verdicts.skipped
                 ]
-                files.change(name, reset, FileRecord.reset)
+                files.change(name, reset, lambda file: file.reset(self.run.runtime.files.on_change))
             files.change(name, verdicts.skipped, lambda file: verdicts.skipped[file.path].apply(file))
             self._claim()
         return selection

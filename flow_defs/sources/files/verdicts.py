@@ -61,7 +61,6 @@ class Verdicts:
     def __init__(self, run: Run, collection: FileCollection, files: Iterable[FileRecord], selection: Selection) -> None:
         self._run = run
         self._collection = collection
-        self._on_change = run.runtime.files.on_change
         self._selection = selection
         self._ledger = run.services.ledger
         self._digest_of = cache(collection.contents.digest)
@@ -110,6 +109,11 @@ class Verdicts:
     def times_loaded_before(self, path: str) -> int:
         return len(self._deliveries.get(path, ())) - len(self.reread.get(path, ()))
 
+    def _on_change(self, file: FileRecord) -> str | None:
+        """A reset that was interrupted, or cut off by `batch`, goes on as it was asked for."""
+        is_left_over = file.is_reset and not self._run.resets
+        return (is_left_over and file.reset_with) or self._run.runtime.files.on_change
+
     def _earlier_deliveries(self, file: FileRecord) -> list[Delivery]:
         """Those whose rows the file would add to or replace. Rows that the tables have lost are in nobody's way."""
         earlier = self._deliveries.get(file.path, [])
@@ -121,11 +125,11 @@ class Verdicts:
         ) and lost.digest == self._digest(file)
         # A restored table may have rows of a version that a lost one had replaced.
         is_in_no_table = all(delivery.held_by == [] and not delivery.replaced for delivery in earlier)
-        if is_same or (is_in_no_table and not file.redelivered and self._on_change is None):
+        if is_same or (is_in_no_table and not file.redelivered and self._on_change(file) is None):
             self.reread[file.path] = parts_of_last_version(earlier) if is_same else [lost]
-        if self._on_change == "replace":
+        if self._on_change(file) == "replace":
             return earlier
-        return [] if is_in_no_table or (self._on_change == "skip" and not self._run.appends) else earlier
+        return [] if is_in_no_table or (self._on_change(file) == "skip" and not self._run.appends) else earlier
 
     def _reason_to_skip(self, file: FileRecord, earlier: Sequence[Delivery], incoming: Incoming) -> Skip | None:
         is_taken_along = file.status == "processed"
@@ -137,7 +141,7 @@ class Verdicts:
         if (
             earlier
             and not file.redelivered
-            and self._on_change == "skip"
+            and self._on_change(file) == "skip"
             and not (is_taken_along and incoming.is_renewed)
         ):
             return Skip("Loaded before, and skipped this time because of files.on_change.", file.is_loaded)
@@ -161,13 +165,13 @@ class Verdicts:
             return reading
         if file.is_loaded or reading.first_new_line:
             reading.keeps, reading.is_same_content = parts_of_last_version(earlier), True
-        if self._on_change == "replace":
+        if self._on_change(file) == "replace":
             reading.keeps = reading.keeps or parts_of_last_version(earlier)
             reading.replaces, reading.is_correction = [*other_versions, *earlier], True
         elif self._run.pipeline.source.version_fields and not reading.is_same_content:
             reading.replaces = [*other_versions, *earlier]
         elif self._run.appends:
-            if not file.redelivered and self._on_change is None:
+            if not file.redelivered and self._on_change(file) is None:
                 raise _Refusal(_LOADED_BEFORE)
         elif reading.is_same_content:
             self.reread[file.path] = reading.keeps

@@ -88,6 +88,7 @@ def _add_placements_and_rulings() -> None:
 
 def _add_partner_feeds() -> None:
     op.add_column("flow_files", sa.Column("released_by", _Json))
+    op.add_column("flow_files", sa.Column("reset_with", sa.Text))
     op.add_column("flow_pipelines", sa.Column("sensor_error", sa.Text))
     op.add_column("flow_pipelines", sa.Column("sensor_failed_at", sa.Double))
     op.create_table(

@@ -1,12 +1,10 @@
 """A change of key is a delete and a create at one log position. The create's placeholders take the old row's values."""
 
-from flow_defs.records.hidden_columns import ABSENT, IDENTITY, ITEM, LOG_POSITION, UNAVAILABLE
+from flow_defs.records.hidden_columns import ABSENT, LOG_POSITION, ROW_IDENTITY, UNAVAILABLE
 from flow_defs.storage.sql import literal, quote, quoted, same, subquery
 from flow_defs.targets.change import Match
 from flow_defs.writes.events import DELETE, KIND, PUT, TRUTH, passes
 from flow_defs.writes.table_write import TableWrite
-
-_ROW = [*IDENTITY, ITEM]
 
 
 def own_events(write: TableWrite) -> str:
@@ -38,14 +36,13 @@ def carry_over(write: TableWrite, column: str) -> None:
     while sql.exists(found := sql.table(_values(write, moves, said, loaded))):
         sql.run(f"INSERT INTO {filled} FROM {found}")
         sql.run(f"INSERT INTO {said} SELECT unnest(__new_key), __created, {PUT}, __value FROM {found}")
-        moves = sql.table(f"FROM {moves} ANTI JOIN {found} USING ({quoted(_ROW)})")
+        moves = sql.table(f"FROM {moves} ANTI JOIN {found} USING ({quoted(ROW_IDENTITY)})")
     name, is_filled = quote(column), "f.__created IS NOT NULL"
     marks = (quote(prefix + column) for prefix in (ABSENT, UNAVAILABLE))
     replaced = [f"CASE WHEN {is_filled} THEN f.__value ELSE r.{name} END AS {name}"]
     replaced += [f"r.{mark} AND NOT ({is_filled}) AS {mark}" for mark in marks]
-    write.rows = sql.view(
-        f"SELECT r.* REPLACE ({', '.join(replaced)}) FROM {write.rows} r LEFT JOIN {filled} f ON {same(_ROW, 'r', 'f')}"
-    )
+    joined = f"{write.rows} r LEFT JOIN {filled} f ON {same(ROW_IDENTITY, 'r', 'f')}"
+    write.rows = sql.view(f"SELECT r.* REPLACE ({', '.join(replaced)}) FROM {joined}")
 
 
 def _moves(write: TableWrite, column: str) -> str:
@@ -55,7 +52,7 @@ def _moves(write: TableWrite, column: str) -> str:
     only = f"FROM ({deletes}) QUALIFY count(*) OVER (PARTITION BY {LOG_POSITION}) = 1"
     new_key = ", ".join(f"{quote(name)} := c.{quote(name)}" for name in key)
     return (
-        f"SELECT {quoted(_ROW, 'c')}, struct_pack({new_key}) AS __new_key, c.{LOG_POSITION} AS __created, d.* "
+        f"SELECT {quoted(ROW_IDENTITY, 'c')}, struct_pack({new_key}) AS __new_key, c.{LOG_POSITION} AS __created, d.* "
         f"FROM (FROM {write.rows} WHERE {quote(UNAVAILABLE + column)}) c "
         f"JOIN ({only}) d ON left(c.{LOG_POSITION}, -1) = left(d.{LOG_POSITION}, -1)"
     )
@@ -77,7 +74,7 @@ def _values(write: TableWrite, moves: str, said: str, loaded: str) -> str:
     is_before = f"{same(key, 'm', 's')} AND m.{LOG_POSITION} > s.{LOG_POSITION}"
     is_newer = f"s.{LOG_POSITION} > coalesce(t.__loaded, '')"
     return (
-        f"SELECT {quoted(_ROW, 'm')}, __new_key, __created, if({is_newer}, s.__value, t.__value) AS __value "
+        f"SELECT {quoted(ROW_IDENTITY, 'm')}, __new_key, __created, if({is_newer}, s.__value, t.__value) AS __value "
         f"FROM {moves} m ASOF LEFT JOIN {said} s ON {is_before} LEFT JOIN {loaded} t ON {same(key, 'm', 't')} "
         f"WHERE coalesce(t.__loaded, '') < m.{LOG_POSITION} AND if({is_newer}, s.{KIND} = {PUT}, t.__is_stored)"
     )
