@@ -186,6 +186,9 @@ class Cases:
             yield f"dlt, scd2 into DuckDB, {path} path", dlt, f"Flow Defs is {ratio:.2f} times as fast"
         yield f"Flow Defs, snapshot {self.days}", last, f"{last.seconds / second.seconds:.2f} times the second"
 
+    def late(self) -> Iterator[Line]:
+        return snapshots.out_of_order(self.rows * 2 // 5, self.repeats)
+
     def postgres(self) -> Iterator[Line]:
         (folder, sound), (clean, _) = data(self.rows, 0.01), data(self.rows, 0)
         with servers.postgres() as url:
@@ -321,7 +324,7 @@ class Cases:
 def main() -> None:
     names = ["append", "readers", "large", "files", "bad", "upsert", "snapshot", "postgres", "small", "scale", "kafka"]
     names += ["formats", "errors", "wide", "keys", "api", "idle", "debezium", "refused", "sftp", "pgp", "fixed"]
-    names += ["console"]
+    names += ["late", "console"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Any of {', '.join(names)}. Default: all.")
     parser.add_argument("--rows", type=int, default=5_000_000)

@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 import yaml
 
-from benchmarks.harness import BIN, COLUMNS, WORK, Command, data, fresh
+from benchmarks.harness import BIN, COLUMNS, WORK, Command, Line, Measure, data, fresh, median_of, timed
 
 _MAKE_DAY = """
 import sys, polars as pl
@@ -38,8 +40,8 @@ def make_day(day: int, rows: int, folder: Path) -> Path:
     return file
 
 
-def snapshot_project() -> tuple[Path, Command]:
-    """A new project's inbox, and the command that runs it."""
+def snapshot_project(mode: str = "snapshot") -> tuple[Path, Command]:
+    """A new project's inbox, and the command that runs it. An upsert has no history."""
     root = fresh("flow")
     member = {"kind": "entity", "key": ["id"], "columns": COLUMNS}
     settings = {
@@ -51,11 +53,39 @@ def snapshot_project() -> tuple[Path, Command]:
         "source": {"system": "source", "path": "members_{as_of:%Y%m%d}.csv", "schema": dict(COLUMNS)},
         "outputs": [{"target": "member", "mode": "snapshot", "effective": "as_of"}],
     }
+    if mode == "upsert":
+        settings["targets"], pipeline["outputs"] = {"member": member}, [{"target": "member"}]
     for folder in ("pipelines", "inbox"):
         (root / folder).mkdir()
     (root / "flow.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     (root / "pipelines/load.yaml").write_text(yaml.safe_dump(pipeline, sort_keys=False))
     return root / "inbox", [BIN / "flow", "run", "load", "--project", root]
+
+
+def out_of_order(rows: int, repeats: int) -> Iterator[Line]:
+    """Whole days that come together, late or again, against the same day in its turn."""
+    folder = fresh("changes")
+    days = [make_day(day, rows, folder) for day in range(4)]
+    reset = ["--set", "reprocess.reset=true", "--set", f"files.select={days[0].name}"]
+    for mode in ("snapshot", "upsert"):
+        inbox, command = snapshot_project(mode)
+        for day in (0, 2):
+            (inbox / days[day].name).hardlink_to(days[day])
+            timed(command)
+            keep(f"after_day_{day}")
+
+        def run(after: int, sent: Sequence[int], more: Sequence[str] = (), inbox=inbox, command=command) -> Measure:
+            restore(f"after_day_{after}")
+            for day in sent:
+                (inbox / days[day].name).hardlink_to(days[day])
+            return timed([*command, *more])
+
+        in_turn = median_of(repeats, partial(run, 0, [1]))
+        yield f"{mode} of {rows:,} rows, in its turn", in_turn, ""
+        cases = {"two days at once": (0, [1, 2]), "a late day": (2, [1]), "a reset of the first day": (2, [], reset)}
+        for name, arguments in cases.items():
+            measure = median_of(repeats, partial(run, *arguments))
+            yield f"{mode}, {name}", measure, f"{measure.seconds / in_turn.seconds:.2f} times a day in its turn"
 
 
 def keep(name: str) -> None:

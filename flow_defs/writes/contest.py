@@ -41,20 +41,28 @@ class Contest:
         self._ages = ages
         # Tables, or None if empty. The unsettled keys need the write log.
         self.unsettled = unsettled
+        self._repeated = self._repeated_keys(new)
         self.keys = self._contested_keys(new)
         # Once they are played: a table of the keys' stored rows, and their timeline.
         self._stored_rows = ""
         self.played: str | None = None
 
+    def _repeated_keys(self, new: str) -> str:
+        """A table, also of those that are not simply put. Counting distinct splits would take twice as long."""
+        splits = f"bit_count(bit_or(1::BIGINT << ({SPLIT} % 62)))"
+        return self._sql.table(
+            f"SELECT {self._key}, count(*) > {splits} AS __may_repeat_in_a_split FROM {new} "
+            f"GROUP BY ALL HAVING count(*) > 1 OR bool_or({KIND} <> {PUT})"
+        )
+
     def _contested_keys(self, new: str) -> str | None:
         sql, events, key = self._sql, self._events, self._key
-        repeated = sql.table(f"SELECT {key} FROM {new} GROUP BY ALL HAVING count(*) > 1 OR min({KIND}) <> {PUT}")
         older = None
         if events.order_by and not self._write.uses_effective:
             has_age = " OR ".join(passes(name, "n.") for name in events.order_by)
             is_older = f"({has_age}) AND {events.age('n')} < {events.age('s')}"
             older = subquery(f"SELECT {key} FROM {new} n JOIN {self.stored} s USING ({key}) WHERE {is_older}")
-        return sql.if_any(events.keys_of(repeated, older, self.unsettled))
+        return sql.if_any(events.keys_of(self._repeated, older, self.unsettled))
 
     def uncontested(self, relation: str) -> str:
         return self._events.without_keys(relation, self.keys) if self.keys else relation
@@ -68,10 +76,11 @@ class Contest:
 
     def conflicting_splits(self, new: str) -> list[int]:
         """Those that have differing records for one key."""
-        if self.keys is None:
+        suspects = subquery(f"FROM {self._repeated} WHERE __may_repeat_in_a_split")
+        if self.keys is None or not self._sql.exists(suspects):
             return []
         compared = quoted(name for name in self._events.columns if name not in ADDED_COLUMNS)
-        records = f"{self._events.of_keys(new, self.keys)} WHERE {KIND} IN ({PUT}, {DELETE}) AND {LINE} >= 0"
+        records = f"{self._events.of_keys(new, suspects)} WHERE {KIND} IN ({PUT}, {DELETE}) AND {LINE} >= 0"
         differ = f"min(hash({compared})) <> max(hash({compared}))"
         query = f"SELECT DISTINCT {SPLIT} FROM {records} GROUP BY {SPLIT}, {self._key} HAVING {differ} ORDER BY 1"
         return [split for (split,) in self._sql.rows(query) if not self._write.selection.splits[split].is_removed]

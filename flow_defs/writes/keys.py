@@ -112,8 +112,9 @@ class KeyResolver:
             new = events.union(steady.without_repeats(incoming, self._silent, unsettled), replaced)
         contest = Contest(write, new, stored, unsettled, replaced, ages)
         write.conflicting_splits = contest.conflicting_splits(new)
+        are_all_plain = not (contest.keys or truths or later.keys)
         plain = self._settle(contest, new, events.union(affected, events.of_stored(stored)), truths, later)
-        self._put_rows(plain, stored, contest)
+        self._put_rows(plain, stored, contest, are_all_plain=are_all_plain)
         if truths and changed:
             write.counts["unchanged"] = self._count_unchanged(truths, incoming, later)
         write.counts["written"] += write.counts["unchanged"]
@@ -198,13 +199,17 @@ class KeyResolver:
         is_first = not (self._write.exists or self._write.takes_changes) and self._sql.count(truths) == 1
         return None if is_first else self._sql.if_any(lacks(self._events, truths, known))
 
-    def _put_rows(self, plain: str, stored: str, contest: Contest) -> None:
+    def _put_rows(self, plain: str, stored: str, contest: Contest, *, are_all_plain: bool) -> None:
         write, sql, events, key = self._write, self._sql, self._events, self._key
         values = [self._plain_value(name) for name in events.values]
         source = f"{plain} n LEFT JOIN {stored} s USING ({key})" if self._silent else f"{plain} n"
         parts = [f"SELECT {', '.join([quoted(events.key, 'n'), *values])} FROM {source}"]
-        rows = written = sql.count(plain)
-        updated = sql.count(events.of_keys(plain, stored)) if rows and sql.exists(stored) else 0
+        if are_all_plain or not sql.exists(stored):
+            rows, updated = sql.count(plain), sql.count(stored)
+        else:
+            is_stored = Match(events.key, stored).found("n")
+            [(rows, updated)] = sql.rows(f"SELECT count(*), count(*) FILTER (WHERE {is_stored}) FROM {plain} n")
+        written = rows
         if contest.played:
             last = contest.last_rows()
             parts.append(f"SELECT {quoted([*events.key, *events.values])} FROM {last}")
