@@ -5,8 +5,13 @@ from flow_defs.spec.project import Project
 
 
 def keeps_values(project: Project, target: str, *, has_source_file: bool) -> bool:
-    """Whether an earlier state of a keyed row may be needed again. Otherwise keys and positions are enough."""
-    if project.settings.histories(target) or _may_change_its_last_record(project, target, has_source_file):
+    """Otherwise keys and positions are enough."""
+    return needs_earlier_states(project, target) or _may_change_its_last_record(project, target, has_source_file)
+
+
+def needs_earlier_states(project: Project, target: str) -> bool:
+    """Whether those of a keyed row may be needed again, even after an overwrite."""
+    if project.settings.histories(target):
         return True
     for pipeline in project.pipelines_writing(target):
         outputs = (output for output in pipeline.outputs if output.target == target)

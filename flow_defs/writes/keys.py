@@ -207,8 +207,8 @@ class KeyResolver:
         if are_all_plain or not sql.exists(stored):
             rows, updated = sql.count(plain), sql.count(stored)
         else:
-            is_stored = Match(events.key, stored).found("n")
-            [(rows, updated)] = sql.rows(f"SELECT count(*), count(*) FILTER (WHERE {is_stored}) FROM {plain} n")
+            joined = f"{plain} LEFT JOIN (SELECT DISTINCT {key}, true AS __is_stored FROM {stored}) USING ({key})"
+            [(rows, updated)] = sql.rows(f"SELECT count(*), count(__is_stored) FROM {joined}")
         written = rows
         if contest.played:
             last = contest.last_rows()

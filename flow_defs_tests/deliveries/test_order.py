@@ -285,3 +285,13 @@ def test_a_dismissed_record_stays_closed_when_its_file_is_moved_and_reset(box):
         file = file.rename(file.with_name(name))
         assert box.load("p", "reprocess.reset=true").records_rejected == 1
         assert box.errors("p") == []
+
+
+def test_an_overwrite_replaces_rows_with_a_greater_order_by(box):
+    schema = {"id": "int", "age": "int"}
+    box.target("t", schema, ["id"], order_by="age")
+    box.pipeline("p", schema, {"target": "t", "mode": "overwrite"}, source={"read": "incremental"}, runtime=TRACED)
+    for name, rows in ((1, "1,5"), (2, "1,2")):
+        send(box, f"p/{name}.csv", rows, modified=name, header="id,age")
+        box.load("p")
+    assert shown(box, "t", "id", "age") == "1,2"

@@ -3,6 +3,7 @@ from urllib.parse import quote
 
 import pytest
 from deltalake import DeltaTable
+from pyarrow.parquet import ParquetFile
 
 ITEM = {"id": "string", "text": "string"}
 
@@ -33,3 +34,14 @@ def test_the_log_and_the_rows_lie_together_under_any_prefix(box, bucket, prefix)
         f"{bucket.url}/{quote(prefix)}/t", storage_options={"endpoint": bucket.endpoint, "allow_http": "true"}
     )
     assert table.count() == 1
+
+
+def test_a_wide_entity_has_row_groups_that_fit_in_memory(box):
+    columns = dict.fromkeys(["id", *(f"c{index}" for index in range(299))], "string")
+    box.target("t", columns, ["id"]).pipeline("p", columns, "t")
+    for name, ids in (("a", range(16_000)), ("b", [7])):
+        box.put(f"p/{name}.csv", ",".join(columns) + "\n" + "".join(f"{id}{f',{name}' * 299}\n" for id in ids))
+        box.load("p")
+        files = [ParquetFile(uri).metadata for uri in box.delta("t").file_uris()]
+        groups = [file.row_group(index).num_rows for file in files for index in range(file.num_row_groups)]
+        assert (sum(groups), max(groups) <= 12_288) == (16_000, True)

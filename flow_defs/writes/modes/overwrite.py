@@ -1,5 +1,6 @@
 """`mode: overwrite`: a delivery's rows take the place of all the table's. The row of a rejected record's key stays."""
 
+from flow_defs.spec.log_needs import needs_earlier_states
 from flow_defs.writes.datasets import DatasetWriter
 from flow_defs.writes.keys import KeyResolver, Rules
 from flow_defs.writes.modes.mode import WriteMode
@@ -15,7 +16,9 @@ class Overwrite(WriteMode):
     def _is_after_everything(self) -> bool:
         """Then the table can simply be emptied first."""
         write, splits = self.write, self.write.selection.splits
-        if not (splits and write.has_input) or write.selection.kind == "replay" or write.draft.keeps_values:
+        if not (splits and write.has_input) or write.selection.kind == "replay":
+            return False
+        if needs_earlier_states(write.services.project, write.name):
             return False
         first = min(split.placement.delivery for split in splits)
         is_later = any(entry.last_position >= first for entry in write.log.live_entries)
