@@ -13,6 +13,7 @@ from flow_defs.records.hidden_columns import (
     EFFECTIVE,
     IDENTITY,
     ITEM,
+    PARENT_AGE,
     TOMBSTONE,
 )
 from flow_defs.storage.sql import quote, quoted, same, subquery
@@ -84,6 +85,8 @@ class KeyResolver:
             write.counts["tombstones"] = sql.count(f"{self._own} WHERE {KIND} = {DELETE}")
         own = events.union(self._own, self._holds)
         all_truths = self._truths(own)
+        if write.orders_within_deliveries:
+            own, all_truths = _by_delivery_first(own), all_truths and _by_delivery_first(all_truths)
         ages = ParentAges(write, all_truths, self._scope)
         own, all_truths = ages.given_to(own), all_truths and ages.given_to(all_truths)
         later = LaterEvents(write, own, all_truths, self._scope, ages)
@@ -255,6 +258,11 @@ class KeyResolver:
         guard.check_in_their_places(guarded, played, own, added, stored)
         if later.retracted and write.deletes:
             guard.check_against_the_table(truths, write.deletes[-1].relation)
+
+
+def _by_delivery_first(relation: str) -> str:
+    """A parent's age comes before `order_by`."""
+    return subquery(f"SELECT * REPLACE ({DELIVERY} AS {PARENT_AGE}) FROM {relation}")
 
 
 def removed_keys(write: TableWrite) -> str | None:

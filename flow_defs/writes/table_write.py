@@ -133,6 +133,11 @@ class TableWrite:
         return any(writer.source.envelope for writer in self.services.project.pipelines_writing(self.name))
 
     @property
+    def orders_within_deliveries(self) -> bool:
+        """Whether `order_by` only chooses among the records of a delivery, since each overwrites all before it."""
+        return bool(self.target.order_by) and all(output.replaces_table for output in self._all_outputs)
+
+    @property
     def keeps_lacking_rows(self) -> bool:
         """Whether no record is a whole truth. The log may have some from before an exploded output stated its mode."""
         has_scopes = (output.explode and (output.has_scope or not output.mode) for output in self._all_outputs)

@@ -287,11 +287,17 @@ def test_a_dismissed_record_stays_closed_when_its_file_is_moved_and_reset(box):
         assert box.errors("p") == []
 
 
-def test_an_overwrite_replaces_rows_with_a_greater_order_by(box):
-    schema = {"id": "int", "age": "int"}
+@pytest.mark.parametrize("runs", ["1 2 3", "3 1 2", "123", "2 13", "13 2"])
+@pytest.mark.parametrize("rejected", ["", "9,x"])
+@pytest.mark.parametrize("traced", [{}, TRACED])
+def test_order_by_only_chooses_within_an_overwrite(box, runs, rejected, traced):
+    schema, source = {"id": "int", "age": "int"}, {"read": "incremental", "delivery": "file"}
+    runtime = traced | {"errors": {"mode": "forgiving"}}
     box.target("t", schema, ["id"], order_by="age")
-    box.pipeline("p", schema, {"target": "t", "mode": "overwrite"}, source={"read": "incremental"}, runtime=TRACED)
-    for name, rows in ((1, "1,5"), (2, "1,2")):
-        send(box, f"p/{name}.csv", rows, modified=name, header="id,age")
+    box.pipeline("p", schema, {"target": "t", "mode": "overwrite"}, source=source, runtime=runtime)
+    files = {"1": "1,5 2,9 3,9", "2": "1,7 4,9", "3": "1,3 1,2 2,1"}
+    for names in runs.split():
+        for name in names:
+            send(box, f"p/{name}.csv", f"{files[name]} {rejected}", modified=int(name), header="id,age")
         box.load("p")
-    assert shown(box, "t", "id", "age") == "1,2"
+    assert shown(box, "t", "id", "age") == "1,3 2,1"
