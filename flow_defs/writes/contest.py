@@ -81,8 +81,8 @@ class Contest:
             return []
         compared = quoted(name for name in self._events.columns if name not in ADDED_COLUMNS)
         records = f"{self._events.of_keys(new, suspects)} WHERE {KIND} IN ({PUT}, {DELETE}) AND {LINE} >= 0"
-        differ = f"min(hash({compared})) <> max(hash({compared}))"
-        query = f"SELECT DISTINCT {SPLIT} FROM {records} GROUP BY {SPLIT}, {self._key} HAVING {differ} ORDER BY 1"
+        distinct = f"(SELECT DISTINCT {SPLIT}, {compared} FROM {records})"
+        query = f"SELECT DISTINCT {SPLIT} FROM {distinct} GROUP BY {SPLIT}, {self._key} HAVING count(*) > 1 ORDER BY 1"
         return [split for (split,) in self._sql.rows(query) if not self._write.selection.splits[split].is_removed]
 
     @cached_property
