@@ -65,7 +65,7 @@ def snapshot_project(mode: str = "snapshot") -> tuple[Path, Command]:
 def out_of_order(rows: int, repeats: int) -> Iterator[Line]:
     """Whole days that come together, late or again, against the same day in its turn."""
     folder = fresh("changes")
-    days = [make_day(day, rows, folder) for day in range(4)]
+    days = [make_day(day, rows, folder) for day in range(3)]
     reset = ["--set", "reprocess.reset=true", "--set", f"files.select={days[0].name}"]
     for mode in ("snapshot", "upsert"):
         inbox, command = snapshot_project(mode)

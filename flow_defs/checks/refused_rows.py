@@ -9,9 +9,9 @@ from flow_defs.records.hidden_columns import (
     DELIVERY,
     EFFECTIVE,
     IDENTITY,
-    ITEM,
     LOG_POSITION,
     POSITION,
+    ROW_IDENTITY,
     TOMBSTONE,
 )
 from flow_defs.spec.pipeline import Output
@@ -40,7 +40,7 @@ def silent_columns(write: TableWrite, rows: str) -> list[str]:
 def record_order(write: TableWrite, rows: str) -> list[str]:
     """The columns by which the staged rows of one key follow each other."""
     present = write.sql.types(f"FROM {rows}")
-    order = (LOG_POSITION, EFFECTIVE, *write.target.order_by, POSITION, *IDENTITY, ITEM)
+    order = (LOG_POSITION, EFFECTIVE, *write.target.order_by, POSITION, *ROW_IDENTITY)
     return [name for name in order if name in present]
 
 

@@ -23,6 +23,7 @@ from flow_defs.records.hidden_columns import (
     ITEM,
     LOG_POSITION,
     PARENT_AGE,
+    ROW_IDENTITY,
     SPLIT,
     TIME,
     TOMBSTONE,
@@ -288,9 +289,9 @@ class _Stager:
         if self._run.services.settings.targets[name].key:
             marks = [c for c in rows.columns if c.startswith((ABSENT, UNAVAILABLE, TOMBSTONE)) and rows[c].any()]
             order = [c for c in rows.columns if c.startswith((TIME, EFFECTIVE, PARENT_AGE, COMMITTED))]
-            return rows.select(*columns, *IDENTITY, ITEM, *marks, *order)
+            return rows.select(*columns, *ROW_IDENTITY, *marks, *order)
         if name in self._plan.screened_targets:
             columns += [c for c in rows.columns if c.startswith(ABSENT) and rows[c].any()]
         if EVENT_DIGEST in rows.columns:
             columns += [EVENT_DIGEST, LOG_POSITION]
-        return rows.select(*columns, *IDENTITY, ITEM) if name in self._plan.traced_datasets else rows.select(columns)
+        return rows.select(*columns, *ROW_IDENTITY) if name in self._plan.traced_datasets else rows.select(columns)

@@ -1,16 +1,22 @@
 """What a target's write log has to keep. It follows from the pipelines that write and read the target."""
 
-from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.project import Project
 
 
+def outputs_to(project: Project, target: str) -> list[Output]:
+    """Of all pipelines."""
+    writers = project.pipelines_writing(target)
+    return [output for writer in writers for output in writer.outputs if output.target == target]
+
+
 def keeps_values(project: Project, target: str, *, has_source_file: bool) -> bool:
-    """Otherwise keys and positions are enough."""
+    """Whether the log has the values of a keyed target's rows. Otherwise keys and positions are enough."""
     return needs_earlier_states(project, target) or _may_change_its_last_record(project, target, has_source_file)
 
 
 def needs_earlier_states(project: Project, target: str) -> bool:
-    """Whether those of a keyed row may be needed again, even after an overwrite."""
+    """Whether an earlier state of a keyed row may be needed again, even after an overwrite."""
     if project.settings.histories(target):
         return True
     for pipeline in project.pipelines_writing(target):
@@ -25,8 +31,7 @@ def _may_change_its_last_record(project: Project, target: str, has_source_file: 
 
     A correction can take back the newest record. A late file can raise one that does not say how new it is.
     """
-    writers = project.pipelines_writing(target)
-    outputs = [output for writer in writers for output in writer.outputs if output.target == target]
+    writers, outputs = project.pipelines_writing(target), outputs_to(project, target)
     order_by = project.settings.targets[target].order_by
     if not any(writer.source.plugin.lists_files for writer in writers):
         return False
@@ -61,5 +66,4 @@ def depends_on_order(project: Project, pipeline: Pipeline) -> bool:
 
 
 def is_overwritten(project: Project, target: str) -> bool:
-    outputs = (output for pipeline in project.pipelines_writing(target) for output in pipeline.outputs)
-    return any(output.overwrites for output in outputs if output.target == target)
+    return any(output.overwrites for output in outputs_to(project, target))

@@ -18,6 +18,7 @@ from flow_defs.records.split import Split
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.runtime import ERRORS_COLUMN, Runtime
 from flow_defs.spec.settings import Settings
+from flow_defs.spec.targets import SOURCE_FILE
 from flow_defs.transform.conversion.convert import Converted, convert, convert_text
 from flow_defs.transform.record_batch import RecordBatch
 from flow_defs.transform.tally import tally
@@ -44,7 +45,7 @@ class Intake:
         self._only_upserts = not pipeline.appends(settings.targets)
         self._split_of_path = {split.source: index for index, split in enumerate(splits)}
         of_split: dict[str, Callable[[Split], Any]] = {
-            "_source_file": lambda split: split.source,
+            SOURCE_FILE: lambda split: split.source,
             "_source_size": lambda split: split.size,
             "_source_modified": lambda split: (
                 None if split.modified is None else datetime.fromtimestamp(split.modified, UTC)
@@ -85,9 +86,9 @@ class Intake:
 
     def with_splits(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Rows that a step made from several files belong to the file that their `_source_file` names."""
-        if "_source_file" not in self._metadata or rows.schema.get("_source_file") != pl.String or self._is_late:
+        if SOURCE_FILE not in self._metadata or rows.schema.get(SOURCE_FILE) != pl.String or self._is_late:
             return rows
-        named = pl.col("_source_file").replace_strict(self._split_of_path, default=pl.col(SPLIT), return_dtype=pl.Int32)
+        named = pl.col(SOURCE_FILE).replace_strict(self._split_of_path, default=pl.col(SPLIT), return_dtype=pl.Int32)
         return rows.with_columns(pl.when(pl.col(DERIVED) > 0).then(named).otherwise(SPLIT).alias(SPLIT))
 
     def begin(self, raw: RawBatch, digest_before: Callable[[int], str]) -> RecordBatch:

@@ -19,6 +19,7 @@ from flow_defs.records.split import Split
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.spec.project import Project
 from flow_defs.spec.runtime import ERRORS_COLUMN, Runtime
+from flow_defs.spec.targets import SOURCE_FILE
 from flow_defs.storage.sql import Sql, quote
 from flow_defs.targets.table import Refusals
 from flow_defs.transform.expressions import Evaluator
@@ -151,7 +152,7 @@ class Transformer:
         if batch.rows.is_empty():
             return {}
         self._before_step()
-        lost = "_source_file" in self._runtime.metadata.types and "_source_file" not in batch.rows.columns
+        lost = SOURCE_FILE in self._runtime.metadata.types and SOURCE_FILE not in batch.rows.columns
         if lost and self._mixes_splits and (batch.rows[DERIVED] > 0).any():
             raise UsageError(f"{self._file}: a step mixes the rows of several files and drops _source_file; keep it.")
         batch.rows = self.intake.with_metadata(batch.rows, several_splits_mixed=self._mixes_splits)

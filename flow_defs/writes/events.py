@@ -147,6 +147,11 @@ class Events:
     def age(self, alias: str = "") -> str:
         return sort_key(quoted([name], alias) for name in self.order_by)
 
+    @property
+    def has_age(self) -> str:
+        """An SQL test that a row has a value to order it by."""
+        return " OR ".join(f"{quote(name)} IS NOT NULL" for name in self.order_by) or "false"
+
     def silences(self, present: Collection[str], *, merges: bool) -> dict[str, str]:
         """For each column that a staged row may say nothing of, the SQL test of whether it does not."""
         missing = {name: "true" for name in self.values if name not in present}
@@ -178,9 +183,8 @@ class Events:
         values = {KIND: PUT, PASSED: self.passed(silent), ORIGIN: NEW, SEQUENCE: str(sequence), HAS_VALUES: "true"}
         if TOMBSTONE in present:
             # A delete without an age is as new as the row that it deletes.
-            has_age = " OR ".join(f"{quote(name)} IS NOT NULL" for name in self.order_by) or "false"
             values[KIND] = f"CASE WHEN {TOMBSTONE} THEN {DELETE} ELSE {PUT} END"
-            of_delete = f"CASE WHEN {has_age} THEN {listed(self.order_by)} END"
+            of_delete = f"CASE WHEN {self.has_age} THEN {listed(self.order_by)} END"
             values[PASSED] = f"CASE WHEN {TOMBSTONE} THEN {of_delete} ELSE {values[PASSED]} END"
         if ABSENT + EFFECTIVE in present:
             values[INHERITS] = quote(ABSENT + EFFECTIVE)

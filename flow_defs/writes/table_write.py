@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.records.hidden_columns import DELIVERY, IDENTITY, ITEM, PARENT_AGE, SPLIT
+from flow_defs.records.hidden_columns import DELIVERY, PARENT_AGE, ROW_IDENTITY, SPLIT
 from flow_defs.records.stored import Blob
 from flow_defs.sources.positions import Positions
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
 from flow_defs.sources.source import SplitFault
+from flow_defs.spec.log_needs import outputs_to
 from flow_defs.spec.pipeline import Output
 from flow_defs.storage.blobs import write_frame, write_query, write_query_in_pieces
 from flow_defs.storage.sql import Sql, quoted
@@ -121,8 +122,7 @@ class TableWrite:
 
     @cached_property
     def _all_outputs(self) -> list[Output]:
-        writers = self.services.project.pipelines_writing(self.name)
-        return [output for writer in writers for output in writer.outputs if output.target == self.name]
+        return outputs_to(self.services.project, self.name)
 
     @property
     def uses_effective(self) -> bool:
@@ -252,5 +252,5 @@ class TableWrite:
                 write_query_in_pieces(self.sql, services.staging, load.folder, part, services.scratch) for part in parts
             )
             return [blob for blobs in pieces for blob in blobs]
-        in_order = f"{query} ORDER BY {quoted([*IDENTITY, ITEM])}"
+        in_order = f"{query} ORDER BY {quoted(ROW_IDENTITY)}"
         return [write_frame(services.staging, load.folder, rows) for rows in self.sql.frames(in_order, _ROWS_IN_A_FILE)]

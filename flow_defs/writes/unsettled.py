@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from flow_defs.records.hidden_columns import DELIVERY, EFFECTIVE, LINE, PARENT_AGE
-from flow_defs.storage.sql import literal, quote, quoted, same, subquery
+from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.transaction.write_log import LogEntry
 from flow_defs.writes.events import (
     DELETE,
@@ -137,8 +137,7 @@ class LaterEvents:
         """The keys of records that may be older than a delete, or may have what only older records spoke of."""
         sql, events, found = self._sql, self._events, []
         # A row that came back without an age is as new as its delete.
-        has_age = " OR ".join(f"{quote(name)} IS NOT NULL" for name in events.order_by)
-        absent = events.without_keys(affected, subquery(f"FROM {stored} WHERE {has_age}"))
+        absent = events.without_keys(affected, subquery(f"FROM {stored} WHERE {events.has_age}"))
         with_deletes = [entry for entry in self._entries if entry.has_deletes or not entry.sequence]
         if with_deletes and sql.exists(absent):
             deletes = subquery(f"FROM {self._write.logged.of_entries(with_deletes)} WHERE {KIND} IN ({DELETE}, {LACK})")
