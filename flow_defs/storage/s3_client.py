@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import re
+import threading
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -23,6 +24,7 @@ from botocore.exceptions import ClientError, NoCredentialsError
 from flow_defs.spec.stores import S3Options
 
 _AWS_ENDPOINT = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
+_LOCKS: dict[tuple[S3Options, int], threading.Lock] = {}
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,19 @@ def _as_role(session: Any, options: S3Options) -> Any:
 
 
 @cache
+def _boto3_session(options: S3Options, pid: int) -> Any:
+    """Each one adds its handlers to the botocore session, which makes no client once it has them twice."""
+    return boto3.Session(botocore_session=_session(options, pid))
+
+
 def client_for(options: S3Options, pid: int) -> Any:
+    # Threads may share a client, but not the session while it makes one. A fork inherits no lock that is held.
+    with _LOCKS.setdefault((options, pid), threading.Lock()):
+        return _client(options, pid)
+
+
+@cache
+def _client(options: S3Options, pid: int) -> Any:
     config = Config(
         retries={"mode": "standard", "max_attempts": options.max_attempts},
         connect_timeout=10,
@@ -75,7 +89,7 @@ def client_for(options: S3Options, pid: int) -> Any:
         request_checksum_calculation="when_required",
         signature_version=botocore.UNSIGNED if options.use_unsigned_session else None,
     )
-    client = boto3.Session(botocore_session=_session(options, pid)).client(
+    client = _boto3_session(options, pid).client(
         "s3",
         endpoint_url=options.endpoint_url,
         region_name=_region(options),
@@ -106,7 +120,8 @@ def _with_md5(request: Any, **event: Any) -> None:
 
 def access_to(bucket: str, options: S3Options) -> S3Credentials:
     """With the keys as they are now: those of a role expire."""
-    session, client = _session(options, os.getpid()), client_for(options, os.getpid())
+    client = client_for(options, os.getpid())
+    session = _session(options, os.getpid())
     keys = None
     if not options.use_unsigned_session:
         if (credentials := session.get_credentials()) is None:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -35,6 +36,20 @@ def requests(bucket):
     events.register("before-send.s3", note)
     yield sent
     events.unregister("before-send.s3", note)
+
+
+def test_threads_that_ask_at_once_get_one_client(bucket):
+    options = S3Options(endpoint_url=bucket.endpoint, aws_access_key_id=bucket.name, aws_secret_access_key="secret")
+    with ThreadPoolExecutor(8) as threads:
+        clients = set(threads.map(lambda _: client_for(options, os.getpid()), range(8)))
+    assert len(clients) == 1
+
+
+def test_a_client_that_cannot_be_made_says_why_each_time():
+    options = S3Options(endpoint_url="http://not_a_host", aws_access_key_id="id", aws_secret_access_key="secret")
+    for _ in range(2):
+        with pytest.raises(ValueError, match="Invalid endpoint"):
+            client_for(options, os.getpid())
 
 
 def test_bad_records_go_to_the_server_that_the_project_names(box, bucket, emulated_bucket):
