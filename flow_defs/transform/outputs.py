@@ -1,4 +1,4 @@
-"""From records to each target's rows. A record that is bad for one output reaches none."""
+"""From records to one output's rows."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,6 @@ from flow_defs.records.hidden_columns import (
     EFFECTIVE,
     EVENT_DIGEST,
     IDENTITY,
-    ITEM,
     LOG_POSITION,
     PARENT_AGE,
     TIME,
@@ -25,24 +24,22 @@ from flow_defs.records.hidden_columns import (
 from flow_defs.spec.envelope import COMMITTED_FIELD
 from flow_defs.spec.pipeline import Output, Pipeline
 from flow_defs.spec.settings import Settings
-from flow_defs.spec.targets import Target
 from flow_defs.targets.table import Refusals
 from flow_defs.transform.casting import cast_exactly
 from flow_defs.transform.columns import ITEM_FIELD, ITEM_INDEX_FIELD, column_expressions, require_of_the_record
+from flow_defs.transform.exploding import FilledTarget, explode, parent_age_values, parent_columns
 from flow_defs.transform.expressions import Evaluator, Value
 from flow_defs.transform.record_batch import RecordBatch, marked
-from flow_defs.transform.reports import SCOPES
 from flow_defs.transform.steps import (
     bad_fields,
     condition,
     filter_condition,
     inherited_marks,
     unavailable_faults,
-    with_undecided,
 )
 
 # The row of `RecordBatch.rows` that an output row comes from.
-_SOURCE = "__source"
+SOURCE_ROW = "__source"
 
 
 @dataclass(frozen=True)
@@ -54,72 +51,6 @@ class Outputs:
     added: Mapping[str, str]
     # Of the targets whose tables exist.
     refusals: Mapping[str, Refusals]
-
-    def rows(self, batch: RecordBatch, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
-        """Each target's rows, with IDENTITY and ITEM, and under SCOPES those of exploded records.
-
-        Afterwards `batch.rows` holds the records that reached one.
-        """
-        batch.rows = batch.rows.with_row_index(_SOURCE)
-        if batch.truncates:
-            return self._truncated(batch, evaluator)
-        source = batch.rows
-        made, scopes = [], []
-        for index, output in enumerate(self.pipeline.outputs):
-            try:
-                maker = OutputRows(self, output, batch, evaluator)
-                scopes.append(maker.scopes(source))
-                made.append(maker.make(source))
-            except UsageError as error:
-                raise UsageError(f"outputs[{index}]: {error}") from None
-        for output, (_, faults) in zip(self.pipeline.outputs, made, strict=True):
-            if faults:
-                places = batch.rows.select(_SOURCE).with_row_index("row")
-                batch.reject(
-                    pl.concat(faults).join(places, on=_SOURCE, maintain_order="left").drop(_SOURCE), _stage(output)
-                )
-        by_target: dict[str, list[pl.DataFrame]] = {}
-        for output, (rows, _) in zip(self.pipeline.outputs, made, strict=True):
-            valid = rows if batch.rows.height == source.height else rows.filter(_among(batch.rows))
-            by_target.setdefault(output.target, []).append(valid)
-        results = {name: pl.concat(frames, how="diagonal_relaxed") for name, frames in by_target.items()}
-        named = self._scopes_by_target(scopes, batch)
-        self._count(batch, results)
-        batch.rows = batch.rows.drop(_SOURCE)
-        return {name: rows.drop(_SOURCE).with_row_index(ITEM) for name, rows in results.items()} | named
-
-    def _truncated(self, batch: RecordBatch, evaluator: Evaluator) -> dict[str, pl.DataFrame]:
-        """Each truncate is the whole truth for all the rows of a keyed target, and has none."""
-        keyed = (output for output in self.pipeline.outputs if self.settings.targets[output.target].key)
-        named = {
-            SCOPES + output.target: batch.rows.select(
-                *IDENTITY, *OutputRows(self, output, batch, evaluator).order_columns(batch.rows)
-            )
-            for output in keyed
-        }
-        batch.keep(batch.rows.clear().drop(_SOURCE))
-        return named
-
-    def _scopes_by_target(self, scopes: Sequence[pl.DataFrame | None], batch: RecordBatch) -> dict[str, pl.DataFrame]:
-        """Only where all the outputs to a target name the same columns."""
-        by_target: dict[str, list[pl.DataFrame | None]] = {}
-        for output, frame in zip(self.pipeline.outputs, scopes, strict=True):
-            by_target.setdefault(output.target, []).append(frame)
-        named = {}
-        for name, frames in by_target.items():
-            found = [frame for frame in frames if frame is not None]
-            if len(found) == len(frames) and len({tuple(fields_of(frame)) for frame in found}) == 1:
-                named[SCOPES + name] = pl.concat(found, how="diagonal_relaxed").filter(_among(batch.rows)).drop(_SOURCE)
-        return named
-
-    def _count(self, batch: RecordBatch, results: Mapping[str, pl.DataFrame]) -> None:
-        if any(output.filter or output.explode for output in self.pipeline.outputs):
-            for name, rows in results.items():
-                batch.counts[f"filtered:{name}"] += batch.records_in(batch.rows) - batch.records_in(
-                    batch.rows.filter(_among(rows))
-                )
-            batch.keep(batch.rows.filter(pl.any_horizontal(_among(rows) for rows in results.values())))
-        batch.counts["passed"] += batch.records_in(batch.rows)
 
 
 class OutputRows:
@@ -137,7 +68,7 @@ class OutputRows:
         self._json_types = dict(batch.json_types)
         # A dataset takes a change event that deletes like any other.
         self._deletes = batch.tombstones and bool(self._target.key)
-        # The faults that reject a record in any error mode, by _SOURCE; and those that inline mode only flags, by row.
+        # The faults that reject a record in any error mode, by SOURCE_ROW; and those that inline mode flags, by row.
         self._fatal: list[pl.DataFrame] = []
         self._field_faults: list[pl.DataFrame] = []
         # The expression and type of each value that tells which of two records of an exploded parent is the newer.
@@ -160,44 +91,27 @@ class OutputRows:
             return {ITEM_FIELD, ITEM_INDEX_FIELD}.isdisjoint(self._evaluator.parse(text, with_item).fields)
 
         require_of_the_record(output, expressions, lambda text: self._evaluator.parse(text, with_item).fields)
-        of_record = {name: text for name, text in expressions.items() if is_of_record(text)}
-        scope = output.scope or self._parent_columns(of_record, fields_of(records))
+        child = FilledTarget(self._target, {name: text for name, text in expressions.items() if is_of_record(text)})
+        parents = self._parents(fields_of(records))
+        scope = output.scope or parent_columns(child, parents)
         if not scope or output.delete_when or (output.effective and not is_of_record(output.effective)):
             return None
-        self._parent_ages = self._find_parent_ages(of_record, fields_of(records))
+        self._parent_ages = parent_age_values(child, parents)
         # A record that has no such field says nothing of its items.
         rows = records.filter(~marked(records, ABSENT, self._evaluator.parse(output.explode, records).fields))
         if output.filter and is_of_record(output.filter):
             rows = rows.filter(condition(self._evaluator, output.filter, rows, self._json_types).series)
         columns = [self.decisive(rows, name, self._target.columns[name], expressions[name]) for name in scope]
-        named = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self.order_columns(rows))
+        named = rows.select(SOURCE_ROW, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self.order_columns(rows))
         return named.drop_nulls([name for name in scope if name in self._target.key or not output.has_scope])
 
-    def _parent_columns(self, of_record: Mapping[str, str], fields: Collection[str]) -> list[str]:
-        """Those that tell whose an exploded row is, where no `scope` says so."""
-        target = self._target
-        if set(target.key) <= of_record.keys():
-            return []
-        if in_key := [name for name in target.key if name in of_record]:
-            return in_key
-        keys = [expressions[name] for parent, expressions in self._parents(fields) for name in parent.key]
-        return [name for name, text in of_record.items() if text in keys]
-
-    def _find_parent_ages(self, of_record: Mapping[str, str], fields: Collection[str]) -> list[tuple[str, str]]:
-        """By the target's own `order_by`, or else by that of the entity which the record itself goes to."""
-        for target, expressions in ((self._target, of_record), *self._parents(fields)):
-            if target.order_by:
-                ages = [(expressions.get(name, ""), target.columns[name]) for name in target.order_by]
-                return ages if all(text for text, _ in ages) else []
-        return []
-
-    def _parents(self, fields: Collection[str]) -> list[tuple[Target, Mapping[str, str]]]:
-        """The keyed targets of the outputs that do not explode, with their expressions."""
+    def _parents(self, fields: Collection[str]) -> list[FilledTarget]:
+        """The keyed targets of the outputs that do not explode."""
         targets = self._outputs.settings.targets
         parents = (
             output for output in self._outputs.pipeline.outputs if not output.explode and targets[output.target].key
         )
-        return [(targets[parent.target], self.expressions(fields, parent)) for parent in parents]
+        return [FilledTarget(targets[parent.target], self.expressions(fields, parent)) for parent in parents]
 
     def _has_no_age(self, rows: pl.DataFrame, ages: Sequence[pl.Series | pl.Expr]) -> pl.Expr:
         """Whether the parent says nothing of its age, or is deleted without one. It is then as new as the last was."""
@@ -255,10 +169,8 @@ class OutputRows:
 
     def keys(self, records: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The keys that the records would have, and the IDENTITY of those whose key cannot be told."""
-        rows = records = records.with_row_index(_SOURCE)
-        if self._output.explode:
-            rows, faults = _explode(self._output.explode, rows, self._json_types, self._evaluator)
-            self._fatal += [faults] if faults.height else []
+        records = records.with_row_index(SOURCE_ROW)
+        rows = self._exploded(records)
         if self._output.filter:
             rows = rows.filter(
                 condition(self._evaluator, self._output.filter, rows, self._json_types).series.fill_null(True)
@@ -267,15 +179,15 @@ class OutputRows:
         columns = [
             self.decisive(rows, name, self._target.columns[name], expressions[name]) for name in self._target.key
         ]
-        keys = rows.select(_SOURCE, *IDENTITY, *columns)
+        keys = rows.select(SOURCE_ROW, *IDENTITY, *columns)
         self._reject_empty_keys(keys)
-        unknown = records.filter(_among(pl.concat(self._fatal))) if self._fatal else records.clear()
-        return keys.filter(~_among(unknown)).drop(_SOURCE), unknown.select(IDENTITY)
+        unknown = records.filter(among(pl.concat(self._fatal))) if self._fatal else records.clear()
+        return keys.filter(~among(unknown)).drop(SOURCE_ROW), unknown.select(IDENTITY)
 
     def make(self, records: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
         """The rows, and the faults that reject a record."""
         outputs, batch = self._outputs, self._batch
-        rows = self._exploded_and_filtered(records)
+        rows = self._filtered(self._exploded(records))
         expressions = self.expressions(fields_of(records))
         columns: list[pl.Series | pl.Expr] = []
         for name, kind in {**self._target.columns, **outputs.added}.items():
@@ -284,24 +196,28 @@ class OutputRows:
             deletes = condition(self._evaluator, self._output.delete_when, rows, self._json_types)
             self._reject(deletes.faults, rows)
             columns.append(deletes.series.fill_null(False).alias(TOMBSTONE))
-        result = rows.select(_SOURCE, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self.order_columns(rows))
+        result = rows.select(SOURCE_ROW, *IDENTITY, *({TIME} & set(rows.columns)), *columns, *self.order_columns(rows))
 
         faults = pl.concat(self._field_faults) if self._field_faults else NO_FAULTS
         if not batch.flags_faults:
             self._reject(faults, result)
         elif faults.height:
-            result = batch.flag(result, faults, _stage(self._output))
+            result = batch.flag(result, faults, stage_of(self._output))
         self._reject_empty_keys(result)
         if not self._deletes:
             self._reject_refused_nulls(result, expressions)
         self._reject_long_keys(result)
         return result.with_columns(pl.lit(True).alias(TOMBSTONE)) if self._deletes else result, self._fatal
 
-    def _exploded_and_filtered(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _exploded(self, records: pl.DataFrame) -> pl.DataFrame:
+        if not self._output.explode:
+            return records
+        rows, faults = explode(self._output.explode, records, self._json_types, self._evaluator)
+        self._reject(faults, records)
+        return rows
+
+    def _filtered(self, rows: pl.DataFrame) -> pl.DataFrame:
         output = self._output
-        if output.explode:
-            rows, faults = _explode(output.explode, rows, self._json_types, self._evaluator)
-            self._fatal += [faults] if faults.height else []
         value = None
         if output.filter and self._deletes:
             value = filter_condition(self._evaluator, output.filter, self._batch, rows)
@@ -361,25 +277,7 @@ class OutputRows:
 
     def _reject(self, faults: pl.DataFrame, rows: pl.DataFrame) -> None:
         if faults.height:
-            self._fatal.append(_by_source(faults, rows))
-
-
-def _explode(
-    text: str, rows: pl.DataFrame, json_types: dict[str, str], evaluator: Evaluator
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    value = evaluator.evaluate(text, rows, json_types, evaluator.parse(text, rows).only_field, as_list=True)
-    if value.series.dtype != pl.List:
-        raise UsageError("`explode` needs an array")
-    json_types.pop(ITEM_FIELD, None)
-    json_types |= {ITEM_FIELD: value.json_type.removesuffix("[]")} if value.json_type else {}
-    length = pl.col(ITEM_FIELD).list.len()
-    exploded = (
-        rows.with_columns(value.series.alias(ITEM_FIELD))
-        .filter(length > 0)
-        .with_columns(pl.int_ranges(length, dtype=pl.Int64).alias(ITEM_INDEX_FIELD))
-        .explode(ITEM_FIELD, ITEM_INDEX_FIELD)
-    )
-    return exploded, _by_source(with_undecided(value, rows).faults, rows)
+            self._fatal.append(faults.with_columns(rows[SOURCE_ROW].gather(faults["row"])).drop("row"))
 
 
 def _storable(column: pl.Series, plugin: TargetPlugin, refusals: Refusals) -> tuple[pl.Series, pl.DataFrame]:
@@ -398,13 +296,9 @@ def _storable(column: pl.Series, plugin: TargetPlugin, refusals: Refusals) -> tu
     return column.set(bad.fill_null(False), None) if faults.height else column, faults
 
 
-def _by_source(faults: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    return faults.with_columns(rows[_SOURCE].gather(faults["row"])).drop("row") if faults.height else faults
+def among(rows: pl.DataFrame) -> pl.Expr:
+    return pl.col(SOURCE_ROW).is_in(rows[SOURCE_ROW].implode())
 
 
-def _among(rows: pl.DataFrame) -> pl.Expr:
-    return pl.col(_SOURCE).is_in(rows[_SOURCE].implode())
-
-
-def _stage(output: Output) -> str:
+def stage_of(output: Output) -> str:
     return f"output {output.target}"

@@ -29,6 +29,7 @@ from flow_defs.transform.outputs import Outputs
 from flow_defs.transform.parking import Parked, with_rows
 from flow_defs.transform.python_step import PythonStep
 from flow_defs.transform.record_batch import RecordBatch
+from flow_defs.transform.routing import rows_by_target
 from flow_defs.transform.sql_step import SqlStep
 from flow_defs.transform.steps import apply_filter, apply_map, apply_on_error
 from flow_defs.transform.whole_truth import keys_of_records, scopes_of_splits
@@ -157,7 +158,7 @@ class Transformer:
             raise UsageError(f"{self._file}: a step mixes the rows of several files and drops _source_file; keep it.")
         batch.rows = self.intake.with_metadata(batch.rows, several_splits_mixed=self._mixes_splits)
         try:
-            return self._outputs.rows(batch, self._evaluator())
+            return rows_by_target(self._outputs, batch, self._evaluator())
         except UsageError as error:
             raise UsageError(f"{self._file}: {error}") from None
 
