@@ -185,3 +185,12 @@ def test_a_failed_file_that_is_renamed_leaves_no_error_records_behind(box):
     assert [error["file"] for error in box.errors("p")] == ["p/b.csv"]
     box.replay_with("p", lambda record: {"n": "1"})
     assert box.column("t", "n") == [1, 2]
+
+
+@pytest.mark.parametrize("columns", [[], ["source_file"]])
+def test_replace_is_offered_for_a_changed_file_only_if_its_rows_can_be_found(box, columns):
+    box.target("t", PLAN).pipeline("p", PLAN, "t", runtime={"metadata": {"columns": columns}})
+    send(box, "p/a.csv", "1,gold", modified=1)
+    box.load("p")
+    send(box, "p/a.csv", "1,silver", modified=2)
+    assert ("replace (it is a correction)" in box.run("p").error) == bool(columns)

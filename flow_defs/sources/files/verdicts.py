@@ -24,6 +24,11 @@ _LOADED_BEFORE = (
     "This file was loaded before, and loading it again would add to those rows. Say what is meant with "
     "files.on_change: append (they are new rows), replace (it is a correction) or skip."
 )
+_LOADED_BEFORE_UNTRACED = (
+    "This file was loaded before, and loading it again would add to those rows. Say what is meant with "
+    "files.on_change: append (they are new rows) or skip. For a correction, delete the earlier rows yourself first: "
+    "without the source_file metadata column, on_change: replace cannot find them."
+)
 
 
 class Skip(NamedTuple):
@@ -172,7 +177,8 @@ class Verdicts:
             reading.replaces = [*other_versions, *earlier]
         elif self._run.appends:
             if not file.redelivered and self._on_change(file) is None:
-                raise _Refusal(_LOADED_BEFORE)
+                is_traced = all(delivery.traced for delivery in earlier)
+                raise _Refusal(_LOADED_BEFORE if is_traced else _LOADED_BEFORE_UNTRACED)
         elif reading.is_same_content:
             self.reread[file.path] = reading.keeps
         return reading
