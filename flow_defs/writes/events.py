@@ -44,6 +44,8 @@ SCOPE = "__scope"
 INHERITS = "__inherits"
 # So is its PARENT_AGE.
 INHERITS_AGE = "__inherits_age"
+# It comes with an overwrite of a target that has `order_by`. The values that its key had before no longer compete.
+FORGETS_AGES = "__forgets_ages"
 # Of the log entry that it first came in.
 SEQUENCE = "__sequence"
 ORIGIN = "__origin"
@@ -58,7 +60,7 @@ LOGGED_TYPES = {
     **dict.fromkeys((KIND, PASSED, SCOPE, DELIVERY, POSITION, PARENT_AGE), "VARCHAR"),
     **dict.fromkeys((TIME, LINE, DERIVED, ITEM, SEQUENCE), "BIGINT"),
     EFFECTIVE: stored_type("timestamp"),
-    **dict.fromkeys((INHERITS, INHERITS_AGE), "BOOLEAN"),
+    **dict.fromkeys((INHERITS, INHERITS_AGE, FORGETS_AGES), "BOOLEAN"),
     EVENT_DIGEST: "UUID",
 }
 _TYPES = LOGGED_TYPES | {ORIGIN: "VARCHAR", SPLIT: "INT", IS_RETRACTED: "BOOLEAN", HAS_VALUES: "BOOLEAN"}

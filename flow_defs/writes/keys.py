@@ -13,7 +13,6 @@ from flow_defs.records.hidden_columns import (
     EFFECTIVE,
     IDENTITY,
     ITEM,
-    PARENT_AGE,
     TOMBSTONE,
 )
 from flow_defs.storage.sql import quote, quoted, same, subquery
@@ -23,6 +22,7 @@ from flow_defs.writes.contest import Contest
 from flow_defs.writes.deletion_guard import DeletionGuard
 from flow_defs.writes.events import (
     DELETE,
+    FORGETS_AGES,
     HOLD,
     IMPLIED,
     KIND,
@@ -55,6 +55,8 @@ class Rules:
     scope: tuple[str, ...] | None = None
     lists_changes: bool = False
     most_deleted_percent: float | None = None
+    # A delivery also replaces the rows that have a greater `order_by`.
+    forgets_ages: bool = False
     # These may refuse the load. One gets its puts and the stored keys that stay; the other the lacks that delete a row.
     check_keys: Callable[[str, str], None] | None = None
     check_lacks: Callable[[str], None] | None = None
@@ -85,8 +87,8 @@ class KeyResolver:
             write.counts["tombstones"] = sql.count(f"{self._own} WHERE {KIND} = {DELETE}")
         own = events.union(self._own, self._holds)
         all_truths = self._truths(own)
-        if write.orders_within_deliveries:
-            own, all_truths = _by_delivery_first(own), all_truths and _by_delivery_first(all_truths)
+        if self._rules.forgets_ages and events.order_by:
+            own, all_truths = _forgetting_ages(own), all_truths and _forgetting_ages(all_truths)
         ages = ParentAges(write, all_truths, self._scope)
         own, all_truths = ages.given_to(own), all_truths and ages.given_to(all_truths)
         later = LaterEvents(write, own, all_truths, self._scope, ages)
@@ -260,9 +262,8 @@ class KeyResolver:
             guard.check_against_the_table(truths, write.deletes[-1].relation)
 
 
-def _by_delivery_first(relation: str) -> str:
-    """A parent's age comes before `order_by`."""
-    return subquery(f"SELECT * REPLACE ({DELIVERY} AS {PARENT_AGE}) FROM {relation}")
+def _forgetting_ages(relation: str) -> str:
+    return subquery(f"SELECT * REPLACE (true AS {FORGETS_AGES}) FROM {relation}")
 
 
 def removed_keys(write: TableWrite) -> str | None:

@@ -24,6 +24,7 @@ from flow_defs.transaction.write_log import LogEntry
 from flow_defs.writes.events import (
     DELETE,
     ERASE,
+    FORGETS_AGES,
     HOLD,
     IMPLIED,
     INHERITS,
@@ -97,7 +98,7 @@ class LogDraft:
         events, sql = self._write.events, self._sql
         others = sql.table(f"FROM {new} WHERE {KIND} IN ({HOLD}, {ERASE})")
         is_stated = f"{ORIGIN} = {NEW} AND {KIND} <> {LACK}"
-        own = f"FROM {played} WHERE {is_stated} OR ({ORIGIN} IN ({NEW}, {IMPLIED}) AND {CHANGES})"
+        own = f"FROM {played} WHERE {is_stated} OR ({ORIGIN} IN ({NEW}, {IMPLIED}) AND ({CHANGES} OR {FORGETS_AGES}))"
         if self._truths:
             # A snapshot implies a put that changes nothing, unless it has more to say of that key.
             counted = f"SELECT *, count(*) OVER (PARTITION BY {quoted(events.key)}, {DELIVERY}) AS __said FROM ({own})"

@@ -133,9 +133,8 @@ class TableWrite:
         return any(writer.source.envelope for writer in self.services.project.pipelines_writing(self.name))
 
     @property
-    def orders_within_deliveries(self) -> bool:
-        """Whether `order_by` only chooses among the records of a delivery, since each overwrites all before it."""
-        return bool(self.target.order_by) and all(output.replaces_table for output in self._all_outputs)
+    def forgets_ages(self) -> bool:
+        return bool(self.events.order_by) and any(output.replaces_table for output in self._all_outputs)
 
     @property
     def keeps_lacking_rows(self) -> bool:

@@ -6,6 +6,7 @@ from flow_defs.storage.sql import literal, quote, quoted, same
 from flow_defs.writes.events import (
     BASE,
     DELETE,
+    FORGETS_AGES,
     HOLD,
     INHERITS,
     INHERITS_AGE,
@@ -21,6 +22,7 @@ from flow_defs.writes.events import (
     belongs,
     columns_in,
     passes,
+    sort_key,
 )
 
 # An event's place among those of its key, from 1; and whether it is the last.
@@ -32,6 +34,7 @@ CHANGES = "__changes"
 _NTH = "__nth"
 _PLACE = "__place"
 _AGE = "__age"
+_LAST_OVERWRITE = "__last_overwrite"
 # A table's row that is read again has the same position, on any line.
 _READ_IN = f"CASE WHEN contains({POSITION}, {literal(ROW_MARK)}) THEN {SEQUENCE} END"
 # The order in which events were sent.
@@ -41,7 +44,7 @@ AS_SENT = (DELIVERY, TIME, POSITION, _READ_IN, LINE, DERIVED, ITEM, SEQUENCE)
 def timeline(events: Events, relation: str) -> str:
     """A table of the puts, deletes and lacks that count, with TURN and its like. A put has its key's whole row.
 
-    The order is that of `effective`, the parent's age, `order_by`, the position, and the line.
+    The order is that of `effective`, the parent's age, the last overwrite, `order_by`, the position, and the line.
     """
     return _Timeline(events, relation).play()
 
@@ -52,7 +55,7 @@ def states_its_place(events: Events, *, has_effective: bool) -> str:
     if has_effective:
         tests.append(f"{EFFECTIVE} IS NOT NULL AND {INHERITS} IS NOT true")
     if events.order_by:
-        tests.append(f"({' OR '.join(map(passes, events.order_by))})")
+        tests.append(f"({' OR '.join(map(passes, events.order_by))}) AND {FORGETS_AGES} IS NULL")
     is_first = f"{ORIGIN} = {BASE} AND {PARENT_AGE} IS NULL"
     return f"(({is_first}) OR ({' AND '.join(tests)}))"
 
@@ -71,13 +74,14 @@ class _Timeline:
         about = (
             f"list(DISTINCT {PASSED}) FILTER (WHERE {KIND} = {PUT}), "
             f"list(DISTINCT {SCOPE}) FILTER (WHERE {KIND} = {LACK}), "
-            f"count({EFFECTIVE}), count({PARENT_AGE}), count({TIME}), "
+            f"count({EFFECTIVE}), count({PARENT_AGE}), count({TIME}), count({FORGETS_AGES}), "
             f"bool_and({states_its_place(events, has_effective=True)}), "
             f"bool_and({states_its_place(events, has_effective=False)})"
         )
-        passed, scopes, self._has_effective, self._has_parents, self._has_times, timed, untimed = self._sql.rows(
+        [(passed, scopes, *counts, timed, untimed)] = self._sql.rows(
             f"SELECT {about} FROM {relation} WHERE {KIND} IN ({PUT}, {DELETE}, {LACK})"
-        )[0]
+        )
+        self._has_effective, self._has_parents, self._has_times, self._has_overwrites = counts
         self._all_state_their_place = timed if self._has_effective else untimed
         self._scopes: list[str] = scopes or []
         self._gaps = [name for name in events.values if any(name not in columns_in(text) for text in passed or ())]
@@ -129,9 +133,13 @@ class _Timeline:
                 first.append(name)
         if self._events.order_by:
             age, is_stated = self._events.age(), " OR ".join(map(passes, self._events.order_by))
-            value = f"CASE WHEN {is_stated} THEN {age} ELSE max({age}) OVER ({self._by(*first, _NTH)}) END"
+            overwrite = f"CASE WHEN {FORGETS_AGES} THEN {sort_key([*first, DELIVERY])} END"
+            last = f"max({overwrite}) OVER ({self._by(*first, _NTH)})" if self._has_overwrites else "0"
+            query = f"SELECT *, {last} AS {_LAST_OVERWRITE} FROM ({query})"
+            rivals = self._by(*first, _NTH, within=_LAST_OVERWRITE)
+            value = f"CASE WHEN {is_stated} THEN {age} ELSE max({age}) OVER ({rivals}) END"
             query = f"SELECT *, {value} AS {_AGE} FROM ({query})"
-            first.append(_AGE)
+            first += [_LAST_OVERWRITE, _AGE]
         return query, [*first, _NTH]
 
     @property
@@ -170,7 +178,7 @@ class _Timeline:
             f"CASE WHEN {KIND} = {PUT} THEN {' OR '.join([f'NOT {was_there}', *differences])} ELSE {was_there} END"
         )
         # The log may not have the age of the row that a new delete takes away.
-        is_ageless = f"{KIND} <> {PUT} AND {PASSED} IS NULL AND {ORIGIN} = {NEW}"
+        is_ageless = f"{KIND} <> {PUT} AND {PASSED} IS NULL AND {ORIGIN} = {NEW} AND {FORGETS_AGES} IS NULL"
         ages = [
             f"CASE WHEN {is_ageless} THEN lag({quote(name)}) OVER ({window}) ELSE {quote(name)} END AS {quote(name)}"
             for name in order_by
@@ -185,5 +193,6 @@ class _Timeline:
         value = f"CASE WHEN {KIND} = {PUT} AND {passes(name)} THEN {{'v': {quote(name)}}} END"
         return f"(last_value({value} IGNORE NULLS) OVER ({window})).v"
 
-    def _by(self, *order: str) -> str:
-        return f"PARTITION BY {self._key} ORDER BY {', '.join(f'{value} NULLS FIRST' for value in order)}"
+    def _by(self, *order: str, within: str | None = None) -> str:
+        partition = f"{self._key}, {within}" if within else self._key
+        return f"PARTITION BY {partition} ORDER BY {', '.join(f'{value} NULLS FIRST' for value in order)}"

@@ -10,6 +10,7 @@ from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM,
 from flow_defs.storage.sql import literal, quote, quoted, same, subquery
 from flow_defs.transaction.write_log import HAS_VALUES
 from flow_defs.writes.events import (
+    FORGETS_AGES,
     IMPLIED,
     INHERITS_AGE,
     IS_RETRACTED,
@@ -29,7 +30,8 @@ from flow_defs.writes.events import (
 from flow_defs.writes.timeline import TURN, timeline
 
 # What an event that a truth gives rise to has of it.
-_OF_TRUTH = (SCOPE, EFFECTIVE, PARENT_AGE, DELIVERY, TIME, POSITION, LINE, DERIVED, ITEM, SEQUENCE, SPLIT, INHERITS_AGE)
+_PLACE = (EFFECTIVE, PARENT_AGE, DELIVERY, TIME, POSITION, LINE, DERIVED, ITEM)
+_OF_TRUTH = (*_PLACE, SCOPE, SEQUENCE, SPLIT, INHERITS_AGE, FORGETS_AGES)
 
 
 def in_scope(scope: Sequence[str], left: str, right: str) -> str:

@@ -109,8 +109,11 @@ class LaterEvents:
 
     @cached_property
     def truths(self) -> str | None:
-        """All the logged truths that may speak of this load's keys, if one of them may be later."""
-        if not self._has_later_truths:
+        """All the logged truths that may speak of this load's keys, if one of them may be later.
+
+        An earlier overwrite matters too: it ends the age of a key that was deleted before it.
+        """
+        if not (self._has_later_truths or (self._write.forgets_ages and self._entries)):
             return None
         logged = self._write.logged.of_entries([entry for entry in self._entries if entry.has_scopes])
         truths = self._of_related_scopes(subquery(f"FROM {logged} WHERE {KIND} = {TRUTH} AND NOT {IS_RETRACTED}"))

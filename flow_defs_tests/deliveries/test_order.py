@@ -2,7 +2,7 @@
 
 import pytest
 
-from flow_defs_tests.deliveries.senders import DATED, FORGIVING, PLAN, send, shown
+from flow_defs_tests.deliveries.senders import DATED, FORGIVING, PLAN, add_history, send, shown
 
 REPLACE = {"metadata": {"columns": ["source_file"]}, "files": {"on_change": "replace"}}
 
@@ -301,3 +301,24 @@ def test_order_by_only_chooses_within_an_overwrite(box, runs, rejected, traced):
             send(box, f"p/{name}.csv", f"{files[name]} {rejected}", modified=int(name), header="id,age")
         box.load("p")
     assert shown(box, "t", "id", "age") == "1,3 2,1"
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+@pytest.mark.parametrize("rejected", ["", "9,x,"])
+def test_an_overwrite_ends_the_ages_that_upserts_gave_before_it(box, has_history, rejected):
+    schema, header = {"id": "int", "age": "int", "op": "string"}, "id,age,op"
+    box.target("t", schema, ["id"], order_by="age")
+    dated = {"effective": "DATE '2026-01-01'"} if has_history else {}
+    if has_history:
+        add_history(box, "h", "t")
+    box.pipeline("some", schema, {"target": "t", "delete_when": "op = 'D'"} | dated, "some/*.csv")
+    full = {"target": "t", "mode": "overwrite"} | dated
+    box.pipeline("all", schema, full, "all/*.csv", {"read": "incremental"}, runtime=FORGIVING)
+    sent = [("some", "1,9, 2,9, 3,9,D 4,9, 9,9,"), ("all", f"1,2, 4,5, {rejected}"), ("some", "2,1, 3,1, 4,4, 9,1,")]
+    for number, (pipeline, rows) in enumerate(sent):
+        send(box, f"{pipeline}/{number}.csv", rows, modified=number, header=header)
+        box.load(pipeline)
+    # The row of a rejected record's key stays as it is, and so does its age.
+    expected = f"1,2 2,1 3,1 4,5 9,{9 if rejected else 1}"
+    assert shown(box, "t", "id", "age") == expected
+    assert not has_history or shown(box, "h", "id", "age") == expected

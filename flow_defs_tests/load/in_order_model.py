@@ -1,5 +1,6 @@
 """Draws a pipeline and its deliveries, and says what tables they give when taken one by one, in order."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -33,7 +34,7 @@ class Shape:
             scope=scope.get(kind, ()),
             has_versions=dice.random() < 0.5,
             has_history=is_keyed and dice.random() < 0.5,
-            has_order_by=kind == "upsert" and dice.random() < 0.4,
+            has_order_by=kind in ("upsert", "entity overwrite", "snapshot") and dice.random() < 0.4,
             has_deletes=kind == "upsert" and dice.random() < 0.6,
             has_chain=dice.random() < 0.25,
         )
@@ -55,6 +56,8 @@ class Delivery:
     version: int
     records: list
     folder: str = ""
+    # Where each partner has a pipeline of its own.
+    mode: str | None = None
 
     @property
     def path(self):
@@ -112,24 +115,14 @@ class Model:
 
     shape: Shape
     rows: list = field(default_factory=list)
-    by_key: dict = field(default_factory=dict)
+    # What was said of each key since it was last overwritten.
+    said: dict = field(default_factory=lambda: defaultdict(list))
     states: list = field(default_factory=list)
 
     def play(self, deliveries):
-        last_versions = {(d.partner, d.day): d for d in sorted(deliveries, key=lambda d: d.place)}
-        in_order = sorted(last_versions.values(), key=lambda d: d.place)
-        if self.shape.has_order_by:
-            return self._play_by_age(in_order)
-        for delivery in in_order:
+        for delivery in deliveries:
             (self._apply_to_keys if self.shape.key else self._apply_to_rows)(delivery)
-            self.states.append((delivery.day, dict(self.by_key)))
-        return self
-
-    def _play_by_age(self, deliveries):
-        records = [(d.day, record) for d in deliveries for record in self._sound(d)]
-        for day, record in sorted(records, key=lambda pair: (pair[0] * self.shape.has_history, pair[1]["age"])):
-            self._upsert(record)
-            self.states.append((day, dict(self.by_key)))
+            self.states.append((delivery.day, self.by_key()))
         return self
 
     def _sound(self, delivery):
@@ -150,21 +143,25 @@ class Model:
         shape, sound = self.shape, self._sound(delivery)
         if shape.kind == "exploded snapshot" and len(sound) < len(delivery.records):
             return
-        if shape.mode in ("snapshot", "overwrite"):
-            named = {self._key(record | {"partner": delivery.partner}) for record in delivery.records}
-            is_in_scope = lambda row: not shape.scope or row["partner"] == delivery.partner  # noqa: E731
-            self.by_key = {key: row for key, row in self.by_key.items() if key in named or not is_in_scope(row)}
+        mode, when = delivery.mode or shape.mode, {"effective": delivery.day * shape.has_history}
+        named = {self._key(record | {"partner": delivery.partner}) for record in delivery.records}
+        if mode == "overwrite":
+            for key in (self.said.keys() - named) | set(map(self._key, sound)):
+                self.said.pop(key, None)
+        if mode == "snapshot":
+            for key in self.said.keys() - named:
+                lack = {"is_gone": True, "age": max(record["age"] for record in self.said[key])}
+                self.said[key].append(lack | when | ({"only_from": delivery.partner} if shape.scope else {}))
         for record in sound:
-            self._upsert(record if shape.mode in ("upsert", "snapshot") else whole(record) | {"is_gone": False})
+            record = record if mode in ("upsert", "snapshot") else whole(record) | {"is_gone": False}
+            self.said[self._key(record)].append(record | when)
 
-    def _upsert(self, record):
-        if record["is_gone"]:
-            self.by_key.pop(self._key(record), None)
-        else:
-            self.by_key[self._key(record)] = whole(self.by_key.get(self._key(record), {}) | record)
+    def by_key(self):
+        rows = {key: row_after(records) for key, records in self.said.items()}
+        return {key: row for key, row in rows.items() if row}
 
     def table(self):
-        return list(self.by_key.values()) if self.shape.key else self.rows
+        return list(self.by_key().values()) if self.shape.key else self.rows
 
     def chained(self):
         if self.shape.chain_keeps_the_last:
@@ -184,6 +181,16 @@ class Model:
                     versions.append(current[key])
                 current[key] |= row
         return versions
+
+
+def row_after(records):
+    row = {}
+    for record in sorted(records, key=lambda record: (record["effective"], record["age"])):
+        if not record["is_gone"]:
+            row = whole(row | record)
+        elif record.get("only_from") in (None, row.get("partner")):
+            row = {}
+    return row
 
 
 def whole(record):

@@ -17,28 +17,40 @@ from flow_defs.upkeep.maintain import maintain
 from flow_defs_tests.load.in_order_model import COLUMNS, CORRECTED, REJECTED, Model, Shape, draw_deliveries
 from flow_defs_tests.upkeep.eager import NO_PERIODS, eager_upkeep
 
+SCHEMA = {"id": "int", "plan": "string", "age": "int", "n": "int", "is_gone": "bool"}
+SCHEMA["note"] = {"type": "string", "optional": True}
+
 
 class Schedule:
     """One project, and all that happens to it."""
 
     def __init__(self, box, seed, kind, kills=0.02):
         self.box, self.kills = box, kills
-        self.dice = dice = random.Random(f"{kind} {seed}")
-        self.shape = Shape.draw(dice, kind)
-        self.deliveries = draw_deliveries(dice, self.shape)
+        self.dice = random.Random(f"{kind} {seed}")
+        self.shape, self.deliveries = self.draw(kind)
+        self.pipeline = "p"
         self.sent, self.steps = [], []
         suffix = uuid.uuid4().hex[:8]
         self.table, self.history, self.chained = (f"{name}_{suffix}" for name in ("member", "history", "chained"))
-        self._define()
+        self.define_targets()
+        self.define_pipelines()
         self.upkeep = random.Random(seed).choice(["usual", "eager", "eager, with no periods"])
         if "no periods" in self.upkeep:
             box.configure(upkeep=NO_PERIODS)
 
-    def _define(self):
+    def draw(self, kind):
+        shape = Shape.draw(self.dice, kind)
+        return shape, draw_deliveries(self.dice, shape)
+
+    def define_targets(self):
         box, shape = self.box, self.shape
         box.target(self.table, COLUMNS, list(shape.key), **({"order_by": "age"} if shape.has_order_by else {}))
-        schema = {"id": "int", "plan": "string", "age": "int", "n": "int", "is_gone": "bool"}
-        schema["note"] = {"type": "string", "optional": True}
+        if shape.has_history:
+            history = {"kind": "history", "of": self.table, "track": ["plan"]} | box.target_defaults
+            box.configure(targets=box.settings["targets"] | {self.history: history})
+
+    def define_pipelines(self):
+        box, shape, schema = self.box, self.shape, SCHEMA
         output = {"target": self.table, "mode": shape.mode}
         output |= {"scope": list(shape.scope)} if shape.scope else {}
         output |= {"delete_when": "is_gone"} if shape.has_deletes else {}
@@ -48,8 +60,6 @@ class Schedule:
             items = {name: f"item.{name}" for name in ("id", "plan", "note", "age")}
             output |= {"explode": "items", "map": items | {"partner": "partner", "n": "n"}}
         if shape.has_history:
-            history = {"kind": "history", "of": self.table, "track": ["plan"]} | box.target_defaults
-            box.configure(targets=box.settings["targets"] | {self.history: history})
             output["effective"] = "day"
         source = {"order": ["day", "version"], "read": "incremental"}
         source["delivery"] = ["partner", "day"] if shape.has_versions else "file"
@@ -105,8 +115,8 @@ class Schedule:
         self.sent.append(delivery)
 
     def run(self, *assignments):
-        self.steps.append(f"run {assignments}")
-        result = self.box.run("p", *assignments)
+        self.steps.append(f"run {self.pipeline} {assignments}")
+        result = self.box.run(self.pipeline, *assignments)
         assert result.status != "failed", result.error
         assert not any(rows.differs for rows in result.table_rows.values()), result.table_rows
         return result
@@ -126,13 +136,13 @@ class Schedule:
     def fail(self):
         """In strict mode a file with a bad record fails, and so comes after those that follow it."""
         self.steps.append("run in strict mode")
-        result = self.box.run("p", "errors.mode=strict")
+        result = self.box.run(self.pipeline, "errors.mode=strict")
         assert result.fault in (None, "data"), result.error
 
     def kill(self):
         boundary = self.dice.choice(sorted(BOUNDARIES))
         self.steps.append(f"kill at {boundary}")
-        process, _results = start(self.box, "p", boundary)
+        process, _results = start(self.box, self.pipeline, boundary)
         process.join(120)
 
     def reset(self):
@@ -145,17 +155,18 @@ class Schedule:
             return
         self.steps.append("replay")
         export = self.box.root / "corrections.json"
-        assert self.box.cli("errors", "p", "--export", export).status == 0
+        assert self.box.cli("errors", self.pipeline, "--export", export).status == 0
         # A replay refuses the records of a run that failed.
-        committed = {error["id"] for error in self.box.errors("p") if error["committed"]}
+        committed = {error["id"] for error in self.box.errors(self.pipeline) if error["committed"]}
         errors = [error for error in json.loads(export.read_text()) if error["id"] in committed]
         wanted = [e | {"record": e["record"] | {"n": 1}} for e in errors if e["record"]["n"] == CORRECTED]
         if not wanted:
             return
         export.write_text(json.dumps(wanted))
         with self.box.services() as services:
-            staged = stage_edits(services, services.project.pipeline("p"), read_export(export), "export", None, "tests")
-            result = self.box.run("p", "reprocess.replay=true", corrections=staged)
+            pipeline = services.project.pipeline(self.pipeline)
+            staged = stage_edits(services, pipeline, read_export(export), "export", None, "tests")
+            result = self.box.run(self.pipeline, "reprocess.replay=true", corrections=staged)
             assert result.status != "failed", result.error
 
     def move(self):
@@ -200,8 +211,14 @@ class Schedule:
         if self.shape.has_chain:
             self.box.load_all("chain")
 
+    def latest(self):
+        """The last version of each delivery, in order."""
+        in_order = sorted(self.deliveries, key=lambda delivery: delivery.place)
+        last_versions = {(delivery.partner, delivery.day): delivery for delivery in in_order}
+        return sorted(last_versions.values(), key=lambda delivery: delivery.place)
+
     def compare(self):
-        model = Model(self.shape).play(self.deliveries)
+        model = Model(self.shape).play(self.latest())
         expected = {self.table: model.table()}
         expected |= {self.history: model.history()} if self.shape.has_history else {}
         expected |= {self.chained: model.chained()} if self.shape.has_chain else {}
@@ -222,8 +239,8 @@ def as_counter(rows):
     )
 
 
-def play(box, seed, kind, **options):
-    schedule = Schedule(box, seed, kind, **options)
+def play(box, seed, kind, schedule_type=Schedule, **options):
+    schedule = schedule_type(box, seed, kind, **options)
     try:
         with eager_upkeep(schedule.upkeep != "usual"):
             schedule.play()

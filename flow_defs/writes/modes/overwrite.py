@@ -34,4 +34,4 @@ class Overwrite(WriteMode):
         elif write.wipe and write.exists:
             write.counts["deleted"] = write.table.row_count()
         require_one_delivery(write, write.positions.table, ())
-        KeyResolver(write, Rules(merges=False, scope=() if write.has_input else None)).resolve()
+        KeyResolver(write, Rules(merges=False, scope=() if write.has_input else None, forgets_ages=True)).resolve()
