@@ -10,11 +10,13 @@ class OverwriteHasRecords(Check):
     def failure(self, load: StagedLoad) -> DataFailure | None:
         if not load.bad.total or load.kind.is_late:
             return None
-        run, splits = load.run, load.selection.splits
-        if (run.wipes or run.pipeline.overwrites) and not load.result.records_passed:
-            return load.bad.failure("Some records were bad and none passed, so an overwrite would empty the table.")
+        run, completed = load.run, set(load.selection.completed)
+        numbered = enumerate(load.selection.splits)
+        splits = {index: split for index, split in numbered if split.placement.delivery not in completed}
+        if (run.wipes or run.pipeline.overwrites) and splits and not load.result.records_passed:
+            return load.bad.failure("Some records were bad and none passed, so the rows they would overwrite stay.")
         by_delivery = defaultdict(list)
-        for index, split in enumerate(splits):
+        for index, split in splits.items():
             if split.placement.replaces or split.placement.replaced_paths or run.pipeline.takes_whole_deliveries:
                 by_delivery[split.placement.delivery].append(index)
         rejected = load.bad.rejected_by_split()

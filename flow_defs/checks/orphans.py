@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from flow_defs.checks.past_references import has_past_reference, note_past_references
 from flow_defs.records.hidden_columns import ABSENT, IDENTITY, TOMBSTONE
 from flow_defs.records.rejects import IDENTITY_SCHEMA
 from flow_defs.spec.runtime import ERRORS_COLUMN
@@ -61,6 +62,8 @@ class Orphans:
             f"SELECT {_IDENTITY}, '' AS stage, '' AS field, '' AS code, '' AS message, '' AS entity, true AS kept "
             f"FROM {any_write.rows} WHERE false"
         )
+        for link in links:
+            note_past_references(link.write, link.column, self._leads_nowhere(link))
 
     def without_rejected(self, write: TableWrite) -> str:
         return f"(FROM {write.rows} ANTI JOIN (FROM {self.found} WHERE NOT kept) USING ({_IDENTITY}))"
@@ -91,6 +94,9 @@ class Orphans:
 
     def _is_orphan(self, link: _Link) -> str:
         """An SQL test of the row `r`."""
+        return f"{self._leads_nowhere(link)} AND NOT {has_past_reference(link.write, link.column)}"
+
+    def _leads_nowhere(self, link: _Link) -> str:
         known, value = f"SELECT {link.key} FROM {link.stored_keys}", f"r.{quote(link.column)}"
         if link.entity.rows:
             incoming = f"{self.without_rejected(link.entity)} WHERE {self._is_live(link.entity)}"
@@ -105,7 +111,8 @@ class Orphans:
         column = quote(link.column)
         references = (
             f"SELECT {column}::VARCHAR, ({_IDENTITY}) FROM {self.without_rejected(link.write)} "
-            f"WHERE {column} IS NOT NULL AND {column} NOT IN (FROM {link.stored_keys})"
+            f"WHERE {column} IS NOT NULL AND {column} NOT IN (FROM {link.stored_keys}) "
+            f"AND NOT {has_past_reference(link.write, link.column)}"
         )
         keys = f"SELECT {link.key}::VARCHAR, ({_IDENTITY}) FROM {self.without_rejected(link.entity)}"
         return self._sql.rows(references), self._sql.rows(keys)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
+from flow_defs.checks.past_references import has_past_reference
 from flow_defs.records.hidden_columns import (
     ABSENT,
     DELIVERY,
@@ -78,6 +79,7 @@ class OutputScreen:
         elif write.run.pipeline.source.envelope and write.target.key:
             rows = f"{rows} LEFT JOIN {last_logged(write, staged)} USING ({quoted(write.target.key)})"
             is_replaced = f"coalesce({LOG_POSITION} < __last, false)"
+        is_replaced = f"({is_replaced}) OR {has_past_reference(write, *write.target.references)}"
         order = ", ".join(f"{quote(name)} NULLS FIRST" for name in record_order(write, positioned))
         return f"""SELECT {", ".join(values)}, {quoted([*IDENTITY, *(ABSENT + name for name in self._silent)])},
             {is_tombstone} AS {TOMBSTONE}, {is_replaced} AS {IS_REPLACED},

@@ -37,6 +37,8 @@ class Selection(Stored):
     faults: dict[str, str] = {}
     # The positions that it reads again. What they wrote before no longer counts, except in an append.
     reread: list[str] = []
+    # The positions of the loaded deliveries that it only adds parts to.
+    completed: list[str] = []
     # Rows that were worked out while planning, in the staging store.
     input: Blob | None = None
     # Where the records of a split have positions of their own: SPLIT, LINE, DELIVERY and POSITION of each.

@@ -12,7 +12,7 @@ def outputs_to(project: Project, target: str) -> list[Output]:
 
 def keeps_values(project: Project, target: str, *, has_source_file: bool) -> bool:
     """Whether the log has the values of a keyed target's rows. Otherwise keys and positions are enough."""
-    return needs_earlier_states(project, target) or _may_change_its_last_record(project, target, has_source_file)
+    return needs_earlier_states(project, target) or _may_revive_a_record(project, target, has_source_file)
 
 
 def needs_earlier_states(project: Project, target: str) -> bool:
@@ -26,7 +26,7 @@ def needs_earlier_states(project: Project, target: str) -> bool:
     return False
 
 
-def _may_change_its_last_record(project: Project, target: str, has_source_file: bool) -> bool:
+def _may_revive_a_record(project: Project, target: str, has_source_file: bool) -> bool:
     """Whether a file can make a logged record, which had lost to another, the last of its key.
 
     A correction can take back the newest record. A late file can raise one that does not say how new it is.

@@ -44,6 +44,8 @@ class LogEntry(Stored):
     has_deletes: bool = False
     has_scopes: bool = False
     has_gaps: bool = False
+    # Whether it has an overwrite, after which no earlier `order_by` value competes.
+    forgets_ages: bool = False
     # The table's rows as they were when the log began to keep values.
     baseline: str | None = None
     # Of a dataset: the deliveries that overwrote it; its rows; and for its readers their digests, with positions.
@@ -179,5 +181,6 @@ def _parsed(text: str, pipeline: str, load: int) -> LogEntry:
     entry = LogEntry.model_validate_json(text)
     entry.pipeline, entry.load = pipeline, load
     if not entry.sequence:
-        entry.last_position, entry.is_temporary, entry.has_scopes = arrival_position(load + 1), True, entry.wiped
+        entry.last_position, entry.is_temporary = arrival_position(load + 1), True
+        entry.has_scopes = entry.forgets_ages = entry.wiped
     return entry

@@ -99,7 +99,7 @@ def _merged(services: Services, holder: LoadId, group: Sequence[LogEntry]) -> Lo
         return max((value for value in map(attrgetter(name), group) if value is not None), default=None)
 
     bounds = ("sequence", "last_position", "last_effective", "last_parent_age")
-    flags = ("has_values", "has_deletes", "has_scopes", "has_gaps", "is_late", "is_temporary")
+    flags = ("has_values", "has_deletes", "has_scopes", "has_gaps", "forgets_ages", "is_late", "is_temporary")
     return LogEntry(
         **{name: greatest(name) for name in (*bounds, *flags)},
         **{name: _merged_file(services, holder, group, name) for name in _KINDS_OF_FILES},

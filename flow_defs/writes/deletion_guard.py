@@ -1,5 +1,7 @@
 """A snapshot that was cut short must not empty its scope: `errors.max_deleted_percent`."""
 
+import polars as pl
+
 from flow_defs.problems import plural
 from flow_defs.records.hidden_columns import DELIVERY
 from flow_defs.storage.sql import quote, quoted, same
@@ -18,6 +20,16 @@ class DeletionGuard:
         self._scope = scope
         self._most_percent = most_percent
         self._columns = ", ".join([DELIVERY, *map(quote, scope)])
+
+    def without_those_read_again(self, truths: str) -> str:
+        """They were accepted in their places, so only what they now delete from the table counts."""
+        selection = self._write.selection
+        reread = set(selection.reread)
+        if not reread:
+            return truths
+        others = {split.placement.delivery for split in selection.splits if split.placement.position not in reread}
+        frame = self._sql.register(pl.DataFrame({DELIVERY: list(others)}, {DELIVERY: pl.String}))
+        return self._sql.table(f"FROM {truths} SEMI JOIN {frame} USING ({DELIVERY})")
 
     def check_in_their_places(self, truths: str, played: str, incoming: str, added: str, stored: str) -> None:
         """Each snapshot against the rows that its scope had just before it.
@@ -54,7 +66,7 @@ class DeletionGuard:
         self._refuse(f"SELECT s.* FROM ({sums}) s SEMI JOIN {truths} t ON {same([DELIVERY, *self._scope], 's', 't')}")
 
     def check_against_the_table(self, truths: str, deleted_keys: str) -> None:
-        """For a new version, which also takes away the rows that only the old one had."""
+        """For one that is read again, or a new version, which also takes away the rows that only the old one had."""
         sql, scope, key = self._sql, self._scope, quoted(self._events.key)
         stored = stored_in_scope(self._write, truths, scope)
         counts = ["count(*) AS __rows", "count(d.__is_deleted) AS __deleted"]

@@ -168,9 +168,10 @@ class KeyResolver:
     def _truths(self, own: str) -> str | None:
         write, rules = self._write, self._rules
         if rules.scope is not None:
-            return new_truths.of_deliveries(
+            truths = new_truths.of_deliveries(
                 write, self._events, own, rules.scope, self._sequence, lists_changes=rules.lists_changes
             )
+            return self._sql.if_any(truths) if write.selection.kind == "replay" else truths
         if write.staged_scopes() is None:
             return None
         self._scope, truths = new_truths.of_records(write, self._events, self._sequence)
@@ -256,9 +257,10 @@ class KeyResolver:
         guard = DeletionGuard(write, self._events, self._scope, rules.most_deleted_percent)
         # A snapshot that a later one has overtaken deletes nothing, except in a history.
         guarded = truths if write.histories else self._last_truths(truths, later.truths, of_this_load_too=False)
+        guarded = guard.without_those_read_again(guarded)
         added = self._events.union(self._events.without_keys(plain, stored), self._restated_puts)
         guard.check_in_their_places(guarded, played, own, added, stored)
-        if later.retracted and write.deletes:
+        if write.draft.retracts and write.deletes:
             guard.check_against_the_table(truths, write.deletes[-1].relation)
 
 

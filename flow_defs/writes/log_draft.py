@@ -198,11 +198,12 @@ class LogDraft:
         if write.target.key:
             about += [f"epoch_us(max({EFFECTIVE}))", f"max({PARENT_AGE})", f"list(DISTINCT {KIND})"]
             about.append(f"bool_or({KIND} = {PUT} AND {PASSED} <> {listed(write.events.values)})")
+            about.append(f"count({FORGETS_AGES}) > 0")
         last, first, *of_events = sql.rows(f"SELECT {', '.join(about)} FROM {rows}")[0]
         entry.last_position = max(entry.last_position, last or "")
         if not of_events:
             return
-        entry.last_effective, entry.last_parent_age, kinds, has_gaps = of_events
+        entry.last_effective, entry.last_parent_age, kinds, has_gaps, entry.forgets_ages = of_events
         kinds = set(map(literal, kinds or ()))
         entry.has_deletes, entry.has_scopes, entry.has_gaps = (
             bool(kinds & {DELETE, LACK}),

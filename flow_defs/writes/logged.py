@@ -10,6 +10,7 @@ from flow_defs.transaction.write_log import ENTRY, HAS_VALUES, PIPELINE, LogEntr
 from flow_defs.writes.events import (
     DELETE,
     ERASE,
+    FORGETS_AGES,
     IS_RETRACTED,
     KIND,
     LACK,
@@ -28,7 +29,10 @@ from flow_defs.writes.events import (
 
 def logged_rows(sql: Sql, log: WriteLog, entries: Sequence[LogEntry], files: Sequence[str]) -> str:
     """A view of a file of each entry, with ENTRY and PIPELINE, and without what was retracted since."""
-    rows = log.rows_in(sql, entries, files)
+    return _without_retracted(sql, log, log.rows_in(sql, entries, files))
+
+
+def _without_retracted(sql: Sql, log: WriteLog, rows: str) -> str:
     if not log.retractions or POSITION not in sql.types(f"FROM {rows}"):
         return rows
     retractions = [(*place, sequence) for place, sequence in log.retractions.items()]
@@ -78,24 +82,27 @@ class LoggedEvents:
         """0.1.0 kept a log while error records were open, with other columns."""
         events, sql, parts = self._events, self._sql, []
         shared = {ORIGIN: LOGGED, IS_RETRACTED: "false", HAS_VALUES: "false", SEQUENCE: "0"}
-        if files := [entry.blob for entry in entries if entry.blob]:
-            rows = subquery(f"FROM {sql.parquet(self.log.services.metadata_store, files)}")
+        if wipes := [position for entry in entries for position in entry.wipes]:
+            table = sql.table("FROM " + sql.register(pl.DataFrame({DELIVERY: wipes})))
+            if events.order_by:
+                shared[FORGETS_AGES] = f"nullif({DELIVERY} IN (FROM {table}), false)"
+            values = {KIND: TRUTH, SCOPE: listed([]), POSITION: DELIVERY, LINE: "-1", DERIVED: "0"}
+            parts.append(events.shaped(table, shared | values))
+        if with_files := [entry for entry in entries if entry.blob]:
+            rows = self.log.rows_in(sql, with_files, [entry.blob or "" for entry in with_files])
+            place = f"printf('%015d', __load) AS {DELIVERY}, printf('%015d-%09d', __load, __order) AS {POSITION}"
+            rows = _without_retracted(sql, self.log, subquery(f"SELECT *, {place} FROM {rows}"))
             separator = literal(SEPARATOR)
             passed = f"{separator} || array_to_string(__passed, {separator}) || {separator}"
             values = {
                 KIND: f"CASE WHEN {TOMBSTONE} THEN {DELETE} ELSE {PUT} END",
                 PASSED: f"CASE WHEN NOT {TOMBSTONE} THEN {passed} END",
-                DELIVERY: "printf('%015d', __load)",
-                POSITION: "printf('%015d-%09d', __load, __order)",
+                IS_RETRACTED: self.is_retracted,
                 ITEM: "0",
             }
             if events.order_by and "__age" in sql.types(f"FROM {rows}"):
                 values[events.order_by[0]] = "__age"
             parts.append(events.shaped(rows, shared | values))
-        if wipes := [position for entry in entries for position in entry.wipes]:
-            table = sql.table("FROM " + sql.register(pl.DataFrame({DELIVERY: wipes})))
-            values = {KIND: TRUTH, SCOPE: listed([]), POSITION: DELIVERY, LINE: "-1", DERIVED: "0"}
-            parts.append(events.shaped(table, shared | values))
         return parts
 
     def baseline(self) -> str | None:

@@ -64,6 +64,8 @@ def of_deliveries(
                 count(DISTINCT {EFFECTIVE}) AS __times, arg_max({PASSED}, {ROWS}) AS {PASSED}
             FROM ({" UNION ALL ".join(parts)}) GROUP BY ALL"""
     )
+    if write.selection.kind == "replay":
+        found = _of_whole_deliveries(write, found)
     if write.uses_effective:
         _require_one_time(write, found)
     values = {
@@ -78,6 +80,13 @@ def of_deliveries(
     values[PASSED] = f"coalesce({PASSED}, {listed([])})" if lists_changes else "NULL"
     shaped = events.shaped(found, values)
     return sql.table(f"SELECT t.*, f.{ROWS} FROM {shaped} t JOIN {found} f ON {same([DELIVERY, *scope], 't', 'f')}")
+
+
+def _of_whole_deliveries(write: TableWrite, truths: str) -> str:
+    """Replayed records complete a delivery. If it was loaded in another mode, they are not all that it had."""
+    logged = write.logged.of_entries([entry for entry in write.log.live_entries if entry.has_scopes])
+    whole = f"FROM {logged} WHERE {KIND} = {TRUTH} AND {LINE} < 0"
+    return write.sql.table(f"FROM {truths} SEMI JOIN ({whole}) USING ({DELIVERY})")
 
 
 def _require_one_time(write: TableWrite, truths: str) -> None:

@@ -1,4 +1,4 @@
-"""An exploded record that does not say how new it is, is like the greatest that was sent before it in its scope.
+"""An exploded record without an `order_by` value inherits the greatest one that was sent before it in its scope.
 
 That is worked out anew in each load, since a late record may change it.
 """
@@ -25,7 +25,8 @@ class ParentAges:
         """These events, with the ages that they inherit."""
         if not (self._truths and self._write.sql.exists(f"{relation} WHERE {INHERITS_AGE}")):
             return relation
-        age = f"if(a.{LINE} IS NULL, e.{PARENT_AGE}, a.{PARENT_AGE}) AS {PARENT_AGE}"
+        inherits = f"a.{LINE} IS NOT NULL"
+        age = f"if({inherits}, a.{PARENT_AGE}, e.{PARENT_AGE}) AS {PARENT_AGE}"
         joined = f"{relation} e LEFT JOIN {self._ages} a ON {same(_RECORD, 'e', 'a')}"
         return subquery(f"SELECT e.* REPLACE ({age}) FROM {joined}")
 

@@ -62,6 +62,8 @@ class TableWrite:
         # The identity of the records that turned out to be orphans, and their rows.
         self.orphans: str | None = None
         self.orphan_rows: str | None = None
+        # By column, the rows whose reference leads nowhere any more, but did (checks/past_references.py).
+        self.past_references: dict[str, str] = {}
         # Whether the load says anything: a batch of a stream may hold no record.
         self.has_input = True
         self.has_failed_splits = False
@@ -131,10 +133,6 @@ class TableWrite:
     @cached_property
     def takes_changes(self) -> bool:
         return any(writer.source.envelope for writer in self.services.project.pipelines_writing(self.name))
-
-    @property
-    def forgets_ages(self) -> bool:
-        return bool(self.events.order_by) and any(output.replaces_table for output in self._all_outputs)
 
     @property
     def keeps_lacking_rows(self) -> bool:

@@ -113,7 +113,8 @@ class LaterEvents:
 
         An earlier overwrite matters too: it ends the age of a key that was deleted before it.
         """
-        if not (self._has_later_truths or (self._write.forgets_ages and self._entries)):
+        forgets_ages = self._events.order_by and any(entry.forgets_ages for entry in self._entries)
+        if not (self._has_later_truths or forgets_ages):
             return None
         logged = self._write.logged.of_entries([entry for entry in self._entries if entry.has_scopes])
         truths = self._of_related_scopes(subquery(f"FROM {logged} WHERE {KIND} = {TRUTH} AND NOT {IS_RETRACTED}"))

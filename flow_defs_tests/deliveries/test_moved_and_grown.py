@@ -194,3 +194,14 @@ def test_replace_is_offered_for_a_changed_file_only_if_its_rows_can_be_found(box
     box.load("p")
     send(box, "p/a.csv", "1,silver", modified=2)
     assert ("replace (it is a correction)" in box.run("p").error) == bool(columns)
+
+
+def test_a_moved_file_that_has_turned_up_casts_no_doubt_on_another_day_with_its_bytes(box):
+    box.target("t", PLAN).pipeline("p", PLAN, "t", "p/**/{day:%Y%m%d}.csv")
+    send(box, "p/20260101.csv", "1,gold", modified=1)
+    box.load("p")
+    (box.root / "inbox/p/old").mkdir()
+    (box.root / "inbox/p/20260101.csv").rename(box.root / "inbox/p/old/20260101.csv")
+    send(box, "p/20260102.csv", "1,gold", modified=1)
+    box.load("p")
+    assert shown(box, "t") == "1,gold 1,gold"

@@ -318,6 +318,8 @@ def test_an_overwrite_ends_the_ages_that_upserts_gave_before_it(box, has_history
     for number, (pipeline, rows) in enumerate(sent):
         send(box, f"{pipeline}/{number}.csv", rows, modified=number, header=header)
         box.load(pipeline)
+        if pipeline == "all":
+            (box.root / "pipelines/all.yaml").unlink()
     # The row of a rejected record's key stays as it is, and so does its age.
     expected = f"1,2 2,1 3,1 4,5 9,{9 if rejected else 1}"
     assert shown(box, "t", "id", "age") == expected

@@ -126,6 +126,24 @@ def partitions(box):
     deliver(box, "p/b.csv", *B)
 
 
+@sample
+def ordered_overwrite(box):
+    """The second overwrite gave key 1 a smaller `order_by`. Key 2 is open, from the first."""
+    box.target("item", COLUMNS, ["id"], order_by="qty")
+    output = {"target": "item", "mode": "overwrite"}
+    box.pipeline("p", SCHEMA, output, source={"read": "incremental"}, runtime=FORGIVING)
+    deliver(box, "p/a.csv", "1,90", "2,200")
+    deliver(box, "p/b.csv", "1,30", "4,40")
+
+
+@sample
+def dated(box):
+    """Two days were upserted. The first has an open error record, so both are in the log."""
+    box.target("item", COLUMNS, ["id"]).pipeline("p", SCHEMA, "item", runtime=FORGIVING)
+    deliver(box, "p/20260101.csv", "1,10", "2,200")
+    deliver(box, "p/20260103.csv", "1,30")
+
+
 def part_reloaded(box, action):
     """`item` was dropped, and has a.csv again. It lacks b.csv, which is only in the archive, and c.csv."""
     two_targets(box, after={"action": action})

@@ -14,6 +14,7 @@ import os
 import httpx
 import psycopg
 import pytest
+import yaml
 
 from flow_defs_tests.ledger.samples import unpack_sample
 from flow_defs_tests.sandbox import FLOW
@@ -164,6 +165,27 @@ def test_a_replay_yields_to_a_partition_that_was_overwritten_since(released):
     assert finish(box) == 0
     replay(box)
     assert_rows(box, log=[*A, *B, (3, 300), (4, 400), *deliver_new(box)])
+
+
+def test_a_replay_yields_to_a_later_overwrite_of_an_ordered_entity(released):
+    box = released("ordered_overwrite")
+    replay(box)
+    assert_rows(box, item=[(1, 30), (4, 40)])
+
+
+def test_a_reset_gives_a_new_history_the_versions_of_released_files(released):
+    box = released("dated")
+    project, pipeline = box.root / "flow.yaml", box.root / "pipelines/p.yaml"
+    settings, definition = yaml.safe_load(project.read_text()), yaml.safe_load(pipeline.read_text())
+    system = {name: value for name, value in settings["targets"]["item"].items() if name == "system"}
+    settings["targets"]["versions"] = {"kind": "history", "of": "item"} | system
+    definition["source"]["path"] = "p/{day:%Y%m%d}.csv"
+    definition["outputs"] = [{"target": "item", "effective": "day"}]
+    project.write_text(yaml.safe_dump(settings))
+    pipeline.write_text(yaml.safe_dump(definition))
+    box.load("p", "reprocess.reset=true")
+    dated = box.ask("query", "SELECT qty, day(valid_from) AS d FROM versions WHERE year(valid_from) = 2026 ORDER BY 1")
+    assert dated == [{"qty": 10, "d": 1}, {"qty": 30, "d": 3}]
 
 
 @in_every_way

@@ -165,7 +165,7 @@ def test_an_overwrite_is_guarded(anywhere):
     anywhere.load("p")
     assert anywhere.run("p").status == "skipped"
     anywhere.put("p/b.csv", "id,name\nx,Bad\n")
-    assert "would empty the table" in anywhere.run("p", "errors.mode=forgiving").error
+    assert "would overwrite stay" in anywhere.run("p", "errors.mode=forgiving").error
     anywhere.put("p/c.csv", "id,name\n100,Filtered\n")
     assert "p/b.csv failed" in anywhere.run("p", "files.include_failed=false").error
     assert anywhere.rows("item") == [(1, "Ana")]

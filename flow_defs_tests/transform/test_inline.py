@@ -30,7 +30,7 @@ def test_bad_records_that_are_all_filtered_out_do_not_empty_a_table(box):
     output, steps = {"target": "t", "mode": "overwrite"}, [{"filter": "n IS NOT NULL"}]
     box.target("t", N).pipeline("p", N, output, source={"read": "full"}, steps=steps, runtime=INLINE)
     box.put("p/a.csv", "id,n,tags\na,x,\n")
-    assert "would empty the table" in box.run("p").error
+    assert "would overwrite stay" in box.run("p").error
 
 
 def test_a_step_that_makes_new_rows_must_keep_the_flags(box):

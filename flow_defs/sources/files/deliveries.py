@@ -33,6 +33,10 @@ class Incoming:
     replaces: list[Delivery] = field(default_factory=list)
     passes_over: list[FileRecord] = field(default_factory=list)
 
+    @property
+    def only_adds_parts(self) -> bool:
+        return bool(self.completes) and not self.replaces and not any(file.is_loaded for file in self.files)
+
 
 def is_one_delivery(run: Run) -> bool:
     """Whether each run rebuilds its tables from all the files together."""
@@ -214,10 +218,22 @@ class Grouping:
             # A step over the whole delivery has to see all its parts again.
             along = self._still_loaded(left_out) if run.pipeline.has_whole_load_step and not run.appends else []
             return Incoming([*files, *self._readable(along)], completes=position)
+        if cleared := sorted(path for path in left_out if was_cleared_by_us and known[path].is_gone):
+            self._require_a_whole_folder(files[0], cleared)
         files = [*files, *self._readable(known[path] for path in left_out if known[path].is_loaded)]
         if run.runtime.files.on_change == "replace":
             return Incoming(files, completes=position, replaces=list(parts.values()))
         return Incoming(files, is_renewed=True)
+
+    def _require_a_whole_folder(self, file: FileRecord, cleared: Sequence[str]) -> None:
+        """The sender could not have left the other parts in place, so their absence says nothing."""
+        if self._run.runtime.files.on_change == "append" or not self._run.pipeline.takes_whole_deliveries:
+            return
+        self._selection.faults[file.path] = (
+            f"Its folder was loaded with {some(cleared)} too, which was then archived or deleted. If this corrects "
+            "one part, put the others back beside it. If the folder is whole as it is now, run with "
+            "files.on_change=append; if it is filled anew each time, set source.delivery: run."
+        )
 
     def _require_a_further_part(self, file: FileRecord) -> None:
         """The folder's loaded files were archived or deleted. Only a date or number shows that it is used but once."""

@@ -27,12 +27,18 @@ class Moves:
         # A file may get more lines before it is moved, as a rotated log does.
         self._may_grow = takes_growth(run)
         self._judge = LikenessJudge(run, collection)
-        # By the new path, the loaded file that it may or may not be.
-        self.doubts: dict[str, str] = {}
+        # By the new path, the loaded files that it may or may not be.
+        self._doubts: dict[str, list[str]] = defaultdict(list)
+        self._origins: set[str] = set()
         self._collection = collection
         has_loaded = self._ledger.pipelines.get(self._name).last_committed is not None
         waiting = self._ledger.files.with_status(self._name, "pending", "failed") if has_loaded else []
         self._arrived = [file for file in waiting if not file.is_loaded]
+
+    @property
+    def doubts(self) -> dict[str, str]:
+        """By the new path, one that has not turned up elsewhere."""
+        return {new: old for new, paths in self._doubts.items() for old in paths if old not in self._origins}
 
     def follow(self, holder: LoadId) -> list[str]:
         """Gives notes."""
@@ -78,7 +84,7 @@ class Moves:
         for path in left:
             by_content[loaded[path][-1].size][loaded[path][-1].digest].append(loaded[path][-1])
         owners = {size: {d.path for same in by_digest.values() for d in same} for size, by_digest in by_content.items()}
-        taken: set[str] = set()
+        taken = self._origins
         for file in self._arrived:
             possible = owners if self._may_grow else [file.size]
             sizes = [size for size in possible if owners.get(size, {file.path}) != {file.path}]
@@ -88,7 +94,7 @@ class Moves:
                 origins = (d.path for d in same if d.path not in taken and self._has_moved(d, left[d.path], file))
                 if origin := next(origins, None):
                     taken.add(origin)
-                    self.doubts.pop(file.path, None)
+                    self._doubts.pop(file.path, None)
                     yield origin, file
 
     def _has_moved(self, delivery: Delivery, old: FileRecord, new: FileRecord) -> bool:
@@ -100,7 +106,7 @@ class Moves:
         if likeness is Likeness.OTHER_FILE or not self._has_left(delivery, old, new):
             return False
         if likeness is Likeness.IN_DOUBT:
-            self.doubts[new.path] = delivery.path
+            self._doubts[new.path].append(delivery.path)
         return likeness is Likeness.SAME_FILE
 
     def _has_left(self, delivery: Delivery, old: FileRecord, new: FileRecord) -> bool:

@@ -160,6 +160,8 @@ class FileSelector(Selector[Delivery]):
             split.former_paths = (item.reading.follows and item.reading.follows.former_paths) or []
             self._add_companions(split, item.file)
             selection.splits.append(split)
+            if item.incoming.only_adds_parts:
+                selection.completed.append(placement.delivery)
             if item.reading.is_same_content and not item.incoming.is_renewed:
                 selection.reread += [position for part in item.reading.keeps for position in part.placement.positions]
 

@@ -32,7 +32,7 @@ def _look_at_file_list(services: Services, pipeline: Pipeline) -> tuple[bool, st
     wanted, files = pipeline.runtime.files, services.ledger.files
     pending = narrowed(files.with_status(pipeline.name, "pending"), wanted)
     if pipeline.needs_all_its_input and pending and (failed := files.with_status(pipeline.name, "failed")):
-        return False, f"The overwrite is held back by the failed {some([file.path for file in failed])}."
+        return False, f"The delivery is held back by the failed {some([file.path for file in failed])}."
     growing, reasons = unfinished(FileCollection(services, pipeline), pending, wanted.settle_seconds)
     if growing and not settled_deliveries(pipeline, pending, growing):
         return False, " ".join(reasons)

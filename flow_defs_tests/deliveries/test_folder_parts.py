@@ -1,0 +1,43 @@
+"""With `delivery: folder`, parts that come apart give the tables of parts that come together."""
+
+import pytest
+
+from flow_defs_tests.deliveries.senders import FORGIVING, send, shown
+
+NUMBERS = {"id": "int", "v": "int"}
+FOLDERS = {"delivery": "folder", "read": "incremental"}
+PATH = "p/{day:%Y%m%d}/*.csv"
+
+
+def part(box, path, rows, modified=1):
+    send(box, f"p/2026010{path}.csv", rows, modified, header="id,v")
+
+
+@pytest.mark.parametrize("mode", ["snapshot", "overwrite"])
+def test_a_late_part_may_have_only_bad_records(box, mode):
+    box.target("t", NUMBERS, ["id"])
+    box.pipeline("p", NUMBERS, {"target": "t", "mode": mode}, PATH, FOLDERS, runtime=FORGIVING)
+    for path, rows in (("1/a", "1,1 2,1 3,1"), ("2/a", "1,2 2,2"), ("2/b", "3,x")):
+        part(box, path, rows)
+        box.load("p")
+    box.replay_with("p", lambda record: record | {"v": "2"})
+    assert shown(box, "t") == "1,2 2,2 3,2"
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_part_that_is_sent_again_does_not_replace_the_archived_others(box, is_whole):
+    box.target("t", NUMBERS, ["id"])
+    archiving = {"after": {"action": "archive", "archive_url": "archive"}}
+    box.pipeline("p", NUMBERS, {"target": "t", "mode": "overwrite"}, PATH, FOLDERS, runtime=archiving)
+    part(box, "1/a", "1,1 2,1")
+    part(box, "1/b", "4,1")
+    box.load("p")
+    part(box, "1/b", "4,5", modified=2)
+    assert "put the others back" in box.run("p").error
+    assert shown(box, "t") == "1,1 2,1 4,1"
+    if is_whole:
+        box.load("p", "files.on_change=append")
+    else:
+        part(box, "1/a", "1,1 2,1", modified=3)
+        box.load("p")
+    assert shown(box, "t") == ("4,5" if is_whole else "1,1 2,1 4,5")

@@ -1,0 +1,74 @@
+"""A reset or a replay changes no more than it has to, whatever has happened since the first load."""
+
+import pytest
+
+from flow_defs_tests.deliveries.senders import FORGIVING, PLAN, add_history, send, shown, versions
+
+NUMBERS = {"id": "int", "v": "int"}
+RESET = "reprocess.reset=true"
+
+
+def test_replayed_records_are_no_snapshot_of_a_day_that_was_upserted(box):
+    box.target("t", NUMBERS, ["id"]).pipeline("p", NUMBERS, "t", runtime=FORGIVING)
+    send(box, "p/20260103.csv", "1,3 2,3 3,x", header="id,v")
+    box.load("p")
+    snapshot = {"target": "t", "mode": "snapshot", "effective": "day"}
+    add_history(box, "h", "t").pipeline("p", NUMBERS, snapshot, "p/{day:%Y%m%d}.csv", runtime=FORGIVING)
+    send(box, "p/20260104.csv", "1,4 2,3 3,1", header="id,v")
+    box.load("p")
+    box.replay_with("p", lambda record: record | {"v": "7"})
+    send(box, "p/20260102.csv", "1,2 2,2 3,1", header="id,v")
+    box.load("p")
+    assert shown(box, "t") == "1,4 2,3 3,1"
+
+
+def test_a_reset_does_not_ask_again_about_a_snapshot_that_was_accepted(box):
+    output = {"target": "t", "mode": "snapshot", "effective": "day"}
+    add_history(box.target("t", PLAN, ["id"]), "h", "t").pipeline("p", PLAN, output, "p/{day:%Y%m%d}.csv")
+    for day, rows in ((1, "1,a 2,a 3,a 4,a 5,a 6,a 7,a"), (2, "1,a 2,a 3,a"), (3, "1,a 2,a 3,a")):
+        send(box, f"p/2026010{day}.csv", rows)
+        box.load("p", "errors.max_deleted_percent=100")
+    before = versions(box, "h")
+    box.load("p", RESET)
+    assert versions(box, "h") == before
+    box.pipeline("p", PLAN, output | {"filter": "id = '1'"}, "p/{day:%Y%m%d}.csv")
+    assert "would delete 2 of the 3 rows" in box.run("p", RESET, "files.select=p/20260103.csv").error
+
+
+def parents_and_children(box, mode, has_history):
+    parent, child = {"id": "int", "op": "string"}, {"id": "int", "parent": "int"}
+    box.target("t", {"id": "int"}, ["id"]).target("c", child, ["id"], references={"parent": "t"})
+    if has_history:
+        add_history(box, "h", "c")
+    dated = {"effective": "day"} if has_history else {}
+    output = {"target": "t", "delete_when": "op = 'D'", "dependents": "clear"}
+    box.pipeline("p", parent, output | dated, "p/{day:%Y%m%d}.csv")
+    box.pipeline("c", child, {"target": "c", "mode": mode} | dated, "c/{day:%Y%m%d}.csv")
+    send(box, "p/20260101.csv", "1, 2,", header="id,op")
+    box.load("p")
+    for day, rows in ((1, "10,1 20,1"), (2, "10,1 20,2")):
+        send(box, f"c/2026010{day}.csv", rows, header="id,parent")
+        box.load("c")
+    send(box, "p/20260104.csv", "1,D", header="id,op")
+    box.load("p")
+    assert shown(box, "c") == "10, 20,2"
+
+
+@pytest.mark.parametrize(("mode", "has_history"), [("upsert", False), ("upsert", True), ("snapshot", True)])
+def test_a_record_that_is_read_again_may_refer_to_an_entity_that_was_deleted_since(either, mode, has_history):
+    parents_and_children(either, mode, has_history)
+    for selection in ([], ["files.select=c/20260101.csv"], ["files.select=c/20260102.csv"]):
+        assert either.load("c", RESET, *selection).records_rejected == 0
+        assert shown(either, "c") == "10, 20,2"
+        if has_history:
+            assert versions(either, "h", "id", "parent") == "10,1:1-4 10,None:4- 20,1:1-2 20,2:2-"
+    send(either, "c/20260105.csv", "10,1 20,2", header="id,parent")
+    assert "No t has this key" in either.run("c").error
+
+
+def test_such_a_reference_does_not_come_back_into_the_table(box):
+    parents_and_children(box, "upsert", has_history=True)
+    output = {"target": "c", "effective": "day", "filter": "parent <> 2"}
+    box.pipeline("c", {"id": "int", "parent": "int"}, output, "c/{day:%Y%m%d}.csv")
+    assert "that t no longer has" in box.run("c", RESET).error
+    assert shown(box, "c") == "10, 20,2"
