@@ -136,7 +136,9 @@ class Contest:
             parts.append(subquery(f"FROM {self.before} WHERE NOT {IS_RETRACTED}"))
             if logged_truths:
                 parts.append(implied(events, logged_truths, self.before, events.of_keys(own, unsettled)))
-        self.played = timeline(events, sql.table(f"FROM {events.union(*parts)}"))
+        # A log without values may lack the deleted row's age. In one with values, a correction may withdraw that age.
+        dates_deletes = not self._write.draft.keeps_values
+        self.played = timeline(events, sql.table(f"FROM {events.union(*parts)}"), dates_deletes=dates_deletes)
         self._write.draft.note_played(self.played, own)
         self._delete_rows(self.played, self.keys)
 

@@ -41,12 +41,13 @@ _READ_IN = f"CASE WHEN contains({POSITION}, {literal(ROW_MARK)}) THEN {SEQUENCE}
 AS_SENT = (DELIVERY, TIME, POSITION, _READ_IN, LINE, DERIVED, ITEM, SEQUENCE)
 
 
-def timeline(events: Events, relation: str) -> str:
+def timeline(events: Events, relation: str, *, dates_deletes: bool = False) -> str:
     """A table of the puts, deletes and lacks that count, with TURN and its like. A put has its key's whole row.
 
     The order is that of `effective`, the parent's age, the last overwrite, `order_by`, the position, and the line.
+    With `dates_deletes`, a new delete without an age gets that of the row that it takes away.
     """
-    return _Timeline(events, relation).play()
+    return _Timeline(events, relation).play(dates_deletes)
 
 
 def states_its_place(events: Events, *, has_effective: bool) -> str:
@@ -86,13 +87,13 @@ class _Timeline:
         self._scopes: list[str] = scopes or []
         self._gaps = [name for name in events.values if any(name not in columns_in(text) for text in passed or ())]
 
-    def play(self) -> str:
+    def play(self, dates_deletes: bool) -> str:
         query, order = self._in_order(self._counting())
         if self._gaps or self._tests_of_other_scopes:
             # Several passes must agree on the order of equal events.
             query, order = f"SELECT *, row_number() OVER ({self._by(*order)}) AS {_PLACE} FROM ({query})", [_PLACE]
             query = self._with_whole_rows(self._without_lacks_of_other_scopes(query))
-        return self._sql.table(self._compared(query, self._by(*order)))
+        return self._sql.table(self._compared(query, self._by(*order), dates_deletes))
 
     def _counting(self) -> str:
         """A delivery may come in parts, and lacks a key only if none of them has it."""
@@ -168,8 +169,8 @@ class _Timeline:
         )
         return f"SELECT * REPLACE ({', '.join(values)}) FROM ({query})"
 
-    def _compared(self, query: str, window: str) -> str:
-        order_by = self._events.order_by
+    def _compared(self, query: str, window: str, dates_deletes: bool) -> str:
+        order_by = self._events.order_by if dates_deletes else ()
         was_there = f"coalesce(lag({KIND}) OVER ({window}) = {PUT}, false)"
         differences = (
             f"{quote(name)} IS DISTINCT FROM lag({quote(name)}) OVER ({window})" for name in self._events.values
@@ -177,7 +178,6 @@ class _Timeline:
         changes = (
             f"CASE WHEN {KIND} = {PUT} THEN {' OR '.join([f'NOT {was_there}', *differences])} ELSE {was_there} END"
         )
-        # The log may not have the age of the row that a new delete takes away.
         is_ageless = f"{KIND} <> {PUT} AND {PASSED} IS NULL AND {ORIGIN} = {NEW} AND {FORGETS_AGES} IS NULL"
         ages = [
             f"CASE WHEN {is_ageless} THEN lag({quote(name)}) OVER ({window}) ELSE {quote(name)} END AS {quote(name)}"

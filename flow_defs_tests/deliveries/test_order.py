@@ -324,3 +324,14 @@ def test_an_overwrite_ends_the_ages_that_upserts_gave_before_it(box, has_history
     expected = f"1,2 2,1 3,1 4,5 9,{9 if rejected else 1}"
     assert shown(box, "t", "id", "age") == expected
     assert not has_history or shown(box, "h", "id", "age") == expected
+
+
+def test_a_delete_without_an_age_loses_the_age_that_a_correction_withdraws(box):
+    schema = {"id": "int", "age": "int", "op": "string"}
+    box.target("t", schema, ["id"], order_by="age")
+    source = {"delivery": ["day"], "order": ["day", "version"]}
+    box.pipeline("p", schema, {"target": "t", "delete_when": "op = 'D'"}, "p/{day:%Y%m%d}_{version:d}.csv", source)
+    for name, rows in (("1_1", "1,9,"), ("2_1", "1,,D"), ("1_2", "1,1,"), ("3_1", "1,2,")):
+        send(box, f"p/2026010{name}.csv", rows, header="id,age,op")
+        box.load("p")
+    assert shown(box, "t", "id", "age") == "1,2"

@@ -100,6 +100,8 @@ def draw_records(dice, shape, day):
     for number in ids:
         record = {"id": number, "plan": dice.choice("AAB"), "age": dice.randint(0, 2) * shape.has_order_by, "n": 1}
         record["is_gone"] = shape.has_deletes and dice.random() < 0.25
+        if record["is_gone"] and shape.has_order_by and dice.random() < 0.5:
+            record["age"] = None
         if has_notes and dice.random() < 0.9:
             record["note"] = dice.choice(["x", "x", None])
         # The first record is sound, since a correction without one fails.
@@ -150,11 +152,16 @@ class Model:
                 self.said.pop(key, None)
         if mode == "snapshot":
             for key in self.said.keys() - named:
-                lack = {"is_gone": True, "age": max(record["age"] for record in self.said[key])}
-                self.said[key].append(lack | when | ({"only_from": delivery.partner} if shape.scope else {}))
+                lack = {"is_gone": True, "age": None} | ({"only_from": delivery.partner} if shape.scope else {})
+                self._say(key, lack | when)
         for record in sound:
             record = record if mode in ("upsert", "snapshot") else whole(record) | {"is_gone": False}
-            self.said[self._key(record)].append(record | when)
+            self._say(self._key(record), record | when)
+
+    def _say(self, key, record):
+        if record["age"] is None:
+            record["age"] = max((earlier["age"] for earlier in self.said[key]), default=-1)
+        self.said[key].append(record)
 
     def by_key(self):
         rows = {key: row_after(records) for key, records in self.said.items()}
