@@ -136,8 +136,11 @@ def test_the_parts_of_a_folder(box, key, action):
     box.load("p")
     assert shown(box, "t") == "1,b 2,b"
     send(box, "p/20260102/2.csv", "3,c")
+    if action == "archive":
+        assert "put the others back" in box.run("p").error
+        send(box, "p/20260102/1.csv", "1,b")
     box.load("p")
-    assert shown(box, "t") == ("1,b 3,c" if action == "keep" else "3,c")
+    assert shown(box, "t") == "1,b 3,c"
 
 
 def test_a_folder_fails_as_a_whole_and_steps_aside(box):

@@ -23,7 +23,7 @@ class MixedSchedule(Schedule):
             mode = dice.choice([*MODES, "upsert", deliveries[-1].mode if deliveries else "upsert"])
             records = draw_records(dice, shape, day)
             if mode != "upsert":
-                records = [record | {"is_gone": False} for record in records]
+                records = [record | {"is_gone": False, "age": record["age"] or 0} for record in records]
             deliveries.append(Delivery("a", day, version, records, f"{mode}/", mode))
         return shape, deliveries
 
