@@ -6,6 +6,7 @@ from flow_defs.records.hidden_columns import EFFECTIVE, SPLIT
 from flow_defs.sources.source import SplitFault
 from flow_defs.storage.sql import quote, quoted, same
 from flow_defs.targets.change import Match, surviving
+from flow_defs.writes.events import CLEARED
 from flow_defs.writes.failure import DataFailure
 from flow_defs.writes.keys import removed_keys
 from flow_defs.writes.load_writes import LoadWrites, referrers
@@ -34,20 +35,29 @@ def _let_go_of(writes: LoadWrites, entity: TableWrite, removed: str, *, may_clea
             f"SELECT {quote(entity.target.key[0])} AS {quote(column)}, {EFFECTIVE}, {SPLIT} FROM {removed}"
         )
         dangling = _Dangling(writes.to_target(name), Match((column,), values))
-        if not dangling.count:
-            continue
-        if not may_clear:
+        if dangling.count and not may_clear:
             raise _refusal(entity, dangling, column)
-        target = dangling.write.target
-        if target.kind != "relation" and column not in target.key:
-            if target.key:
-                dangling.write.draft.note_cleared(dangling.keys(), column, writes.load)
-            dangling.set_to_null()
-            continue
-        deleted_keys = dangling.delete()
-        dangling.write.draft.note_cleared(deleted_keys, None, writes.load)
-        if target.kind == "entity":
-            _let_go_of(writes, dangling.write, deleted_keys, may_clear=True)
+        _clear(writes, dangling, column)
+
+
+def clear_references(writes: LoadWrites, write: TableWrite, column: str, values: str) -> None:
+    """`values` has the column, and the EFFECTIVE and SPLIT of what removed each entity."""
+    _clear(writes, _Dangling(write, Match((column,), values)), column)
+
+
+def _clear(writes: LoadWrites, dangling: "_Dangling", column: str) -> None:
+    if not dangling.count:
+        return
+    target = dangling.write.target
+    if target.kind != "relation" and column not in target.key:
+        if target.key:
+            dangling.write.draft.note_cleared(dangling.keys(), column, writes.load)
+        dangling.set_to_null()
+        return
+    deleted_keys = dangling.delete()
+    dangling.write.draft.note_cleared(deleted_keys, None, writes.load)
+    if target.kind == "entity":
+        _let_go_of(writes, dangling.write, deleted_keys, may_clear=True)
 
 
 def _refusal(entity: TableWrite, dangling: "_Dangling", column: str) -> DataFailure:
@@ -77,10 +87,11 @@ class _Dangling:
         self.count = sql.count(self._relations[0]) + self._incoming
 
     def keys(self) -> str:
-        """A table of them, with the EFFECTIVE and SPLIT of what removes their entity."""
+        """A table of them, with their entity's key as CLEARED, and the EFFECTIVE and SPLIT of what removes that."""
         key = quoted(self.write.target.key, "s")
         causes = f"max(m.{EFFECTIVE}) AS {EFFECTIVE}, max(m.{SPLIT}) AS {SPLIT}"
-        return self.write.sql.table(f"SELECT {key}, {causes} FROM {self._with_causes()} GROUP BY ALL")
+        value = f"max({quoted(self._match.columns, 'm')}::VARCHAR) AS {CLEARED}"
+        return self.write.sql.table(f"SELECT {key}, {value}, {causes} FROM {self._with_causes()} GROUP BY ALL")
 
     def causes(self) -> list[int | None]:
         return [split for (split,) in self.write.sql.rows(f"SELECT DISTINCT m.{SPLIT} FROM {self._with_causes()}")]

@@ -63,7 +63,7 @@ class Orphans:
             f"FROM {any_write.rows} WHERE false"
         )
         for link in links:
-            note_past_references(link.write, link.column, self._leads_nowhere(link))
+            note_past_references(link.write, link.column, link.entity, self._leads_nowhere(link))
 
     def without_rejected(self, write: TableWrite) -> str:
         return f"(FROM {write.rows} ANTI JOIN (FROM {self.found} WHERE NOT kept) USING ({_IDENTITY}))"

@@ -6,34 +6,53 @@ It is no orphan: its row has let go of that entity by now, and a history needs t
 import polars as pl
 
 from flow_defs.checks.check import Check, StagedLoad
-from flow_defs.records.hidden_columns import POSITION, ROW_IDENTITY, SPLIT
-from flow_defs.storage.sql import quote, quoted, same
+from flow_defs.checks.dependents import clear_references
+from flow_defs.problems import plural
+from flow_defs.records.hidden_columns import EFFECTIVE, POSITION, ROW_IDENTITY, SPLIT
+from flow_defs.sources.source import SplitFault
+from flow_defs.storage.sql import quote, quoted, same, subquery
+from flow_defs.targets.change import Match
 from flow_defs.transaction.write_log import HAS_VALUES
-from flow_defs.writes.events import HOLD, KIND, PUT
+from flow_defs.writes.events import DELETE, HOLD, KIND, LACK, PUT, passes
 from flow_defs.writes.failure import DataFailure
 from flow_defs.writes.table_write import TableWrite
 
 
-def note_past_references(write: TableWrite, column: str, is_orphan: str) -> None:
+def note_past_references(write: TableWrite, column: str, entity: TableWrite, is_orphan: str) -> None:
     """`is_orphan` is an SQL test of the staged row `r`."""
-    sql, key, name = write.sql, write.target.key, quote(column)
-    if not (key and write.rows and write.selection.reread and write.exists) or write.wipe:
+    sql, key, is_reload = write.sql, write.target.key, write.selection.kind == "reload"
+    if not (key and write.rows and (is_reload or write.selection.reread)) or write.wipe:
         return
     columns = quoted(dict.fromkeys([*key, column, *ROW_IDENTITY, POSITION]))
     suspects = sql.table(f"SELECT {columns} FROM {write.positions.added_to(write.rows)} r WHERE {is_orphan}")
     if not sql.exists(suspects):
         return
-    logged = sql.table(f"FROM {write.logged.of_keys(write.events.keys_of(suspects))} WHERE {KIND} <> {HOLD}")
-    of_key = f"FROM {logged} e WHERE {same(key, 'e', 'r')}"
+    if is_reload:
+        # The log has lost its events with the table, so only the entity's can tell that it was there.
+        is_past = f"r.{quote(column)} IN (SELECT {quote(column)} FROM {_deletes(entity, column)})"
+    else:
+        logged = sql.table(f"FROM {write.logged.of_keys(write.events.keys_of(suspects))} WHERE {KIND} <> {HOLD}")
+        reread = sql.register(pl.DataFrame({POSITION: write.selection.reread}))
+        is_past = f"r.{POSITION} IN (FROM {reread}) AND {_passed_before(logged, key, column)}"
+    write.past_references[column] = sql.table(f"FROM {suspects} r WHERE {is_past}")
+
+
+def _passed_before(logged: str, key: tuple[str, ...], column: str) -> str:
+    puts, name = f"FROM {logged} e WHERE {same(key, 'e', 'r')} AND e.{KIND} = {PUT}", quote(column)
     # A snapshot logs only the first of the puts that say the same.
-    had_this_value = f"e.{HAS_VALUES} AND e.{POSITION} <= r.{POSITION} AND e.{name} = r.{name}"
-    passed = f"EXISTS ({of_key} AND e.{KIND} = {PUT} AND {had_this_value})"
-    passed_unseen = f"EXISTS ({of_key} AND e.{KIND} = {PUT} AND NOT e.{HAS_VALUES} AND e.{POSITION} = r.{POSITION})"
-    was_followed = f"EXISTS ({of_key} AND e.{POSITION} > r.{POSITION})"
-    reread = sql.register(pl.DataFrame({POSITION: write.selection.reread}))
-    is_past = f"{passed} OR ({passed_unseen} AND {was_followed})"
-    read_again = f"{suspects} r SEMI JOIN {reread} USING ({POSITION})"
-    write.past_references[column] = sql.table(f"FROM {read_again} WHERE {is_past}")
+    with_this_value = f"e.{HAS_VALUES} AND e.{POSITION} <= r.{POSITION} AND e.{name} = r.{name}"
+    spoke_of_it = "true" if column in key else passes(column, "e.")
+    with_some_value = f"NOT e.{HAS_VALUES} AND e.{POSITION} = r.{POSITION} AND {spoke_of_it}"
+    is_followed = f"EXISTS (FROM {logged} e WHERE {same(key, 'e', 'r')} AND e.{POSITION} > r.{POSITION})"
+    may_be_this_value = f"EXISTS ({puts} AND {with_some_value}) AND {is_followed}"
+    return f"(EXISTS ({puts} AND {with_this_value}) OR ({may_be_this_value}))"
+
+
+def _deletes(entity: TableWrite, column: str) -> str:
+    """A view of the keys that it has deleted, under the name of the column that refers to them."""
+    logged = entity.logged.of_entries([entry for entry in entity.log.live_entries if entry.has_deletes])
+    selected = f"{quoted(entity.target.key)} AS {quote(column)}, max({EFFECTIVE}) AS {EFFECTIVE}, NULL::INT AS {SPLIT}"
+    return subquery(f"SELECT {selected} FROM {logged} WHERE {KIND} IN ({DELETE}, {LACK}) GROUP BY 1")
 
 
 def has_past_reference(write: TableWrite, *columns: str) -> str:
@@ -44,18 +63,42 @@ def has_past_reference(write: TableWrite, *columns: str) -> str:
 
 
 class PastReferencesStayPast(Check):
-    """What had let go of the entity may not count any more, if it is read again too."""
+    """Such a record, or one from the log, has the last word again once the later ones are taken back."""
 
     def failure(self, load: StagedLoad) -> DataFailure | None:
         for write in load.writes.outputs:
-            for column, past in write.past_references.items():
-                row = quoted(dict.fromkeys([*write.target.key, column]))
-                landing = f"SELECT DISTINCT {SPLIT} FROM {past} SEMI JOIN {write.rows} USING ({row})"
-                if write.rows and (splits := write.sql.rows(landing)):
-                    entity = write.target.references[column]
-                    reason = (
-                        f"Read again, it would leave rows of {write.name} that refer in {column} to rows that "
-                        f"{entity} no longer has. Load those first."
-                    )
-                    return load.blame({split: reason for (split,) in splits})
+            if not (write.rows and write.target.key and (write.past_references or write.draft.unsettled)):
+                continue
+            for column, name in write.target.references.items():
+                entity = load.writes.to_target(name)
+                if load.selection.kind == "reload" and (past := write.past_references.get(column)):
+                    # The record that had let go of it may come in a later load.
+                    gone = f"FROM {_deletes(entity, column)} SEMI JOIN {past} USING ({quote(column)})"
+                    clear_references(load.writes, write, column, write.sql.table(gone))
+                if count := _count_dangling(write, column, entity):
+                    return _refusal(write, column, name, count)
         return None
+
+
+def _count_dangling(write: TableWrite, column: str, entity: TableWrite) -> int:
+    """The rows that would get a reference which leads nowhere."""
+    sql, name, entity_key = write.sql, quote(column), quote(entity.target.key[0])
+    wanted = sql.table(f"SELECT DISTINCT {name} AS {entity_key} FROM {write.rows} WHERE {name} IS NOT NULL")
+    sources = filter(None, (entity.stored(Match(entity.target.key, wanted)), entity.rows))
+    known = " UNION ALL ".join(f"SELECT {entity_key} AS {name} FROM {rows}" for rows in sources)
+    row = quoted(dict.fromkeys([*write.target.key, column]))
+    dangling = sql.table(f"SELECT {row} FROM {write.rows} ANTI JOIN ({known}) USING ({name}) WHERE {name} IS NOT NULL")
+    if not sql.exists(dangling):
+        return 0
+    return sql.count(f"{dangling} ANTI JOIN {write.stored(Match(write.target.key, dangling))} USING ({row})")
+
+
+def _refusal(write: TableWrite, column: str, entity: str, count: int) -> DataFailure:
+    """It blames the splits that take something back, if any do, so that the others go on."""
+    reason = (
+        f"This would bring back an earlier {column} in {plural(count, 'row')} of {write.name}, which {entity} no "
+        f"longer has. First load that into {entity} again, or newer records for those rows."
+    )
+    placements = enumerate(split.placement for split in write.selection.splits)
+    blamed = [index for index, place in placements if place.replaces or place.position in write.draft.retracts]
+    return DataFailure(reason, {index: SplitFault(reason, [entity]) for index in blamed}, waits_on=[entity])

@@ -23,7 +23,7 @@ BEFORE_WRITE_MODES: tuple[Check, ...] = (
     TotalsStayWhole(),
 )
 # They see each table's change. Each runs only while nothing has failed.
-AFTER_WRITE_MODES: tuple[Check, ...] = (PastReferencesStayPast(), DependentsStayWhole(), RecordsAddUp())
+AFTER_WRITE_MODES: tuple[Check, ...] = (DependentsStayWhole(), PastReferencesStayPast(), RecordsAddUp())
 
 
 def check_load(load: StagedLoad) -> Verdict:

@@ -46,6 +46,8 @@ INHERITS = "__inherits"
 INHERITS_AGE = "__inherits_age"
 # It comes with an overwrite of a target that has `order_by`. The values that its key had before no longer compete.
 FORGETS_AGES = "__forgets_ages"
+# Of a put by `dependents: clear`: the reference that it sets to null, as text. It counts only if the row has that.
+CLEARED = "__cleared"
 # Of the log entry that it first came in.
 SEQUENCE = "__sequence"
 ORIGIN = "__origin"
@@ -57,7 +59,7 @@ IS_RETRACTED = "__is_retracted"
 IS_MOVED = "__is_moved"
 
 LOGGED_TYPES = {
-    **dict.fromkeys((KIND, PASSED, SCOPE, DELIVERY, POSITION, PARENT_AGE), "VARCHAR"),
+    **dict.fromkeys((KIND, PASSED, SCOPE, DELIVERY, POSITION, PARENT_AGE, CLEARED), "VARCHAR"),
     **dict.fromkeys((TIME, LINE, DERIVED, ITEM, SEQUENCE), "BIGINT"),
     EFFECTIVE: stored_type("timestamp"),
     **dict.fromkeys((INHERITS, INHERITS_AGE, FORGETS_AGES), "BOOLEAN"),

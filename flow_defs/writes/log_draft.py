@@ -22,6 +22,7 @@ from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.transaction.write_log import LogEntry
 from flow_defs.writes.events import (
+    CLEARED,
     DELETE,
     ERASE,
     FORGETS_AGES,
@@ -126,7 +127,7 @@ class LogDraft:
         )
 
     def note_cleared(self, keys: str, column: str | None, load: LoadId) -> None:
-        """These rows let go of a removed entity at their EFFECTIVE: they lose the column, or are deleted."""
+        """These rows let go of a removed entity at their EFFECTIVE: they lose its CLEARED value, or are deleted."""
         position = literal(arrival_position(load.number) + "~")
         values = {
             DELIVERY: position,
@@ -136,7 +137,7 @@ class LogDraft:
             ITEM: "0",
             SEQUENCE: str(self.sequence),
         }
-        values |= {KIND: PUT, PASSED: listed([column])} if column else {KIND: DELETE}
+        values |= {KIND: PUT, PASSED: listed([column])} if column else {KIND: DELETE, CLEARED: "NULL"}
         self._events.append(self._write.events.shaped(keys, values | {INHERITS: "true"}))
         self.unsettled.append(keys)
 

@@ -8,6 +8,7 @@ from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM,
 from flow_defs.storage.sql import Sql, literal, quote, quoted, same, subquery
 from flow_defs.transaction.write_log import ENTRY, HAS_VALUES, PIPELINE, LogEntry, WriteLog
 from flow_defs.writes.events import (
+    CLEARED,
     DELETE,
     ERASE,
     FORGETS_AGES,
@@ -123,7 +124,7 @@ def with_values(events: Events, logged: str, base: str) -> str:
 
     If that row is gone though the log has no delete, someone else has deleted it, and the put is forgotten.
     """
-    key, has_own = quoted(events.key), f"e.{HAS_VALUES} OR e.{KIND} <> {PUT}"
+    key, has_own = quoted(events.key), f"e.{HAS_VALUES} OR e.{KIND} <> {PUT} OR e.{CLEARED} IS NOT NULL"
     values = [
         f"CASE WHEN {has_own} THEN e.{name} ELSE coalesce(e.{name}, b.{name}) END AS {name}"
         for name in map(quote, sorted(set(events.values) - set(events.order_by)))

@@ -5,6 +5,7 @@ from flow_defs.records.split import ROW_MARK
 from flow_defs.storage.sql import literal, quote, quoted, same
 from flow_defs.writes.events import (
     BASE,
+    CLEARED,
     DELETE,
     FORGETS_AGES,
     HOLD,
@@ -52,7 +53,7 @@ def timeline(events: Events, relation: str, *, dates_deletes: bool = False) -> s
 
 def states_its_place(events: Events, *, has_effective: bool) -> str:
     """An SQL test that an event takes nothing of its place from others. Such events are in their `stated_order`."""
-    tests = [f"{PARENT_AGE} IS NULL"]
+    tests = [f"{PARENT_AGE} IS NULL", f"{CLEARED} IS NULL"]
     if has_effective:
         tests.append(f"{EFFECTIVE} IS NOT NULL AND {INHERITS} IS NOT true")
     if events.order_by:
@@ -75,24 +76,26 @@ class _Timeline:
         about = (
             f"list(DISTINCT {PASSED}) FILTER (WHERE {KIND} = {PUT}), "
             f"list(DISTINCT {SCOPE}) FILTER (WHERE {KIND} = {LACK}), "
+            f"list(DISTINCT {PASSED}) FILTER (WHERE {CLEARED} IS NOT NULL), "
             f"count({EFFECTIVE}), count({PARENT_AGE}), count({TIME}), count({FORGETS_AGES}), "
             f"bool_and({states_its_place(events, has_effective=True)}), "
             f"bool_and({states_its_place(events, has_effective=False)})"
         )
-        [(passed, scopes, *counts, timed, untimed)] = self._sql.rows(
+        [(passed, scopes, cleared, *counts, timed, untimed)] = self._sql.rows(
             f"SELECT {about} FROM {relation} WHERE {KIND} IN ({PUT}, {DELETE}, {LACK})"
         )
         self._has_effective, self._has_parents, self._has_times, self._has_overwrites = counts
         self._all_state_their_place = timed if self._has_effective else untimed
         self._scopes: list[str] = scopes or []
+        self._cleared = [name for text in cleared or () for name in columns_in(text) if name in events.values]
         self._gaps = [name for name in events.values if any(name not in columns_in(text) for text in passed or ())]
 
     def play(self, dates_deletes: bool) -> str:
         query, order = self._in_order(self._counting())
-        if self._gaps or self._tests_of_other_scopes:
+        if self._gaps or self._cleared or self._tests_of_other_scopes:
             # Several passes must agree on the order of equal events.
             query, order = f"SELECT *, row_number() OVER ({self._by(*order)}) AS {_PLACE} FROM ({query})", [_PLACE]
-            query = self._with_whole_rows(self._without_lacks_of_other_scopes(query))
+            query = self._with_whole_rows(self._without_needless_clearing(self._without_lacks_of_other_scopes(query)))
         return self._sql.table(self._compared(query, self._by(*order), dates_deletes))
 
     def _counting(self) -> str:
@@ -158,6 +161,18 @@ class _Timeline:
         tests = self._tests_of_other_scopes
         return f"FROM ({query}) QUALIFY NOT ({KIND} = {LACK} AND ({' OR '.join(tests)}))" if tests else query
 
+    def _without_needless_clearing(self, query: str) -> str:
+        """A correction may have taken the row away since, or given it another reference."""
+        if not self._cleared:
+            return query
+        window = self._by(_PLACE)
+        is_there = f"last_value(CASE WHEN {CLEARED} IS NULL THEN {KIND} END IGNORE NULLS) OVER ({window}) = {PUT}"
+        has_it = []
+        for name in self._cleared:
+            reference = self._last_passed(name, window, among=f"{CLEARED} IS NULL")
+            has_it.append(f"{passes(name)} AND {reference}::VARCHAR = {CLEARED}")
+        return f"FROM ({query}) QUALIFY {CLEARED} IS NULL OR ({is_there} AND ({' OR '.join(has_it)}))"
+
     def _with_whole_rows(self, query: str) -> str:
         if not self._gaps:
             return query
@@ -188,9 +203,9 @@ class _Timeline:
         marks = f"{was_there} AS {WAS_THERE}, {changes} AS {CHANGES}, {turns}"
         return f"SELECT {columns}, {marks} FROM ({query})"
 
-    def _last_passed(self, name: str, window: str) -> str:
+    def _last_passed(self, name: str, window: str, among: str = "true") -> str:
         """The struct tells a null that was passed from no value."""
-        value = f"CASE WHEN {KIND} = {PUT} AND {passes(name)} THEN {{'v': {quote(name)}}} END"
+        value = f"CASE WHEN {KIND} = {PUT} AND {among} AND {passes(name)} THEN {{'v': {quote(name)}}} END"
         return f"(last_value({value} IGNORE NULLS) OVER ({window})).v"
 
     def _by(self, *order: str, within: str | None = None) -> str:

@@ -5,13 +5,28 @@ from collections.abc import Sequence
 from flow_defs.records.hidden_columns import EFFECTIVE
 from flow_defs.spec.targets import VALID_FROM, VALID_TO
 from flow_defs.storage.sql import quote, quoted, subquery
-from flow_defs.writes.events import BASE, DELETE, INHERITS, KIND, LACK, ORIGIN, PASSED, PUT, Events, listed, passes
+from flow_defs.writes.events import (
+    BASE,
+    CLEARED,
+    DELETE,
+    INHERITS,
+    KIND,
+    LACK,
+    ORIGIN,
+    PASSED,
+    PUT,
+    Events,
+    listed,
+    passes,
+)
 from flow_defs.writes.timeline import TURN, states_its_place, timeline
 
 # A row that is older than its history is valid from long ago.
 LONG_AGO = "TIMESTAMPTZ '1900-01-01 00:00:00+00'"
 # It is before every record, also one that is dated earlier still.
 _SINCE = f"coalesce({EFFECTIVE}, TIMESTAMPTZ '-infinity')"
+# A put that only clears makes no row.
+_MAKES_A_ROW = f"({KIND} = {PUT} AND {CLEARED} IS NULL)"
 _IS_OPEN = f"NULL::TIMESTAMPTZ AS {VALID_TO}"
 
 
@@ -29,7 +44,7 @@ class Versions:
         """That of a first load has one event for each key, and needs no table on the way."""
         if self._sql.exists(subquery(f"SELECT {self._key} FROM {relation} GROUP BY ALL HAVING count(*) > 1")):
             return self.of_many([relation])
-        puts = f"SELECT {self._row}, {_IS_OPEN} FROM {self._marked(relation)} WHERE {KIND} = {PUT}"
+        puts = f"SELECT {self._row}, {_IS_OPEN} FROM {self._marked(relation)} WHERE {_MAKES_A_ROW}"
         return subquery(self._dated(puts))
 
     def of_few(self, relations: Sequence[str]) -> str:
@@ -44,7 +59,7 @@ class Versions:
         """
         sql, events = self._sql, self._events
         is_placed = states_its_place(events, has_effective=True)
-        selected = f"{self._row}, hash({PASSED}) AS __list, {KIND} = {PUT} AS __is_put, {is_placed} AS __is_placed"
+        selected = f"{self._row}, hash({PASSED}) AS __list, {_MAKES_A_ROW} AS __is_put, {is_placed} AS __is_placed"
         rows = events.union(*(sql.table(f"SELECT {selected} FROM {self._marked(relation)}") for relation in relations))
         earliest = f"* REPLACE (min({VALID_FROM}) AS {VALID_FROM})"
         said = sql.table(f"SELECT {earliest}, count(*) AS __times FROM {rows} GROUP BY ALL")

@@ -41,3 +41,16 @@ def test_a_part_that_is_sent_again_does_not_replace_the_archived_others(box, is_
         part(box, "1/a", "1,1 2,1", modified=3)
         box.load("p")
     assert shown(box, "t") == ("4,5" if is_whole else "1,1 2,1 4,5")
+
+
+@pytest.mark.parametrize("action", ["keep", "archive", "delete"])
+@pytest.mark.parametrize("mode", ["snapshot", "overwrite"])
+def test_an_unchanged_part_that_failed_with_its_folder_is_still_a_part(box, mode, action):
+    box.target("t", NUMBERS, ["id"])
+    box.pipeline("p", NUMBERS, {"target": "t", "mode": mode}, PATH, FOLDERS, runtime={"after": {"action": action}})
+    for modified, rows in enumerate(("4,1 5,1", "4,x 5,1", "4,5 5,1")):
+        if modified < 2:
+            part(box, "1/a", "1,1", modified)
+        part(box, "1/b", rows, modified)
+        assert box.run("p").status == ("failed" if "x" in rows else "succeeded")
+    assert shown(box, "t") == "1,1 4,5 5,1"

@@ -35,7 +35,7 @@ def test_a_reset_does_not_ask_again_about_a_snapshot_that_was_accepted(box):
     assert "would delete 2 of the 3 rows" in box.run("p", RESET, "files.select=p/20260103.csv").error
 
 
-def parents_and_children(box, mode, has_history):
+def parents_and_children(box, mode, has_history, **child_settings):
     parent, child = {"id": "int", "op": "string"}, {"id": "int", "parent": "int"}
     box.target("t", {"id": "int"}, ["id"]).target("c", child, ["id"], references={"parent": "t"})
     if has_history:
@@ -43,7 +43,7 @@ def parents_and_children(box, mode, has_history):
     dated = {"effective": "day"} if has_history else {}
     output = {"target": "t", "delete_when": "op = 'D'", "dependents": "clear"}
     box.pipeline("p", parent, output | dated, "p/{day:%Y%m%d}.csv")
-    box.pipeline("c", child, {"target": "c", "mode": mode} | dated, "c/{day:%Y%m%d}.csv")
+    box.pipeline("c", child, {"target": "c", "mode": mode} | dated, "c/{day:%Y%m%d}.csv", **child_settings)
     send(box, "p/20260101.csv", "1, 2,", header="id,op")
     box.load("p")
     for day, rows in ((1, "10,1 20,1"), (2, "10,1 20,2")):
@@ -66,9 +66,50 @@ def test_a_record_that_is_read_again_may_refer_to_an_entity_that_was_deleted_sin
     assert "No t has this key" in either.run("c").error
 
 
-def test_such_a_reference_does_not_come_back_into_the_table(box):
+@pytest.mark.parametrize("selection", [[], ["files.select=c/20260102.csv"]])
+def test_such_a_reference_does_not_come_back_into_the_table(box, selection):
     parents_and_children(box, "upsert", has_history=True)
     output = {"target": "c", "effective": "day", "filter": "parent <> 2"}
     box.pipeline("c", {"id": "int", "parent": "int"}, output, "c/{day:%Y%m%d}.csv")
-    assert "that t no longer has" in box.run("c", RESET).error
+    assert "which t no longer has" in box.run("c", RESET, *selection).error
     assert shown(box, "c") == "10, 20,2"
+
+
+@pytest.mark.parametrize(("mode", "has_history"), [("upsert", False), ("snapshot", True)])
+def test_a_lost_table_is_recovered_after_an_entity_was_deleted(either, mode, has_history):
+    parents_and_children(either, mode, has_history)
+    either.drop("c")
+    either.ask("recover", "c")
+    either.load_all("c")
+    assert shown(either, "c") == "10, 20,2"
+    if has_history:
+        assert versions(either, "h", "id", "parent") == "10,1:1-4 10,None:4- 20,1:1-2 20,2:2-"
+
+
+def test_a_reference_that_was_nulled_inline_is_nulled_again(box):
+    child = {"id": "int", "parent": "int"}
+    box.target("t", {"id": "int"}, ["id"]).target("c", child, ["id"], references={"parent": "t"})
+    box.pipeline("p", {"id": "int"}, "t")
+    box.pipeline("c", child, "c", runtime={"errors": {"mode": "inline"}})
+    send(box, "p/a.csv", "1", header="id")
+    box.load("p")
+    for number, rows in enumerate(("30,1", "30,9", "30,8")):
+        send(box, f"c/{number}.csv", rows, modified=number, header="id,parent")
+        box.load("c")
+    box.load("c", RESET)
+    assert shown(box, "c", "id", "parent") == "30,1"
+
+
+@pytest.mark.parametrize(("mode", "has_history"), [("upsert", False), ("upsert", True), ("snapshot", True)])
+@pytest.mark.parametrize(("corrected", "expected"), [("10,2 20,2", "10,2 20,2"), ("20,2", "20,2")])
+def test_a_corrected_row_is_cleared_only_if_it_still_refers_to_the_deleted_entity(
+    box, mode, has_history, corrected, expected
+):
+    correcting = {"metadata": {"columns": ["source_file"]}, "files": {"on_change": "replace"}}
+    parents_and_children(box, mode, has_history, runtime=correcting)
+    for day in (1, 2):
+        send(box, f"c/2026010{day}.csv", corrected, modified=day, header="id,parent")
+    box.load("c")
+    assert shown(box, "c", "id", "parent") == expected
+    if has_history:
+        assert versions(box, "h", "id", "parent") == " ".join(f"{row}:1-" for row in expected.split())

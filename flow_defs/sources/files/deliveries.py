@@ -29,6 +29,8 @@ class Incoming:
     completes: str | None = None
     # Its files have changed since it was loaded, so those that have not are a part of the new delivery too.
     is_renewed: bool = False
+    # Its loaded files are read again with the new ones, whatever has become of them since.
+    needs_all_parts: bool = False
     # Its earlier versions: those that were loaded, and those that now never will be.
     replaces: list[Delivery] = field(default_factory=list)
     passes_over: list[FileRecord] = field(default_factory=list)
@@ -216,14 +218,15 @@ class Grouping:
             if all(file.is_gone for file in known.values()):
                 self._require_a_further_part(files[0])
             # A step over the whole delivery has to see all its parts again.
-            along = self._still_loaded(left_out) if run.pipeline.has_whole_load_step and not run.appends else []
-            return Incoming([*files, *self._readable(along)], completes=position)
+            needs_all_parts = run.pipeline.has_whole_load_step and not run.appends
+            along = self._still_loaded(left_out) if needs_all_parts else []
+            return Incoming([*files, *self._readable(along)], completes=position, needs_all_parts=needs_all_parts)
         if cleared := sorted(path for path in left_out if was_cleared_by_us and known[path].is_gone):
             self._require_a_whole_folder(files[0], cleared)
         files = [*files, *self._readable(known[path] for path in left_out if known[path].is_loaded)]
         if run.runtime.files.on_change == "replace":
-            return Incoming(files, completes=position, replaces=list(parts.values()))
-        return Incoming(files, is_renewed=True)
+            return Incoming(files, completes=position, needs_all_parts=True, replaces=list(parts.values()))
+        return Incoming(files, is_renewed=True, needs_all_parts=True)
 
     def _require_a_whole_folder(self, file: FileRecord, cleared: Sequence[str]) -> None:
         """The sender could not have left the other parts in place, so their absence says nothing."""
