@@ -201,8 +201,10 @@ def test_cleared_rows_end_in_their_own_history(box):
     send(box, "plans/20260104.csv", "x", header="id")
     send(box, "plans/20260109.csv", "x", header="id")
     box.load("plans")
+    assert (shown(box, "t"), versions(box, "h")) == ("1,x 2,", "1,x:2- 2,y:2-4 2,None:4-")
+    # It had left that plan in time.
     days(box, ("p", 3, "2,x"))
-    assert (shown(box, "t"), versions(box, "h")) == ("1,x 2,", "1,x:2- 2,y:2-3 2,x:3-4 2,None:4-")
+    assert (shown(box, "t"), versions(box, "h")) == ("1,x 2,x", "1,x:2- 2,y:2-3 2,x:3-")
 
 
 def test_a_snapshot_has_one_time(box):
