@@ -2,6 +2,8 @@
 
 import pytest
 
+from flow_defs.transaction.progress import Progress
+from flow_defs.upkeep.maintain import maintain
 from flow_defs_tests.deliveries.senders import FORGIVING, PLAN, send, shown
 
 REPLACE = {"metadata": {"columns": ["source_file"]}, "files": {"on_change": "replace"}}
@@ -123,3 +125,24 @@ def test_picking_the_last_record_of_a_key_is_no_sum(box):
         send(box, f"p/{number}.csv", rows)
         box.load("p")
     assert shown(box, "t") == "1,c"
+
+
+@pytest.mark.parametrize("last", ["2,c 3,c", ""])
+def test_a_lost_mirror_is_recovered_after_the_versions_that_it_read_have_gone(box, last):
+    box.target("t", PLAN, ["id"]).target("mirror", PLAN, ["id"])
+    box.pipeline("p", PLAN, {"target": "t", "mode": "overwrite"}, source={"read": "incremental"})
+    box.pipeline("q", None, "mirror", source={"table": "t", "deletes": "apply"})
+    for number, rows in enumerate(("1,a 2,a", "2,b", last)):
+        send(box, f"p/{number}.csv", rows, modified=number)
+        box.load("p")
+        box.load("q")
+    with box.services() as services:
+        maintain(services, [], 0, Progress())
+    box.drop("mirror")
+    box.ask("recover", "q")
+    box.load_all("q")
+    assert shown(box, "mirror") == last
+    send(box, "p/3.csv", "4,d", modified=3)
+    box.load("p")
+    box.load_all("q")
+    assert shown(box, "mirror") == "4,d"

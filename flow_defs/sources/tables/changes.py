@@ -182,6 +182,9 @@ class TableChanges:
             since, first = load.checkpoint, index + 1
         return f"FROM {rows}", spans
 
+    def can_read_again(self, load: LoadRecord) -> bool:
+        return self._first_readable([load.checkpoint_before], load.checkpoint) is not None
+
     def _first_readable(self, starts: Sequence[Checkpoint | None], until: Checkpoint | None) -> str | None:
         for since in starts:
             with suppress(VersionGoneError):
