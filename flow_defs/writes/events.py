@@ -67,6 +67,8 @@ LOGGED_TYPES = {
 }
 _TYPES = LOGGED_TYPES | {ORIGIN: "VARCHAR", SPLIT: "INT", IS_RETRACTED: "BOOLEAN", HAS_VALUES: "BOOLEAN"}
 SEPARATOR = "\x1f"
+# The columns that tell where an event stands among the truths.
+MOMENT = (EFFECTIVE, PARENT_AGE, DELIVERY, TIME, POSITION, LINE, DERIVED, ITEM)
 
 
 def listed(columns: Iterable[str]) -> str:
@@ -89,9 +91,7 @@ def sort_key(values: Iterable[str]) -> str:
 
 def moment(alias: str) -> str:
     """Where an event stands among the truths."""
-    return sort_key(
-        f"{alias}.{name}" for name in (EFFECTIVE, PARENT_AGE, DELIVERY, TIME, POSITION, LINE, DERIVED, ITEM)
-    )
+    return sort_key(f"{alias}.{name}" for name in MOMENT)
 
 
 def belongs(event: str, truth: str) -> str:

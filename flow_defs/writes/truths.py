@@ -6,7 +6,7 @@ anything is put in front of a logged snapshot, or taken away there, what it impl
 
 from collections.abc import Iterator, Sequence
 
-from flow_defs.records.hidden_columns import DELIVERY, DERIVED, EFFECTIVE, ITEM, LINE, PARENT_AGE, POSITION, SPLIT, TIME
+from flow_defs.records.hidden_columns import SPLIT
 from flow_defs.storage.sql import literal, quote, quoted, same, subquery
 from flow_defs.transaction.write_log import HAS_VALUES
 from flow_defs.writes.events import (
@@ -16,6 +16,7 @@ from flow_defs.writes.events import (
     IS_RETRACTED,
     KIND,
     LACK,
+    MOMENT,
     NEW,
     ORIGIN,
     PASSED,
@@ -30,8 +31,7 @@ from flow_defs.writes.events import (
 from flow_defs.writes.timeline import TURN, timeline
 
 # What an event that a truth gives rise to has of it.
-_PLACE = (EFFECTIVE, PARENT_AGE, DELIVERY, TIME, POSITION, LINE, DERIVED, ITEM)
-_OF_TRUTH = (*_PLACE, SCOPE, SEQUENCE, SPLIT, INHERITS_AGE, FORGETS_AGES)
+_OF_TRUTH = (*MOMENT, SCOPE, SEQUENCE, SPLIT, INHERITS_AGE, FORGETS_AGES)
 
 
 def in_scope(scope: Sequence[str], left: str, right: str) -> str:

@@ -35,7 +35,11 @@ class Incoming:
     replaces: list[Delivery] = field(default_factory=list)
     passes_over: list[FileRecord] = field(default_factory=list)
 
-    @property
+    @cached_property
+    def has_new_part(self) -> bool:
+        return not all(file.is_loaded for file in self.files)
+
+    @cached_property
     def only_adds_parts(self) -> bool:
         return bool(self.completes) and not self.replaces and not any(file.is_loaded for file in self.files)
 

@@ -137,8 +137,8 @@ class Verdicts:
         return [] if is_in_no_table or (self._on_change(file) == "skip" and not self._run.appends) else earlier
 
     def _reason_to_skip(self, file: FileRecord, earlier: Sequence[Delivery], incoming: Incoming) -> Skip | None:
-        has_new_part = not all(part.is_loaded for part in incoming.files)
-        is_taken_along = file.status == "processed" or (file.is_loaded and incoming.needs_all_parts and has_new_part)
+        is_needed_by_a_new_part = file.is_loaded and incoming.needs_all_parts and incoming.has_new_part
+        is_taken_along = file.status == "processed" or is_needed_by_a_new_part
         is_wanted_again = file.is_reset or self._run.reads_everything or is_taken_along
         if not is_wanted_again and self._was_read_from_the_archive(file, earlier):
             return Skip(DELIVERED_AGAIN, is_loaded=True)
