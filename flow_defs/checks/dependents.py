@@ -1,6 +1,7 @@
 """No row is left referring to an entity that the load removes. With `dependents: clear`, such rows let go of it."""
 
 from flow_defs.checks.check import Check, StagedLoad
+from flow_defs.ledger.records import LoadId
 from flow_defs.problems import plural
 from flow_defs.records.hidden_columns import EFFECTIVE, SPLIT
 from flow_defs.sources.source import SplitFault
@@ -19,7 +20,8 @@ class DependentsStayWhole(Check):
         try:
             for write in load.writes.outputs:
                 if referrers(load.run.services.settings.targets, write.name) and (removed := removed_keys(write)):
-                    _let_go_of(load.writes, write, write.draft.with_causes(removed), may_clear=write.name in clearing)
+                    write.draft.removed = write.draft.with_causes(removed)
+                    _let_go_of(load.writes, write, write.draft.removed, may_clear=write.name in clearing)
         except DataFailure as failure:
             return failure
         return None
@@ -50,9 +52,7 @@ def _clear(writes: LoadWrites, dangling: "_Dangling", column: str) -> None:
         return
     target = dangling.write.target
     if target.kind != "relation" and column not in target.key:
-        if target.key:
-            dangling.write.draft.note_cleared(dangling.keys(), column, writes.load)
-        dangling.set_to_null()
+        dangling.set_to_null(writes.load)
         return
     deleted_keys = dangling.delete()
     dangling.write.draft.note_cleared(deleted_keys, None, writes.load)
@@ -101,9 +101,14 @@ class _Dangling:
         rows = " UNION ALL ".join(f"SELECT {columns} FROM {relation}" for relation in self._relations)
         return f"({rows}) s JOIN {self._match.relation} m ON {same(self._match.columns, 's', 'm')}"
 
-    def set_to_null(self) -> None:
-        self.write.nulls.append(self._match)
-        self.write.counts["cleared"] += self.count
+    def set_to_null(self, load: LoadId) -> None:
+        write = self.write
+        if write.target.key:
+            write.draft.note_cleared(self.keys(), self._match.columns[0], load)
+        else:
+            write.draft.note_nulls(self._match)
+        write.nulls.append(self._match)
+        write.counts["cleared"] += self.count
         self._change_incoming(deletes=[], nulls=[self._match])
 
     def delete(self) -> str:

@@ -13,7 +13,7 @@ from flow_defs.sources.source import SplitFault
 from flow_defs.storage.sql import quote, quoted, same, subquery
 from flow_defs.targets.change import Match
 from flow_defs.transaction.write_log import HAS_VALUES
-from flow_defs.writes.events import DELETE, HOLD, KIND, LACK, PUT, passes
+from flow_defs.writes.events import HOLD, KIND, PUT, passes
 from flow_defs.writes.failure import DataFailure
 from flow_defs.writes.table_write import TableWrite
 
@@ -21,7 +21,9 @@ from flow_defs.writes.table_write import TableWrite
 def note_past_references(write: TableWrite, column: str, entity: TableWrite, is_orphan: str) -> None:
     """`is_orphan` is an SQL test of the staged row `r`."""
     sql, key, is_reload = write.sql, write.target.key, write.selection.kind == "reload"
-    if not (key and write.rows and (is_reload or write.selection.reread)) or write.wipe:
+    is_logged = key and write.selection.reread and not write.wipe
+    # Without its partition, a row would be out of reach of the overwrites that a later load brings back.
+    if not (write.rows and (is_reload or is_logged)) or column in write.definition.partition_columns:
         return
     columns = quoted(dict.fromkeys([*key, column, *ROW_IDENTITY, POSITION]))
     suspects = sql.table(f"SELECT {columns} FROM {write.positions.added_to(write.rows)} r WHERE {is_orphan}")
@@ -50,9 +52,8 @@ def _passed_before(logged: str, key: tuple[str, ...], column: str) -> str:
 
 def _deletes(entity: TableWrite, column: str) -> str:
     """A view of the keys that it has deleted, under the name of the column that refers to them."""
-    logged = entity.logged.of_entries([entry for entry in entity.log.live_entries if entry.has_deletes])
-    selected = f"{quoted(entity.target.key)} AS {quote(column)}, max({EFFECTIVE}) AS {EFFECTIVE}, NULL::INT AS {SPLIT}"
-    return subquery(f"SELECT {selected} FROM {logged} WHERE {KIND} IN ({DELETE}, {LACK}) GROUP BY 1")
+    selected = f"{quoted(entity.target.key)} AS {quote(column)}, {EFFECTIVE}, NULL::INT AS {SPLIT}"
+    return subquery(f"SELECT {selected} FROM {entity.logged.deleted_keys()}")
 
 
 def has_past_reference(write: TableWrite, *columns: str) -> str:
@@ -60,6 +61,17 @@ def has_past_reference(write: TableWrite, *columns: str) -> str:
     row = f"({quoted(ROW_IDENTITY)})"
     tables = (table for column, table in write.past_references.items() if column in columns)
     return "(" + (" OR ".join(f"{row} IN (SELECT {row} FROM {table})" for table in tables) or "false") + ")"
+
+
+class ReloadLetsGoAgain(Check):
+    """Also without `dependents: clear`: the record that had let go of the entity may come in a later load."""
+
+    def failure(self, load: StagedLoad) -> None:
+        for write in load.writes.outputs if load.selection.kind == "reload" else ():
+            for column, past in write.past_references.items():
+                entity = load.writes.to_target(write.target.references[column])
+                gone = f"FROM {_deletes(entity, column)} SEMI JOIN {past} USING ({quote(column)})"
+                clear_references(load.writes, write, column, write.sql.table(gone))
 
 
 class PastReferencesStayPast(Check):
@@ -70,12 +82,7 @@ class PastReferencesStayPast(Check):
             if not (write.rows and write.target.key and (write.past_references or write.draft.unsettled)):
                 continue
             for column, name in write.target.references.items():
-                entity = load.writes.to_target(name)
-                if load.selection.kind == "reload" and (past := write.past_references.get(column)):
-                    # The record that had let go of it may come in a later load.
-                    gone = f"FROM {_deletes(entity, column)} SEMI JOIN {past} USING ({quote(column)})"
-                    clear_references(load.writes, write, column, write.sql.table(gone))
-                if count := _count_dangling(write, column, entity):
+                if count := _count_dangling(write, column, load.writes.to_target(name)):
                     return _refusal(write, column, name, count)
         return None
 

@@ -48,6 +48,10 @@ class LogEntry(Stored):
     forgets_ages: bool = False
     # The table's rows as they were when the log began to keep values.
     baseline: str | None = None
+    # Of an entity that is referred to, when it starts afresh: the keys that it has deleted so far, with their times.
+    deleted_keys: str | None = None
+    # Of a dataset: the references that `dependents: clear` set to null, each under its column.
+    cleared: str | None = None
     # Of a dataset: the deliveries that overwrote it; its rows; and for its readers their digests, with positions.
     wiped_by: list[str] = []
     rows: str | None = None
@@ -76,7 +80,8 @@ class LogEntry(Stored):
 
     @property
     def files(self) -> list[str]:
-        return list(filter(None, (self.blob, self.baseline, self.rows, self.row_positions, self.changes)))
+        of_keys = self.blob, self.baseline, self.deleted_keys
+        return list(filter(None, (*of_keys, self.rows, self.row_positions, self.changes, self.cleared)))
 
     @property
     def wipes(self) -> list[str]:

@@ -91,7 +91,7 @@ def _groups_to_merge(log: WriteLog, entries: Sequence[LogEntry]) -> list[list[Lo
 def _is_plain(entry: LogEntry) -> bool:
     """Whether all that it says is in the rows of its files."""
     says_more = entry.retracts or entry.starts_afresh or entry.wiped_by or entry.baseline or entry.lost_loads
-    return bool(entry.sequence) and not says_more
+    return bool(entry.sequence) and not (says_more or entry.cleared)
 
 
 def _merged(services: Services, holder: LoadId, group: Sequence[LogEntry]) -> LogEntry:

@@ -19,10 +19,10 @@ from flow_defs.records.hidden_columns import (
 )
 from flow_defs.spec.log_needs import has_ordered_readers, is_overwritten
 from flow_defs.spec.targets import ADDED_COLUMNS, SOURCE_FILE
-from flow_defs.storage.sql import literal, quoted, same, subquery
+from flow_defs.storage.sql import literal, quote, quoted, same, subquery
 from flow_defs.targets.change import Match
 from flow_defs.transaction.row_positions import DIGEST, declared_digest, row_position
-from flow_defs.transaction.write_log import LogEntry
+from flow_defs.transaction.write_log import ENTRY, LogEntry
 from flow_defs.writes.logged import is_among, logged_rows
 from flow_defs.writes.rivals import require_one_delivery
 from flow_defs.writes.table_write import TableWrite
@@ -184,7 +184,20 @@ class DatasetWriter:
         if not entries:
             return None
         rows = logged_rows(self._sql, log, entries, [entry.rows or "" for entry in entries])
-        return subquery(f"FROM {rows} UNION ALL BY NAME FROM {self._write.no_rows}")
+        return self._as_cleared(subquery(f"FROM {rows} UNION ALL BY NAME FROM {self._write.no_rows}"))
+
+    def _as_cleared(self, logged: str) -> str:
+        """With the nulls that `dependents: clear` has given these rows since."""
+        sql, log = self._sql, self._write.log
+        entries = log.present([entry for entry in log.entries if entry.cleared])
+        if not entries:
+            return logged
+        cleared = sql.table(f"FROM {log.rows_in(sql, entries, [entry.cleared or '' for entry in entries])}")
+        values = []
+        for name in map(quote, sql.types(f"FROM {cleared}").keys() & self._write.columns.keys()):
+            is_cleared = f"EXISTS (FROM {cleared} c WHERE c.{name} = r.{name} AND c.{ENTRY} >= r.{ENTRY})"
+            values.append(f"CASE WHEN NOT {is_cleared} THEN {name} END AS {name}")
+        return subquery(f"SELECT * REPLACE ({', '.join(values)}) FROM {logged} r")
 
     def _delete_equal_rows(self, rows: str, compared: Sequence[str]) -> None:
         """One stored row for each of these. A Change removes all that match, so the others are put back."""

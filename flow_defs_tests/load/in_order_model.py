@@ -21,6 +21,7 @@ class Shape:
     has_order_by: bool
     has_deletes: bool
     has_chain: bool
+    partition: str = "plan"
 
     @classmethod
     def draw(cls, dice, kind):
@@ -138,7 +139,8 @@ class Model:
         if self.shape.mode == "overwrite":
             self.rows = []
         if self.shape.mode == "overwrite_partitions":
-            self.rows = [row for row in self.rows if row["plan"] not in {record["plan"] for record in new}]
+            partitions = {record[self.shape.partition] for record in new}
+            self.rows = [row for row in self.rows if row[self.shape.partition] not in partitions]
         self.rows += new
 
     def _apply_to_keys(self, delivery):

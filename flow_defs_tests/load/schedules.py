@@ -24,6 +24,8 @@ SCHEMA["note"] = {"type": "string", "optional": True}
 class Schedule:
     """One project, and all that happens to it."""
 
+    model_type = Model
+
     def __init__(self, box, seed, kind, kills=0.02):
         self.box, self.kills = box, kills
         self.dice = random.Random(f"{kind} {seed}")
@@ -54,20 +56,23 @@ class Schedule:
         output = {"target": self.table, "mode": shape.mode}
         output |= {"scope": list(shape.scope)} if shape.scope else {}
         output |= {"delete_when": "is_gone"} if shape.has_deletes else {}
-        output |= {"partition_columns": ["plan"]} if shape.mode == "overwrite_partitions" else {}
+        output |= {"partition_columns": [shape.partition]} if shape.mode == "overwrite_partitions" else {}
         if shape.kind == "exploded snapshot":
             schema = {"items": {"type": "json", "optional": True}, "n": "int"}
             items = {name: f"item.{name}" for name in ("id", "plan", "note", "age")}
             output |= {"explode": "items", "map": items | {"partner": "partner", "n": "n"}}
         if shape.has_history:
             output["effective"] = "day"
-        source = {"order": ["day", "version"], "read": "incremental"}
-        source["delivery"] = ["partner", "day"] if shape.has_versions else "file"
         runtime = {"errors": {"mode": "forgiving"} | ({"max_deleted_percent": 100} if shape.kind == "snapshot" else {})}
-        box.pipeline("p", schema, output, "**/{partner}/e_{day:%Y%m%d}_v{version:d}.json", source, runtime=runtime)
+        box.pipeline("p", schema, output, source=self.source(), runtime=runtime)
         if shape.has_chain:
             box.target(self.chained, COLUMNS, ["partner", "id"] if shape.chain_keeps_the_last else list(shape.key))
             box.pipeline("chain", None, self.chained, source={"table": self.table, "deletes": "apply"})
+
+    def source(self):
+        path = "**/{partner}/e_{day:%Y%m%d}_v{version:d}.json"
+        delivery = ["partner", "day"] if self.shape.has_versions else "file"
+        return {"path": path, "order": ["day", "version"], "read": "incremental", "delivery": delivery}
 
     def play(self):
         dice = self.dice
@@ -190,15 +195,15 @@ class Schedule:
         if self.box.records(table):
             self.steps.append(f"drop {table}")
             self.box.drop(table)
-            self._recover()
+            self.recover()
 
     def lose_the_ledger(self):
         if (self.box.root / ".flow/ledger.sqlite").exists():
             self.steps.append("lose the ledger")
             self.box.lose_ledger()
-            self._recover()
+            self.recover()
 
-    def _recover(self):
+    def recover(self):
         with self.box.services() as services:
             for pipeline in services.project.pipelines.values():
                 try:
@@ -218,7 +223,7 @@ class Schedule:
         return sorted(last_versions.values(), key=lambda delivery: delivery.place)
 
     def compare(self):
-        model = Model(self.shape).play(self.latest())
+        model = self.model_type(self.shape).play(self.latest())
         expected = {self.table: model.table()}
         expected |= {self.history: model.history()} if self.shape.has_history else {}
         expected |= {self.chained: model.chained()} if self.shape.has_chain else {}
