@@ -39,7 +39,8 @@ def check_load(load: StagedLoad) -> Verdict:
             verdict.add(failure)
     # After a failed step some rows are not staged, so what the modes found would mislead.
     if load.staged.failed_task is None:
-        load.writes.distrust(verdict.faults.keys())
+        if verdict.faults or load.selection.faults:
+            load.writes.distrust_splits()
         for failure in load.writes.apply_modes():
             verdict.add(failure)
     for check in AFTER_WRITE_MODES:

@@ -1,6 +1,6 @@
 """All the tables that one load changes: those of its outputs, and those that must let go of a removed entity."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from flow_defs.ledger.records import LoadId
@@ -94,10 +94,10 @@ class LoadWrites:
             self._writes[name] = TableWrite(self._run, self._selection, self._sql, name, definition)
         return self._writes[name]
 
-    def distrust(self, splits: Collection[int]) -> None:
-        """These have failed, and may be read only in part. No other split is to be blamed for what they lack."""
+    def distrust_splits(self) -> None:
+        """Some have failed, and may be read only in part. No other split is to be blamed for what they lack."""
         for write in self.outputs:
-            write.has_failed_splits = bool(splits)
+            write.has_failed_splits = True
 
     def apply_modes(self) -> list[DataFailure]:
         """Gives the failures of all the outputs, so that one run blames every split that is at fault."""

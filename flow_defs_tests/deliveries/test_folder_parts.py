@@ -33,7 +33,9 @@ def test_a_part_that_is_sent_again_does_not_replace_the_archived_others(box, is_
     part(box, "1/b", "4,1")
     box.load("p")
     part(box, "1/b", "4,5", modified=2)
-    assert "put the others back" in box.run("p").error
+    refusal = box.run("p").error
+    assert "put the others back" in refusal
+    assert "max_deleted_percent" not in refusal
     assert shown(box, "t") == "1,1 2,1 4,1"
     if is_whole:
         box.load("p", "files.on_change=append")

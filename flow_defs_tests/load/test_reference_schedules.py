@@ -51,7 +51,7 @@ class ReferenceSchedule(Schedule):
 
     def draw(self, kind):
         dice = self.dice
-        shape = replace(Shape.draw(dice, kind), has_chain=False, has_order_by=False, partition="partner")
+        shape = replace(Shape.draw(dice, kind), has_order_by=False, partition="partner")
         self.plans_mode = dice.choice(["upsert", "snapshot", "overwrite"])
         self.gone, self.corrections = set(), {}
         codes, unused = ["A", "B"], ["C", "D", "E"]
@@ -99,6 +99,8 @@ class ReferenceSchedule(Schedule):
         self._send_in_any_order([*waiting, *self.corrections.values()])
         for _ in range(self.dice.randint(1, 3)):
             self._mishap()
+        if self.shape.has_chain:
+            self.run_chain()
         self.compare()
 
     def _send_in_any_order(self, waiting):
@@ -109,6 +111,8 @@ class ReferenceSchedule(Schedule):
                 self.run()
             if self.dice.random() < 0.4:
                 self._mishap()
+            if self.shape.has_chain and self.dice.random() < 0.5:
+                self.run_chain()
         self.catch_up()
 
     def _send_plans(self, plans):
