@@ -1,7 +1,6 @@
 """No row is left referring to an entity that the load removes. With `dependents: clear`, such rows let go of it."""
 
 from flow_defs.checks.check import Check, StagedLoad
-from flow_defs.ledger.records import LoadId
 from flow_defs.problems import plural
 from flow_defs.records.hidden_columns import EFFECTIVE, SPLIT
 from flow_defs.sources.source import SplitFault
@@ -20,8 +19,7 @@ class DependentsStayWhole(Check):
         try:
             for write in load.writes.outputs:
                 if referrers(load.run.services.settings.targets, write.name) and (removed := removed_keys(write)):
-                    write.draft.removed = write.draft.with_causes(removed)
-                    _let_go_of(load.writes, write, write.draft.removed, may_clear=write.name in clearing)
+                    _let_go_of(load.writes, write, write.draft.with_causes(removed), may_clear=write.name in clearing)
         except DataFailure as failure:
             return failure
         return None
@@ -33,12 +31,20 @@ def _let_go_of(writes: LoadWrites, entity: TableWrite, removed: str, *, may_clea
     if not sql.exists(removed):
         return
     for name, column in referrers(entity.services.settings.targets, entity.name):
+        write, restores = writes.to_target(name), entity.selection.restores
+        if restores and write not in writes.outputs:
+            # It let go of these keys the first time. What refers to one now came after that key had come back.
+            continue
         values = sql.view(
             f"SELECT {quote(entity.target.key[0])} AS {quote(column)}, {EFFECTIVE}, {SPLIT} FROM {removed}"
         )
-        dangling = _Dangling(writes.to_target(name), Match((column,), values))
+        dangling = _Dangling(write, Match((column,), values))
         if dangling.count and not may_clear:
             raise _refusal(entity, dangling, column)
+        if not (may_clear or restores) and write.awaits_recovery:
+            raise _wait_for_recovery(entity, name)
+        if not restores:
+            writes.gone[name, column].append(values)
         _clear(writes, dangling, column)
 
 
@@ -52,12 +58,35 @@ def _clear(writes: LoadWrites, dangling: "_Dangling", column: str) -> None:
         return
     target = dangling.write.target
     if target.kind != "relation" and column not in target.key:
-        dangling.set_to_null(writes.load)
+        _require_no_versioned_partition(dangling.write, column)
+        if target.key:
+            dangling.write.draft.note_cleared(dangling.keys(), column, writes.load)
+        dangling.set_to_null()
         return
     deleted_keys = dangling.delete()
     dangling.write.draft.note_cleared(deleted_keys, None, writes.load)
     if target.kind == "entity":
         _let_go_of(writes, dangling.write, deleted_keys, may_clear=True)
+
+
+def _require_no_versioned_partition(write: TableWrite, column: str) -> None:
+    """A later version could neither find rows that have moved to the null partition, nor restore those before them."""
+    for writer in write.services.project.pipelines_writing(write.name):
+        outputs = (output for output in writer.outputs if output.target == write.name)
+        if writer.source.version_fields and any(column in output.partition_columns for output in outputs):
+            raise DataFailure(
+                f"`dependents: clear` cannot set {column} to null in {write.name}: it is a partition column of "
+                f"{writer.name}, whose deliveries have versions. First send versions without those rows.",
+                waits_on=[write.name],
+            )
+
+
+def _wait_for_recovery(entity: TableWrite, referrer: str) -> DataFailure:
+    return DataFailure(
+        f"This load would remove rows of {entity.name}, and {referrer}, which may refer to them, has lost rows. "
+        f"First recover {referrer}, and run its pipelines until a run is skipped.",
+        waits_on=[referrer],
+    )
 
 
 def _refusal(entity: TableWrite, dangling: "_Dangling", column: str) -> DataFailure:
@@ -101,14 +130,9 @@ class _Dangling:
         rows = " UNION ALL ".join(f"SELECT {columns} FROM {relation}" for relation in self._relations)
         return f"({rows}) s JOIN {self._match.relation} m ON {same(self._match.columns, 's', 'm')}"
 
-    def set_to_null(self, load: LoadId) -> None:
-        write = self.write
-        if write.target.key:
-            write.draft.note_cleared(self.keys(), self._match.columns[0], load)
-        else:
-            write.draft.note_nulls(self._match)
-        write.nulls.append(self._match)
-        write.counts["cleared"] += self.count
+    def set_to_null(self) -> None:
+        self.write.nulls.append(self._match)
+        self.write.counts["cleared"] += self.count
         self._change_incoming(deletes=[], nulls=[self._match])
 
     def delete(self) -> str:

@@ -15,27 +15,50 @@ from flow_defs.targets.change import Match
 from flow_defs.transaction.write_log import HAS_VALUES
 from flow_defs.writes.events import HOLD, KIND, PUT, passes
 from flow_defs.writes.failure import DataFailure
+from flow_defs.writes.gone_references import gone_values, went_since, with_null
 from flow_defs.writes.table_write import TableWrite
 
 
 def note_past_references(write: TableWrite, column: str, entity: TableWrite, is_orphan: str) -> None:
-    """`is_orphan` is an SQL test of the staged row `r`."""
-    sql, key, is_reload = write.sql, write.target.key, write.selection.kind == "reload"
-    is_logged = key and write.selection.reread and not write.wipe
+    """`is_orphan` is an SQL test of the staged row `r`. A dataset's rows get their null at once."""
+    selection = write.selection
+    if selection.restores and (gone := gone_values(write, column)):
+        # An entity that is still being recovered may lack a key that has gone, and come back.
+        is_past = "false" if entity.awaits_recovery else f"{is_orphan} AND {went_since(gone, column, '0')}"
+        if write.target.key:
+            write.past_references[column] = _suspects(write, column, is_past)
+        else:
+            _clear_in_a_dataset(write, column, gone, is_past)
+    elif selection.reread and write.target.key and not write.wipe:
+        _note_logged(write, column, _suspects(write, column, is_orphan))
+
+
+def _suspects(write: TableWrite, column: str, test: str) -> str:
+    assert write.rows is not None
+    columns = quoted(dict.fromkeys([*write.target.key, column, *ROW_IDENTITY, POSITION]))
+    return write.sql.table(f"SELECT {columns} FROM {write.positions.added_to(write.rows)} r WHERE {test}")
+
+
+def _clear_in_a_dataset(write: TableWrite, column: str, gone: str, is_past: str) -> None:
+    assert write.rows is not None
     # Without its partition, a row would be out of reach of the overwrites that a later load brings back.
-    if not (write.rows and (is_reload or is_logged)) or column in write.definition.partition_columns:
+    if column in write.definition.partition_columns:
         return
-    columns = quoted(dict.fromkeys([*key, column, *ROW_IDENTITY, POSITION]))
-    suspects = sql.table(f"SELECT {columns} FROM {write.positions.added_to(write.rows)} r WHERE {is_orphan}")
+    if write.selection.kind == "reload":
+        # Also where the key is back by now.
+        loads = [split.load for split in write.selection.splits]
+        is_past += " OR " + went_since(gone, column, f"{loads}[r.{SPLIT} + 1]")
+    write.rows = write.sql.table(f"FROM {with_null(write.rows, column, is_past)}")
+
+
+def _note_logged(write: TableWrite, column: str, suspects: str) -> None:
+    """Of a reset: those that the write log shows to have passed before."""
+    sql = write.sql
     if not sql.exists(suspects):
         return
-    if is_reload:
-        # The log has lost its events with the table, so only the entity's can tell that it was there.
-        is_past = f"r.{quote(column)} IN (SELECT {quote(column)} FROM {_deletes(entity, column)})"
-    else:
-        logged = sql.table(f"FROM {write.logged.of_keys(write.events.keys_of(suspects))} WHERE {KIND} <> {HOLD}")
-        reread = sql.register(pl.DataFrame({POSITION: write.selection.reread}))
-        is_past = f"r.{POSITION} IN (FROM {reread}) AND {_passed_before(logged, key, column)}"
+    logged = sql.table(f"FROM {write.logged.of_keys(write.events.keys_of(suspects))} WHERE {KIND} <> {HOLD}")
+    reread = sql.register(pl.DataFrame({POSITION: write.selection.reread}))
+    is_past = f"r.{POSITION} IN (FROM {reread}) AND {_passed_before(logged, write.target.key, column)}"
     write.past_references[column] = sql.table(f"FROM {suspects} r WHERE {is_past}")
 
 
@@ -50,12 +73,6 @@ def _passed_before(logged: str, key: tuple[str, ...], column: str) -> str:
     return f"(EXISTS ({puts} AND {with_this_value}) OR ({may_be_this_value}))"
 
 
-def _deletes(entity: TableWrite, column: str) -> str:
-    """A view of the keys that it has deleted, under the name of the column that refers to them."""
-    selected = f"{quoted(entity.target.key)} AS {quote(column)}, {EFFECTIVE}, NULL::INT AS {SPLIT}"
-    return subquery(f"SELECT {selected} FROM {entity.logged.deleted_keys()}")
-
-
 def has_past_reference(write: TableWrite, *columns: str) -> str:
     """An SQL test of a staged row: in one of these columns."""
     row = f"({quoted(ROW_IDENTITY)})"
@@ -63,15 +80,28 @@ def has_past_reference(write: TableWrite, *columns: str) -> str:
     return "(" + (" OR ".join(f"{row} IN (SELECT {row} FROM {table})" for table in tables) or "false") + ")"
 
 
-class ReloadLetsGoAgain(Check):
+class RestoredRowsLetGoAgain(Check):
     """Also without `dependents: clear`: the record that had let go of the entity may come in a later load."""
 
-    def failure(self, load: StagedLoad) -> None:
-        for write in load.writes.outputs if load.selection.kind == "reload" else ():
-            for column, past in write.past_references.items():
-                entity = load.writes.to_target(write.target.references[column])
-                gone = f"FROM {_deletes(entity, column)} SEMI JOIN {past} USING ({quote(column)})"
-                clear_references(load.writes, write, column, write.sql.table(gone))
+    def failure(self, load: StagedLoad) -> DataFailure | None:
+        try:
+            for write in load.writes.outputs if load.selection.restores else ():
+                for column, name in write.target.references.items():
+                    if values := _still_gone(write, column, load.writes.to_target(name)):
+                        clear_references(load.writes, write, column, values)
+        except DataFailure as failure:
+            return failure
+        return None
+
+
+def _still_gone(write: TableWrite, column: str, entity: TableWrite) -> str | None:
+    gone = gone_values(write, column)
+    if gone is None or entity.awaits_recovery:
+        return None
+    name, key = quote(column), quote(entity.target.key[0])
+    stored = entity.stored(Match(entity.target.key, subquery(f"SELECT {name} AS {key} FROM {gone}")))
+    selected = f"g.{name}, {EFFECTIVE}, NULL::INT AS {SPLIT}"
+    return write.sql.table(f"SELECT {selected} FROM {gone} g ANTI JOIN {stored} s ON s.{key} = g.{name}")
 
 
 class PastReferencesStayPast(Check):

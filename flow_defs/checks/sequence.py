@@ -4,7 +4,7 @@ from flow_defs.checks.balance import RecordsAddUp
 from flow_defs.checks.check import Check, FirstOf, StagedLoad
 from flow_defs.checks.dependents import DependentsStayWhole
 from flow_defs.checks.empty_overwrite import OverwriteHasRecords
-from flow_defs.checks.past_references import PastReferencesStayPast, ReloadLetsGoAgain
+from flow_defs.checks.past_references import PastReferencesStayPast, RestoredRowsLetGoAgain
 from flow_defs.checks.readable_splits import ReadableSplits
 from flow_defs.checks.reload_rejects import ReloadPassesAgain
 from flow_defs.checks.source_faults import SourceAgrees
@@ -25,7 +25,7 @@ BEFORE_WRITE_MODES: tuple[Check, ...] = (
 # They see each table's change. Each runs only while nothing has failed.
 AFTER_WRITE_MODES: tuple[Check, ...] = (
     DependentsStayWhole(),
-    ReloadLetsGoAgain(),
+    RestoredRowsLetGoAgain(),
     PastReferencesStayPast(),
     RecordsAddUp(),
 )

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from flow_defs.ledger.records import HeldInput, Mark
+from flow_defs.ledger.records import HeldInput
 from flow_defs.problems import FlowError, UsageError
+from flow_defs.recovery.undone_clearing import require_references_cleared
 from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
 from flow_defs.sources.run import Run
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.targets.table import RowAction, Table, UnknownContentError, lossy_differences
+from flow_defs.transaction.inconsistency import inconsistency
 
 
 def check_consistency(run: Run) -> None:
@@ -27,6 +29,8 @@ def check_consistency(run: Run) -> None:
                 f"The table {target} has loads back that flow recover had found lost, and loading them again would "
                 f"double them. Nothing was written. Drop the table, then: flow recover {name}"
             )
+    if not lost:
+        require_references_cleared(services, run.pipeline)
     for target in services.settings.with_histories(run.pipeline.target_names):
         if reason := lossy_change(services, target):
             raise UsageError(reason)
@@ -43,36 +47,6 @@ def obstacles(services: Services, pipeline: Pipeline, target: str, added: Mappin
         if mode.overwrites or mode.has_scope or output.delete_when or source.has_deletes or source.removes_rows:
             actions.add("DELETE")
     return services.warehouse.table(target).obstacles(services.warehouse.definition(target, added), actions)
-
-
-def inconsistency(services: Services, pipeline: str, target: str) -> str | None:
-    """How the table's id and marker differ from the ledger's mark, if they do."""
-    table = services.warehouse.table(target)
-    state, mark = table.state(), services.ledger.marks.of_pipeline(pipeline).get(target)
-    marker = (table.marker(pipeline) or 0) if state else 0
-    if mark is None:
-        return f"The ledger is lost or empty: it does not know of {pipeline}'s rows in {target}." if marker else None
-    if state is None:
-        return f"The table {target} has vanished, though {pipeline} has loaded it."
-    if marker > mark.load:
-        return f"The ledger is older than {target}: the table has a later load of {pipeline}."
-    if state.id != mark.table_id:
-        return f"The table {target} has vanished, and another has taken its place."
-    try:
-        if marker < mark.load or _has_undone_loads(services, mark):
-            return f"The table {target} was restored to a time before loads that {pipeline} has made, or was emptied."
-    except UnknownContentError as doubt:
-        return f"Nobody can tell which loads the table {target} holds: {doubt}."
-    return None
-
-
-def _has_undone_loads(services: Services, mark: Mark) -> bool:
-    undone = services.warehouse.table(mark.target).undone_loads(mark.pipeline, mark.version)
-    if not undone:
-        return False
-    # Loads that an earlier recovery wrote off no longer list the target.
-    committed = services.ledger.loads.committed(mark.pipeline)
-    return any(load.load in undone and mark.target in load.targets for load in committed)
 
 
 def _has_lost_loads_back(table: Table, pipeline: str, lost: Sequence[HeldInput]) -> bool:

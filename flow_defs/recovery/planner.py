@@ -19,11 +19,13 @@ H = TypeVar("H", bound=HeldInput)
 def select_input(selector: Selector[H]) -> Selection:
     """The next batch of lost input, for the targets that lack it; then lost corrections; and only then what is new."""
     pipeline = selector.run.pipeline
+    if selector.starts_over:
+        return selector.select_new()
     batch = _next_batch(can_join_loads(selector.services, pipeline), selector.lost_inputs(), selector.admit)
     if not batch:
         return lost_corrections(selector.context) or selector.select_new()
     selection = selector.select_lost(batch)
-    selection.kind = "reload"
+    selection.kind, selection.restores = "reload", True
     selection.write_only_where_lost(batch[0], pipeline.target_names)
     selection.is_held_elsewhere = bool(batch[0].held_by)
     targets = [name for name in pipeline.target_names if name not in selection.skipped_targets]

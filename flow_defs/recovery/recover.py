@@ -8,6 +8,7 @@ from flow_defs.recovery.losses import write_off_lost_loads
 from flow_defs.recovery.merged_entries import take_apart_missing_entries
 from flow_defs.recovery.planner import give_up_gone_input
 from flow_defs.recovery.rebuild import abandon_decided_load, rebuild_ledger
+from flow_defs.recovery.undone_clearing import require_references_cleared
 from flow_defs.rejects.store import forget_missing_errors
 from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
@@ -38,6 +39,8 @@ def recover(
             done += _give_up_missing_errors(services, holder)
             done += give_up_gone_input(source, holder)
         done += source.relocate(holder, options)
+        if not source.pending_reloads():
+            require_references_cleared(services, pipeline)
     return done
 
 

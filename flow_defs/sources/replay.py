@@ -49,6 +49,7 @@ def select_lost_corrections(context: PlanContext, source: Source) -> Selection |
     if not corrected or corrected <= {replay.load for replay in errors.replays(name) if not replay.awaits_reload}:
         return None
     selection = _ReplaySelector(context, source, only_corrected=True).select_new()
+    selection.restores = True
     selection.notes.append("These were corrected records that a table had lost. Run again for what follows them.")
     return selection if selection.splits else None
 

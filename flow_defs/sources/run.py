@@ -85,6 +85,7 @@ class Run:
         if self.runtime.files.on_change is None and self.appends and not self.wipes:
             raise UsageError(
                 f"Reading {what} again would append its rows a second time. Set files.on_change=append if that is "
-                "meant, or reprocess.existing_data=delete to start the targets afresh."
+                "meant, or reprocess.existing_data=delete to start the targets afresh. Where that is not allowed, "
+                f"drop them, and then: flow recover {self.pipeline.name}"
             )
         return self.wipes or self.runtime.files.on_change != "skip"

@@ -28,6 +28,8 @@ class Selection(Stored):
     """What a load is to read. No splits and no faults means that there is nothing to do."""
 
     kind: LoadKindName = "new"
+    # Whether a table had this input and has lost it: a reload, or a replay of the corrections that were lost.
+    restores: bool = False
     splits: list[Split] = []
     # What the ledger is to remember if the load commits, such as a MoveCheckpoint.
     updates: list[Update] = []
@@ -100,6 +102,11 @@ class Selector(ABC, Generic[H]):
 
     @abstractmethod
     def select_new(self) -> Selection: ...
+
+    @property
+    def starts_over(self) -> bool:
+        """Whether its next selection takes the place of all that was lost, corrections included."""
+        return False
 
     def lost_inputs(self) -> Iterable[H]:
         """The input that awaits a reload and that this run can read, oldest first."""

@@ -11,7 +11,7 @@ from typing import Self
 
 import polars as pl
 
-from flow_defs.ledger.records import WriteLogRecord
+from flow_defs.ledger.records import LoadId, WriteLogRecord
 from flow_defs.ledger.updates import AddLogEntry
 from flow_defs.problems import FlowError
 from flow_defs.records.split import arrival_position
@@ -48,10 +48,6 @@ class LogEntry(Stored):
     forgets_ages: bool = False
     # The table's rows as they were when the log began to keep values.
     baseline: str | None = None
-    # Of an entity that is referred to, when it starts afresh: the keys that it has deleted so far, with their times.
-    deleted_keys: str | None = None
-    # Of a dataset: the references that `dependents: clear` set to null, each under its column.
-    cleared: str | None = None
     # Of a dataset: the deliveries that overwrote it; its rows; and for its readers their digests, with positions.
     wiped_by: list[str] = []
     rows: str | None = None
@@ -80,8 +76,7 @@ class LogEntry(Stored):
 
     @property
     def files(self) -> list[str]:
-        of_keys = self.blob, self.baseline, self.deleted_keys
-        return list(filter(None, (*of_keys, self.rows, self.row_positions, self.changes, self.cleared)))
+        return list(filter(None, (self.blob, self.baseline, self.rows, self.row_positions, self.changes)))
 
     @property
     def wipes(self) -> list[str]:
@@ -174,6 +169,15 @@ class WriteLog:
         )
         own_entry = f"coalesce({MERGED_ENTRY}, {ENTRY}) AS {ENTRY}"
         return subquery(f"SELECT * REPLACE ({own_entry}) FROM {joined} WHERE NOT ({' OR '.join(lost) or 'false'})")
+
+
+def reference_log(target: str, column: str) -> str:
+    """The name that stands for a target's in the entries of writes/gone_references.py. No target can have it."""
+    return f"{target}/{column}"
+
+
+def file_prefix(load: LoadId) -> str:
+    return f"{load.pipeline}/history/{load.number}-"
 
 
 def entry_of(record: WriteLogRecord) -> LogEntry:

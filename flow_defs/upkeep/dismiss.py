@@ -8,12 +8,12 @@ from flow_defs.ledger.records import LoadId, LoadState, RulingRecord
 from flow_defs.ledger.updates import AddRuling, ForgetFailedRuns, PassOverFiles, RecordLoad, Update
 from flow_defs.problems import FlowError, UsageError, suggest
 from flow_defs.records.result import Result
-from flow_defs.recovery.consistency import inconsistency
 from flow_defs.rejects.store import open_errors
 from flow_defs.services import Services
 from flow_defs.spec.pipeline import Pipeline
 from flow_defs.storage.blobs import write_query
 from flow_defs.transaction.decision import FORMAT, Decision
+from flow_defs.transaction.inconsistency import inconsistency
 from flow_defs.transaction.journal import write_journal
 from flow_defs.transaction.locks import exclusive
 from flow_defs.transaction.progress import Progress

@@ -4,16 +4,17 @@ import time
 from functools import partial
 
 from flow_defs.ledger.records import LoadId
-from flow_defs.recovery.consistency import inconsistency
 from flow_defs.rejects.store import sweep_errors
 from flow_defs.services import Services
 from flow_defs.sources.tables.retention import prune_digests
 from flow_defs.spec.maintenance import DAY_SECONDS
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.transaction.inconsistency import inconsistency
 from flow_defs.transaction.ledger_copy import restart_journal
 from flow_defs.transaction.locks import exclusive
 from flow_defs.transaction.progress import Progress
 from flow_defs.transaction.retries import with_retries
+from flow_defs.transaction.write_log import reference_log
 from flow_defs.upkeep.closed_errors import remove_closed_errors
 from flow_defs.upkeep.old_loads import condense_loads
 from flow_defs.upkeep.tables import sweep_table
@@ -84,6 +85,9 @@ def _condense(services: Services, pipeline: Pipeline, holder: LoadId, retention_
     unlisted = unlisted_files(services, pipeline.name)
     for target in services.settings.with_histories(pipeline.target_names):
         condense_write_log(services, holder, target, retention_hours)
+    for name, target_settings in services.settings.targets.items():
+        for column in target_settings.references:
+            condense_write_log(services, holder, reference_log(name, column), retention_hours)
     restart_journal(services, holder)
     services.metadata_store.delete(unlisted)
     sweep_errors(services, holder)

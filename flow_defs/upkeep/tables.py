@@ -8,12 +8,12 @@ from functools import partial
 from flow_defs.ledger.records import UPKEEP_RUN, LoadId
 from flow_defs.ledger.updates import MoveCheckpoint, find_update
 from flow_defs.records.stored import Stored
-from flow_defs.recovery.consistency import inconsistency
 from flow_defs.services import Services
 from flow_defs.sources.selection import Selection
 from flow_defs.sources.tables.retention import versions_still_read
 from flow_defs.targets.snapshot import Snapshot
 from flow_defs.targets.table import Table, TableState
+from flow_defs.transaction.inconsistency import inconsistency
 from flow_defs.transaction.journal import newest_in_journal
 from flow_defs.transaction.retries import with_retries
 from flow_defs.writes.history import is_up_to_date

@@ -15,7 +15,7 @@ from flow_defs.services import Services
 from flow_defs.spec.log_needs import can_be_late
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.tiers import worth_merging
-from flow_defs.transaction.write_log import MERGED_ENTRY, MERGED_LOAD, LogEntry, WriteLog, entry_of
+from flow_defs.transaction.write_log import MERGED_ENTRY, MERGED_LOAD, LogEntry, WriteLog, entry_of, file_prefix
 
 # The last says whether the log keeps values, and a chained pipeline reads those since its last load.
 _NEWEST_LEFT_ALONE = 3
@@ -53,7 +53,10 @@ def condense_write_log(services: Services, holder: LoadId, target: str, retentio
 
 
 def _needless(services: Services, log: WriteLog, retention_hours: float) -> list[LogEntry]:
-    target = services.settings.targets[log.target]
+    target = services.settings.targets.get(log.target)
+    if target is None:
+        # That of a reference is needed for as long as any input can be read again.
+        return []
     if target.of:
         # Only a history's last entry counts.
         return log.all_entries[:-_NEWEST_LEFT_ALONE]
@@ -91,7 +94,7 @@ def _groups_to_merge(log: WriteLog, entries: Sequence[LogEntry]) -> list[list[Lo
 def _is_plain(entry: LogEntry) -> bool:
     """Whether all that it says is in the rows of its files."""
     says_more = entry.retracts or entry.starts_afresh or entry.wiped_by or entry.baseline or entry.lost_loads
-    return bool(entry.sequence) and not (says_more or entry.cleared)
+    return bool(entry.sequence) and not says_more
 
 
 def _merged(services: Services, holder: LoadId, group: Sequence[LogEntry]) -> LogEntry:
@@ -124,4 +127,4 @@ def _merged_file(services: Services, holder: LoadId, group: Sequence[LogEntry], 
                 coalesce({MERGED_ENTRY}, __own_entry) AS {MERGED_ENTRY},
                 coalesce({MERGED_LOAD}, __own_load) AS {MERGED_LOAD}
             ) FROM ({rows} UNION ALL BY NAME ({marks})) JOIN {numbered} USING (__file)"""
-        return write_query(sql, store, f"{holder.pipeline}/history/{holder.number}-", query).path
+        return write_query(sql, store, file_prefix(holder), query).path

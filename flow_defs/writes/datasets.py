@@ -17,12 +17,12 @@ from flow_defs.records.hidden_columns import (
     SPLIT,
     TOMBSTONE,
 )
-from flow_defs.spec.log_needs import has_ordered_readers, is_overwritten
+from flow_defs.spec.log_needs import is_overwritten
 from flow_defs.spec.targets import ADDED_COLUMNS, SOURCE_FILE
-from flow_defs.storage.sql import literal, quote, quoted, same, subquery
+from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.targets.change import Match
-from flow_defs.transaction.row_positions import DIGEST, declared_digest, row_position
 from flow_defs.transaction.write_log import ENTRY, LogEntry
+from flow_defs.writes.gone_references import gone_values, went_since, with_null
 from flow_defs.writes.logged import is_among, logged_rows
 from flow_defs.writes.rivals import require_one_delivery
 from flow_defs.writes.table_write import TableWrite
@@ -155,7 +155,7 @@ class DatasetWriter:
             paths = sql.register(pl.DataFrame({SOURCE_FILE: self._selection.replaced_paths}))
             write.delete(Match((SOURCE_FILE,), sql.table(f"FROM {paths}")))
         if write.rows and TOMBSTONE in sql.types(f"FROM {write.rows}"):
-            removed = sql.table(f"FROM {write.rows} WHERE {TOMBSTONE}")
+            removed = sql.table(f"FROM {self._as_stored(write.rows)} WHERE {TOMBSTONE}")
             write.counts["tombstones"] = sql.count(removed)
             write.rows = subquery(f"FROM {write.rows} WHERE {TOMBSTONE} IS NOT true")
             deleted_before = write.counts["deleted"]
@@ -184,20 +184,20 @@ class DatasetWriter:
         if not entries:
             return None
         rows = logged_rows(self._sql, log, entries, [entry.rows or "" for entry in entries])
-        return self._as_cleared(subquery(f"FROM {rows} UNION ALL BY NAME FROM {self._write.no_rows}"))
+        rows = subquery(f"FROM {rows} UNION ALL BY NAME FROM {self._write.no_rows}")
+        for column in self._write.target.references:
+            if gone := gone_values(self._write, column):
+                rows = with_null(rows, column, went_since(gone, column, f"r.{ENTRY}"))
+        return rows
 
-    def _as_cleared(self, logged: str) -> str:
-        """With the nulls that `dependents: clear` has given these rows since."""
-        sql, log = self._sql, self._write.log
-        entries = log.present([entry for entry in log.entries if entry.cleared])
-        if not entries:
-            return logged
-        cleared = sql.table(f"FROM {log.rows_in(sql, entries, [entry.cleared or '' for entry in entries])}")
-        values = []
-        for name in map(quote, sql.types(f"FROM {cleared}").keys() & self._write.columns.keys()):
-            is_cleared = f"EXISTS (FROM {cleared} c WHERE c.{name} = r.{name} AND c.{ENTRY} >= r.{ENTRY})"
-            values.append(f"CASE WHEN NOT {is_cleared} THEN {name} END AS {name}")
-        return subquery(f"SELECT * REPLACE ({', '.join(values)}) FROM {logged} r")
+    def _as_stored(self, removed: str) -> str:
+        """Rows that left the table before this one, without the references that have been cleared here."""
+        write = self._write
+        for column in write.target.references:
+            if gone := gone_values(write, column):
+                is_stored = f"EXISTS (FROM {write.stored(None)} s WHERE {same([column], 's', 'r')})"
+                removed = with_null(removed, column, f"{went_since(gone, column, '0')} AND NOT {is_stored}")
+        return removed
 
     def _delete_equal_rows(self, rows: str, compared: Sequence[str]) -> None:
         """One stored row for each of these. A Change removes all that match, so the others are put back."""
@@ -244,6 +244,3 @@ class DatasetWriter:
         if write.rows and write.run.pipeline.source.envelope:
             taken = f"{EVENT_DIGEST}::UUID AS {EVENT_DIGEST}, {LOG_POSITION}, {POSITION}"
             write.draft.changes = f"SELECT {taken} FROM {write.rows}"
-        if write.rows and self._has_identity and has_ordered_readers(write.services.project, write.name):
-            digest = declared_digest(write.target)
-            write.draft.row_positions = f"SELECT {digest} AS {DIGEST}, {row_position()} AS {POSITION} FROM {write.rows}"

@@ -1,5 +1,6 @@
 """All the tables that one load changes: those of its outputs, and those that must let go of a removed entity."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
@@ -12,6 +13,7 @@ from flow_defs.spec.write_modes import WRITE_MODES
 from flow_defs.storage.sql import Sql
 from flow_defs.transform.reports import HELD, SCOPES, Staged
 from flow_defs.writes.failure import DataFailure
+from flow_defs.writes.gone_references import save_gone_values
 from flow_defs.writes.history import HistoryWriter
 from flow_defs.writes.modes.append import Append
 from flow_defs.writes.modes.insert import Insert
@@ -68,6 +70,8 @@ class LoadWrites:
         self._writes: dict[str, TableWrite] = {}
         self._modes: list[WriteMode] = []
         self._histories: list[TableWrite] = []
+        # By target and column: relations of the keys that leave the entity which it refers to.
+        self.gone: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         has_input = staged.counts["read"] > 0 or run.pipeline.source.plugin.trigger != "stream"
         outputs = {output.target: output for output in run.pipeline.outputs}
         for name, output in outputs.items():
@@ -126,10 +130,13 @@ class LoadWrites:
                     TableWrite(self._run, self._selection, self._sql, name, definition, emptied=write.is_emptied)
                 )
                 entries[name] = HistoryWriter(self._histories[-1], write, entry).apply(self.load)
-        return [
+        updates = [
             AddLogEntry(target=name, entry=entry.model_dump_json(exclude_defaults=True))
             for name, entry in entries.items()
         ]
+        for (name, column), relations in self.gone.items():
+            updates.append(save_gone_values(self._writes[name], column, relations, self.load))
+        return updates
 
     def in_commit_order(self) -> list[TableWrite]:
         """Dependents let go before their entity does; otherwise an entity comes before what refers to it."""

@@ -20,8 +20,9 @@ from flow_defs.spec.log_needs import can_be_late, has_ordered_readers, keeps_val
 from flow_defs.spec.targets import SOURCE_FILE
 from flow_defs.storage.blobs import write_query
 from flow_defs.storage.sql import literal, quoted, same, subquery
-from flow_defs.targets.change import Match
-from flow_defs.transaction.write_log import LogEntry
+from flow_defs.targets.change import surviving
+from flow_defs.transaction.row_positions import DIGEST, declared_digest, row_position, with_logged_positions
+from flow_defs.transaction.write_log import LogEntry, file_prefix
 from flow_defs.writes.events import (
     CLEARED,
     DELETE,
@@ -65,15 +66,11 @@ class LogDraft:
         self._truths: str | None = None
         self.unsettled: list[str] = []
         self.keys_with_the_same_versions: str | None = None
-        # Of an entity that is referred to: a table of the keys that the load takes out, from `with_causes`.
-        self.removed: str | None = None
-        # Of a dataset: see LogEntry. `partitions` and the last three are queries.
+        # Of a dataset: see LogEntry. All but the first are queries.
         self.wiped_by: list[str] = []
         self.partitions: str | None = None
         self.rows: str | None = None
-        self.row_positions: str | None = None
         self.changes: str | None = None
-        self.cleared: list[str] = []
 
     @cached_property
     def keeps_values(self) -> bool:
@@ -145,41 +142,31 @@ class LogDraft:
         self._events.append(self._write.events.shaped(keys, values | {INHERITS: "true"}))
         self.unsettled.append(keys)
 
-    def note_nulls(self, nulls: Match) -> None:
-        """Of a dataset. Its logged rows are found in the table by their values, and these have changed."""
-        write = self._write
-        if self.rows or any(entry.rows for entry in write.log.entries):
-            self.cleared.append(f"SELECT {quoted(nulls.columns)} FROM {nulls.relation}")
-
     def save(self, load: LoadId, *, opens_errors: bool) -> LogEntry | None:
         """Writes its files. None if nothing will ever need it."""
         write = self._write
         entry = LogEntry(pipeline=load.pipeline, load=load.number, sequence=self.sequence, retracts=self.retracts)
         entry.starts_afresh, entry.is_late, entry.has_values = write.wipe, bool(self.unsettled), self.keeps_values
-        prefix = f"{load.pipeline}/history/{load.number}-"
 
         def saved(query: str | None) -> str | None:
             if query is None:
                 return None
-            blob = write_query(self._sql, write.services.metadata_store, prefix, query)
+            blob = write_query(self._sql, write.services.metadata_store, file_prefix(load), query)
             entry.size += blob.rows
             return blob.path
 
         if write.target.key:
-            entry.is_temporary = not self._is_lasting
+            entry.is_temporary = not (self.keeps_values or can_be_late(self._project, write.name) or self._has_readers)
             errors = write.services.ledger.errors
             if entry.is_temporary and not (opens_errors or errors.any_committed(self._project.writers(write.name))):
                 return entry if write.is_emptied else None
             entry.columns, entry.blob = write.target.key, saved(self._event_query())
             if self.keeps_values and not self.had_values and write.exists:
                 entry.baseline = saved(f"FROM {write.stored(None)}")
-            if write.wipe and self.removed:
-                deleted = f"SELECT {quoted([*write.target.key, EFFECTIVE])} FROM {self.removed}"
-                entry.deleted_keys = saved(f"{deleted} UNION FROM {write.logged.deleted_keys()}")
         else:
             entry.columns, entry.blob = write.definition.partition_columns, saved(self.partitions)
-            entry.wiped_by, entry.rows, entry.row_positions = self.wiped_by, saved(self.rows), saved(self.row_positions)
-            entry.cleared = saved(" UNION ALL BY NAME ".join(self.cleared) or None)
+            entry.wiped_by, entry.rows = self.wiped_by, saved(self.rows)
+            entry.row_positions = saved(self._row_positions()) if self._has_readers else None
             if self.changes and self._sql.exists(subquery(self.changes)):
                 entry.changes = saved(self.changes)
                 entry.last_parent_age = self._sql.value(f"SELECT max({LOG_POSITION}) FROM ({self.changes})")
@@ -189,12 +176,22 @@ class LogDraft:
         return entry
 
     @property
-    def _is_lasting(self) -> bool:
-        """Whether a keyed target's entry is of use even without open error records."""
-        project, name = self._project, self._write.name
-        if self.keeps_values or can_be_late(project, name) or has_ordered_readers(project, name):
-            return True
-        return self.removed is not None and self._sql.exists(self.removed)
+    def _has_readers(self) -> bool:
+        return has_ordered_readers(self._project, self._write.name)
+
+    def _row_positions(self) -> str | None:
+        """Of a dataset's new rows, and of those that keep their place but get another digest by a cleared reference."""
+        write, sql, placed = self._write, self._sql, []
+        if write.rows and POSITION in sql.types(f"FROM {write.rows}"):
+            placed.append(subquery(f"SELECT * REPLACE ({row_position()} AS {POSITION}) FROM {write.rows}"))
+        if write.nulls:
+            is_cleared = " OR ".join(match.found("s") for match in write.nulls)
+            cleared = subquery(f"FROM {write.stored(None)} s WHERE {is_cleared}")
+            if before := with_logged_positions(sql, write.log, cleared, 0, DIGEST):
+                after = surviving(subquery(before), [*write.columns, POSITION], [], write.nulls)
+                placed.append(subquery(f"FROM ({after}) WHERE {POSITION} IS NOT NULL"))
+        selected = f"{declared_digest(write.target)} AS {DIGEST}, {POSITION}"
+        return " UNION ALL ".join(f"SELECT {selected} FROM {rows}" for rows in placed) or None
 
     def _event_query(self) -> str | None:
         events = self._write.events

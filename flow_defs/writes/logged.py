@@ -79,17 +79,6 @@ class LoggedEvents:
         kept = without_erased(events, found, erasures) if sql.exists(erasures) else found
         return subquery(f"FROM {kept} WHERE {KIND} <> {ERASE}")
 
-    def deleted_keys(self) -> str:
-        """A view of the keys that were ever deleted, with the last EFFECTIVE of that. Some may be back."""
-        key, log = quoted(self._events.key), self.log
-        logged = self.of_entries([entry for entry in log.live_entries if entry.has_deletes])
-        parts = [f"SELECT {key}, {EFFECTIVE} FROM {logged} WHERE {KIND} IN ({DELETE}, {LACK})"]
-        for entry in log.present([e for e in log.entries if e.deleted_keys and e.columns == self._events.key]):
-            parts.append(f"FROM {self._sql.parquet(log.services.metadata_store, [entry.deleted_keys or ''])}")
-        return subquery(
-            f"SELECT {key}, max({EFFECTIVE}) AS {EFFECTIVE} FROM ({' UNION ALL '.join(parts)}) GROUP BY ALL"
-        )
-
     def _of_the_first_release(self, entries: Sequence[LogEntry]) -> list[str]:
         """0.1.0 kept a log while error records were open, with other columns."""
         events, sql, parts = self._events, self._sql, []

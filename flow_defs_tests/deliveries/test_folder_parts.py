@@ -56,3 +56,40 @@ def test_an_unchanged_part_that_failed_with_its_folder_is_still_a_part(box, mode
         part(box, "1/b", rows, modified)
         assert box.run("p").status == ("failed" if "x" in rows else "succeeded")
     assert shown(box, "t") == "1,1 4,5 5,1"
+
+
+def archived_folder(box, output, **more):
+    runtime = {"after": {"action": "archive", "archive_url": "archive"}}
+    box.pipeline("p", NUMBERS, {"target": "t"} | output, PATH, FOLDERS, runtime=runtime, **more)
+    part(box, "1/a", "1,1")
+    part(box, "1/b", "1,10")
+    box.load("p")
+
+
+def test_a_part_that_is_sent_again_does_not_replace_the_total_of_its_archived_folder(box):
+    steps = [{"sql": "SELECT id, sum(v)::INT AS v FROM input GROUP BY id"}]
+    archived_folder(box.target("t", NUMBERS, ["id"]), {}, steps=steps)
+    part(box, "1/b", "1,20", modified=2)
+    assert "put the others back" in box.run("p").error
+    part(box, "1/a", "1,1", modified=3)
+    box.load("p")
+    assert shown(box, "t") == "1,21"
+
+
+def test_a_change_that_was_dismissed_leaves_its_part_as_it_was_loaded(box):
+    archived_folder(box.target("t", NUMBERS), {"mode": "overwrite"})
+    part(box, "1/b", "1,20", modified=2)
+    assert box.run("p").status == "failed"
+    box.ask("files", "p", "--dismiss", "p/20260101/b.csv")
+    part(box, "1/c", "2,1")
+    box.load("p")
+    assert shown(box, "t") == "1,1 1,10 2,1"
+
+
+def test_parts_that_come_again_under_other_names_are_not_added(box):
+    archived_folder(box.target("t", NUMBERS), {"mode": "overwrite"})
+    part(box, "1/c", "1,1", modified=2)
+    part(box, "1/d", "1,10", modified=2)
+    assert "files.skip_identical" in box.run("p").error
+    box.run("p", "files.skip_identical=true")
+    assert shown(box, "t") == "1,1 1,10"

@@ -115,45 +115,17 @@ def test_a_corrected_row_is_cleared_only_if_it_still_refers_to_the_deleted_entit
         assert versions(box, "h", "id", "parent") == " ".join(f"{row}:1-" for row in expected.split())
 
 
-def plans_and_charges(box, plans_output, charges_output, **charges_source):
-    """Plan 1 is deleted after it was charged."""
-    charge = {"month": "int", "plan": "int"}
-    box.target("t", {"id": "int"}, ["id"]).target("c", charge, references={"plan": "t"})
-    box.pipeline(
-        "p", {"id": "int"}, {"target": "t", "dependents": "clear"} | plans_output, source={"read": "incremental"}
-    )
-    source = {"read": "incremental", "order": ["day", "version"]} | charges_source
-    box.pipeline("c", charge, {"target": "c"} | charges_output, "c/{day:d}_v{version:d}.csv", source)
-    send(box, "p/1.csv", "1 2", header="id", modified=1)
-    box.load("p")
-    send(box, "c/1_v1.csv", "1,1 1,2", header="month,plan")
-    box.load("c")
-    for number in (2, 3):
-        send(box, f"p/{number}.csv", f"2 {number + 1}", header="id", modified=number)
+def test_a_mirror_with_a_corrected_record_is_recovered_after_a_vacuum(box):
+    box.target("t", NUMBERS, ["id"]).pipeline("p", NUMBERS, "t").target("d", NUMBERS, ["id"])
+    output = {"target": "d", "map": {"id": "id", "v": "CASE WHEN v = 0 THEN error('zero') ELSE v END"}}
+    box.pipeline("q", None, output, source={"table": "t", "deletes": "apply"}, runtime=FORGIVING)
+    for number, rows in enumerate(("1,1 2,0", "1,2")):
+        send(box, f"p/{number}.csv", rows, modified=number, header="id,v")
         box.load("p")
-    assert shown(box, "c") == "1,2 1,"
-
-
-@pytest.mark.parametrize("mode", ["snapshot", "overwrite"])
-def test_a_lost_dataset_is_recovered_after_an_entity_was_deleted(either, mode):
-    plans_and_charges(either, {"mode": mode}, {})
-    either.drop("c")
-    either.ask("recover", "c")
-    either.load_all("c")
-    assert shown(either, "c") == "1,2 1,"
-
-
-def test_a_new_version_replaces_rows_whose_reference_was_cleared(either):
-    plans_and_charges(either, {"mode": "snapshot"}, {}, delivery=["day"])
-    send(either, "c/1_v2.csv", "1,4", header="month,plan")
-    either.load("c")
-    assert shown(either, "c") == "1,4"
-
-
-def test_a_partition_that_is_restored_does_not_get_a_cleared_reference_back(either):
-    output = {"mode": "overwrite_partitions", "partition_columns": ["month"]}
-    plans_and_charges(either, {"mode": "snapshot"}, output, delivery=["day"])
-    for name, rows in (("2_v1", "1,4"), ("2_v2", "2,4")):
-        send(either, f"c/{name}.csv", rows, header="month,plan")
-        either.load("c")
-    assert shown(either, "c") == "1,2 1, 2,4"
+        box.load("q")
+    box.replay_with("q", lambda record: record | {"v": 7})
+    assert box.cli("maintain", "--retention-hours", "0").status == 0
+    box.drop("d")
+    box.ask("recover", "q")
+    box.load_all("q")
+    assert shown(box, "d") == "1,2 2,7"

@@ -9,6 +9,7 @@ from flow_defs_tests.load.in_order_model import COLUMNS, Delivery, Model, Shape,
 from flow_defs_tests.load.schedules import Schedule, play
 
 KINDS = ("upsert", "snapshot", "entity overwrite", "append", "overwrite", "overwrite_partitions")
+LASTING = "Z"
 
 
 @dataclass
@@ -54,12 +55,13 @@ class ReferenceSchedule(Schedule):
         shape = replace(Shape.draw(dice, kind), has_order_by=False, partition="partner")
         self.plans_mode = dice.choice(["upsert", "snapshot", "overwrite"])
         self.gone, self.corrections = set(), {}
-        codes, unused = ["A", "B"], ["C", "D", "E"]
+        codes, unused = ["A", "B"], ["C", "D"]
         self.in_order = [Plans(1, codes, [])]
-        for day in range(2, dice.randint(5, 9)):
+        for day in range(2, dice.randint(5, 10)):
             if day > 2 and unused and dice.random() < 0.4:
                 gone = dice.sample(codes, dice.choice([0, 1, 1]))
-                codes = [code for code in codes if code not in gone] + [unused.pop()]
+                codes = [code for code in codes if code not in gone] + [unused.pop(dice.randrange(len(unused)))]
+                unused += gone
                 self.in_order.append(Plans(day, codes, gone))
             else:
                 records = [record | {"plan": dice.choice(codes), "n": 1} for record in draw_records(dice, shape, day)]
@@ -68,7 +70,7 @@ class ReferenceSchedule(Schedule):
         if shape.has_versions:
             # It has the same keys: a row that it took back could get a plan that is gone, which is refused.
             first = dice.choice(deliveries)
-            records = [record | {"plan": codes[-1]} for record in first.records]
+            records = [record | {"plan": LASTING} for record in first.records]
             self.corrections = {first.place: replace(first, version=10, records=records)}
         return shape, deliveries
 
@@ -117,7 +119,7 @@ class ReferenceSchedule(Schedule):
 
     def _send_plans(self, plans):
         self.steps.append(f"send {plans}")
-        records = [{"code": code, "is_gone": False} for code in plans.codes]
+        records = [{"code": code, "is_gone": False} for code in (*plans.codes, LASTING)]
         records += [{"code": code, "is_gone": True} for code in plans.gone if self.plans_mode == "upsert"]
         self.box.put(plans.path, json.dumps(records))
         self.box.load("plans")
@@ -131,7 +133,7 @@ class ReferenceSchedule(Schedule):
 
     def _mishap(self):
         mishaps = [self.reset, self.move, self.maintain, self.lose_a_table, self.lose_the_ledger]
-        self.dice.choice([*mishaps, self._reset_plans, self._lose_the_plans])()
+        self.dice.choice([*mishaps, self._reset_plans, self._lose_the_plans, self._lose_both])()
 
     def _reset_plans(self):
         chosen = self.dice.choice([[], [f"files.select=plans/{self.dice.choice(self.box.listing('inbox/plans'))}"]])
@@ -143,6 +145,14 @@ class ReferenceSchedule(Schedule):
         self.box.drop(self.plan_table)
         self.recover()
 
+    def _lose_both(self):
+        if not self.shape.has_chain:
+            self.steps.append("drop the plans and the members")
+            self.box.drop(self.plan_table)
+            if self.box.records(self.table):
+                self.box.drop(self.table)
+            self.recover()
+
     def catch_up(self):
         self.box.load_all("plans")
         super().catch_up()
@@ -153,7 +163,7 @@ class ReferenceSchedule(Schedule):
     def compare(self):
         super().compare()
         last = [plans for plans in self.in_order if isinstance(plans, Plans)][-1]
-        assert self.box.column(self.plan_table, "code") == sorted(last.codes)
+        assert self.box.column(self.plan_table, "code") == sorted([*last.codes, LASTING])
         assert self.box.errors("p") == []
 
     def story(self):

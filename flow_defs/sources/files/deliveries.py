@@ -94,6 +94,11 @@ class Grouping:
         has_parts = self._source.delivery_unit in ("folder", "run")
         return has_parts and (pipeline.takes_whole_deliveries or pipeline.has_whole_load_step)
 
+    @property
+    def _has_step_over_all_parts(self) -> bool:
+        """Its result for some of them would replace that for all."""
+        return self._run.pipeline.has_whole_load_step and not self._run.appends
+
     def _readable(self, files: Iterable[FileRecord]) -> list[FileRecord]:
         readable = []
         for file in files:
@@ -217,27 +222,29 @@ class Grouping:
         parts = {delivery.path: delivery for delivery in loaded if delivery.placement.delivery == position}
         known = self._ledger.files.named(run.pipeline.name, parts)
         left_out = dict.fromkeys(parts.keys() - {file.path for file in files}, files[0].path)
-        was_cleared_by_us = run.runtime.after.action != "keep"
-        if all(file.is_loaded or (file.is_gone and was_cleared_by_us) for file in known.values()):
+        was_moved_by_us = run.runtime.after.action != "keep"
+        # A change that was dismissed leaves its part as it was loaded.
+        others = (file for file in known.values() if not (file.is_loaded or file.status == "dismissed"))
+        if all(file.is_gone and was_moved_by_us for file in others):
             if all(file.is_gone for file in known.values()):
                 self._require_a_further_part(files[0])
-            # A step over the whole delivery has to see all its parts again.
-            needs_all_parts = run.pipeline.has_whole_load_step and not run.appends
+            needs_all_parts = self._has_step_over_all_parts
             along = self._still_loaded(left_out) if needs_all_parts else []
             return Incoming([*files, *self._readable(along)], completes=position, needs_all_parts=needs_all_parts)
-        if cleared := sorted(path for path in left_out if was_cleared_by_us and known[path].is_gone):
-            self._require_a_whole_folder(files[0], cleared)
+        if moved_away := sorted(path for path in left_out if was_moved_by_us and known[path].is_gone):
+            self._require_a_whole_folder(files[0], moved_away)
         files = [*files, *self._readable(known[path] for path in left_out if known[path].is_loaded)]
         if run.runtime.files.on_change == "replace":
             return Incoming(files, completes=position, needs_all_parts=True, replaces=list(parts.values()))
         return Incoming(files, is_renewed=True, needs_all_parts=True)
 
-    def _require_a_whole_folder(self, file: FileRecord, cleared: Sequence[str]) -> None:
+    def _require_a_whole_folder(self, file: FileRecord, moved_away: Sequence[str]) -> None:
         """The sender could not have left the other parts in place, so their absence says nothing."""
-        if self._run.runtime.files.on_change == "append" or not self._run.pipeline.takes_whole_deliveries:
+        needs_them = self._run.pipeline.takes_whole_deliveries or self._has_step_over_all_parts
+        if self._run.runtime.files.on_change == "append" or not needs_them:
             return
         self._selection.faults[file.path] = (
-            f"Its folder was loaded with {some(cleared)} too, which was then archived or deleted. If this corrects "
+            f"Its folder was loaded with {some(moved_away)} too, which was then archived or deleted. If this corrects "
             "one part, put the others back beside it. If the folder is whole as it is now, run with "
             "files.on_change=append; if it is filled anew each time, set source.delivery: run."
         )

@@ -53,9 +53,9 @@ def _identical_files(run: Run, collection: FileCollection, outcomes: Sequence[Sp
 
 def sent_twice(run: Run, selection: Selection, result: Result) -> dict[int, str]:
     """The new files that an append would double, unless `files.skip_identical` says what is meant."""
-    if selection.kind != "new" or not run.appends or run.runtime.files.skip_identical is not None:
+    if selection.kind != "new" or run.runtime.files.skip_identical is not None:
         return {}
-    twins = result.identical_files
+    twins = result.identical_files if run.appends else _of_further_parts(run, selection, result.identical_files)
     loaded_before = {} if run.wipes else run.services.ledger.deliveries.by_path(run.pipeline.name, twins)
     digests_of = run.services.ledger.deliveries.by_path(run.pipeline.name, twins.values())
     faults = {}
@@ -69,6 +69,15 @@ def sent_twice(run: Run, selection: Selection, result: Result) -> dict[int, str]
                 "files.skip_identical to true if it is a copy, or to false if they are new rows."
             )
     return faults
+
+
+def _of_further_parts(run: Run, selection: Selection, twins: Mapping[str, str]) -> dict[str, str]:
+    """A part that completes a folder adds to a dataset in any mode. An export may come again under other names."""
+    if all(run.services.settings.targets[name].key for name in run.pipeline.target_names):
+        return {}
+    completed = set(selection.completed)
+    further = {split.source for split in selection.splits if split.placement.delivery in completed}
+    return {path: twin for path, twin in twins.items() if path in further and folder_of(path) == folder_of(twin)}
 
 
 def updates_for_loaded_files(run: Run, selection: Selection, outcomes: Sequence[SplitOutcome]) -> list[Update]:

@@ -26,8 +26,11 @@ _LOADED_BEFORE = (
 )
 _LOADED_BEFORE_UNTRACED = (
     "This file was loaded before, and loading it again would add to those rows. Say what is meant with "
-    "files.on_change: append (they are new rows) or skip. For a correction, delete the earlier rows yourself first: "
-    "without the source_file metadata column, on_change: replace cannot find them."
+    "files.on_change: append (they are new rows) or skip. For a correction, "
+)
+_DELETE_FIRST = (
+    "delete the earlier rows yourself first: without the source_file metadata column, on_change: replace cannot "
+    "find them."
 )
 
 
@@ -178,11 +181,16 @@ class Verdicts:
             reading.replaces = [*other_versions, *earlier]
         elif self._run.appends:
             if not file.redelivered and self._on_change(file) is None:
-                is_traced = all(delivery.traced for delivery in earlier)
-                raise _Refusal(_LOADED_BEFORE if is_traced else _LOADED_BEFORE_UNTRACED)
+                raise _Refusal(self._loaded_before(earlier))
         elif reading.is_same_content:
             self.reread[file.path] = reading.keeps
         return reading
+
+    def _loaded_before(self, earlier: Sequence[Delivery]) -> str:
+        if all(delivery.traced for delivery in earlier):
+            return _LOADED_BEFORE
+        has_versions = self._run.pipeline.source.version_fields
+        return _LOADED_BEFORE_UNTRACED + ("deliver it as a new version." if has_versions else _DELETE_FIRST)
 
     def _was_read_from_the_archive(self, file: FileRecord, earlier: Sequence[Delivery]) -> bool:
         """It was put back while a recovery was loading its copy, so the sync took it for lost."""

@@ -46,10 +46,10 @@ class TableSelector(Selector[LoadRecord]):
 
     @property
     def _reads_all_rows(self) -> bool:
-        return self.run.reads_everything or self._is_another_table or self._starts_over
+        return self.run.reads_everything or self._is_another_table or self.starts_over
 
     @cached_property
-    def _starts_over(self) -> bool:
+    def starts_over(self) -> bool:
         """Targets that lose what the table loses need none of its old versions, if they have lost everything."""
         lost = self._source.lost_loads() if self._deletes == "apply" and self._snapshot else []
         return bool(lost) and not self._is_any_load_held() and not all(map(self._changes.can_read_again, lost))
@@ -139,12 +139,12 @@ class TableSelector(Selector[LoadRecord]):
         run, checkpoint = self.run, self._changes.checkpoint(self.load, None)
         everything = [RowsToStage(_as_split(0, self._changes.between(None, None)))]
         rows, positions = stage_rows(run, self.load, self._sql, everything, None if repeats_rows else 0)
-        if rows.rows == 0 and run.pipeline.source.read != "full" and not (run.wipes or self._starts_over):
+        if rows.rows == 0 and run.pipeline.source.read != "full" and not (run.wipes or self.starts_over):
             self.services.ledger.save_checkpoint(self.load, checkpoint)
             return Selection()
         selection = self._selection(rows, positions, None, checkpoint)
         selection.updates.append(DropPendingReloads())
-        if self._starts_over:
+        if self.starts_over:
             selection.notes.append(f"The old versions of {self._table} are gone, so its rows were read as they are.")
         if run.pipeline.overwrites or not run.appends or not repeats_rows:
             selection.updates.append(CloseErrors(since={self._table: 0}))
