@@ -1,7 +1,7 @@
 """No row is left referring to an entity that the load removes. With `dependents: clear`, such rows let go of it."""
 
 from flow_defs.checks.check import Check, StagedLoad
-from flow_defs.problems import plural
+from flow_defs.problems import FlowError, plural
 from flow_defs.records.hidden_columns import EFFECTIVE, SPLIT
 from flow_defs.sources.source import SplitFault
 from flow_defs.storage.sql import quote, quoted, same
@@ -10,6 +10,7 @@ from flow_defs.writes.events import CLEARED
 from flow_defs.writes.failure import DataFailure
 from flow_defs.writes.keys import removed_keys
 from flow_defs.writes.load_writes import LoadWrites, referrers
+from flow_defs.writes.recovering import way_to_recover
 from flow_defs.writes.table_write import TableWrite
 
 
@@ -41,8 +42,11 @@ def _let_go_of(writes: LoadWrites, entity: TableWrite, removed: str, *, may_clea
         dangling = _Dangling(write, Match((column,), values))
         if dangling.count and not may_clear:
             raise _refusal(entity, dangling, column)
-        if not (may_clear or restores) and write.awaits_recovery:
-            raise _wait_for_recovery(entity, name)
+        if not (may_clear or restores) and (way := way_to_recover(entity.services, name)):
+            raise FlowError(
+                f"This load would remove rows of {entity.name}, and nobody can tell whether {name} refers to them "
+                f"before it is recovered. {way}"
+            )
         if not restores:
             writes.gone[name, column].append(values)
         _clear(writes, dangling, column)
@@ -79,14 +83,6 @@ def _require_no_versioned_partition(write: TableWrite, column: str) -> None:
                 f"{writer.name}, whose deliveries have versions. First send versions without those rows.",
                 waits_on=[write.name],
             )
-
-
-def _wait_for_recovery(entity: TableWrite, referrer: str) -> DataFailure:
-    return DataFailure(
-        f"This load would remove rows of {entity.name}, and {referrer}, which may refer to them, has lost rows. "
-        f"First recover {referrer}, and run its pipelines until a run is skipped.",
-        waits_on=[referrer],
-    )
 
 
 def _refusal(entity: TableWrite, dangling: "_Dangling", column: str) -> DataFailure:

@@ -12,25 +12,38 @@ from flow_defs.records.hidden_columns import EFFECTIVE, POSITION, ROW_IDENTITY, 
 from flow_defs.sources.source import SplitFault
 from flow_defs.storage.sql import quote, quoted, same, subquery
 from flow_defs.targets.change import Match
-from flow_defs.transaction.write_log import HAS_VALUES
-from flow_defs.writes.events import HOLD, KIND, PUT, passes
+from flow_defs.transaction.write_log import ENTRY, HAS_VALUES
+from flow_defs.writes.events import DELETE, HOLD, KIND, LACK, PUT, passes
 from flow_defs.writes.failure import DataFailure
-from flow_defs.writes.gone_references import gone_values, went_since, with_null
+from flow_defs.writes.gone_references import ever_went, gone_values, went_since, with_null
+from flow_defs.writes.recovering import way_to_recover
 from flow_defs.writes.table_write import TableWrite
 
 
 def note_past_references(write: TableWrite, column: str, entity: TableWrite, is_orphan: str) -> None:
     """`is_orphan` is an SQL test of the staged row `r`. A dataset's rows get their null at once."""
     selection = write.selection
-    if selection.restores and (gone := gone_values(write, column)):
-        # An entity that is still being recovered may lack a key that has gone, and come back.
-        is_past = "false" if entity.awaits_recovery else f"{is_orphan} AND {went_since(gone, column, '0')}"
+    if selection.restores and (gone := _gone_from_a_whole_entity(write, column, entity)):
+        is_past = f"{is_orphan} AND {ever_went(gone, column)}"
         if write.target.key:
             write.past_references[column] = _suspects(write, column, is_past)
         else:
             _clear_in_a_dataset(write, column, gone, is_past)
     elif selection.reread and write.target.key and not write.wipe:
         _note_logged(write, column, _suspects(write, column, is_orphan))
+
+
+def _gone_from_a_whole_entity(write: TableWrite, column: str, entity: TableWrite) -> str | None:
+    """One that is being recovered too may lack a key that has gone, and come back."""
+    if way_to_recover(write.services, entity.name):
+        return None
+    # Its own log has those that went before the reference was declared.
+    logged = entity.logged.of_entries([entry for entry in entity.log.live_entries if entry.has_deletes])
+    selected = f"{quoted(entity.target.key)} AS {quote(column)}, max({EFFECTIVE}) AS {EFFECTIVE}, 0 AS {ENTRY}"
+    deleted = subquery(f"SELECT {selected} FROM {logged} WHERE {KIND} IN ({DELETE}, {LACK}) GROUP BY 1")
+    if gone := gone_values(write, column):
+        deleted = subquery(f"FROM {gone} UNION ALL FROM {deleted} ANTI JOIN {gone} USING ({quote(column)})")
+    return write.sql.if_any(write.sql.table(f"FROM {deleted}"))
 
 
 def _suspects(write: TableWrite, column: str, test: str) -> str:
@@ -95,8 +108,8 @@ class RestoredRowsLetGoAgain(Check):
 
 
 def _still_gone(write: TableWrite, column: str, entity: TableWrite) -> str | None:
-    gone = gone_values(write, column)
-    if gone is None or entity.awaits_recovery:
+    gone = _gone_from_a_whole_entity(write, column, entity)
+    if gone is None:
         return None
     name, key = quote(column), quote(entity.target.key[0])
     stored = entity.stored(Match(entity.target.key, subquery(f"SELECT {name} AS {key} FROM {gone}")))

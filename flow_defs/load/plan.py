@@ -5,10 +5,12 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from flow_defs.ledger.ledger import Ledger
 from flow_defs.ledger.records import LoadId
+from flow_defs.load.key_fields import key_fields
 from flow_defs.problems import FlowError
 from flow_defs.records.load_kind import LOAD_KINDS, LoadKind
 from flow_defs.records.split import Split
@@ -117,7 +119,8 @@ def make_plan(run: Run, load: LoadId, progress: Progress) -> Plan:
     feed = feed_of(run)
     failed = plan_of_run(run, run.retry_of) if run.retry_of else None
     with UserCode(services.project.root, pipeline.options.packages) as code, ExitStack() as resources:
-        context = PlanContext(run, load, read_options(run, code), failed.selection if failed else None, resources)
+        retried = failed.selection if failed else None
+        context = PlanContext(run, load, read_options(run, code), retried, resources, partial(key_fields, run))
         plan = Plan(
             pipeline=pipeline.name,
             number=load.number,

@@ -12,6 +12,7 @@ import polars as pl
 
 from flow_defs.formats.options import ReadOptions
 from flow_defs.load.holds import stage_held_keys
+from flow_defs.load.key_fields import key_fields
 from flow_defs.load.plan import Plan, check_deadline, rejects_at_the_decision
 from flow_defs.records.batch import fields_of
 from flow_defs.records.hidden_columns import (
@@ -41,7 +42,6 @@ from flow_defs.sources.run import Run
 from flow_defs.sources.source import ReadContext
 from flow_defs.storage.blobs import write_frame
 from flow_defs.transaction.progress import Progress
-from flow_defs.transform.binding import bind
 from flow_defs.transform.parking import Parked
 from flow_defs.transform.python_step import StepFailure
 from flow_defs.transform.record_batch import RecordBatch
@@ -84,7 +84,9 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
         Findings() as findings,
     ):
         feed = feed_of(run, plan.selection)
-        options = replace(read_options(run, code), key_fields=_key_fields(run), needs_event_digests=run.appends)
+        options = replace(
+            read_options(run, code), key_fields=_key_fields_of_changes(run), needs_event_digests=run.appends
+        )
         stager = _Stager(run, plan, transformer, options, progress, adds_up_splits=feed.has_whole_splits)
         chunks = feed.read(ReadContext(run, plan.selection, plan.tasks[task], options, findings))
         report = TaskReport()
@@ -105,17 +107,9 @@ def stage_task(run: Run, plan: Plan, task: int, progress: Progress) -> None:
     run.services.ledger.staging.save_task(plan.load, task, report.model_dump_json(exclude_defaults=True))
 
 
-def _key_fields(run: Run) -> frozenset[str]:
-    """Of change events: the fields from which the targets' keys are made."""
-    if not run.pipeline.source.envelope:
-        return frozenset()
-    settings, fields = run.services.settings, set[str]()
-    with run.services.sql() as sql:
-        shape = bind(sql, run.pipeline, settings, run.runtime)
-    for output, columns in zip(run.pipeline.outputs, shape.outputs, strict=True):
-        for name in settings.targets[output.target].key:
-            fields |= columns[name].sources if columns and name in columns else set()
-    return frozenset(fields)
+def _key_fields_of_changes(run: Run) -> frozenset[str]:
+    of_outputs = key_fields(run) if run.pipeline.source.envelope else []
+    return frozenset(field for fields in of_outputs for field in fields.used)
 
 
 def _add_findings(run: Run, plan: Plan, task: int, report: TaskReport, findings: Findings) -> None:
@@ -167,6 +161,7 @@ class _Stager:
         corrections = plan.selection.corrections
         self._corrections = corrections and KeptCorrections(source_for_run(run), corrections, options)
         self._removed = [index for index, split in enumerate(plan.splits) if split.is_removed]
+        self._siblings = [index for index, split in enumerate(plan.splits) if split.is_sibling]
         limit = run.runtime.batch.max_runners
         share = max(1, limit // len(plan.tasks)) if limit else _MOST_THREADS
         self._threads = min(share, os.cpu_count() or 1)
@@ -257,7 +252,7 @@ class _Stager:
         report, folder = staged.report, self._plan.load.folder
         if self._transformer.advance(batch):
             for target, rows in self._transformer.finish(batch).items():
-                if rows.height and target not in self._plan.selection.skipped_targets:
+                if rows.height and self._is_wanted(target, rows):
                     trimmed = rows if target.startswith(SCOPES) else self._trimmed(target, rows)
                     present = self._of_present_rows(target, trimmed)
                     blob = write_frame(self._staging, folder, present, is_temporary=ITEM in present.columns)
@@ -269,13 +264,20 @@ class _Stager:
                 report.records.append(write_frame(self._staging, folder, records))
         else:
             staged.parked.append(self._transformer.park(batch))
-        if batch.rejects and batch.rejects[0][SPLIT][0] in self._removed:
-            # They were bad when they came, so no target has them.
+        if batch.rejects and batch.rejects[0][SPLIT][0] in (*self._removed, *self._siblings):
+            # They were bad when they came, and got their error records then.
             batch.counts["filtered"] += pl.concat(batch.rejects).filter(~pl.col("kept")).height
         elif batch.rejects:
             report.rejects.append(write_frame(self._staging, folder, pl.concat(batch.rejects)))
         batch.counts.update(report.counts)
         report.counts = {name: count for name, count in batch.counts.items() if count}
+
+    def _is_wanted(self, target: str, rows: pl.DataFrame) -> bool:
+        """A dataset has a removed row's siblings already."""
+        if target in self._plan.selection.skipped_targets:
+            return False
+        is_sibling = bool(self._siblings) and rows[SPLIT][0] in self._siblings
+        return not is_sibling or bool(self._run.services.settings.targets[target.removeprefix(SCOPES)].key)
 
     def _of_present_rows(self, target: str, rows: pl.DataFrame) -> pl.DataFrame:
         """What is made from a removed row deletes, and is the whole truth for nothing."""

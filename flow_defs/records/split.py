@@ -100,6 +100,8 @@ class Split(Stored):
     # Its records are rows that their table no longer has; and whether it still has equal ones, which keep their keys.
     is_removed: bool = False
     has_twins: bool = False
+    # Its records were loaded before. They are read again because they may give a key that a removed row gave too.
+    is_sibling: bool = False
     # None where the order is that of loading.
     stated_placement: Placement | None = None
 

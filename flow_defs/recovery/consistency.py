@@ -9,17 +9,24 @@ from flow_defs.services import Services
 from flow_defs.sources.opening import source_of
 from flow_defs.sources.run import Run
 from flow_defs.spec.pipeline import Pipeline
+from flow_defs.spec.targets import Target
 from flow_defs.targets.table import RowAction, Table, UnknownContentError, lossy_differences
 from flow_defs.transaction.inconsistency import inconsistency
+from flow_defs.writes.recovering import way_to_recover
 
 
 def check_consistency(run: Run) -> None:
-    services, name = run.services, run.pipeline.name
+    services = run.services
     for target in run.pipeline.target_names:
         if found := obstacles(services, run.pipeline, target, run.runtime.added_columns):
             raise FlowError("\n".join([f"The target {target} cannot be loaded, and nothing was written.", *found]))
-    if run.wipes:
-        return
+    if not run.wipes:
+        _require_whole_targets(run)
+    _require_whole_entities(services, run.pipeline)
+
+
+def _require_whole_targets(run: Run) -> None:
+    services, name = run.services, run.pipeline.name
     lost = source_of(services, run.pipeline).pending_reloads()
     for target in run.pipeline.target_names:
         if reason := inconsistency(services, name, target):
@@ -34,6 +41,23 @@ def check_consistency(run: Run) -> None:
     for target in services.settings.with_histories(run.pipeline.target_names):
         if reason := lossy_change(services, target):
             raise UsageError(reason)
+
+
+def _require_whole_entities(services: Services, pipeline: Pipeline) -> None:
+    """Those that its outputs refer to. One that refers back, perhaps through others, may itself be waiting."""
+    targets, own = services.settings.targets, set(pipeline.target_names)
+    for entity in sorted({entity for name in own for entity in targets[name].references.values()}):
+        if own.isdisjoint(_referred_to_from(targets, entity)) and (way := way_to_recover(services, entity)):
+            raise FlowError(f"References to {entity} cannot be checked before it is recovered. {way}")
+
+
+def _referred_to_from(targets: Mapping[str, Target], start: str) -> set[str]:
+    """With itself."""
+    found, waiting = set(), [start]
+    while waiting:
+        found.add(name := waiting.pop())
+        waiting += set(targets[name].references.values()) - found
+    return found
 
 
 def obstacles(services: Services, pipeline: Pipeline, target: str, added: Mapping[str, str]) -> list[str]:

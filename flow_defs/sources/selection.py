@@ -1,7 +1,7 @@
 """What a load is to read, and the object with which a source works that out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -77,6 +77,14 @@ class Selection(Stored):
 
 
 @dataclass(frozen=True)
+class KeyFields:
+    """The source fields that an output's key is made from, and those of them that it has unchanged."""
+
+    used: frozenset[str]
+    copied: frozenset[str]
+
+
+@dataclass(frozen=True)
 class PlanContext:
     run: Run
     # It holds the lease.
@@ -86,6 +94,8 @@ class PlanContext:
     retried: Selection | None
     # Closed when the selection is made.
     resources: ExitStack
+    # Of each keyed output, unless a Python step hides them. Working them out takes a moment.
+    key_fields: Callable[[], list[KeyFields]]
 
 
 H = TypeVar("H", bound=HeldInput)

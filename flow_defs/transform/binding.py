@@ -28,6 +28,8 @@ class Bound:
     type: str | None
     sources: frozenset[str] = frozenset()
     is_constant: bool = False
+    # It is its one source field, as that was read.
+    is_copy: bool = False
 
 
 @dataclass
@@ -68,7 +70,7 @@ def bind(sql: Sql, pipeline: Pipeline, settings: Settings, runtime: Runtime) -> 
     for name, item in schema.items():
         binder.shape.problems += [(("source", "schema", name, key), text) for key, text in check_field(name, item)]
     fields: dict[str, Bound] | None = {
-        **{name: Bound(duckdb_type(kind), frozenset([name])) for name, kind in types.items()},
+        **{name: Bound(duckdb_type(kind), frozenset([name]), is_copy=True) for name, kind in types.items()},
         **{name: Bound(duckdb_type(kind)) for name, kind in runtime.added_columns.items()},
     }
     for index, step in enumerate(pipeline.steps):

@@ -22,7 +22,7 @@ from flow_defs.spec.targets import ADDED_COLUMNS, SOURCE_FILE
 from flow_defs.storage.sql import literal, quoted, same, subquery
 from flow_defs.targets.change import Match
 from flow_defs.transaction.write_log import ENTRY, LogEntry
-from flow_defs.writes.gone_references import gone_values, went_since, with_null
+from flow_defs.writes.gone_references import ever_went, gone_values, went_since, with_null
 from flow_defs.writes.logged import is_among, logged_rows
 from flow_defs.writes.rivals import require_one_delivery
 from flow_defs.writes.table_write import TableWrite
@@ -155,11 +155,12 @@ class DatasetWriter:
             paths = sql.register(pl.DataFrame({SOURCE_FILE: self._selection.replaced_paths}))
             write.delete(Match((SOURCE_FILE,), sql.table(f"FROM {paths}")))
         if write.rows and TOMBSTONE in sql.types(f"FROM {write.rows}"):
-            removed = sql.table(f"FROM {self._as_stored(write.rows)} WHERE {TOMBSTONE}")
+            compared = [name for name in write.columns if name not in ADDED_COLUMNS]
+            removed = sql.table(f"FROM {self._as_stored(write.rows, compared)} WHERE {TOMBSTONE}")
             write.counts["tombstones"] = sql.count(removed)
             write.rows = subquery(f"FROM {write.rows} WHERE {TOMBSTONE} IS NOT true")
             deleted_before = write.counts["deleted"]
-            self._delete_equal_rows(removed, [name for name in write.columns if name not in ADDED_COLUMNS])
+            self._delete_equal_rows(removed, compared)
             self._require_all_found(write.counts["tombstones"] - (write.counts["deleted"] - deleted_before))
         logged = self._logged_rows() if write.draft.retracts else None
         if logged and columns:
@@ -190,13 +191,13 @@ class DatasetWriter:
                 rows = with_null(rows, column, went_since(gone, column, f"r.{ENTRY}"))
         return rows
 
-    def _as_stored(self, removed: str) -> str:
+    def _as_stored(self, removed: str, compared: Sequence[str]) -> str:
         """Rows that left the table before this one, without the references that have been cleared here."""
         write = self._write
         for column in write.target.references:
             if gone := gone_values(write, column):
-                is_stored = f"EXISTS (FROM {write.stored(None)} s WHERE {same([column], 's', 'r')})"
-                removed = with_null(removed, column, f"{went_since(gone, column, '0')} AND NOT {is_stored}")
+                is_stored = f"EXISTS (FROM {write.stored(None)} s WHERE {same(compared, 's', 'r')})"
+                removed = with_null(removed, column, f"{ever_went(gone, column)} AND NOT {is_stored}")
         return removed
 
     def _delete_equal_rows(self, rows: str, compared: Sequence[str]) -> None:

@@ -38,6 +38,10 @@ def went_since(gone: str, column: str, load: str) -> str:
     return f"EXISTS (FROM {gone} g WHERE g.{quote(column)} = r.{quote(column)} AND g.{ENTRY} >= {load})"
 
 
+def ever_went(gone: str, column: str) -> str:
+    return went_since(gone, column, "0")
+
+
 def with_null(rows: str, column: str, test: str) -> str:
     """Where a test of the row `r` holds."""
     name = quote(column)

@@ -129,7 +129,10 @@ class LogDraft:
 
     def note_cleared(self, keys: str, column: str | None, load: LoadId) -> None:
         """These rows let go of a removed entity at their EFFECTIVE: they lose its CLEARED value, or are deleted."""
-        position = literal(arrival_position(load.number) + "~")
+        selection = self._write.selection
+        # What a later run of a recovery brings back must come after it, as it did the first time.
+        number = max(split.load for split in selection.splits) if selection.restores else load.number
+        position = literal(arrival_position(number) + "~")
         values = {
             DELIVERY: position,
             POSITION: position,

@@ -7,7 +7,6 @@ from functools import cached_property
 from flow_defs.ledger.records import LoadId
 from flow_defs.records.hidden_columns import DELIVERY, PARENT_AGE, ROW_IDENTITY, SPLIT
 from flow_defs.records.stored import Blob
-from flow_defs.sources.opening import source_of
 from flow_defs.sources.positions import Positions
 from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
@@ -19,7 +18,6 @@ from flow_defs.storage.sql import Sql, quoted
 from flow_defs.targets.change import Change, Match, StagedMatch, surviving
 from flow_defs.targets.snapshot import empty
 from flow_defs.targets.table import TableDefinition
-from flow_defs.transaction.inconsistency import inconsistency
 from flow_defs.transaction.write_log import LogEntry, WriteLog
 from flow_defs.writes.events import Events
 from flow_defs.writes.failure import DataFailure
@@ -123,17 +121,6 @@ class TableWrite:
     @property
     def histories(self) -> list[str]:
         return self.services.settings.histories(self.name)
-
-    @cached_property
-    def awaits_recovery(self) -> bool:
-        """Whether the table lacks rows that it had, be that noticed by `flow recover` already or not."""
-        for writer in self.services.project.pipelines_writing(self.name):
-            source = source_of(self.services, writer)
-            if source.is_reload_due() and any(held.is_awaited_by(self.name) for held in source.pending_reloads()):
-                return True
-            if inconsistency(self.services, writer.name, self.name):
-                return True
-        return False
 
     @cached_property
     def _all_outputs(self) -> list[Output]:

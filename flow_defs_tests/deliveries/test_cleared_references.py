@@ -96,11 +96,62 @@ def test_no_entity_goes_while_what_may_refer_to_it_is_lost(box, is_noticed):
     box.drop("m")
     if is_noticed:
         box.ask("recover", "ms")
-    assert "First recover m" in plans(box, "3_v1", "B").error
+    assert "before it is recovered" in plans(box, "3_v1", "B").error
     box.ask("recover", "ms")
     box.load_all("ms")
     assert "dependents: clear" in box.run("plans").error
     assert (rows(box, "plan"), rows(box)) == ("A B", "1,A 2,B")
+
+
+def test_no_entity_goes_while_a_lost_file_of_its_referrer_is_not_back(box):
+    define_plans(box, dependents="fail")
+    define_members(box, "relation")
+    start(box)
+    (box.root / "inbox/ms/2_v1.csv").unlink()
+    recover(box, m="ms")
+    assert "flow recover ms --accept-gap" in plans(box, "3_v1", "B").error
+    box.ask("recover", "ms", "--accept-gap")
+    box.load("plans")
+    assert rows(box, "plan") == "B"
+
+
+@pytest.mark.parametrize("mode", ["strict", "forgiving", "inline"])
+def test_no_reference_is_checked_against_an_entity_that_is_half_recovered(box, mode):
+    define_plans(box)
+    define_members(box, "entity", runtime={"errors": {"mode": mode}})
+    start(box)
+    plans(box, "3_v1", "B")
+    box.drop("plan")
+    send(box, "ms/4_v1.csv", "3,B", header="id,plan")
+    assert "flow recover plans" in box.run("ms").error
+    box.ask("recover", "plans")
+    box.load("plans")
+    assert "First run plans" in box.run("ms").error
+    box.load_all("plans")
+    box.load("ms")
+    assert shown(box, "m", "id", "plan") == "1, 2,B 3,B"
+
+
+def test_a_table_is_recovered_though_its_reference_was_declared_after_a_key_went(box):
+    define_plans(box, dependents="fail")
+    box.target("m", MEMBER, ["id"]).pipeline("ms", MEMBER, "m", "ms/{day:d}_v{version:d}.csv", SOURCE)
+    start(box)
+    members(box, "3_v1", "1,B")
+    plans(box, "4_v1", "B")
+    define_members(box, "entity")
+    recover(box, m="ms")
+    assert rows(box) == "1,B 2,B"
+
+
+def test_a_recovery_clears_a_reference_within_a_table_only_until_it_was_set_again(box):
+    staff = {"id": "int", "boss": "int"}
+    box.target("e", staff, ["id"], references={"boss": "e"})
+    box.pipeline("es", staff, {"target": "e", "mode": "snapshot", "dependents": "clear"}, "es/{day:d}.csv")
+    for day, sent in enumerate(("1, 2,1 3,2", "1, 3,2", "1, 2,1 3,2")):
+        send(box, f"es/{day}.csv", sent, modified=day, header="id,boss")
+        box.load("es")
+    recover(box, e="es")
+    assert rows(box, "e") == "1, 2,1 3,2"
 
 
 def test_a_corrected_record_is_recovered_without_its_reference(box):
@@ -178,7 +229,8 @@ def test_a_cleared_row_keeps_its_place_down_a_chain(either):
     assert rows(either, "d") == "1,B 2,B"
 
 
-def test_a_chain_finds_the_rows_that_were_cleared_in_its_own_dataset(box):
+@pytest.mark.parametrize("is_back", [True, False])
+def test_a_chain_finds_the_rows_that_were_cleared_in_its_own_dataset(box, is_back):
     define_plans(box)
     box.target("m", MEMBER).pipeline("ms", MEMBER, "m", "ms/{day:d}_v{version:d}.csv", SOURCE)
     box.target("d", MEMBER, references={"plan": "plan"})
@@ -186,8 +238,13 @@ def test_a_chain_finds_the_rows_that_were_cleared_in_its_own_dataset(box):
     start(box)
     box.load("ds")
     plans(box, "3_v1", "B")
+    if is_back:
+        plans(box, "4_v1", "A B")
+        members(box, "5_v1", "3,A")
+        box.load("ds")
     members(box, "2_v2", "1,B 2,B")
     box.load("ds")
-    assert rows(box, "d") == "1,B 2,B"
+    expected = "1,B 2,B" + " 3,A" * is_back
+    assert rows(box, "d") == expected
     recover(box, d="ds")
-    assert rows(box, "d") == "1,B 2,B"
+    assert rows(box, "d") == expected

@@ -116,7 +116,7 @@ def test_a_corrected_row_is_cleared_only_if_it_still_refers_to_the_deleted_entit
 
 
 def test_a_mirror_with_a_corrected_record_is_recovered_after_a_vacuum(box):
-    box.target("t", NUMBERS, ["id"]).pipeline("p", NUMBERS, "t").target("d", NUMBERS, ["id"])
+    box.target("t", NUMBERS, ["id"]).target("d", NUMBERS, ["id"]).pipeline("p", NUMBERS, "t")
     output = {"target": "d", "map": {"id": "id", "v": "CASE WHEN v = 0 THEN error('zero') ELSE v END"}}
     box.pipeline("q", None, output, source={"table": "t", "deletes": "apply"}, runtime=FORGIVING)
     for number, rows in enumerate(("1,1 2,0", "1,2")):
@@ -129,3 +129,13 @@ def test_a_mirror_with_a_corrected_record_is_recovered_after_a_vacuum(box):
     box.ask("recover", "q")
     box.load_all("q")
     assert shown(box, "d") == "1,2 2,7"
+
+
+def test_a_snapshot_with_a_mistyped_year_does_not_freeze_its_table(box):
+    box.target("t", PLAN, ["id"]).pipeline("p", PLAN, {"target": "t", "mode": "snapshot"}, "p/{day:%Y%m%d}.csv")
+    send(box, "p/22060102.csv", "1,b")
+    assert "Correct its name" in box.run("p").error
+    (box.root / "inbox/p/22060102.csv").rename(box.root / "inbox/p/20260102.csv")
+    send(box, "p/20260103.csv", "1,c")
+    box.load("p")
+    assert shown(box, "t") == "1,c"

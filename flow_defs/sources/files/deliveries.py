@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from functools import cached_property
 
 from flow_defs.ledger.file_state import FileRecord
@@ -18,6 +19,9 @@ from flow_defs.sources.run import Run
 from flow_defs.sources.selection import Selection
 from flow_defs.spec.builtin_sources import FilesConfig
 from flow_defs.spec.path_fields import ORDER_WORDS
+
+# Enrolment is sent some months before it holds, and a mistyped year is further off.
+_MOST_DAYS_AHEAD = 270
 
 
 @dataclass
@@ -71,7 +75,7 @@ class Grouping:
         self.outdated: list[tuple[FileRecord, str]] = []
 
     def deliveries(self, candidates: Sequence[FileRecord]) -> list[Incoming]:
-        files = self._readable(candidates)
+        files = [file for file in self._readable(candidates) if not self._is_far_ahead(file)]
         if not files:
             return []
         files += self._readable(self._needed_along(files))
@@ -110,6 +114,21 @@ class Grouping:
             self.keys[file.path] = self.order.key(file, self.fields[file.path])
             readable.append(file)
         return readable
+
+    def _is_far_ahead(self, file: FileRecord) -> bool:
+        """That is a fault. With a mistyped year, a whole truth would overrule every delivery until then."""
+        outputs = self._run.pipeline.outputs
+        if not any(output.replaces_table or (output.has_scope and not output.explode) for output in outputs):
+            return False
+        last_day = (date.today() + timedelta(_MOST_DAYS_AHEAD)).isoformat()
+        for name, value in self.fields[file.path].items():
+            if self._source.path_fields[name] in ("date", "timestamp") and (value or "")[:10] > last_day:
+                self._selection.faults[file.path] = (
+                    f"Its {{{name}}} is more than {_MOST_DAYS_AHEAD} days from now, and no delivery before then would "
+                    "change the table any more. Correct its name, or load it nearer the time."
+                )
+                return True
+        return False
 
     @cached_property
     def _loaded(self) -> list[Delivery]:

@@ -94,12 +94,21 @@ class TableChanges:
         rows = self.sql.table(gone)
         if not self.sql.exists(rows):
             return [f"FROM {rows}"]
-        stored = self._services.warehouse.scan(self.sql, self._at(until) if until else self._snapshot, self._columns)
         is_equal = same(self._columns, "g", "s")
-        twins = self.sql.table(f"SELECT g.* FROM {rows} g SEMI JOIN ({stored}) s ON {is_equal}")
+        twins = self.sql.table(f"SELECT g.* FROM {rows} g SEMI JOIN ({self._rows_at(until)}) s ON {is_equal}")
         if not self.sql.exists(twins):
             return [f"FROM {rows}"]
         return [f"SELECT g.* FROM {rows} g ANTI JOIN {twins} s ON {is_equal}", f"FROM {twins}"]
+
+    def siblings(self, gone: str, columns: Collection[str], new: str, until: Checkpoint | None) -> str | None:
+        """A query for the rows, other than the `new`, that have these columns as one from `gone` has. None if none."""
+        selected, is_alike = quoted(self._columns), same(columns, "g", "s") or "true"
+        alike = f"SELECT {selected} FROM ({self._rows_at(until)}) s SEMI JOIN ({gone}) g ON {is_alike}"
+        rows = self.sql.table(f"{alike} EXCEPT ALL SELECT {selected} FROM ({new})")
+        return f"FROM {rows}" if self.sql.exists(rows) else None
+
+    def _rows_at(self, until: Checkpoint | None) -> str:
+        return self._services.warehouse.scan(self.sql, self._at(until) if until else self._snapshot, self._columns)
 
     def count_removed(self, since: Checkpoint, new_rows: int) -> int:
         """The rows of a dataset, or the keys of another table, that it no longer has."""

@@ -1,7 +1,8 @@
 """Chooses the rows that one load reads from a table, and stages them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from flow_defs.ledger.records import Checkpoint, LoadRecord
 from flow_defs.ledger.updates import CloseErrors, DropPendingReloads, MoveCheckpoint
@@ -11,11 +12,17 @@ from flow_defs.records.split import Split
 from flow_defs.records.stored import Blob
 from flow_defs.sources.selection import PlanContext, Selection, Selector
 from flow_defs.sources.source import Source
-from flow_defs.sources.tables.changes import TableChanges, VersionGoneError
+from flow_defs.sources.tables.changes import TableChanges, VersionGoneError, column_of
 from flow_defs.sources.tables.outdated_errors import close_errors_of_removed_rows
 from flow_defs.sources.tables.placing import RowsToStage, stage_rows
 from flow_defs.spec.builtin_sources import TableConfig
 from flow_defs.transaction.write_log import WriteLog
+
+
+class _RemovalPart(NamedTuple):
+    query: str
+    # The flags of its Split.
+    flags: Sequence[str]
 
 
 class TableSelector(Selector[LoadRecord]):
@@ -69,11 +76,10 @@ class TableSelector(Selector[LoadRecord]):
             Split(source=self._table, start=first.load, load=last.load, delivery=(last.checkpoint or {})["version"])
             for first, last in spans
         ]
-        parts = [RowsToStage(rows)]
         before, after = batch[0].checkpoint_before, batch[0].checkpoint
-        removed = self._removed_rows(before, after) if before and self._changes.has_versions else []
-        parts += removed
-        selection = Selection(splits=[*splits, *_splits_of_removed(splits[0], len(removed))])
+        removal = self._removal(before, after, rows) if before and self._changes.has_versions else []
+        parts = [RowsToStage(rows), *_to_stage(removal)]
+        selection = Selection(splits=[*splits, *_splits_of(removal, splits[0])])
         selection.input, selection.positions = stage_rows(
             self.run, self.load, self._sql, parts, (before or {}).get("read_in", 0)
         )
@@ -100,26 +106,50 @@ class TableSelector(Selector[LoadRecord]):
 
     def _select_increment(self) -> Selection:
         before, changes = self._before, self._changes
-        parts = [RowsToStage(_as_split(0, changes.between(before, None)), before.get("logged", 0))]
-        if self._deletes == "apply" and not changes.was_restored(before):
-            parts += self._removed_rows(before, None)
+        new = changes.between(before, None)
+        applies_deletes = self._deletes == "apply" and not changes.was_restored(before)
+        removal = self._removal(before, None, new) if applies_deletes else []
+        parts = [RowsToStage(_as_split(0, new), before.get("logged", 0)), *_to_stage(removal)]
         last_load = self.services.ledger.pipelines.get(self.load.pipeline).last_committed or 0
         rows, positions = stage_rows(self.run, self.load, self._sql, parts, last_load)
-        if len(parts) == 1 and self._deletes != "ignore":
+        if not removal and self._deletes != "ignore":
             self._require_none_removed(rows.rows)
         if not rows.rows:
             self.services.ledger.save_checkpoint(self.load, changes.checkpoint_without_new_rows(before))
             return Selection()
         selection = self._selection(rows, positions, before, changes.checkpoint(self.load, before))
-        selection.splits += _splits_of_removed(selection.splits[0], len(parts) - 1)
-        if len(parts) > 1:
-            selection.updates += close_errors_of_removed_rows(self.services, self._sql, self.load, rows)
+        selection.splits += _splits_of(removal, selection.splits[0])
+        if removal:
+            selection.updates += close_errors_of_removed_rows(
+                self.services, self._sql, self.load, rows, selection.splits
+            )
         return selection
 
-    def _removed_rows(self, since: Checkpoint, until: Checkpoint | None) -> list[RowsToStage]:
+    def _removal(self, since: Checkpoint, until: Checkpoint | None, new: str) -> list[_RemovalPart]:
+        """The rows that are gone, and those that stay and may have to speak for their keys."""
         gone = self._changes.gone(since, until) if self._deletes == "apply" else None
-        queries = self._changes.part_by_twins(gone, until) if gone else []
-        return [RowsToStage(_as_split(index, query)) for index, query in enumerate(queries, 1)]
+        if gone is None:
+            return []
+        gone = f"FROM {self._sql.table(gone)}"
+        columns = self._columns_of_shared_keys() if self._sql.exists(f"({gone})") else None
+        if columns is None:
+            flags = (["is_removed"], ["is_removed", "has_twins"])
+            return list(map(_RemovalPart, self._changes.part_by_twins(gone, until), flags))
+        siblings = self._changes.siblings(gone, columns, new, until)
+        return [_RemovalPart(gone, ["is_removed"]), *([_RemovalPart(siblings, ["is_sibling"])] if siblings else [])]
+
+    def _columns_of_shared_keys(self) -> set[str] | None:
+        """Those that rows have alike if they give one key of an output. None if each has its own, or nobody knows."""
+        pipeline, table = self.run.pipeline, self.services.settings.targets[self._table]
+        if pipeline.has_whole_load_step or pipeline.takes_whole_deliveries:
+            return None
+
+        def columns(fields: Iterable[str]) -> set[str]:
+            return {column for field in fields if (column := column_of(field, pipeline, table.columns))}
+
+        keys = self.context.key_fields()
+        shared = [columns(key.copied) for key in keys if not (table.key and columns(key.used).issuperset(table.key))]
+        return set.intersection(*shared) if shared else None
 
     def _require_none_removed(self, new_rows: int) -> None:
         count = self._changes.count_removed(self._before, new_rows)
@@ -174,9 +204,12 @@ def _as_split(index: int, query: str) -> str:
     return f"SELECT {index} AS {SPLIT}, * FROM ({query})"
 
 
-def _splits_of_removed(first: Split, count: int) -> list[Split]:
-    """For the parts from `TableChanges.part_by_twins`."""
+def _to_stage(removal: Sequence[_RemovalPart]) -> list[RowsToStage]:
+    return [RowsToStage(_as_split(index, part.query)) for index, part in enumerate(removal, 1)]
+
+
+def _splits_of(removal: Sequence[_RemovalPart], first: Split) -> list[Split]:
     return [
-        first.model_copy(update={"is_removed": True, "has_twins": order == 2, "order": order})
-        for order in range(1, count + 1)
+        first.model_copy(update=dict.fromkeys(part.flags, True) | {"order": order})
+        for order, part in enumerate(removal, 1)
     ]

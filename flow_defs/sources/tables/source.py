@@ -59,7 +59,7 @@ class TableSource(Source):
             for frame in sql.frames(
                 f"SELECT {texts} FROM {staged}", _rows_in_a_chunk(context.run.runtime.chunking, rows)
             ):
-                has_removed = context.selection.splits[-1].is_removed
+                has_removed = any(split.is_removed for split in context.selection.splits)
                 for piece in frame.partition_by(SPLIT, maintain_order=True) if has_removed else [frame]:
                     yield Chunk(None, piece.height, partial(self._parse, piece, line, kinds))
                     line += piece.height
