@@ -6,6 +6,8 @@ import uuid
 from collections import Counter
 from datetime import UTC, datetime
 
+import pytest
+
 from flow_defs.operations.errors import stage_edits
 from flow_defs.problems import FlowError
 from flow_defs.recovery.recover import recover
@@ -19,6 +21,9 @@ from flow_defs_tests.upkeep.eager import NO_PERIODS, eager_upkeep
 
 SCHEMA = {"id": "int", "plan": "string", "age": "int", "n": "int", "is_gone": "bool"}
 SCHEMA["note"] = {"type": "string", "optional": True}
+
+# For the tests that vary this schedule.
+SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(2, 20))]
 
 
 class Schedule:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from flow_defs_tests.load.in_order_model import Delivery, Shape, draw_deliveries
-from flow_defs_tests.load.schedules import Schedule, play
+from flow_defs_tests.load.schedules import SEEDS, Schedule, play
 
 KINDS = ("snapshot", "entity overwrite", "overwrite", "overwrite_partitions", "upsert")
 
@@ -45,7 +45,7 @@ class FolderSchedule(Schedule):
         return sorted(self.whole_deliveries, key=lambda delivery: delivery.place)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_parts_of_folders_come_in_any_order(box, kind, seed):
     play(box, seed, kind, FolderSchedule, kills=0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from flow_defs_tests.load.in_order_model import COLUMNS, Delivery, Model, Shape, draw_records
-from flow_defs_tests.load.schedules import Schedule, play
+from flow_defs_tests.load.schedules import SEEDS, Schedule, play
 
 KINDS = ("upsert", "snapshot", "entity overwrite", "append", "overwrite", "overwrite_partitions")
 LASTING = "Z"
@@ -170,7 +170,7 @@ class ReferenceSchedule(Schedule):
         return f"plans by {self.plans_mode}\n{super().story()}"
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_members_let_go_of_plans_that_are_gone(box, kind, seed):
     play(box, seed, kind, ReferenceSchedule)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from flow_defs_tests.load.in_order_model import COLUMNS, Model, Shape, draw_deliveries
-from flow_defs_tests.load.schedules import Schedule, play
+from flow_defs_tests.load.schedules import SEEDS, Schedule, play
 
 KINDS = ("append", "overwrite_partitions", "upsert", "snapshot")
 
@@ -32,7 +32,7 @@ class SharedKeySchedule(Schedule):
         self.box.target(self.chained, columns, [key])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_key_stays_while_any_row_gives_it(box, kind, seed):
     play(box, seed, kind, SharedKeySchedule, kills=0)

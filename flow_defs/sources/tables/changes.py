@@ -91,13 +91,13 @@ class TableChanges:
         """Queries for the rows from `gone` that the table has no equal of, and for the others if there are any."""
         if self._services.settings.targets[self._name].key:
             return [gone]
-        rows = self.sql.table(gone)
+        rows = f"({gone})"
         if not self.sql.exists(rows):
-            return [f"FROM {rows}"]
+            return [gone]
         is_equal = same(self._columns, "g", "s")
         twins = self.sql.table(f"SELECT g.* FROM {rows} g SEMI JOIN ({self._rows_at(until)}) s ON {is_equal}")
         if not self.sql.exists(twins):
-            return [f"FROM {rows}"]
+            return [gone]
         return [f"SELECT g.* FROM {rows} g ANTI JOIN {twins} s ON {is_equal}", f"FROM {twins}"]
 
     def siblings(self, gone: str, columns: Collection[str], new: str, until: Checkpoint | None) -> str | None:

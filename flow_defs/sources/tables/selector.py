@@ -20,9 +20,11 @@ from flow_defs.transaction.write_log import WriteLog
 
 
 class _RemovalPart(NamedTuple):
+    """Rows, and what their Split says of them."""
+
     query: str
-    # The flags of its Split.
-    flags: Sequence[str]
+    has_twins: bool = False
+    is_sibling: bool = False
 
 
 class TableSelector(Selector[LoadRecord]):
@@ -133,10 +135,10 @@ class TableSelector(Selector[LoadRecord]):
         gone = f"FROM {self._sql.table(gone)}"
         columns = self._columns_of_shared_keys() if self._sql.exists(f"({gone})") else None
         if columns is None:
-            flags = (["is_removed"], ["is_removed", "has_twins"])
-            return list(map(_RemovalPart, self._changes.part_by_twins(gone, until), flags))
+            alone, *twins = self._changes.part_by_twins(gone, until)
+            return [_RemovalPart(alone), *(_RemovalPart(query, has_twins=True) for query in twins)]
         siblings = self._changes.siblings(gone, columns, new, until)
-        return [_RemovalPart(gone, ["is_removed"]), *([_RemovalPart(siblings, ["is_sibling"])] if siblings else [])]
+        return [_RemovalPart(gone), _RemovalPart(siblings, is_sibling=True)] if siblings else [_RemovalPart(gone)]
 
     def _columns_of_shared_keys(self) -> set[str] | None:
         """Those that rows have alike if they give one key of an output. None if each has its own, or nobody knows."""
@@ -209,7 +211,8 @@ def _to_stage(removal: Sequence[_RemovalPart]) -> list[RowsToStage]:
 
 
 def _splits_of(removal: Sequence[_RemovalPart], first: Split) -> list[Split]:
-    return [
-        first.model_copy(update=dict.fromkeys(part.flags, True) | {"order": order})
-        for order, part in enumerate(removal, 1)
-    ]
+    splits = []
+    for order, part in enumerate(removal, 1):
+        about = {"is_removed": not part.is_sibling, "has_twins": part.has_twins, "is_sibling": part.is_sibling}
+        splits.append(first.model_copy(update=about | {"order": order}))
+    return splits
