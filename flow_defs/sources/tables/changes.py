@@ -64,28 +64,31 @@ class TableChanges:
         """A query for the new rows. Without `since` all are new; without `until`, up to the present."""
         if any(checkpoint and checkpoint["table_id"] != self._snapshot.table_id for checkpoint in (since, until)):
             raise self._too_old()
-        added = self._added(since or until)
+        added, warehouse = self._added(since or until), self._services.warehouse
         if self.has_versions:
-            rows, digests_before = self._differing_files(since, until, added)
-            digests_at_end = None
-        else:
-            rows = self._snapshot
-            digests_before = self._stored_digests(since) if since else None
-            digests_at_end = self._stored_digests(until) if until else None
-        if digests_before is None and digests_at_end is None:
-            return (
-                f"SELECT {quoted(self._columns)} FROM ({self._services.warehouse.scan(self.sql, rows, self._columns)})"
-            )
-        return self._rows_between_digests(self._with_digests(rows, added), digests_before, digests_at_end)
+            new, removed = self._differing_files(since, until)
+            if removed and removed.files:
+                rows, others = (warehouse.scan(self.sql, files, self._visible) for files in (new, removed))
+                return self._rows_beyond(rows, others, added)
+            return f"SELECT {quoted(self._columns)} FROM ({warehouse.scan(self.sql, new, self._columns)})"
+        if not (since or until):
+            return f"SELECT {quoted(self._columns)} FROM ({warehouse.scan(self.sql, self._snapshot, self._columns)})"
+        before, at_end = (self._stored_digests(checkpoint) if checkpoint else None for checkpoint in (since, until))
+        return self._rows_between_digests(self._with_digests(self._snapshot, added), before, at_end)
 
     def gone(self, since: Checkpoint, until: Checkpoint | None) -> str | None:
         """A query for the removed rows, and for the earlier forms of changed ones. None if that is not known."""
         sides = self._before_and_after(since, until)
-        if sides is None:
-            return None
-        added = self._added(since)
-        before, after = (f"SELECT *, {row_digest(self._compared(added))} AS {DIGEST} FROM ({rows})" for rows in sides)
-        return self._rows_between_digests(before, after, None)
+        return self._rows_beyond(*sides, self._added(since)) if sides else None
+
+    def _rows_beyond(self, rows: str, others: str, added: Collection[str]) -> str:
+        """Those of one query that the other has no equal for. With a key, that needs no digests, and is quicker."""
+        compared = self._compared(added)
+        if not self._services.settings.targets[self._name].key:
+            rows, others = (f"SELECT *, {row_digest(compared)} AS {DIGEST} FROM ({side})" for side in (rows, others))
+            return self._rows_between_digests(rows, others, None)
+        joined = f"({rows}) n ANTI JOIN ({others}) o ON {same(compared, 'n', 'o')}"
+        return f"SELECT {quoted(self._columns, 'n')} FROM {joined} ORDER BY {FILE}, {ROW}"
 
     def part_by_twins(self, gone: str, until: Checkpoint | None) -> list[str]:
         """Queries for the rows from `gone` that the table has no equal of, and for the others if there are any."""
@@ -133,10 +136,8 @@ class TableChanges:
         copy = self._snapshot.only([DataFile(path=since["copy"], size=0, rows=0)])
         return scan(self.sql, store, copy, self._visible), warehouse.scan(self.sql, self._snapshot, self._visible)
 
-    def _differing_files(
-        self, since: Checkpoint | None, until: Checkpoint | None, added: Collection[str]
-    ) -> tuple[Snapshot, str | None]:
-        """The files that only the later version has, and a query for the digests in those that only the earlier has."""
+    def _differing_files(self, since: Checkpoint | None, until: Checkpoint | None) -> tuple[Snapshot, Snapshot | None]:
+        """The files that only the later version has, and those that only the earlier has."""
         later = self._at(until) if until else self._snapshot
         if not since:
             self._require_files(later)
@@ -145,7 +146,7 @@ class TableChanges:
         new, removed = later.without_files_of(earlier), earlier.without_files_of(later)
         self._require_files(removed)
         self._require_files(new)
-        return new, f"SELECT {DIGEST} FROM ({self._with_digests(removed, added)})" if removed.files else None
+        return new, removed
 
     def _rows_between_digests(self, rows: str, before: str | None, at_end: str | None) -> str:
         """Of equal rows, those beyond their number `before`, and up to their number `at_end`."""

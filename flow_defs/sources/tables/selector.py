@@ -109,8 +109,10 @@ class TableSelector(Selector[LoadRecord]):
     def _select_increment(self) -> Selection:
         before, changes = self._before, self._changes
         new = changes.between(before, None)
-        applies_deletes = self._deletes == "apply" and not changes.was_restored(before)
-        removal = self._removal(before, None, new) if applies_deletes else []
+        removal = []
+        if self._deletes == "apply" and not changes.was_restored(before):
+            new = f"FROM {self._sql.table(new)}"
+            removal = self._removal(before, None, new)
         parts = [RowsToStage(_as_split(0, new), before.get("logged", 0)), *_to_stage(removal)]
         last_load = self.services.ledger.pipelines.get(self.load.pipeline).last_committed or 0
         rows, positions = stage_rows(self.run, self.load, self._sql, parts, last_load)
