@@ -39,7 +39,7 @@ def row_position() -> str:
 def with_logged_positions(sql: Sql, log: WriteLog, rows: str, since: int, order: str) -> str | None:
     """A query for these rows of the table with their POSITION, or null. None if the log has none after that sequence.
 
-    `order` is the rows' order of arrival. Of equal rows in a dataset, the last has the position that was logged last.
+    `order` is the rows' order of arrival. Of equal rows in a dataset, the last has the greatest position.
     """
     target = log.services.settings.targets[log.target]
     entries = [entry for entry in log.entries if entry.sequence > since]
@@ -70,7 +70,7 @@ def _by_digest(rows: str, logged: str, order: str) -> str:
         return f"(SELECT *, row_number() OVER (PARTITION BY {DIGEST} ORDER BY {last_first}) AS __nth FROM {relation})"
 
     wanted = f"{logged} SEMI JOIN {rows} USING ({DIGEST})"
-    joined = f"{numbered(rows, f'{order} DESC')} r LEFT JOIN {numbered(wanted, f'{ENTRY} DESC, {POSITION} DESC')}"
+    joined = f"{numbered(rows, f'{order} DESC')} r LEFT JOIN {numbered(wanted, f'{POSITION} DESC')}"
     return f"SELECT r.* EXCLUDE ({DIGEST}, __nth), {POSITION} FROM {joined} USING ({DIGEST}, __nth)"
 
 

@@ -230,13 +230,16 @@ class DatasetWriter:
         earlier = subquery(f"FROM {logged} s WHERE NOT {self._is_retracted} AND {Match(columns, orphaned).found('s')}")
         restored = sql.table(f"FROM {self._before(self._before(earlier, staying, columns), own, columns)}")
         write.counts["restored"] += sql.count(restored)
+        write.draft.restored_rows = restored
         write.kept_rows.append(subquery(f"SELECT {quoted(write.columns)} FROM {restored}"))
 
     def _log_rows(self) -> None:
         write = self._write
         if write.rows and write.run.pipeline.source.version_fields:
             present = self._sql.types(f"FROM {write.rows}")
-            columns = quoted([*(name for name in write.columns if name in present), DELIVERY, POSITION])
+            columns = quoted(
+                [*(name for name in write.columns if name in present), DELIVERY, POSITION, LINE, DERIVED, ITEM]
+            )
             write.draft.rows = f"SELECT {columns} FROM {write.positions.added_to(write.rows)}"
 
     def _finish(self) -> None:

@@ -66,6 +66,8 @@ class LogDraft:
         self._truths: str | None = None
         self.unsettled: list[str] = []
         self.keys_with_the_same_versions: str | None = None
+        # A table of the logged rows that come back into a dataset.
+        self.restored_rows: str | None = None
         # Of a dataset: see LogEntry. All but the first are queries.
         self.wiped_by: list[str] = []
         self.partitions: str | None = None
@@ -185,8 +187,9 @@ class LogDraft:
     def _row_positions(self) -> str | None:
         """Of a dataset's new rows, and of those that keep their place but get another digest by a cleared reference."""
         write, sql, placed = self._write, self._sql, []
-        if write.rows and POSITION in sql.types(f"FROM {write.rows}"):
-            placed.append(subquery(f"SELECT * REPLACE ({row_position()} AS {POSITION}) FROM {write.rows}"))
+        for rows in (write.rows, self.restored_rows):
+            if rows and POSITION in sql.types(f"FROM {rows}"):
+                placed.append(subquery(f"SELECT * REPLACE ({row_position()} AS {POSITION}) FROM {rows}"))
         if write.nulls:
             is_cleared = " OR ".join(match.found("s") for match in write.nulls)
             cleared = subquery(f"FROM {write.stored(None)} s WHERE {is_cleared}")

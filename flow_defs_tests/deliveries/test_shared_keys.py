@@ -38,3 +38,26 @@ def test_a_bad_row_that_shares_a_key_gets_no_second_error_record(members):
     )
     snapshots(members, "1,g 2,g bad,g", "1,g bad,g")
     assert (shown(members, "pl"), len(members.errors("ps"))) == ("g,1", 1)
+
+
+def test_a_partition_that_is_restored_keeps_its_place(box):
+    output = {"target": "m", "mode": "overwrite_partitions", "partition_columns": ["plan"]}
+    source = {"read": "incremental", "delivery": ["day"], "order": ["day", "version"]}
+    box.target("m", PLAN).pipeline("ms", PLAN, output, "ms/{day:d}_v{version:d}.csv", source)
+    box.target("last", PLAN, ["id"]).pipeline("ps", None, "last", source=CHAIN)
+    for name, rows in (("1_v1", "1,old"), ("2_v1", "1,new"), ("3_v1", "2,old"), ("3_v2", "2,other")):
+        send(box, f"ms/{name}.csv", rows)
+        box.load("ms")
+        box.load("ps")
+    assert shown(box, "last") == "1,new 2,other"
+
+
+def test_a_row_that_a_new_version_repeats_takes_its_new_place(box):
+    source = {"delivery": ["day"], "order": ["day", "version"]}
+    box.target("m", PLAN).pipeline("ms", PLAN, "m", "ms/{day:d}_v{version:d}.csv", source)
+    box.target("last", PLAN, ["id"]).pipeline("ps", None, "last", source=CHAIN)
+    for name, rows in (("1_v1", "1,last"), ("1_v2", "1,first 1,last")):
+        send(box, f"ms/{name}.csv", rows)
+        box.load("ms")
+        box.load("ps")
+    assert shown(box, "last") == "1,last"

@@ -103,10 +103,10 @@ class TableChanges:
             return [gone]
         return [f"SELECT g.* FROM {rows} g ANTI JOIN {twins} s ON {is_equal}", f"FROM {twins}"]
 
-    def siblings(self, gone: str, columns: Collection[str], new: str, until: Checkpoint | None) -> str | None:
-        """A query for the rows, other than the `new`, that have these columns as one from `gone` has. None if none."""
+    def siblings(self, changed: str, columns: Collection[str], new: str, until: Checkpoint | None) -> str | None:
+        """A query for the rows, other than the `new`, that have these columns as a `changed` one has. None if none."""
         selected, is_alike = quoted(self._columns), same(columns, "g", "s") or "true"
-        alike = f"SELECT {selected} FROM ({self._rows_at(until)}) s SEMI JOIN ({gone}) g ON {is_alike}"
+        alike = f"SELECT {selected} FROM ({self._rows_at(until)}) s SEMI JOIN ({changed}) g ON {is_alike}"
         rows = self.sql.table(f"{alike} EXCEPT ALL SELECT {selected} FROM ({new})")
         return f"FROM {rows}" if self.sql.exists(rows) else None
 

@@ -34,7 +34,7 @@ class TableSelector(Selector[LoadRecord]):
         self._table = self.run.pipeline.source.upstream_target or ""
         self._sql = context.resources.enter_context(self.services.sql())
         # Before the snapshot, so that all these entries are of rows that it has.
-        self._logged = WriteLog.of(self.services, self._table).last_sequence
+        self._log = WriteLog.of(self.services, self._table)
         self._snapshot = self.services.warehouse.table(self._table).snapshot(self._sql)
         self._before = self.services.ledger.pipelines.checkpoint(self.load.pipeline)
         source_config = self.run.pipeline.source
@@ -135,12 +135,19 @@ class TableSelector(Selector[LoadRecord]):
         if gone is None:
             return []
         gone = f"FROM {self._sql.table(gone)}"
-        columns = self._columns_of_shared_keys() if self._sql.exists(f"({gone})") else None
+        changed = f"{gone} UNION ALL BY NAME {new}" if self._may_have_moved_rows(since) else gone
+        columns = self._columns_of_shared_keys() if self._sql.exists(f"({changed})") else None
         if columns is None:
             alone, *twins = self._changes.part_by_twins(gone, until)
             return [_RemovalPart(alone), *(_RemovalPart(query, has_twins=True) for query in twins)]
-        siblings = self._changes.siblings(gone, columns, new, until)
+        siblings = self._changes.siblings(changed, columns, new, until)
         return [_RemovalPart(gone), _RemovalPart(siblings, is_sibling=True)] if siblings else [_RemovalPart(gone)]
+
+    def _may_have_moved_rows(self, since: Checkpoint) -> bool:
+        """Whether a row of a dataset may have been replaced by an equal one, which has a later place."""
+        entries = (entry for entry in self._log.entries if entry.sequence > since.get("logged", 0))
+        is_dataset = not self.services.settings.targets[self._table].key
+        return is_dataset and any(entry.retracts or entry.blob or entry.wiped_by for entry in entries)
 
     def _columns_of_shared_keys(self) -> set[str] | None:
         """Those that rows have alike if they give one key of an output. None if each has its own, or nobody knows."""
@@ -186,7 +193,9 @@ class TableSelector(Selector[LoadRecord]):
 
     def _selection(self, rows: Blob, positions: Blob | None, before: Checkpoint | None, after: Checkpoint) -> Selection:
         split = Split(source=self._table, load=self.load.number, size=rows.size, delivery=after["version"])
-        move = MoveCheckpoint(before=before, after=after | {"logged": self._logged, "read_in": self.load.number})
+        move = MoveCheckpoint(
+            before=before, after=after | {"logged": self._log.last_sequence, "read_in": self.load.number}
+        )
         return Selection(splits=[split], input=rows, positions=positions, updates=[move])
 
     def _is_any_load_held(self) -> bool:
