@@ -23,7 +23,7 @@ SCHEMA = {"id": "int", "plan": "string", "age": "int", "n": "int", "is_gone": "b
 SCHEMA["note"] = {"type": "string", "optional": True}
 
 # For the tests that vary this schedule.
-SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(2, 20))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(1, 20))]
 
 
 class Schedule:

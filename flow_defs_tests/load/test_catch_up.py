@@ -154,13 +154,24 @@ def test_a_child_that_catches_up_before_its_parent_waits_and_orphans_stay_out(bo
     for name in ("person", "visit"):
         box.drop(name)
     box.ask("recover", "p")
-    assert "must pass again" in box.run("p").error
+    assert "flow recover people" in box.run("p").error
     catch_up(box, "people")
     assert box.statuses("p") == {"a.csv": "pending"}
     catch_up(box)
     box.drop("log")
     catch_up(box)
     assert (box.column("visit", "id"), box.column("log", "id"), len(box.errors("p"))) == ([1], [1], 1)
+
+
+def test_a_record_that_another_table_holds_must_pass_again(box):
+    box.target("kept", ID).target("lost", ID).pipeline("p", ID, ["kept", "lost"])
+    box.put("p/a.csv", "id\n1\n2\n")
+    box.load("p")
+    box.drop("lost")
+    box.ask("recover", "p")
+    outputs = ["kept", {"target": "lost", "map": {"id": "CASE WHEN id = 2 THEN error('no') ELSE id END"}}]
+    box.pipeline("p", ID, outputs, runtime={"errors": {"mode": "forgiving"}})
+    assert "must pass again" in box.run("p").error
 
 
 def test_an_output_that_was_added_later_gets_none_of_the_old_input(box):

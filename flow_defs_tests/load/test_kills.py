@@ -81,6 +81,7 @@ def test_on_s3(box, bucket, tmp_path, mode, key):
     survive(box.on_s3(bucket), Sandbox(tmp_path / "twin"), mode, key, BOUNDARIES | DELTA_BOUNDARIES)
 
 
+@pytest.mark.thorough
 def test_on_azure(box, azurite, tmp_path):
     container = azurite.container()
     box.configure(

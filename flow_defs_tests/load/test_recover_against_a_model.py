@@ -107,9 +107,17 @@ class Project:
         ("table", "append"),
     ],
 )
-@settings(max_examples=16, phases=[Phase.generate])
-@given(rounds=rounds, is_eager=st.booleans())
-def test_recovery_ends_where_an_undisturbed_project_would(kafka, source, mode, rounds, is_eager):
+@pytest.mark.parametrize("examples", [6, pytest.param(16, marks=pytest.mark.thorough)])
+def test_recovery_ends_where_an_undisturbed_project_would(kafka, source, mode, examples):
+    @settings(max_examples=examples, phases=[Phase.generate])
+    @given(rounds=rounds, is_eager=st.booleans())
+    def check(rounds, is_eager):
+        play(kafka, source, mode, rounds, is_eager)
+
+    check()
+
+
+def play(kafka, source, mode, rounds, is_eager):
     with tempfile.TemporaryDirectory() as folder, eager_upkeep(is_eager):
         project = Project(folder, source, mode, kafka)
         project.deliver(0)
