@@ -35,9 +35,14 @@ def note_past_references(write: TableWrite, column: str, entity: TableWrite, is_
 
 def _gone_from_a_whole_entity(write: TableWrite, column: str, entity: TableWrite) -> str | None:
     """One that is being recovered too may lack a key that has gone, and come back."""
-    if way_to_recover(write.services, entity.name):
-        return None
-    # Its own log has those that went before the reference was declared.
+    if column not in write.gone_entities:
+        is_whole = not way_to_recover(write.services, entity.name)
+        write.gone_entities[column] = _all_gone(write, column, entity) if is_whole else None
+    return write.gone_entities[column]
+
+
+def _all_gone(write: TableWrite, column: str, entity: TableWrite) -> str | None:
+    # The entity's own log has those that went before the reference was declared.
     logged = entity.logged.of_entries([entry for entry in entity.log.live_entries if entry.has_deletes])
     selected = f"{quoted(entity.target.key)} AS {quote(column)}, max({EFFECTIVE}) AS {EFFECTIVE}, 0 AS {ENTRY}"
     deleted = subquery(f"SELECT {selected} FROM {logged} WHERE {KIND} IN ({DELETE}, {LACK}) GROUP BY 1")

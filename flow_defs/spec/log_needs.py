@@ -21,7 +21,7 @@ def needs_earlier_states(project: Project, target: str) -> bool:
         return True
     for pipeline in project.pipelines_writing(target):
         outputs = (output for output in pipeline.outputs if output.target == target)
-        if pipeline.source.version_fields or any(output.has_scope and not output.explode for output in outputs):
+        if pipeline.source.version_fields or any(output.takes_snapshots for output in outputs):
             return True
     return False
 

@@ -118,9 +118,14 @@ class Output(Model):
         return self.mode in WRITE_MODES and WRITE_MODES[self.mode].has_scope
 
     @property
+    def takes_snapshots(self) -> bool:
+        """Whether each delivery is the whole truth for a scope. With `explode`, each record is."""
+        return self.has_scope and not self.explode
+
+    @property
     def takes_whole_deliveries(self) -> bool:
         """Whether it removes the rows that a delivery lacks."""
-        return self.overwrites or (self.has_scope and not self.explode)
+        return self.overwrites or self.takes_snapshots
 
 
 class Pipeline(Model):

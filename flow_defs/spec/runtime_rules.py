@@ -44,7 +44,7 @@ def check(runtime: Runtime, pipeline: Pipeline, settings: Settings, root: Path) 
                 yield (section, name), f"this has no meaning {lacks}"
     for name in sorted(set(runtime.metadata.columns) - {*_COMMON_METADATA, *plugin.metadata_columns}):
         yield ("metadata", "columns"), f"a source of {plugin.noun} has no {name}"
-    has_snapshots = any(output.has_scope and not output.explode for output in pipeline.outputs)
+    has_snapshots = any(output.takes_snapshots for output in pipeline.outputs)
     if "max_deleted_percent" in runtime.errors.model_dump(exclude_defaults=True) and not has_snapshots:
         yield ("errors", "max_deleted_percent"), "this guards only an output with `mode: snapshot` and no `explode`"
     for name in pipeline.target_names if runtime.reprocess.existing_data == "delete" else ():

@@ -64,6 +64,8 @@ class TableWrite:
         self.orphan_rows: str | None = None
         # By column, the rows whose reference leads nowhere any more, but did (checks/past_references.py).
         self.past_references: dict[str, str] = {}
+        # By column, in a recovery: the keys that have left its entity. Two checks need them.
+        self.gone_entities: dict[str, str | None] = {}
         # Whether the load says anything: a batch of a stream may hold no record.
         self.has_input = True
         self.has_failed_splits = False

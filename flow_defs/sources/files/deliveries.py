@@ -118,7 +118,7 @@ class Grouping:
     def _is_far_ahead(self, file: FileRecord) -> bool:
         """That is a fault. With a mistyped year, a whole truth would overrule every delivery until then."""
         outputs = self._run.pipeline.outputs
-        if not any(output.replaces_table or (output.has_scope and not output.explode) for output in outputs):
+        if not any(output.replaces_table or output.takes_snapshots for output in outputs):
             return False
         last_day = (date.today() + timedelta(_MOST_DAYS_AHEAD)).isoformat()
         for name, value in self.fields[file.path].items():

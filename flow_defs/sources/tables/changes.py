@@ -70,9 +70,9 @@ class TableChanges:
             if removed and removed.files:
                 rows, others = (warehouse.scan(self.sql, files, self._visible) for files in (new, removed))
                 return self._rows_beyond(rows, others, added)
-            return f"SELECT {quoted(self._columns)} FROM ({warehouse.scan(self.sql, new, self._columns)})"
+            return self._all_rows(new)
         if not (since or until):
-            return f"SELECT {quoted(self._columns)} FROM ({warehouse.scan(self.sql, self._snapshot, self._columns)})"
+            return self._all_rows(self._snapshot)
         before, at_end = (self._stored_digests(checkpoint) if checkpoint else None for checkpoint in (since, until))
         return self._rows_between_digests(self._with_digests(self._snapshot, added), before, at_end)
 
@@ -111,7 +111,11 @@ class TableChanges:
         return f"FROM {rows}" if self.sql.exists(rows) else None
 
     def _rows_at(self, until: Checkpoint | None) -> str:
-        return self._services.warehouse.scan(self.sql, self._at(until) if until else self._snapshot, self._columns)
+        return self._all_rows(self._at(until) if until else self._snapshot)
+
+    def _all_rows(self, snapshot: Snapshot) -> str:
+        rows = self._services.warehouse.scan(self.sql, snapshot, self._columns)
+        return f"SELECT {quoted(self._columns)} FROM ({rows})"
 
     def count_removed(self, since: Checkpoint, new_rows: int) -> int:
         """The rows of a dataset, or the keys of another table, that it no longer has."""

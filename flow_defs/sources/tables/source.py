@@ -55,11 +55,11 @@ class TableSource(Source):
             split = f"{SPLIT if types.pop(SPLIT, None) else 0}::INT AS {SPLIT}"
             texts = ", ".join([split, *(f"{quote(name)}::VARCHAR AS {quote(name)}" for name in types)])
             kinds = {name: "string" if kind == "VARCHAR" else kind for name, kind in types.items()}
+            has_removed = any(split.is_removed for split in context.selection.splits)
             line = 1
             for frame in sql.frames(
                 f"SELECT {texts} FROM {staged}", _rows_in_a_chunk(context.run.runtime.chunking, rows)
             ):
-                has_removed = any(split.is_removed for split in context.selection.splits)
                 for piece in frame.partition_by(SPLIT, maintain_order=True) if has_removed else [frame]:
                     yield Chunk(None, piece.height, partial(self._parse, piece, line, kinds))
                     line += piece.height
